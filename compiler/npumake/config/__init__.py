@@ -1,0 +1,1 @@
+"""Settings, targets and presets, read from YAML and checked against schemas."""

@@ -1,0 +1,87 @@
+"""Checks a document against a JSON Schema, and words each failure for the person who wrote it."""
+
+import json
+import math
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+from jsonschema import Draft202012Validator, ValidationError, validators
+from jsonschema.protocols import Validator
+from referencing import Registry, Resource
+
+from npumake.config.document import Document, KeyPath
+from npumake.config.resources import SCHEMAS
+from npumake.errors import ConfigError, suggestion
+
+_TYPES = {
+    "object": "a mapping of keys to values",
+    "array": "a list, as in [a, b]",
+    "string": "text",
+    "integer": "a whole number",
+    "number": "a number",
+    "boolean": "true or false",
+}
+_BOUNDS = {
+    "minimum": "must be at least {}",
+    "maximum": "must be at most {}",
+    "exclusiveMinimum": "must be over {}",
+    "minItems": "must have at least {} item(s)",
+    "maxItems": "must have at most {} item(s)",
+    "minLength": "must not be empty",
+    "uniqueItems": "must not repeat an item",
+}
+
+
+def validate(document: Document, schema: str) -> None:
+    """Raises one error that lists every problem."""
+    found = {problem: None for error in _validator(schema).iter_errors(document.data) for problem in _word(error)}
+    if found:
+        ordered = sorted(found, key=lambda problem: document.location(*problem[0]).line)
+        raise ConfigError("\n".join(document.problem(*problem) for problem in ordered))
+
+
+@cache
+def _validator(name: str) -> Validator:
+    schemas = {path.name: json.loads(path.read_bytes()) for path in SCHEMAS.glob("*.json")}
+    registry: Registry[Any] = Registry().with_resources(
+        (file, Resource.from_contents(schema)) for file, schema in schemas.items()
+    )
+    # YAML has NaN and infinity, which JSON lacks, and 8.0 must not pass for a count.
+    types = Draft202012Validator.TYPE_CHECKER.redefine_many(
+        {
+            "integer": lambda _, value: type(value) is int,
+            "number": lambda _, value: type(value) is int or (type(value) is float and math.isfinite(value)),
+        }
+    )
+    strict = validators.extend(Draft202012Validator, type_checker=types)  # type: ignore[no-untyped-call]
+    validator: Validator = strict(schemas[f"{name}.schema.json"], registry=registry)
+    return validator
+
+
+def _word(error: ValidationError) -> Iterator[tuple[KeyPath, str, str]]:
+    path: KeyPath = tuple(error.absolute_path)
+    schema: Any = error.schema
+    expected: Any = error.validator_value
+    instance: Any = error.instance
+    shown = "nothing" if instance is None else json.dumps(instance, default=str, ensure_ascii=False)[:80]
+    about = schema.get("description", "")
+    match error.validator:
+        case "additionalProperties":
+            for key in instance:
+                if key not in schema["properties"]:
+                    yield (*path, key), "unknown key", suggestion(key, schema["properties"])
+        case "required":
+            for key in expected:
+                if key not in instance:
+                    meaning = schema.get("properties", {}).get(key, {}).get("description", "")
+                    yield path, f'the key "{key}" is missing', f"add it. {meaning}".rstrip(". ")
+        case "enum":
+            yield path, f"{shown} is not allowed", suggestion(str(instance), map(str, expected))
+        case "type":
+            kinds = [expected] if isinstance(expected, str) else expected
+            yield path, f"found {shown}", f"write {' or '.join(_TYPES[kind] for kind in kinds)}"
+        case bound if bound in _BOUNDS:
+            yield path, f"{shown} {_BOUNDS[str(bound)].format(expected)}", about or "change the value"
+        case _:
+            yield path, f"{shown} is not allowed", about or error.message

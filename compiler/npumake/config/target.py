@@ -1,0 +1,52 @@
+"""A target: the figures of one NPU, from a YAML file."""
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from npumake.config.document import read_document
+from npumake.config.schema import validate
+from npumake.files import read_bytes
+
+
+@dataclass(frozen=True)
+class Target:
+    """`configs/schemas/target.schema.json` describes each field."""
+
+    name: str
+    cores: int
+    clusters: int
+    clock_mhz: float
+    array_rows: int
+    array_columns: int
+    vector_lanes: int
+    multi_function_unit: bool
+    sram_bytes: int
+    dram_gb_per_s: float
+    dma_setup_cycles: int
+    dma_burst_bytes: int
+    sync_cycles: int
+    max_kernel_taps: int
+    max_stride: int
+    max_reduction: int
+
+    @property
+    def dram_bytes_per_cycle(self) -> float:
+        return self.dram_gb_per_s * 1000 / self.clock_mhz
+
+    @property
+    def max_tile_bytes(self) -> int:
+        """What one tile's operands may take: half the SRAM, less a table, records and alignment."""
+        return self.sram_bytes // 2 - 1536
+
+
+def read_target(file: Path) -> Target:
+    return _parse(file, read_bytes(file) if file.is_file() else b"")
+
+
+@cache
+def _parse(file: Path, _contents: bytes) -> Target:
+    """Cached by contents, because every manifest of a fleet names the same few targets."""
+    document = read_document(file)
+    validate(document, "target")
+    return Target(name=file.stem, **document.data)

@@ -1,0 +1,81 @@
+"""Atomic writes and content digests."""
+
+import hashlib
+import json
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from npumake.errors import NpumakeError
+
+LFS_POINTER = b"version https://git-lfs"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file to write, which takes the place of `path` only once it is complete."""
+    partial = path.with_name(f".{secrets.token_hex(6)}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                yield file
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise NpumakeError(
+            f"{path}: cannot be written: {error.strerror}\n  check the folder and the free space there"
+        ) from error
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    with replacing(path) as file:
+        file.write(data)
+
+
+def write_json(path: Path, document: object) -> None:
+    write_bytes(path, json.dumps(document, indent=2, ensure_ascii=True, allow_nan=False).encode() + b"\n")
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise NpumakeError(f"{path}: cannot be read: {error.strerror}\n  check the path") from error
+    if data.startswith(LFS_POINTER):
+        raise NpumakeError(f"{path}: is a Git LFS pointer, not the file itself\n  fetch it:  git lfs pull")
+    return data
+
+
+def refuse_lfs_pointer(path: Path) -> None:
+    """For a file that could not be parsed: raises if this is why."""
+    if path.is_file() and path.stat().st_size < 1024:
+        read_bytes(path)
+
+
+def read_text(path: Path) -> str:
+    try:
+        return read_bytes(path).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise NpumakeError(f"{path}: is not UTF-8 text\n  save it as UTF-8") from error
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(read_bytes(path))
+
+
+def canonical_json(document: object) -> bytes:
+    """The same bytes for equal documents."""
+    return json.dumps(document, sort_keys=True, separators=(",", ":"), allow_nan=False).encode()
+
+
+def digest_json(document: object) -> str:
+    return hashlib.sha256(canonical_json(document)).hexdigest()
+
+
+def digest_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

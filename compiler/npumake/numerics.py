@@ -1,0 +1,91 @@
+"""The NPU's integer arithmetic, stated once. The simulator has its own kernels and must agree."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+RESCALE = np.dtype(
+    [
+        ("offset", "<i8"),
+        ("multiplier", "<i4"),
+        ("addend_multiplier", "<i4"),
+        ("slope", "<i4"),
+        ("low", "<i4"),
+        ("high", "<i4"),
+        ("zero_point", "<i2"),
+        ("shift", "<i2"),
+    ]
+)
+"""One output channel's way from accumulator to stored integer."""
+
+SLOPE_BITS = 16
+MEAN_BITS = 8
+TABLE_FRACTION_BITS = 7
+TABLE_POINTS = 513
+TABLE_END = (1 << 15) - 1
+
+
+@dataclass(frozen=True)
+class Window:
+    """A sliding window over height and width. Padding at the far side follows from the output's size."""
+
+    kernel: tuple[int, int] = (1, 1)
+    stride: tuple[int, int] = (1, 1)
+    dilation: tuple[int, int] = (1, 1)
+    pad: tuple[int, int] = (0, 0)
+
+    def span(self, axis: int, outputs: int = 1) -> int:
+        """How many input positions, padding included, lie under `outputs` neighbouring windows."""
+        return (outputs - 1) * self.stride[axis] + (self.kernel[axis] - 1) * self.dilation[axis] + 1
+
+
+def integer_type(bits: int) -> np.dtype[Any]:
+    return np.dtype(f"<i{bits // 8}")
+
+
+def integer_range(bits: int) -> tuple[int, int]:
+    return -(1 << bits - 1), (1 << bits - 1) - 1
+
+
+def quantize(real: Array, scale: Array, zero_point: Array, bits: int) -> Array:
+    """Rounds half to even and saturates, as ONNX's QuantizeLinear does."""
+    with np.errstate(over="ignore"):
+        steps = np.rint(real / scale) + zero_point
+    return np.asarray(np.clip(steps, *integer_range(bits)), integer_type(bits))
+
+
+def dequantize(stored: Array, scale: Array, zero_point: Array) -> Array:
+    return np.asarray((stored.astype(np.float32) - zero_point) * scale, np.float32)
+
+
+def rescale(accumulator: Array, addend: Array | int, records: Array) -> Array:
+    """Narrows int64 accumulators, whose last axis is the channel, rounding half up."""
+    wide = accumulator * records["multiplier"] + addend * records["addend_multiplier"] + records["offset"]
+    bent = (wide < 0) & (records["slope"] != 1 << SLOPE_BITS)
+    wide = np.where(bent, (wide >> SLOPE_BITS) * records["slope"], wide)
+    shift = records["shift"].astype(np.int64)
+    narrow = (wide + (1 << shift >> 1)) >> shift
+    return np.asarray(np.clip(narrow + records["zero_point"], records["low"], records["high"]))
+
+
+def interpolate(position: Array, table: Array) -> Array:
+    """Reads a 513-point table at 16-bit positions. The result has seven fraction bits."""
+    points = table.astype(np.int64)
+    index, fraction = np.divmod(position + (1 << 15), 1 << TABLE_FRACTION_BITS)
+    return np.asarray((points[index] << TABLE_FRACTION_BITS) + (points[index + 1] - points[index]) * fraction)
+
+
+def mean(total: Array, count: Array) -> Array:
+    """An average with eight fraction bits, rounded half up."""
+    return np.asarray(((total << MEAN_BITS) + count // 2) // count)
+
+
+def sqnr_db(signal: float, noise: float) -> float:
+    """Signal to noise, from sums of squares. It stays within ±200 dB, so that JSON can hold it."""
+    if noise == 0:
+        return 200.0
+    return float(10 * np.log10(np.clip(np.nan_to_num(signal / noise), 1e-20, 1e20)))

@@ -1,0 +1,17 @@
+# Modelled on Mobilint's ARIES.
+# Figures marked "reported" are second-hand. Every other figure is assumed.
+cores: 8 # reported
+clusters: 2 # reported
+clock_mhz: 1250 # reported
+array_rows: 64 # assumed; rows × columns × clock gives the reported 80 TOPS over 8 cores
+array_columns: 64 # assumed
+vector_lanes: 128 # assumed
+multi_function_unit: true # reported
+sram_bytes: 2097152 # assumed
+dram_gb_per_s: 66.7 # reported
+dma_setup_cycles: 32 # assumed
+dma_burst_bytes: 32 # assumed
+sync_cycles: 8 # assumed
+max_kernel_taps: 1024 # assumed
+max_stride: 256 # assumed
+max_reduction: 32768 # assumed

@@ -1,0 +1,17 @@
+# Modelled on Mobilint's REGULUS without the multi-function unit.
+# Figures marked "reported" are second-hand. Every other figure is assumed.
+cores: 1 # reported
+clusters: 1 # reported
+clock_mhz: 1250 # assumed
+array_rows: 64 # assumed; rows × columns × clock gives the reported 10 TOPS
+array_columns: 64 # assumed
+vector_lanes: 128 # assumed
+multi_function_unit: false # reported
+sram_bytes: 1048576 # assumed
+dram_gb_per_s: 17.0 # assumed
+dma_setup_cycles: 32 # assumed
+dma_burst_bytes: 32 # assumed
+sync_cycles: 8 # assumed
+max_kernel_taps: 1024 # assumed
+max_stride: 256 # assumed
+max_reduction: 32768 # assumed
