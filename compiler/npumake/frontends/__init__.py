@@ -1,0 +1,1 @@
+"""Source models become static, canonical, checked graphs."""

@@ -1,0 +1,1 @@
+"""Rewrites that keep a graph's meaning, one to a file."""

@@ -1,0 +1,39 @@
+"""The order of passes that makes a graph canonical."""
+
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from npumake.passes.batch_norm import fold_batch_norms
+from npumake.passes.constants import fold_constants
+from npumake.passes.names import name_nodes, strip_notes
+from npumake.passes.shapes import infer_shapes
+from npumake.passes.windows import explicit_windows
+
+MAX_ROUNDS = 32
+
+
+def canonicalize(model: ir.Model) -> None:
+    """The opset stays the source's: version converters change the meaning of some operators."""
+    # Folding reveals shapes, and shapes let more fold.
+    for _ in range(MAX_ROUNDS):
+        infer_shapes(model)
+        explicit_windows(model)
+        if not fold_constants(model):
+            break
+    common.IdentityEliminationPass()(model)
+    fold_batch_norms(model)
+    common.OutputFixPass()(model)
+    _compute_constant_outputs(model.graph)
+    common.RemoveUnusedNodesPass()(model)
+    common.RemoveUnusedOpsetsPass()(model)
+    name_nodes(model)
+    strip_notes(model)
+
+
+def _compute_constant_outputs(graph: ir.Graph) -> None:
+    """Gives each constant output a node, so that some segment produces it."""
+    for index, value in enumerate(graph.outputs):
+        if value.is_initializer():
+            graph.outputs[index] = result = ir.Value(name=value.name, type=value.type, shape=value.shape)
+            value.name = f"{value.name}.value"
+            graph.append(ir.node("Identity", [value], outputs=[result]))
