@@ -1,0 +1,108 @@
+"""The instruction set. The codec, the disassembler and the ISA page all come from this table."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from npumake.numerics import Array, Window, integer_type
+
+
+class Engine(IntEnum):
+    """Each runs its own instructions in order, and in parallel with the others."""
+
+    LOAD = 0
+    COMPUTE = 1
+    STORE = 2
+
+
+class Region(NamedTuple):
+    """Signed integers in memory. The address counts bytes, and the strides elements."""
+
+    address: int
+    bits: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        """The first byte, and the one after the last."""
+        item = self.bits // 8
+        reaches = [(size - 1) * stride * item for size, stride in zip(self.shape, self.strides, strict=True)]
+        if 0 in self.shape:
+            return self.address, self.address
+        return self.address + sum(min(r, 0) for r in reaches), self.address + sum(max(r, 0) for r in reaches) + item
+
+    def of(self, memory: Array) -> Array:
+        """The region's elements, given the memory's bytes."""
+        strides = [stride * self.bits // 8 for stride in self.strides]
+        return np.ndarray(self.shape, integer_type(self.bits), memory, self.address, strides)
+
+
+class Wait(NamedTuple):
+    """`engine` stalls until `on` has finished its first `retired` instructions, not counting waits."""
+
+    engine: Engine
+    on: Engine
+    retired: int
+
+
+@dataclass(frozen=True)
+class Opcode:
+    number: int
+    name: str
+    engine: Engine | None
+    regions: tuple[str, ...]
+    """Its operands' roles, in the order encoded. It writes y, and reads the others."""
+    windowed: bool
+    summary: str
+
+    def in_dram(self, role: str) -> bool:
+        return (self.engine, role) in ((Engine.LOAD, "x"), (Engine.STORE, "y"))
+
+
+@dataclass(frozen=True)
+class Instruction:
+    opcode: Opcode
+    regions: Mapping[str, Region] = field(default_factory=dict)
+    window: Window = field(default_factory=Window)
+    wait: Wait | None = None
+
+    @property
+    def engine(self) -> Engine:
+        return self.wait.engine if self.wait else Engine(self.opcode.engine or 0)
+
+
+OPTIONAL = ("addend", "table")
+_UNARY = ("x", "x_zero", "addend", "rescale", "table", "y")
+_WEIGHTED = ("w", *_UNARY)
+_BINARY = ("w", "w_zero", *_UNARY)
+_COMPUTE = Engine.COMPUTE
+
+OPCODES = {
+    opcode.name: opcode
+    for opcode in (
+        Opcode(
+            0x01,
+            "WAIT",
+            None,
+            (),
+            False,
+            "Stalls one engine until another has retired a count of instructions.",
+        ),
+        Opcode(0x02, "LOAD", Engine.LOAD, ("x", "y"), False, "Copies x in DRAM to y in SRAM."),
+        Opcode(0x03, "STORE", Engine.STORE, ("x", "y"), False, "Copies x in SRAM to y in DRAM."),
+        Opcode(0x10, "CONV", _COMPUTE, _WEIGHTED, True, "Sums x·w over the window and the input channels."),
+        Opcode(0x11, "DEPTHWISE", _COMPUTE, _WEIGHTED, True, "Sums x·w over the window, in each channel."),
+        Opcode(0x12, "MATMUL", _COMPUTE, _BINARY, False, "Sums x·w over the last axis of both."),
+        Opcode(0x20, "MAXPOOL", _COMPUTE, _UNARY, True, "The largest x in the window."),
+        Opcode(0x21, "MEANPOOL", _COMPUTE, _UNARY, True, "256 times the mean of x in the window, padding apart."),
+        Opcode(0x22, "SUMPOOL", _COMPUTE, _UNARY, True, "The sum of x in the window."),
+        Opcode(0x30, "RESCALE", _COMPUTE, _UNARY, False, "x itself: only the output stage does work."),
+        Opcode(0x31, "MULTIPLY", _COMPUTE, _BINARY, False, "x·w, element by element."),
+        Opcode(0x32, "MAXIMUM", _COMPUTE, _BINARY, False, "The larger of x and w."),
+        Opcode(0x33, "MINIMUM", _COMPUTE, _BINARY, False, "The smaller of x and w."),
+    )
+}

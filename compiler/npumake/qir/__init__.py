@@ -1,0 +1,1 @@
+"""The primitive IR, as real-valued layers and as an integer program."""

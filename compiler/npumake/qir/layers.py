@@ -1,0 +1,156 @@
+"""The body as primitives with real weights and no scales yet.
+
+Every stored number refers to a *slot*: a place for one scale and zero point. Slots travel with the data through
+reshapes, shuffles and concatenations, so the quantizer sees exactly which weights each channel meets.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+import numpy as np
+
+from npumake.numerics import Array, Window
+from npumake.qir.view import Index, Shape, View
+
+Function = Callable[[Array], Array]
+
+
+class Kind(StrEnum):
+    """What a primitive accumulates. Its operands are [batch, height, width, channel]."""
+
+    CONV = "CONV"
+    DEPTHWISE = "DEPTHWISE"
+    MATMUL = "MATMUL"
+    MAXPOOL = "MAXPOOL"
+    MEANPOOL = "MEANPOOL"
+    SUMPOOL = "SUMPOOL"
+    RESCALE = "RESCALE"
+    MULTIPLY = "MULTIPLY"
+    MAXIMUM = "MAXIMUM"
+    MINIMUM = "MINIMUM"
+    COPY = "COPY"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A run of slots, one for each channel of a tensor."""
+
+    slots: range
+    tensor: str | None
+    """Whose statistics give the ranges. None for constants."""
+    axis: int = 0
+    function: Function | None = None
+    """For a tensor that the graph does not have: how it follows from `tensor`."""
+    wide: bool = False
+    """Whether it must have 16 bits."""
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A stored tensor, in the graph's own order of axes. `slots` has its rank, and broadcasts to its shape."""
+
+    view: View
+    slots: Array
+
+    @property
+    def shape(self) -> Shape:
+        return self.view.shape
+
+    def transpose(self, order: Sequence[int]) -> "Value":
+        return Value(self.view.transpose(order), self.slots.transpose(order))
+
+    def __getitem__(self, index: Index) -> "Value":
+        varied = tuple(part if size > 1 else slice(None) for part, size in zip(index, self.slots.shape, strict=True))
+        return Value(self.view[index], self.slots[varied])
+
+    def broadcast_to(self, shape: Shape) -> "Value":
+        padded = (1,) * (len(shape) - self.slots.ndim) + self.slots.shape
+        return Value(self.view.broadcast_to(shape), self.slots.reshape(padded))
+
+
+@dataclass(frozen=True, eq=False)
+class Operand:
+    """`slots` is [alternatives, channel]. A primitive has one scale per channel, so each column is tied."""
+
+    view: View
+    slots: Array
+
+    @classmethod
+    def of(cls, value: Value) -> "Operand":
+        rows = np.broadcast_to(value.slots, (*value.slots.shape[:-1], value.shape[-1])).reshape(-1, value.shape[-1])
+        return cls(value.view, rows[distinct(rows, 0)[0]])
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    kind: Kind
+    x: Operand
+    other: Operand | None = None
+    """The second activation. For MATMUL it is [batch, height, output channel, depth]."""
+    weights: Array | None = None
+    """CONV: [output, height, width, input]. DEPTHWISE: [channel, height, width, 1]."""
+    window: Window = field(default_factory=Window)
+    exact_weights: bool = False
+    """Coefficients that belong to an operator's definition get 16 bits."""
+
+
+@dataclass(frozen=True, eq=False)
+class Activation:
+    """Negative values are multiplied by `slope`, then all are clamped. Or else `function` is read from a table."""
+
+    slope: Array | None = None
+    low: float = -np.inf
+    high: float = np.inf
+    function: Function | None = None
+    argument: str | None = None
+    """The tensor that `function` is applied to, whose statistics bound the table."""
+
+    @property
+    def is_identity(self) -> bool:
+        return self.slope is None and self.function is None and (self.low, self.high) == (-np.inf, np.inf)
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """y = activation(gain * kernel + bias + addend_gain * addend), with coefficients per channel."""
+
+    node: str
+    kernel: Kernel
+    y: Operand
+    gain: Array
+    bias: Array
+    addend: Operand | None = None
+    addend_gain: Array | None = None
+    activation: Activation = field(default_factory=Activation)
+
+    def operands(self) -> Iterator[Operand]:
+        yield from filter(None, (self.kernel.x, self.kernel.other, self.addend, self.y))
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    """Real numbers that are stored like an activation."""
+
+    value: Value
+    data: Array
+
+
+@dataclass(frozen=True)
+class Network:
+    layers: tuple[Layer, ...]
+    origins: tuple[Origin, ...]
+    constants: tuple[Constant, ...]
+    inputs: Mapping[str, Value]
+    outputs: Mapping[str, Value]
+
+    @property
+    def slot_count(self) -> int:
+        return self.origins[-1].slots.stop
+
+
+def distinct(array: Array, axis: int) -> tuple[list[int], list[int]]:
+    """The first position of each different slice along `axis`, and which of those each slice equals."""
+    numbers: dict[bytes, int] = {}
+    which = [numbers.setdefault(part.tobytes(), len(numbers)) for part in np.moveaxis(array, axis, 0)]
+    return np.unique(which, return_index=True)[1].tolist(), which

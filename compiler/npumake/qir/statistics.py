@@ -1,0 +1,95 @@
+"""What calibration saw of each tensor, and the stats.npz file that holds it."""
+
+import json
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from npumake.errors import NpumakeError
+from npumake.files import canonical_json, replacing
+from npumake.numerics import Array
+
+VERSION = 1
+PEAKS = 8
+
+
+@dataclass(frozen=True)
+class Observed:
+    """Rows are per channel, along `axis`."""
+
+    axis: int
+    positions: int
+    """The elements of one channel in one sample."""
+    highs: Array
+    """[peak, channel]: the samples' largest values, the largest first."""
+    lows: Array
+    mean: Array
+    power: Array
+    """The mean square."""
+    bins: Array
+    """The top 16 bits of the float32 values that a subsample met."""
+    counts: Array
+
+    def percentiles(self, per_cent: float) -> tuple[float, float]:
+        """The range that leaves out 100 - `per_cent` of the values at each end."""
+        outer_edges = (self.bins.astype(np.uint32) << 16 | 0xFFFF).view(np.float32)
+        order = np.argsort(outer_edges)
+        below = np.cumsum(self.counts[order])
+        spare = below[-1] * (1 - per_cent / 100)
+        if spare < 1:  # The subsample is too small to tell the percentile from the extreme.
+            return float(self.lows.min()), float(self.highs.max())
+        low, high = outer_edges[order][np.searchsorted(below, [spare, below[-1] - spare])]
+        return float(low), float(high)
+
+
+@dataclass(frozen=True)
+class Statistics:
+    tensors: Mapping[str, Observed]
+    samples: int
+    digest: str
+    """Of the prepared samples."""
+
+
+_ARRAYS = ("highs", "lows", "mean", "power", "bins", "counts")
+
+
+def save_statistics(statistics: Statistics, path: Path) -> None:
+    """Each field is one array over all tensors, since a member of a zip file costs far more than its bytes."""
+    seen = statistics.tensors
+    index = [[name, each.axis, each.positions, len(each.mean), len(each.bins)] for name, each in seen.items()]
+    header = {
+        "version": VERSION,
+        "samples": statistics.samples,
+        "digest": statistics.digest,
+        "tensors": index,
+    }
+    arrays = {"header": np.frombuffer(canonical_json(header), np.uint8)} | {
+        field: np.concatenate([getattr(each, field) for each in seen.values()] or [[]], axis=-1) for field in _ARRAYS
+    }
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def load_statistics(path: Path) -> Statistics:
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            header, arrays = (
+                json.loads(archive["header"].tobytes()),
+                {field: archive[field] for field in _ARRAYS},
+            )
+    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise NpumakeError(f"{path}: is not npumake's statistics, or is damaged\n  calibrate again") from error
+    if header["version"] != VERSION:
+        raise NpumakeError(f"{path}: is version {header['version']} of the statistics\n  calibrate again")
+    tensors, channel, bin_ = {}, 0, 0
+    for name, axis, positions, channels, bins in header["tensors"]:
+        per_channel = [arrays[field][..., channel : channel + channels] for field in _ARRAYS[:4]]
+        per_bin = [arrays[field][bin_ : bin_ + bins] for field in _ARRAYS[4:]]
+        tensors[name] = Observed(axis, positions, *per_channel, *per_bin)
+        channel, bin_ = channel + channels, bin_ + bins
+    return Statistics(tensors, header["samples"], header["digest"])

@@ -1,0 +1,1 @@
+"""The machine model: execution, hazards and timing of instruction bytes."""

@@ -1,0 +1,49 @@
+"""Executes decoded instruction bytes against modelled SRAM and DRAM."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+
+import numpy as np
+
+from npumake.config.target import Target
+from npumake.errors import NpumakeError
+from npumake.isa.binary import Binary
+from npumake.isa.codec import decode
+from npumake.isa.table import Engine, Instruction
+from npumake.numerics import Array
+from npumake.sim.compute import ComputeEngine
+
+
+class Machine:
+    """One core with a program loaded. It runs one input at a time."""
+
+    def __init__(self, binary: Binary, target: Target) -> None:
+        self._binary = binary
+        self._dram = np.zeros(binary.dram_bytes, np.uint8)
+        self._dram[: len(binary.constants)] = np.frombuffer(binary.constants, np.uint8)
+        self._sram = np.zeros(target.sram_bytes, np.uint8)
+        self._engine = ComputeEngine()
+        self._actions = [self._action(index, each) for index, each in enumerate(decode(binary.code))]
+
+    def run(self, inputs: Mapping[str, Array], order: Iterable[int] | None = None) -> dict[str, Array]:
+        """From stored integers to stored integers. `order` is any order that the waits allow."""
+        for port in self._binary.inputs:
+            port.region.of(self._dram)[...] = inputs[port.name]
+        for index in range(len(self._actions)) if order is None else order:
+            self._actions[index]()
+        return {port.name: port.region.of(self._dram).copy() for port in self._binary.outputs}
+
+    def _action(self, index: int, instruction: Instruction) -> Callable[[], None]:
+        if instruction.wait:
+            return lambda: None
+        opcode = instruction.opcode
+        try:
+            operands = {
+                role: region.of(self._dram if opcode.in_dram(role) else self._sram)
+                for role, region in instruction.regions.items()
+            }
+        except (TypeError, ValueError) as error:
+            raise NpumakeError(f"instruction {index} reaches outside memory\n  build the package again") from error
+        if instruction.engine == Engine.COMPUTE:
+            return partial(self._engine.execute, opcode.name, operands, instruction.window)
+        return partial(np.copyto, operands["y"], operands["x"])
