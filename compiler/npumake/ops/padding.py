@@ -1,0 +1,65 @@
+"""Pad, in all its modes."""
+
+import numpy as np
+
+from npumake.graph.model import Node
+from npumake.ops.constraints import FINITE_CONSTANTS, constant, requires
+from npumake.ops.lowering import Lowering
+from npumake.ops.registry import Operator, register
+from npumake.qir.layers import Value
+from npumake.qir.view import along
+
+
+def pad(lowering: Lowering, x: Value, axis: int, widths: tuple[int, int], number: float, channel_axis: int) -> Value:
+    """`x` with a constant before and after it on one axis."""
+    if not any(widths):
+        return x
+    filler = lowering.filled(x[along(axis, slice(1), len(x.shape))], number)
+    before, after = ([filler.broadcast_to((*x.shape[:axis], n, *x.shape[axis + 1 :]))] if n else [] for n in widths)
+    return lowering.concat([*before, x, *after], axis, channel_axis)
+
+
+def _widths(node: Node) -> list[tuple[int, int, int]]:
+    """The axis, and how much is added before and after. A negative width crops."""
+    rank, pads = len(node.output.shape), node.argument("pads")
+    axes = [axis % rank for axis in node.argument("axes", range(rank))]
+    return list(zip(axes, pads, pads[len(axes) :], strict=False))
+
+
+def _number(node: Node) -> float:
+    given = np.ravel(node.argument("constant_value", node.attributes.get("value", 0.0)))
+    return float(given[0]) if given.size else 0.0
+
+
+def _lower(lowering: Lowering, node: Node) -> Value:
+    x, channel_axis = lowering.value(node.inputs[0]), lowering.axes[node.output]
+    mode = node.attributes.get("mode", "constant")
+    for axis, before, after in _widths(node):
+        x = x[along(axis, slice(max(-before, 0), x.shape[axis] + min(after, 0)), len(x.shape))]
+        widths = max(before, 0), max(after, 0)
+        if mode == "constant":
+            x = pad(lowering, x, axis, widths, _number(node), channel_axis)
+        else:
+            x = lowering.take(x, np.pad(np.arange(x.shape[axis]), widths, mode).tolist(), axis, channel_axis)
+    return x
+
+
+def _degenerate(node: Node) -> str | None:
+    shape = node.inputs[0].shape
+    if any(shape[axis] + min(before, 0) + min(after, 0) < 1 for axis, before, after in _widths(node)):
+        return "it crops all of the input"
+    return None if np.isfinite(_number(node)) else f"it pads with {_number(node)}"
+
+
+register(
+    Operator(
+        _lower,
+        [
+            constant("pads", "constant_value", "axes"),
+            FINITE_CONSTANTS,
+            requires("padding", "finite, and some input kept", _degenerate, "pad with a finite number"),
+        ],
+        moves_data=True,
+    ),
+    "Pad",
+)

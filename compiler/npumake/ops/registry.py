@@ -1,0 +1,105 @@
+"""The table of NPU operators. Each file of this package adds its own, and is found by itself."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING
+
+from npumake.config.target import Target
+from npumake.graph.mblt import Mblt, Reason
+from npumake.graph.model import Node, Tensor
+from npumake.numerics import Array
+from npumake.ops.constraints import EVERY_OPERATOR, MULTI_FUNCTION_UNIT, Constraint
+from npumake.qir.builder import Pending
+from npumake.qir.layers import Value
+
+if TYPE_CHECKING:
+    from npumake.ops.lowering import Lowering
+
+Lower = Callable[["Lowering", Node], Value | Pending | list[Value]]
+Axes = Mapping[Tensor, int]
+Pointwise = Callable[..., Array]
+"""From a node and its inputs' values to its output's."""
+
+
+def same_axis(node: Node, axes: Axes) -> int | None:
+    """The channel axis of the largest operand, as broadcasting aligns it."""
+    source = max(node.operands, key=lambda tensor: tensor.size)
+    return axes[source] + len(node.output.shape) - len(source.shape) if source.shape else None
+
+
+@dataclass(frozen=True)
+class Operator:
+    lower: Lower | None
+    """None for an operator that is only ever read from a table."""
+    constraints: Sequence[Constraint] = ()
+    channel_axis: Callable[[Node, Axes], int | None] = same_axis
+    """Which axis of the output gets a scale per channel. It bears on accuracy and speed, never on correctness."""
+    reads_axis: int | None = None
+    """The axis of its first input that it takes for the channel, if it has a view on that."""
+    macs: Callable[[Node], int] = lambda _: 0
+    pointwise: Pointwise | None = None
+    moves_data: bool = False
+
+    def runs_on(self, target: Target) -> bool:
+        return target.multi_function_unit or MULTI_FUNCTION_UNIT not in self.constraints
+
+
+_OPERATORS: dict[str, Operator] = {}
+
+
+def register(operator: Operator, *op_types: str) -> None:
+    _OPERATORS.update(dict.fromkeys(op_types, operator))
+
+
+@cache
+def operators() -> Mapping[str, Operator]:
+    for module in pkgutil.iter_modules(importlib.import_module(__package__).__path__):
+        importlib.import_module(f"{__package__}.{module.name}")
+    return dict(sorted(_OPERATORS.items()))
+
+
+def rejections(node: Node, target: Target) -> list[Reason]:
+    """Every reason why `target` cannot run `node`."""
+    operator = operators().get(node.op)
+    if operator is None:
+        remedy = "keep it at the model's start or end, or express it in the operators that `npumake ops` lists"
+        return [Reason("operator", node.op, "an NPU operator", remedy)]
+    constraints = (*EVERY_OPERATOR, *operator.constraints)
+    reasons = [reason for each in constraints if each.basic and (reason := each.check(node, target))]
+    others = [each for each in (EVERY_OPERATOR if reasons else constraints) if not each.basic]
+    return reasons + [reason for each in others if (reason := each.check(node, target))]
+
+
+def macs_of(node: Node) -> int:
+    """Multiply-accumulates, wherever the node runs. Zero where its shapes are not known."""
+    if not all(tensor.is_static for tensor in node.inputs + node.outputs):
+        return 0
+    if operator := operators().get(node.op):
+        return operator.macs(node)
+    if node.op in ("LSTM", "GRU", "RNN"):
+        steps, batch, _ = node.inputs[0].shape
+        return steps * batch * (node.inputs[1].size + node.inputs[2].size)
+    return 0
+
+
+def mac_share(mblt: Mblt) -> float:
+    """The body's share of the MACs or, in a model without any, of the nodes."""
+    total = sum(map(macs_of, mblt.graph.nodes))
+    return sum(map(macs_of, mblt.body.nodes)) / total if total else len(mblt.body.nodes) / len(mblt.graph.nodes)
+
+
+def is_layer(node: Node) -> bool:
+    """Whether it is a layer of the network. Box decoding has products too, but with tiny fixed matrices."""
+    weights = [tensor for tensor in node.inputs if tensor.is_constant]
+    return macs_of(node) > 0 and not (len(weights) == 1 and _is_hand_written(weights[0].array))
+
+
+def _is_hand_written(weights: Array) -> bool:
+    return weights.size <= 64 and bool((weights * 2 == (weights * 2).round()).all())
+
+
+def moves_data(node: Node) -> bool:
+    return node.op in operators() and operators()[node.op].moves_data

@@ -1,0 +1,104 @@
+"""Places every node in the CPU head, the NPU body or the CPU tail, with the reasons."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict
+
+from npumake.config.settings import Settings
+from npumake.config.target import Target
+from npumake.errors import NpumakeError
+from npumake.graph.mblt import Kind, Mblt, Placement, Reason
+from npumake.graph.model import Graph, Node, Tensor
+from npumake.ops.registry import macs_of, moves_data, rejections
+from npumake.partition.bounds import check_bounds, out_of_bounds
+from npumake.partition.convex import heaviest_body
+from npumake.partition.decode import decode_nodes
+
+MAX_LISTED = 50
+MAX_SWITCH_SIZE = 16
+
+
+def place(graph: Graph, target: Target, settings: Settings) -> Mblt:
+    reasons = {node: rejections(node, target) for node in graph.nodes}
+    # Named outputs say exactly where the body ends, so they overrule the search for decoding.
+    decoding = decode_nodes(graph) if settings.body.float_decode and not settings.body.outputs else {}
+    for node, reason in (decoding | _branches_on_inputs(graph) | out_of_bounds(graph, settings.body)).items():
+        reasons[node].append(reason)
+    heaviest = heaviest_body(graph, {node: macs_of(node) for node in graph.nodes if not reasons[node]})
+    body = _worthwhile(graph, heaviest)
+    if not body:
+        raise NpumakeError(_nothing_runs(target, reasons))
+
+    head = graph.ancestors(body) - body
+    excluded = {node for node in graph.nodes if reasons[node]}
+    blockers = _nearest(reversed(graph.nodes), graph.children, excluded, head)
+    blockers |= _nearest(graph.nodes, graph.parents, excluded, set(graph.nodes) - body - head)
+    placements = {}
+    for node in graph.nodes:
+        segment: Kind = "npu_body" if node in body else "cpu_head" if node in head else "cpu_tail"
+        stranded = [] if node in body or reasons[node] else [_stranded(blockers.get(node), segment)]
+        placements[node] = Placement(segment, tuple(reasons[node] + stranded))
+    mblt = Mblt(graph, target, asdict(settings), placements)
+    check_bounds(settings.body, mblt.body.inputs, mblt.body.outputs)
+    return mblt
+
+
+def _branches_on_inputs(graph: Graph) -> dict[Node, Reason]:
+    """Control flow that would fold away if the user fixed a few small inputs."""
+    deciding: dict[Tensor, frozenset[str] | None] = {
+        tensor: frozenset([tensor.name]) if 0 < tensor.size <= MAX_SWITCH_SIZE else None for tensor in graph.inputs
+    }
+    found = {}
+    for node in graph.nodes:
+        if node.op == "If" and (names := deciding.get(node.inputs[0])):
+            setting = ", ".join(f"{name}: {{value: ...}}" for name in sorted(names))
+            actual = "it branches on the input " + " and ".join(f'"{name}"' for name in sorted(names))
+            remedy = f"fix the value in the manifest, which frees the branch for the NPU:  inputs: {{{setting}}}"
+            found[node] = Reason("constant condition", actual, "known at compile time", remedy)
+        sources = [deciding.get(tensor) for tensor in node.operands]
+        known = frozenset[str]().union(*filter(None, sources)) if all(sources) else None
+        deciding |= dict.fromkeys(node.outputs, known)
+    return found
+
+
+def _worthwhile(graph: Graph, nodes: set[Node]) -> set[Node]:
+    """Leaves out islands that would lose precision and save the CPU nothing."""
+    seeds = [node for node in nodes if macs_of(node)] or [node for node in nodes if not moves_data(node)] or [*nodes]
+    connected = set(seeds)
+    for node in seeds:
+        joined = nodes.intersection(graph.parents(node) + graph.children(node)) - connected
+        connected |= joined
+        seeds += joined
+    return connected
+
+
+def _nearest(
+    order: Iterable[Node], neighbours: Callable[[Node], list[Node]], excluded: set[Node], among: set[Node]
+) -> dict[Node, Node]:
+    """For nodes `among`, an excluded node that lies between each and the body."""
+    found: dict[Node, Node] = {}
+    for node in order:
+        if node in among:
+            reached = [node] if node in excluded else [found[n] for n in neighbours(node) if n in found]
+            if reached:
+                found[node] = reached[0]
+    return found
+
+
+def _stranded(blocker: Node | None, segment: Kind) -> Reason:
+    if blocker is None:
+        return Reason("stranded", "it is not joined to the body, and has no MACs", "one body", "nothing: it is cheap")
+    where = "before" if segment == "cpu_head" else "after"
+    actual = f'it runs {where} "{blocker.name}" ({blocker.op}), which is on the CPU'
+    return Reason(
+        "stranded",
+        actual,
+        "one body, which no path leaves and re-enters",
+        f'see "{blocker.name}"',
+        blocker.name,
+    )
+
+
+def _nothing_runs(target: Target, reasons: Mapping[Node, list[Reason]]) -> str:
+    lines = [f'  "{node.name}" ({node.op}): {reason}' for node, each in reasons.items() for reason in each]
+    more = [f"  and {len(lines) - MAX_LISTED} more"] if len(lines) > MAX_LISTED else []
+    return "\n".join([f"nothing in this model can run on the NPU of {target.name}", *lines[:MAX_LISTED], *more])

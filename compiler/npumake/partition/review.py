@@ -1,0 +1,98 @@
+"""Judges a split as an engineer would by eye: is the heavy part on the NPU, and is the rest harmless?"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import onnx
+
+from npumake.errors import listing
+from npumake.graph.mblt import Mblt
+from npumake.graph.model import Graph, Node, subgraphs
+from npumake.ops.registry import is_layer, macs_of, moves_data
+
+SMALL_BODY = 0.8
+_CONVOLUTIONS = ("Conv", "ConvTranspose", "ConvInteger", "QLinearConv", "DeformConv")
+
+
+def warnings_for(mblt: Mblt) -> list[str]:
+    macs = {node: macs_of(node) for node in mblt.graph.nodes}
+    graph, total = mblt.graph, sum(macs.values())
+    outside = [node for node in graph.nodes if mblt.placements[node].segment != "npu_body"]
+    layers = [node for node in outside if is_layer(node)]
+
+    def share(nodes: Iterable[Node]) -> str:
+        return f"{sum(macs[node] for node in nodes) / total:.1%} of the MACs"
+
+    found = []
+    if sum(macs[node] for node in mblt.body.nodes) < SMALL_BODY * total:
+        found.append(f"the NPU body is small: it has only {share(mblt.body.nodes)}")
+    if before := [node for node in layers if mblt.placements[node].segment == "cpu_head"]:
+        found.append(f"the NPU body starts late: {len(before)} layer(s) with {share(before)} run before it")
+    if after := [node for node in layers if mblt.placements[node].segment == "cpu_tail"]:
+        found.append(f"the NPU body ends early: {len(after)} layer(s) with {share(after)} run after it")
+    if convolutions := [n for n in outside if n.op in _CONVOLUTIONS and (is_layer(n) or not macs[n])]:
+        found.append(f"{len(convolutions)} convolution(s) are outside the NPU body: {_names(convolutions)}")
+    if attention := [node for node in outside if _is_attention(graph, node)]:
+        found.append(f"attention is outside the NPU body: {_names(attention)}")
+    if hiding := [node for node in outside if _holds_layers(node.proto)]:
+        found.append(f"convolutions or products inside {_names(hiding)} run on the CPU; their MACs are not counted")
+    return found
+
+
+def detector_verdict(mblt: Mblt) -> dict[str, Any] | None:
+    """None for a model that shows no sign of being a detector."""
+    graph, body = mblt.graph, set(mblt.body.nodes)
+    layers = [node for node in graph.nodes if is_layer(node)]
+    feeding = graph.ancestors(parent for node in layers for parent in graph.parents(node))
+    predictors = [node for node in layers if node not in feeding]
+    signs = {
+        "it ends in NMS": any(node.op == "NonMaxSuppression" for node in graph.nodes),
+        "it decodes boxes": any(r.rule == "kept in float" for p in mblt.placements.values() for r in p.reasons),
+        "it has several convolutional heads": sum(node.op == "Conv" for node in predictors) > 1,
+    }
+    if not layers or not any(signs.values()):
+        return None
+    backbone = _shared_ancestors(graph, predictors).intersection(layers).difference(predictors)
+    network = graph.ancestors(layers) & graph.descendants(layers)
+    others = [node.name for node in graph.nodes if node in network and node not in body]
+    return {
+        "evidence": [sign for sign, shown in signs.items() if shown],
+        "backbone_in_body": backbone <= body,
+        "head_in_body": set(layers) - backbone <= body,
+        "only_pre_and_postprocessing_outside": not others,
+        "network_nodes_outside": others,
+    }
+
+
+def _shared_ancestors(graph: Graph, ends: list[Node]) -> set[Node]:
+    """What every one of `ends` depends on. Sets of ends are held as the bits of an integer."""
+    reached = dict.fromkeys(graph.nodes, 0) | {node: 1 << index for index, node in enumerate(ends)}
+    for node in reversed(graph.nodes):
+        for child in graph.children(node):
+            reached[node] |= reached[child]
+    return {node for node, bits in reached.items() if bits == (1 << len(ends)) - 1}
+
+
+def _is_attention(graph: Graph, node: Node) -> bool:
+    if node.op == "Softmax":
+        readers = graph.children(node)
+        readers += [
+            after for each in readers if moves_data(each) or each.op == "Where" for after in graph.children(each)
+        ]
+        return any(_multiplies_activations(reader) for reader in readers)
+    return "Attention" in node.op or _multiplies_activations(node)
+
+
+def _multiplies_activations(node: Node) -> bool:
+    return node.op in ("MatMul", "Einsum") and len(node.operands) == 2
+
+
+def _holds_layers(node: onnx.NodeProto) -> bool:
+    inner = [each for graph in subgraphs(node) for each in graph.node]
+    return any(
+        each.op_type in (*_CONVOLUTIONS, "Gemm", "MatMul", "LSTM", "GRU") or _holds_layers(each) for each in inner
+    )
+
+
+def _names(nodes: Iterable[Node]) -> str:
+    return listing((f'"{node.name}"' for node in nodes), most=5)
