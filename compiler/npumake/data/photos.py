@@ -1,0 +1,105 @@
+"""Photos to pixels, and the declared preprocessing steps."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from npumake.config.settings import Step
+from npumake.errors import ConfigError, NpumakeError
+from npumake.files import refuse_lfs_pointer
+from npumake.numerics import Array
+
+_FILTERS = {
+    "bilinear": Image.Resampling.BILINEAR,
+    "bicubic": Image.Resampling.BICUBIC,
+    "nearest": Image.Resampling.NEAREST,
+}
+
+
+def read_photo(file: Path) -> Image.Image:
+    """Upright, as 8-bit RGB."""
+    try:
+        with Image.open(file) as stored:
+            photo = ImageOps.exif_transpose(stored)
+            if photo.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it.
+                photo = Image.fromarray(np.rint(np.clip(np.asarray(photo), 0, 65535) / 257).astype(np.uint8))
+            return (photo.convert("RGBA") if photo.mode == "P" else photo).convert("RGB")
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        refuse_lfs_pointer(file)
+        cause = "it is not a known image format" if isinstance(error, UnidentifiedImageError) else error
+        raise NpumakeError(f"{file}: cannot be read as a photo: {cause}\n  replace or remove it") from error
+
+
+def as_photo(pixels: Array) -> Image.Image:
+    """From bytes laid out as height, width and channel."""
+    return Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels).convert("RGB")
+
+
+def preprocess(photo: Image.Image, steps: Sequence[Step], grey: bool) -> Array:
+    """[height, width, channel]. `grey` says that the model takes one channel, where no step does."""
+    pixels = np.asarray(photo)
+    if grey and not any(step["op"] == "color" for step in steps):
+        pixels = _color(pixels, {"order": "gray"})
+    for step in steps:
+        pixels = _STEPS[step["op"]](pixels, step)
+    return pixels
+
+
+def _resized(pixels: Array, height: int, width: int, step: Step) -> Array:
+    """Pillow resizes bytes with rounding, as torchvision's recipes do, and normalized values plane by plane."""
+    method = _FILTERS[step.get("interpolation", "bilinear")]
+    if pixels.dtype == np.uint8 and pixels.shape[2] == 3:
+        return np.asarray(Image.fromarray(pixels).resize((width, height), method))
+    planes = [Image.fromarray(plane).resize((width, height), method) for plane in np.moveaxis(pixels, 2, 0)]
+    return np.stack([np.asarray(plane) for plane in planes], axis=2)
+
+
+def _resize(pixels: Array, step: Step) -> Array:
+    if "size" not in step:
+        return _resized(pixels, step["height"], step["width"], step)
+    height, width = (side * step["size"] // min(pixels.shape[:2]) for side in pixels.shape[:2])
+    return _resized(pixels, height, width, step)
+
+
+def _crop(pixels: Array, step: Step) -> Array:
+    spare = pixels.shape[0] - step["height"], pixels.shape[1] - step["width"]
+    if min(spare) < 0:
+        raise NpumakeError(
+            f"is {pixels.shape[0]} high and {pixels.shape[1]} wide, too small for the crop to "
+            f"{step['height']} by {step['width']}\n  put a resize step before the crop"
+        )
+    top, left = (round(each / 2) for each in spare)
+    return pixels[top : top + step["height"], left : left + step["width"]]
+
+
+def _letterbox(pixels: Array, step: Step) -> Array:
+    ratio = min(step["height"] / pixels.shape[0], step["width"] / pixels.shape[1])
+    height, width = (max(round(side * ratio), 1) for side in pixels.shape[:2])
+    canvas = np.full((step["height"], step["width"], pixels.shape[2]), step.get("pad_value", 114), pixels.dtype)
+    top, left = (step["height"] - height) // 2, (step["width"] - width) // 2
+    if step.get("align") == "top_left":
+        top, left = 0, 0
+    canvas[top : top + height, left : left + width] = _resized(pixels, height, width, step)
+    return canvas
+
+
+def _color(pixels: Array, step: Step) -> Array:
+    if step["order"] != "gray" or pixels.shape[2] == 1:
+        return pixels[:, :, ::-1] if step["order"] == "bgr" else pixels
+    luma = (pixels * np.array([0.299, 0.587, 0.114])).sum(2, keepdims=True)
+    return np.asarray(np.rint(luma) if pixels.dtype == np.uint8 else luma, pixels.dtype)
+
+
+def _normalize(pixels: Array, step: Step) -> Array:
+    mean, std = (np.array(step.get(key, default), np.float32) for key, default in (("mean", 0), ("std", 1)))
+    if not {mean.size, std.size} <= {1, pixels.shape[2]}:
+        raise ConfigError(
+            f"has {pixels.shape[2]} channel(s), but the normalize step has {mean.size} mean and {std.size} "
+            "std value(s)\n  give one value, or one for each channel"
+        )
+    return np.asarray((pixels.astype(np.float32) / np.float32(step.get("divide", 1)) - mean) / std)
+
+
+_STEPS = {"resize": _resize, "crop": _crop, "letterbox": _letterbox, "color": _color, "normalize": _normalize}

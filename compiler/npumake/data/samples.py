@@ -1,0 +1,164 @@
+"""A sequence of samples, each prepared on demand as the tensors that a model takes."""
+
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from npumake.config.settings import Data, Settings
+from npumake.data.arrays import UNNAMED, Input, conformed, read_arrays, stacked
+from npumake.data.find import find_files, is_photo
+from npumake.data.photos import as_photo, preprocess, read_photo
+from npumake.errors import NpumakeError, listing, warn
+from npumake.graph.interface import fixed_inputs
+from npumake.graph.model import Graph, Tensor
+from npumake.numerics import Array
+from npumake.ops.axes import channel_axes
+
+
+@dataclass(frozen=True)
+class Sample:
+    file: Path
+    row: int | None = None
+    """Its place in a file that holds several."""
+
+    def __str__(self) -> str:
+        return str(self.file) if self.row is None else f"{self.file}[{self.row}]"
+
+
+@dataclass(frozen=True)
+class Prepared:
+    tensors: dict[str, Array]
+    brightness: float | None = None
+    """A photo's level, from 0 to 255, that all but a hundredth of its pixels stay under."""
+
+
+def held_out(count: int) -> int:
+    """How many samples, from the end, are kept for evaluation when it has none of its own."""
+    return max(count // 10, 1) if count > 1 else 0
+
+
+class Reader:
+    """Safe to call from several threads."""
+
+    def __init__(self, graph: Graph, settings: Settings) -> None:
+        axes = channel_axes(graph)
+        self._inputs = [_input(tensor, axes[tensor]) for tensor in graph.inputs]
+        self._fixed = fixed_inputs(graph)
+        self._steps, self._layout = settings.preprocessing, settings.sample_layout
+        self._lock = threading.Lock()
+        self._open: tuple[Path, dict[str, Array]] | None = None
+
+    def samples(self, data: Data) -> list[Sample]:
+        """Checks every array's names and shape, and lists all that are wrong."""
+        sources, limit = data.sources, data.limit
+        found: list[Sample] = []
+        problems: list[NpumakeError] = []
+        for file in find_files(sources, limit):
+            if limit is not None and len(found) >= limit:
+                break
+            try:
+                with _naming(file):
+                    count = 1 if is_photo(file) else len(next(iter(self._stacks(file).values())))
+                found += [Sample(file)] if count == 1 else [Sample(file, row) for row in range(count)]
+            except NpumakeError as error:
+                problems.append(error)
+        if problems:
+            more = f"\nand {len(problems) - 5} more files" if len(problems) > 5 else ""
+            raise type(problems[0])("\n".join(map(str, problems[:5])) + more)
+        if limit is not None and len(found) < limit:
+            warn(f"{sources[0]}: {limit} samples were asked for, but there are only {len(found)}")
+        return found[:limit]
+
+    def prepare(self, sample: Sample) -> Prepared:
+        photo = read_photo(sample.file) if is_photo(sample.file) else None
+        with _naming(sample):
+            if photo is None:
+                arrays = {name: stack[sample.row or 0] for name, stack in self._stacks(sample.file).items()}
+                if not self._are_pixels(arrays):
+                    return Prepared({i.name: conformed(arrays[i.name], i, self._layout) for i in self._inputs})
+                photo = as_photo(np.ascontiguousarray(next(iter(arrays.values()))))
+            wanted = self._only_input()
+            pixels = preprocess(photo, self._steps, grey=wanted.channels == 1)
+            brightness = np.searchsorted(np.cumsum(photo.convert("L").histogram()), 0.99 * photo.width * photo.height)
+            return Prepared({wanted.name: conformed(pixels, wanted, "hwc")}, float(brightness))
+
+    def _only_input(self) -> Input:
+        if len(self._inputs) != 1:
+            names = listing(f'"{each.name}"' for each in self._inputs)
+            raise NpumakeError(
+                f"gives one input, but the model has {len(self._inputs)}: {names}\n"
+                "  save each sample as a .npz file with an array for each name"
+            )
+        return self._inputs[0]
+
+    def _are_pixels(self, arrays: Mapping[str, Array]) -> bool:
+        """Bytes for a float input stand for a photo, so the preprocessing applies to them."""
+        (first, *others), wanted = arrays.values(), self._inputs[0]
+        return bool(self._steps) and not others and first.dtype == np.uint8 and wanted.dtype.kind == "f"
+
+    def _stacks(self, file: Path) -> dict[str, Array]:
+        with self._lock:
+            if self._open is None or self._open[0] != file:
+                self._open = file, self._stacked(self._by_name(read_arrays(file)))
+            return self._open[1]
+
+    def _by_name(self, arrays: dict[str, Array]) -> dict[str, Array]:
+        if list(arrays) in ([UNNAMED], ["arr_0"]):
+            return {self._only_input().name: next(iter(arrays.values()))}
+        if missing := [f'"{each.name}"' for each in self._inputs if each.name not in arrays]:
+            raise NpumakeError(
+                f"has no array for the input {listing(missing)}; it holds {listing(arrays) or 'nothing'}\n"
+                "  name the arrays after the inputs:  numpy.savez(file, **{name: array})"
+            )
+        for name in self._fixed.keys() & arrays.keys():
+            if not np.all(arrays[name].reshape(-1, np.size(self._fixed[name])) == np.ravel(self._fixed[name])):
+                raise NpumakeError(f'gives "{name}" another value than its fixed {self._fixed[name]}\n  remove it')
+        return {each.name: arrays[each.name] for each in self._inputs}
+
+    def _stacked(self, arrays: dict[str, Array]) -> dict[str, Array]:
+        if self._are_pixels(arrays):
+            return {name: _pixel_stack(array, self._layout) for name, array in arrays.items()}
+        stacks = {each.name: stacked(arrays[each.name], each, self._layout) for each in self._inputs}
+        if len({len(stack) for stack in stacks.values()}) > 1:
+            counts = listing(f'{len(stack)} for "{name}"' for name, stack in stacks.items())
+            raise NpumakeError(f"holds unequal counts of samples: {counts}\n  give every input as many")
+        return stacks
+
+
+def _input(tensor: Tensor, channel_axis: int) -> Input:
+    """Where only one end of an image's shape could be colours, that outweighs what the graph suggests."""
+    shape = tensor.shape
+    channels_last = channel_axis == len(shape) - 1
+    if len(shape) == 3 or (len(shape) == 4 and shape[3] == 3 and min(shape[1:3]) > 16):
+        channels_last = shape[-1] < shape[-3]
+    return Input(tensor.name, np.dtype(tensor.dtype), shape, channels_last)
+
+
+def _pixel_stack(array: Array, layout: str) -> Array:
+    """[sample, height, width, channel]."""
+    stack = array[None, :, :, None] if array.ndim == 2 else array[None] if array.ndim == 3 else array
+    orders = [
+        order
+        for order, axis in (("hwc", 3), ("chw", 1))
+        if layout in ("auto", order) and stack.ndim == 4 and stack.size and stack.shape[axis] in (1, 3, 4)
+    ]
+    if len(orders) != 1 and array.ndim != 2:
+        raise NpumakeError(
+            f"holds bytes of the shape {list(array.shape)}, which {'could be HWC or CHW' if orders else 'is no photo'}"
+            "\n  save pixels with 1, 3 or 4 channels, and say where they are:  compile: {sample_layout: hwc}  or  chw"
+        )
+    return np.moveaxis(stack, 1, 3) if orders == ["chw"] else stack
+
+
+@contextmanager
+def _naming(sample: Sample | Path) -> Iterator[None]:
+    try:
+        yield
+    except NpumakeError as error:
+        if str(error).startswith(str(sample)):
+            raise
+        raise type(error)(f"{sample}: {error}") from error

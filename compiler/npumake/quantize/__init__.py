@@ -1,0 +1,1 @@
+"""Real-valued layers and statistics become an integer program."""

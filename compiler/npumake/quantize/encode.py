@@ -1,0 +1,125 @@
+"""A network and its plan become the integer program."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from npumake import numerics
+from npumake.numerics import MEAN_BITS, TABLE_END, TABLE_FRACTION_BITS, Array
+from npumake.qir.layers import Constant, Kind, Layer, Network, Operand, Value
+from npumake.qir.program import Boundary, Primitive, Program
+from npumake.qir.statistics import Statistics
+from npumake.qir.view import Buffer, View
+from npumake.quantize.output_stage import MAX_POSITION, Sum, records, table_for
+from npumake.quantize.plan import Plan
+from npumake.quantize.slots import observed
+from npumake.quantize.weights import round_weights
+
+
+class _Accumulator(NamedTuple):
+    operands: dict[str, View]
+    scale: Array
+    bound: float
+    drift: Array | float = 0.0
+
+
+def encode(network: Network, statistics: Statistics, plan: Plan) -> Program:
+    encoder = _Encoder(network, statistics, plan)
+    inputs, outputs = (
+        tuple(encoder.boundary(name, value) for name, value in values.items())
+        for values in (network.inputs, network.outputs)
+    )
+    return Program(tuple(map(encoder.primitive, network.layers)), inputs, outputs)
+
+
+class _Encoder:
+    def __init__(self, network: Network, statistics: Statistics, plan: Plan) -> None:
+        self._statistics, self._plan = statistics, plan
+        self._buffers = {buffer: Buffer(buffer.size, bits) for buffer, bits in plan.bits.items()}
+        self._buffers |= {each.value.view.buffer: self._constant(each) for each in network.constants}
+
+    def boundary(self, name: str, value: Value) -> Boundary:
+        scale, zero_point = (np.asarray(a[value.slots], np.float32) for a in (self._plan.scale, self._plan.zero_point))
+        return Boundary(name, self._view(value), scale, zero_point)
+
+    def primitive(self, layer: Layer) -> Primitive:
+        kernel = layer.kernel
+        operands = {"x": self._view(kernel.x), "y": self._view(layer.y)}
+        if kernel.kind != Kind.COPY:
+            accumulator = self._accumulator(layer)
+            operands |= accumulator.operands | self._output_stage(layer, accumulator)
+        return Primitive(kernel.kind, layer.node, operands, kernel.window)
+
+    def _constant(self, constant: Constant) -> Buffer:
+        view, slots, plan = constant.value.view, constant.value.slots, self._plan
+        bits = plan.bits[view.buffer]
+        data = np.zeros(view.buffer.size, numerics.integer_type(bits))
+        view.of(data)[...] = numerics.quantize(constant.data, plan.scale[slots], plan.zero_point[slots], bits)
+        return Buffer(len(data), bits, data)
+
+    def _view(self, stored: Operand | Value) -> View:
+        return replace(stored.view, buffer=self._buffers[stored.view.buffer])
+
+    def _affine(self, operand: Operand) -> tuple[Array, Array, int]:
+        """Scales and zero points by channel, and the bits."""
+        slots = operand.slots[0]
+        return self._plan.scale[slots], self._plan.zero_point[slots], self._plan.bits[operand.view.buffer]
+
+    def _accumulator(self, layer: Layer) -> _Accumulator:
+        kernel = layer.kernel
+        kind, taps, depth = kernel.kind, math.prod(kernel.window.kernel), kernel.x.view.shape[3]
+        scale, zero, bits = self._affine(kernel.x)
+        operands = {"x_zero": _zero_points(np.broadcast_to(zero, (1, 1, 1, depth)))}
+        if kernel.weights is not None:
+            mean, weight_bits = (
+                self._plan.slots.mean[kernel.x.slots].mean(0),
+                16 if kernel.exact_weights else 8,
+            )
+            across = (1, -1) if kind == Kind.CONV else (-1, 1)
+            rounded = round_weights(kernel.weights, scale.reshape(across), mean.reshape(across), weight_bits)
+            integers = rounded.integers if kind == Kind.CONV else rounded.integers.transpose(3, 1, 2, 0)
+            bound = kernel.weights[0].size * 2.0**bits * (2 ** (weight_bits - 1) - 1)
+            return _Accumulator(operands | {"w": View.constant(integers)}, rounded.scale, bound, rounded.drift)
+        if kernel.other is None:
+            terms = {Kind.SUMPOOL: taps, Kind.MEANPOOL: 1 << MEAN_BITS}.get(kind, 1)
+            return _Accumulator(operands, scale, terms * 2.0 ** (16 if kind == Kind.MAXPOOL else bits))
+        other_scale, other_zero, other_bits = self._affine(kernel.other)
+        shape = (1, 1, -1, 1) if kind == Kind.MATMUL else (1, 1, 1, -1)
+        operands |= {"w": self._view(kernel.other), "w_zero": _zero_points(other_zero.reshape(shape))}
+        if kind in (Kind.MAXIMUM, Kind.MINIMUM):
+            return _Accumulator(operands, scale, 2.0**bits)
+        terms = depth if kind == Kind.MATMUL else 1
+        return _Accumulator(operands, scale * other_scale, terms * (2.0**bits - 1) * (2.0**other_bits - 1))
+
+    def _output_stage(self, layer: Layer, accumulator: _Accumulator) -> dict[str, View]:
+        operands, activation = {}, layer.activation
+        total = Sum(layer.gain * accumulator.scale, accumulator.bound, layer.bias - layer.gain * accumulator.drift)
+        if layer.addend and layer.addend_gain is not None:
+            scale, zero, bits = self._affine(layer.addend)
+            total = replace(total, addend_gain=layer.addend_gain * scale, addend_bound=2.0**bits, addend_zero=zero)
+            operands["addend"] = self._view(layer.addend)
+
+        scale, zero, bits = self._affine(layer.y)
+        stages = []
+        if activation.function and activation.argument:
+            seen, (least, most) = (
+                observed(self._statistics, activation.argument),
+                numerics.integer_range(bits),
+            )
+            held = float(((least - zero) * scale).min()), float(((most - zero) * scale).max())
+            table = table_for(activation.function, (float(seen.lows.min()), float(seen.highs.max())), held)
+            centred = replace(total, bias=total.bias - table.centre)
+            stages.append(records(centred, table.position_step, 0, -TABLE_END - 1, MAX_POSITION, None))
+            gain, bias = (np.full(len(scale), number) for number in (table.value_step, table.value_centre))
+            total = Sum(gain, TABLE_END + 1 << TABLE_FRACTION_BITS, bias, table.onward_step, MAX_POSITION)
+            operands["table"] = View.constant(table.points.reshape(1, 1, 1, -1))
+        low, high = (numerics.quantize(np.array(b), scale, zero, bits) for b in (activation.low, activation.high))
+        stages.append(records(total, scale, zero, low, high, activation.slope))
+        packed = np.stack(stages, axis=1).view(np.int8).reshape(1, len(scale), len(stages), -1)
+        return operands | {"rescale": View.constant(packed)}
+
+
+def _zero_points(values: Array) -> View:
+    return View.constant(values.astype("<i2"))

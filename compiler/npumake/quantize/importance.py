@@ -1,0 +1,98 @@
+"""Predicts how much noise in each slot disturbs the outputs, by carrying squared gains backwards.
+
+An importance times a noise variance is a share of the outputs' power. Noise is taken as white, so this is an estimate.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from npumake.numerics import MEAN_BITS, Array
+from npumake.qir.layers import Kind, Layer, Network, Operand
+from npumake.qir.statistics import Statistics
+from npumake.quantize.slots import Slots, observed, spread
+
+
+@dataclass(frozen=True)
+class Importance:
+    slots: Array
+    accumulators: dict[Layer, Array]
+    """For each output channel, of the kernel's result before the gain."""
+
+
+def importance_of(network: Network, slots: Slots, statistics: Statistics) -> Importance:
+    found, busy = _at_outputs(network, slots), slots.busy
+    accumulators: dict[Layer, Array] = {}
+    written = np.zeros(network.slot_count)
+    computing = [layer for layer in network.layers if layer.kernel.kind != Kind.COPY]
+    for layer in computing:
+        np.add.at(written, layer.y.slots, _pixels(layer))
+    for layer in reversed(computing):
+        y = layer.y.slots
+        share = (found[y] * _pixels(layer) / written[y]).sum(0) * _slope_squared(layer, busy, statistics)
+        accumulators[layer] = accumulator = share * layer.gain**2
+        if layer.addend and layer.addend_gain is not None:
+            _add(found, layer.addend, share * layer.addend_gain**2)
+        _through_kernel(found, layer, accumulator, slots)
+    return Importance(found, accumulators)
+
+
+def _at_outputs(network: Network, slots: Slots) -> Array:
+    """Each tensor that reaches an output counts alike, so that scores are not drowned by boxes."""
+    reaching = np.zeros(network.slot_count, bool)
+    for value in network.outputs.values():
+        reaching[value.slots] = True
+    parts = [np.array(origin.slots)[reaching[origin.slots]] for origin in network.origins if origin.tensor]
+    parts = [part for part in parts if slots.power[part].sum() > 0]
+    found = np.zeros(network.slot_count)
+    for part in parts:
+        found[part] = 1 / (slots.power[part].sum() * len(parts))
+    return found
+
+
+def _pixels(layer: Layer) -> int:
+    return math.prod(layer.y.view.shape[:3])
+
+
+def _add(found: Array, operand: Operand, amounts: Array) -> None:
+    np.add.at(found, operand.slots, np.minimum(amounts / len(operand.slots), 1e100))
+
+
+def _slope_squared(layer: Layer, busy: Array, statistics: Statistics) -> Array | float:
+    activation = layer.activation
+    if activation.function is None or activation.argument is None:
+        return np.maximum(busy[layer.y.slots[0]], 0.01) if activation.low == 0 else 1.0
+    seen = observed(statistics, activation.argument)
+    points, nudge = spread(seen), (seen.highs[0].astype(np.float64) - seen.lows[0]) / 256 + 1e-12
+    with np.errstate(all="ignore"):
+        above, below = (np.clip(points + side * nudge, seen.lows[0], seen.highs[0]) for side in (1, -1))
+        slopes = (activation.function(above) - activation.function(below)) / (above - below)
+        squares = np.minimum(np.nan_to_num(slopes, nan=0, posinf=0, neginf=0) ** 2, 1e30).mean(0)
+    return np.asarray(squares) if len(squares) == len(layer.gain) else float(squares.mean())
+
+
+def _through_kernel(found: Array, layer: Layer, accumulator: Array, slots: Slots) -> None:
+    kernel, taps = layer.kernel, math.prod(layer.kernel.window.kernel)
+    x, other, weights = kernel.x, kernel.other, kernel.weights
+    if weights is not None and kernel.kind == Kind.CONV:
+        squares = np.einsum("ohwi,ohwi->oi", weights, weights)
+        _add(found, x, np.einsum("o,oi->i", accumulator, squares))
+    elif weights is not None:
+        _add(found, x, accumulator * np.square(weights, dtype=np.float64).sum((1, 2, 3)))
+    elif other and kernel.kind == Kind.MATMUL:
+        x_power, other_power = (slots.power[each.slots].mean(0) * x.view.shape[3] for each in (x, other))
+        _add(found, x, (accumulator * other_power).sum(keepdims=True))
+        _add(found, other, accumulator * x_power)
+    elif other and kernel.kind == Kind.MULTIPLY:
+        _add(found, x, accumulator * slots.power[other.slots].mean(0))
+        _add(found, other, accumulator * slots.power[x.slots].mean(0))
+    elif other:
+        _add(found, x, accumulator / 2)
+        _add(found, other, accumulator / 2)
+    else:
+        _add(
+            found,
+            x,
+            accumulator * {Kind.SUMPOOL: taps, Kind.MEANPOOL: 4**MEAN_BITS / taps}.get(kernel.kind, 1),
+        )

@@ -1,0 +1,115 @@
+"""Encodes the way from an accumulator to a stored integer: rescale records, and tables."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from npumake.errors import CompilerError
+from npumake.numerics import RESCALE, SLOPE_BITS, TABLE_END, TABLE_FRACTION_BITS, TABLE_POINTS, Array
+from npumake.qir.layers import Function
+
+MAX_SHIFT = 62
+ACCUMULATOR_BITS = 48
+MAX_POSITION = 1 << 30
+
+
+@dataclass(frozen=True)
+class Sum:
+    """gain * accumulator + addend_gain * addend + bias, by channel, with bounds on the two integers."""
+
+    gain: Array
+    accumulator_bound: float
+    bias: Array
+    addend_gain: Array | float = 0.0
+    addend_bound: float = 0.0
+    addend_zero: Array | int = 0
+
+
+def records(
+    total: Sum,
+    scale: Array | float,
+    zero_point: Array | int,
+    low: Array | int,
+    high: Array | int,
+    slope: Array | None,
+) -> Array:
+    """The largest shift is taken at which multipliers fit 32 bits, and no 64-bit sum can overflow."""
+    if total.accumulator_bound >= 1 << ACCUMULATOR_BITS - 1:
+        raise CompilerError(f"an accumulator could pass {ACCUMULATOR_BITS} bits")
+    gain, addend_gain, bias = np.broadcast_arrays(total.gain / scale, total.addend_gain / scale, total.bias / scale)
+    steepest = 1.0 if slope is None else np.maximum(np.abs(slope), 1)
+    bound = (
+        np.abs(gain) * total.accumulator_bound + np.abs(addend_gain) * total.addend_bound + np.abs(bias)
+    ) * steepest
+    largest = np.maximum(np.abs(gain), np.abs(addend_gain))
+    shift = np.minimum(np.minimum(30 - np.frexp(largest + 1e-300)[1], 61 - np.frexp(bound + 1e-300)[1]), MAX_SHIFT)
+
+    result = np.zeros(len(gain), RESCALE)
+    result["multiplier"] = np.rint(np.ldexp(gain, shift))
+    result["addend_multiplier"] = addend_multiplier = np.rint(np.ldexp(addend_gain, shift)).astype(np.int64)
+    result["offset"] = np.rint(np.ldexp(bias, shift)).astype(np.int64) - addend_multiplier * total.addend_zero
+    # Below 0, one step of the accumulator is far past the output's range, so a smaller gain saturates alike.
+    result["shift"] = np.maximum(shift, 0)
+    result["slope"] = np.rint(np.ldexp(1.0 if slope is None else slope, SLOPE_BITS))
+    result["zero_point"], result["low"], result["high"] = zero_point, low, high
+    return result
+
+
+@dataclass(frozen=True)
+class Table:
+    points: Array
+    centre: float
+    """The argument at position 0."""
+    position_step: float
+    value_centre: float
+    value_step: float
+    """Of the interpolated result, with its fraction bits."""
+    onward_step: float
+    """What the function gains for each position past the end."""
+
+
+def table_for(function: Function, seen: tuple[float, float], output: tuple[float, float]) -> Table:
+    """`seen` is the range of the argument. `output` is what the result can hold, so no more is tabled."""
+
+    def exact(arguments: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return np.asarray(np.clip(np.nan_to_num(function(arguments)), -1e100, 1e100))
+
+    low, high = _, furthest = _with_headroom(function, *seen)
+    for _ in range(3):  # Each pass looks closer.
+        low, high = _curved_part(exact, low, high, output)
+    values = np.clip(exact(np.linspace(low, high, TABLE_POINTS)), *output)
+    goes_on = high < furthest and output[0] < values[-1] < output[1]
+    onward = float(np.diff(exact(np.array([high, furthest])))[0]) / (furthest - high) if goes_on else 0.0
+
+    value_centre, value_step = (values.max() + values.min()) / 2, max(np.ptp(values), 1e-30) / (2 * TABLE_END)
+    points = np.rint((values - value_centre) / value_step).astype("<i2")
+    position_step = (high - low) / (1 << 16)
+    value_step /= 1 << TABLE_FRACTION_BITS
+    return Table(points, (low + high) / 2, position_step, value_centre, value_step, onward * position_step)
+
+
+def _with_headroom(function: Function, low: float, high: float) -> tuple[float, float]:
+    """Half as much again on each side, but not across 0 where the function ends or has a pole there."""
+    room = max((high - low) / 2, abs(high) * 1e-3, 1e-12)
+    with np.errstate(all="ignore"):
+        whole = np.isfinite(function(np.array([-room, 0.0, room]))).all()
+    if whole or low < 0 < high:
+        return low - room, high + room
+    return (low * 0.75, high + room) if low >= 0 else (low - room, high * 0.75)
+
+
+def _curved_part(function: Function, low: float, high: float, output: tuple[float, float]) -> tuple[float, float]:
+    """Leaves out where the function is flat at the low end, and flat or straight at the high end."""
+    arguments = np.linspace(low, high, 2049)
+    exact = function(arguments)
+    values = np.clip(exact, *output)
+    tolerance = np.ptp(values) * 2.0**-17
+    line = exact[-1] + (exact[-1] - exact[-65]) / (high - arguments[-65]) * (arguments - high)
+    before, flat, straight = (
+        np.flatnonzero(np.abs(error) > tolerance) for error in (values - values[0], values - values[-1], exact - line)
+    )
+    if not (len(before) and len(flat) and len(straight)):
+        return low, high
+    start, end = before[0] - 1, min(flat[-1], straight[-1]) + 1
+    return (float(arguments[start]), float(arguments[min(end, 2048)])) if start < end else (low, high)

@@ -1,0 +1,125 @@
+"""What is known of the numbers in each slot: their range, their moments, and how far unseen ones may reach."""
+
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+from npumake.errors import NpumakeError
+from npumake.numerics import Array
+from npumake.qir.layers import Constant, Function, Network, Origin
+from npumake.qir.statistics import Observed, Statistics
+
+FEW_SAMPLES = 4
+ASSUMED_TAIL = 0.15
+"""With too few samples to measure it: the tail's length, as a share of the way from the mean to the peak."""
+
+
+@dataclass(frozen=True)
+class Slots:
+    """A column for each slot. Where there are two rows, they are the lower and the upper side, as distances from 0."""
+
+    peak: Array
+    """The furthest value seen."""
+    usual_peak: Array
+    """Where the peak would be without freak values."""
+    tail: Array
+    """Beyond the usual peak, values thin out by e over this distance."""
+    rarity: Array
+    """The share of values that lie beyond the usual peak."""
+    mean: Array
+    power: Array
+
+    @property
+    def variance(self) -> Array:
+        return np.asarray(np.maximum(self.power - self.mean**2, 0))
+
+    @property
+    def busy(self) -> Array:
+        """An estimate of the share of values that are not 0. It is exact for a half-normal distribution."""
+        one_sided = (self.peak == 0).any(0)
+        return np.where(one_sided, np.minimum(np.pi / 2 * self.mean**2 / (self.power + 1e-300), 1), 1)
+
+
+def slots_of(network: Network, statistics: Statistics) -> Slots:
+    parts = [_from_origin(origin, statistics) for origin in network.origins]
+    slots = Slots(*(np.concatenate([getattr(part, f.name) for part in parts], axis=-1) for f in fields(Slots)))
+    for constant in network.constants:
+        _include(slots, constant)
+    return slots
+
+
+def observed(statistics: Statistics, tensor: str) -> Observed:
+    if tensor not in statistics.tensors:
+        raise NpumakeError(f'the statistics do not cover the tensor "{tensor}"\n  calibrate this model again')
+    return statistics.tensors[tensor]
+
+
+def spread(seen: Observed) -> Array:
+    """[point, channel]: equally likely values, were each channel normal within its range."""
+    deviations = np.array([-1.86, -1.15, -0.67, -0.32, 0, 0.32, 0.67, 1.15, 1.86])[:, None]
+    deviation = np.sqrt(np.maximum(seen.power - seen.mean**2, 0))
+    return np.asarray(np.clip(seen.mean + deviations * deviation, seen.lows[0], seen.highs[0]))
+
+
+def _from_origin(origin: Origin, statistics: Statistics) -> Slots:
+    count = len(origin.slots)
+    if origin.tensor is None:
+        return Slots(*np.zeros((3, 2, count)), *np.zeros((3, count)))
+    seen = observed(statistics, origin.tensor)
+    if (seen.axis, len(seen.mean)) != (origin.axis, count):
+        seen = _pooled(seen, count)
+    if origin.function:
+        seen = _through(seen, origin.function)
+    sides = [
+        _side(-seen.lows.astype(np.float64), -seen.mean),
+        _side(seen.highs.astype(np.float64), seen.mean),
+    ]
+    rarity = np.full(count, 1 / (statistics.samples * seen.positions))
+    return Slots(*np.stack(sides, axis=1), rarity, seen.mean, seen.power)  # type: ignore[call-arg]
+
+
+def _side(peaks: Array, mean: Array) -> Array:
+    """Peak, usual peak and tail. In an exponential tail the i-th gap between peaks averages 1/i of its length."""
+    ranks = np.arange(1, len(peaks) + 1)[:, None]
+    reach = np.maximum(np.median(peaks, axis=0) - mean, 0) if len(peaks) >= FEW_SAMPLES else peaks[0] - mean
+    tail = ASSUMED_TAIL * np.maximum(reach, 0)
+    if len(peaks) >= FEW_SAMPLES:
+        own = np.median(-np.diff(peaks, axis=0) * ranks[:-1], axis=0) / np.log(2)
+        live = reach > 0
+        # Seven gaps are a noisy measure, so the other channels have half the say.
+        tail = (own + (np.median(own[live] / reach[live]) if live.any() else 0) * reach) / 2
+    if (peaks[0] > 0).any():  # A channel that seldom or never fired may yet fire like the others.
+        tail = np.where(peaks[-1] == 0, np.maximum(tail, np.median(tail[peaks[0] > 0])), tail)
+    usual = np.median(peaks + tail * np.log(ranks), axis=0)
+    return np.stack([np.maximum(peaks[0], 0), np.minimum(usual, peaks[0] + tail), tail])
+
+
+def _pooled(seen: Observed, count: int) -> Observed:
+    """The whole tensor's statistics, for each of `count` channels along some other axis."""
+    highs, lows = (np.repeat(a[:, None], count, 1) for a in (seen.highs.max(1), seen.lows.min(1)))
+    mean, power = (np.full(count, moment.mean()) for moment in (seen.mean, seen.power))
+    return replace(seen, positions=seen.positions * len(seen.mean), highs=highs, lows=lows, mean=mean, power=power)
+
+
+def _through(seen: Observed, function: Function) -> Observed:
+    def finite(values: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return np.asarray(np.nan_to_num(function(values), nan=0, posinf=0, neginf=0))
+
+    reached = finite(np.linspace(seen.lows.astype(np.float64), seen.highs, 33))
+    typical = finite(spread(seen))
+    highs, lows = -np.sort(-reached.max(0), axis=0), np.sort(reached.min(0), axis=0)
+    return replace(seen, highs=highs, lows=lows, mean=typical.mean(0), power=np.square(typical).mean(0))
+
+
+def _include(slots: Slots, constant: Constant) -> None:
+    """A constant's own slots take its figures. Borrowed ones, as in padding, only widen to hold it."""
+    ids = constant.value.slots
+    axes = tuple(axis for axis, size in enumerate(ids.shape) if size == 1)
+    data = constant.data.astype(np.float64)
+    for side, extreme in enumerate((-data.min(axes, keepdims=True), data.max(axes, keepdims=True))):
+        np.maximum.at(slots.peak[side], ids, extreme)
+        np.maximum.at(slots.usual_peak[side], ids, extreme)
+    own = slots.rarity[ids] == 0
+    slots.mean[ids[own]] = data.mean(axes, keepdims=True)[own]
+    slots.power[ids[own]] = np.square(data).mean(axes, keepdims=True)[own]

@@ -1,0 +1,60 @@
+"""Which slots must share a scale, and which must share a bit width."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from npumake.numerics import Array
+from npumake.qir.layers import Kind, Layer, Network, Operand, Value
+from npumake.qir.view import Buffer
+
+
+@dataclass(frozen=True)
+class Ties:
+    """Each field has a number for every slot, counted from 0."""
+
+    group: Array
+    """Slots of a group have one scale and zero point."""
+    family: Array
+    """Slots of a family have one bit width. A family is made of whole groups, whole tensors and whole buffers."""
+    buffer_family: dict[Buffer, int]
+
+
+def ties_of(network: Network, channel_scales: bool) -> Ties:
+    tensors = [np.array(origin.slots)[:, None] for origin in network.origins]
+    columns = [tied for layer in network.layers for tied in _tied_columns(layer)]
+    held: dict[Buffer, list[Array]] = defaultdict(list)
+    stored: list[Value | Operand] = [*network.inputs.values(), *network.outputs.values()]
+    stored += [constant.value for constant in network.constants]
+    stored += [operand for layer in network.layers for operand in layer.operands()]
+    for each in stored:
+        held[each.view.buffer].append(each.slots.reshape(-1))
+    buffers = [np.unique(np.concatenate(slots))[:, None] for slots in held.values()]
+    group = _components(network.slot_count, columns + ([] if channel_scales else tensors))
+    family = _components(network.slot_count, columns + tensors + buffers)
+    return Ties(group, family, {buffer: int(family[slots[0][0]]) for buffer, slots in held.items()})
+
+
+def _tied_columns(layer: Layer) -> Iterator[Array]:
+    kernel = layer.kernel
+    yield from (operand.slots for operand in layer.operands() if len(operand.slots) > 1)
+    if kernel.other and kernel.kind in (Kind.MAXIMUM, Kind.MINIMUM):
+        yield np.stack([kernel.x.slots[0], kernel.other.slots[0]])
+    plain = layer.addend is None and layer.activation.is_identity and (layer.gain == 1).all()
+    if kernel.kind == Kind.MAXPOOL and plain and not layer.bias.any():  # It then rounds nothing.
+        yield np.stack([kernel.x.slots[0], layer.y.slots[0]])
+
+
+def _components(count: int, tables: Iterable[Array]) -> Array:
+    """Numbers the sets that result from joining the slots in each column of each table."""
+    pairs = [np.stack([np.broadcast_to(table[0], table.shape), table]).reshape(2, -1) for table in tables]
+    first, second = np.concatenate([np.zeros((2, 0), int), *pairs], axis=1)
+    root = np.arange(count)
+    while (root[first] != root[second]).any():
+        ends = root[first], root[second]
+        np.minimum.at(root, np.maximum(*ends), np.minimum(*ends))
+        while (root[root] != root).any():
+            root = root[root]
+    return np.unique(root, return_inverse=True)[1]
