@@ -1,0 +1,197 @@
+"""One function for each stage, from records to a record, and the commands that join them.
+
+Each imports its stage when it is called, so that a build step loads only the libraries that it uses.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from npumake.config.document import merged
+from npumake.config.named import find
+from npumake.config.settings import Data, Evaluation, InputSetting, Settings, given_settings
+from npumake.config.target import Target, read_target
+from npumake.errors import ConfigError, suggestion, warn
+from npumake.hub import PREFIX, HubFile
+from npumake.version import __version__
+
+if TYPE_CHECKING:
+    from npumake.graph.mblt import Mblt
+    from npumake.graph.model import Graph
+    from npumake.package.mxq import Package
+    from npumake.qir.statistics import Statistics
+    from npumake.runtime.model import Model
+
+BACKENDS = ("onnx",)
+_OTHER_FORMATS = (
+    ".pt",
+    ".pth",
+    ".pt2",
+    ".pb",
+    ".h5",
+    ".keras",
+    ".tflite",
+    ".cfg",
+    ".weights",
+    ".safetensors",
+)
+
+File = str | os.PathLike[str]
+Config = File | Mapping[str, Any] | None
+
+
+def import_model(model: Path, inputs: Mapping[str, InputSetting], backend: str | None, threads: int) -> Graph:
+    from npumake.frontends.onnx_model import import_onnx
+
+    if backend not in (None, *BACKENDS):
+        raise ConfigError(f'unknown backend "{backend}"\n  {suggestion(str(backend), BACKENDS)}')
+    if backend is None and model.suffix.lower() in _OTHER_FORMATS:
+        raise ConfigError(f"{model}: npumake takes ONNX, not {model.suffix} files\n  export the model to ONNX")
+    return import_onnx(model, inputs, threads)
+
+
+def place(graph: Graph, target: Target, settings: Settings) -> Mblt:
+    from npumake.partition.place import place
+
+    return place(graph, target, settings)
+
+
+def report_partition(mblt: Mblt) -> dict[str, Any]:
+    from npumake.partition.report import partition_report
+
+    return partition_report(mblt)
+
+
+def review_partition(mblt: Mblt) -> list[str]:
+    """The report's warnings alone, which cost far less."""
+    from npumake.partition.review import warnings_for
+
+    return warnings_for(mblt)
+
+
+def calibrate(graph: Graph, settings: Settings, data: Data, hold_out: bool, threads: int) -> Statistics:
+    from npumake.calibrate.collect import collect
+
+    return collect(graph, settings, data, hold_out, threads)
+
+
+def build_package(mblt: Mblt, statistics: Statistics, settings: Settings) -> Package:
+    from npumake.codegen.generate import generate
+    from npumake.link import link
+    from npumake.ops.lowering import lower_body
+    from npumake.quantize.encode import encode
+    from npumake.quantize.plan import plan_quantization
+
+    network = lower_body(mblt)
+    program = encode(network, statistics, plan_quantization(network, statistics, settings.quantization))
+    provenance = {
+        "npumake": __version__,
+        "quantization": asdict(settings.quantization),
+        "calibration": {"samples": statistics.samples, "sha256": statistics.digest},
+    }
+    return link(mblt, generate(program, mblt.target), settings, provenance)
+
+
+def evaluate(mblt: Mblt, package: Package, settings: Settings, evaluation: Evaluation, threads: int) -> dict[str, Any]:
+    from npumake.evaluate.compare import compare
+
+    return compare(mblt, package, settings, evaluation, threads)
+
+
+def load(path: File) -> Model:
+    """Opens an MXQ package, to be run on the simulator."""
+    from npumake.package.mxq import load_mxq
+    from npumake.runtime.model import Model
+
+    return Model(load_mxq(Path(path)))
+
+
+def compile(
+    model: File,
+    *,
+    calib_data_path: File | Sequence[File],
+    target_device: str,
+    output: File,
+    backend: str | None = None,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    input_values: Mapping[str, Any] | None = None,
+    config_preset: str | None = None,
+    compile_config: Config = None,
+    cpu_offload: bool | None = None,
+    threads: int | None = None,
+) -> None:
+    """Compiles one model to the MXQ file `output`, in this process, calibrating on every sample."""
+    check_output(Path(output), model)
+    settings = read_options(config_preset, compile_config, cpu_offload)
+    data = calibration_data(calib_data_path)
+    shapes, values = input_shapes or {}, input_values or {}
+    inputs = {n: InputSetting(list(shapes[n]) if n in shapes else None, values.get(n)) for n in {**shapes, **values}}
+    mblt = parse(model, target_device, backend, inputs, settings, threads)
+    for warning in review_partition(mblt):
+        warn(warning)
+    write_package(mblt, data, settings, Path(output), threads)
+
+
+def parse(
+    model: File,
+    target_device: str,
+    backend: str | None,
+    inputs: Mapping[str, InputSetting],
+    settings: Settings,
+    threads: int | None,
+) -> Mblt:
+    """The first half of `compile`."""
+    target = read_target(find("target", target_device))
+    return place(import_model(_model_file(model), inputs, backend, threads or all_cores()), target, settings)
+
+
+def write_package(mblt: Mblt, data: Data, settings: Settings, output: Path, threads: int | None) -> Package:
+    """The second half of `compile`."""
+    from npumake.package.mxq import save_mxq
+
+    package = build_package(mblt, calibrate(mblt.graph, settings, data, False, threads or all_cores()), settings)
+    save_mxq(package, output)
+    return package
+
+
+def read_options(
+    preset: str | None, config: Config, cpu_offload: bool | None, over: Mapping[str, Any] | None = None
+) -> Settings:
+    given = merged(
+        over or {}, given_settings(preset, Path(config) if isinstance(config, str | os.PathLike) else config)
+    )
+    return Settings.from_data(given | ({} if cpu_offload is None else {"cpu_offload": cpu_offload}))
+
+
+def check_output(output: Path, source: File) -> None:
+    if output.is_dir() or (output.exists() and Path(source).exists() and output.samefile(source)):
+        what = "a folder" if output.is_dir() else "the input itself"
+        raise ConfigError(f"{output}: the output is {what}\n  name a new file")
+
+
+def calibration_data(paths: File | Sequence[File]) -> Data:
+    """Fails at once where there are no samples, before the model is imported."""
+    from npumake.data.find import find_files
+
+    data = Data((Path(paths),) if isinstance(paths, str | os.PathLike) else tuple(map(Path, paths)))
+    if not find_files(data.sources):
+        raise ConfigError("no calibration data were given\n  name a folder of samples")
+    return data
+
+
+def all_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _model_file(model: File) -> Path:
+    if not (isinstance(model, str) and model.startswith(PREFIX)):
+        return Path(model)
+    from npumake.graph.storage import sidecars
+
+    reference, path = HubFile.parse(model).fetch()
+    reference.fetch_beside(sidecars(path))
+    return path

@@ -1,0 +1,1 @@
+"""An integer program becomes instruction bytes for one target."""

@@ -1,0 +1,1 @@
+"""A package's accuracy beside the float model's."""

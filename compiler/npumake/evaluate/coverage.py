@@ -1,0 +1,34 @@
+"""Warns where evaluation samples lie in another range than the one that calibration saw."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from npumake.errors import warn
+from npumake.isa.binary import Port
+from npumake.numerics import Array, integer_range
+
+MOST_CLIPPED = 0.05
+FEWEST_STEPS = 6
+"""Of 256. A spread of 6 steps leaves about 15 dB."""
+
+
+def coverage(ports: Sequence[Port], tensors: Mapping[str, Array]) -> Array:
+    """For each input of the body: the share of its values that clip, and the share of its range that they span."""
+    rows = []
+    for port in ports:
+        low, high = integer_range(port.region.bits)
+        steps = np.nan_to_num(tensors[port.name] / port.scale.astype(np.float64))
+        stored = steps + port.zero_point
+        rows.append((np.mean((stored < low - 2) | (stored > high + 2)), np.abs(steps).max() / (high - low)))
+    return np.array(rows)
+
+
+def warn_of_coverage(ports: Sequence[Port], by_sample: Sequence[Array]) -> None:
+    clipped, spanned = np.mean(by_sample, axis=0)[:, 0], np.max(by_sample, axis=0)[:, 1]
+    remedy = "the calibration samples seem to be in the wrong range: prepare both sets alike"
+    for port, clips, spans in zip(ports, clipped, spanned, strict=True):
+        if clips > MOST_CLIPPED:
+            warn(f'{clips:.0%} of the evaluation values of "{port.name}" lie outside its calibrated range\n  {remedy}')
+        elif 0 < spans < FEWEST_STEPS / 256 and port.region.bits == 8:
+            warn(f'the evaluation values of "{port.name}" span only {spans:.1%} of its calibrated range\n  {remedy}')

@@ -1,0 +1,70 @@
+"""Signal to noise of each output, and of each slice of an output that is a concatenation."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from npumake.graph.mblt import Mblt
+from npumake.graph.model import Graph, Node, Tensor
+from npumake.graph.session import Session
+from npumake.numerics import Array, sqnr_db
+from npumake.ops.registry import moves_data
+
+_SELECTING = ("ArgMax", "ArgMin", "Compress", "NonMaxSuppression", "NonZero", "TopK", "Unique")
+_FIRST_MARK = 1 << 22
+"""Slices are marked with numbers that no padding or constant is likely to hold."""
+
+
+@dataclass(frozen=True)
+class Gauge:
+    tensor: Tensor
+    slices: list[str]
+    which: Array | None
+    """For each element, 1 more than the number of its slice, or 0 where it is in none."""
+
+    def measure(self, expected: Array, actual: Array) -> Array:
+        """[signal or noise, bin], as sums of squares. Where the float model is not finite, nothing counts."""
+        counted = np.isfinite(expected).reshape(-1)
+        want, got = (np.where(counted, each.reshape(-1), 0).astype(np.float64) for each in (expected, actual))
+        squares = np.square(np.nan_to_num([want, want - got], nan=1e30, posinf=1e30, neginf=1e30))
+        if self.which is None:
+            return np.asarray(squares.sum(1, keepdims=True))
+        return np.array([np.bincount(self.which, each, len(self.slices) + 1) for each in squares])
+
+    def summary(self, sums: Array) -> dict[str, Any]:
+        slices = {name: sqnr_db(*each) for name, each in zip(self.slices, sums.T[1:], strict=True) if each[0] > 0}
+        return {"sqnr_db": sqnr_db(*sums.sum(1))} | ({"slices": slices} if slices else {})
+
+
+def gauges_for(mblt: Mblt) -> list[Gauge]:
+    """An output that is a selection, such as the boxes that NMS keeps, cannot be compared element by element.
+
+    Where there is one, the body's outputs are measured as well.
+    """
+    graph = mblt.graph
+    selected = graph.descendants(node for node in graph.nodes if node.op in _SELECTING)
+    tensors = [t for t in graph.outputs if t.is_float and t.size and graph.producer.get(t) not in selected]
+    if len(tensors) < len(graph.outputs) or not mblt.cpu_offload:
+        tensors += mblt.body.outputs
+    return [_gauge(graph, tensor) for tensor in dict.fromkeys(tensors)]
+
+
+def _gauge(graph: Graph, tensor: Tensor) -> Gauge:
+    """Finds the slices by passing marks through the nodes that only move data."""
+    moving: set[Node] = set()
+    reached, leaves = [tensor], []
+    for each in reached:
+        node = graph.producer.get(each)
+        if node is None or not moves_data(node) or not all(t.size and t.dtype == np.float32 for t in node.operands):
+            leaves.append(each)
+        elif node not in moving:
+            moving.add(node)
+            reached += node.operands
+    leaves = list(dict.fromkeys(leaves))
+    if len(leaves) < 2:
+        return Gauge(tensor, [], None)
+    session = Session(graph.extract([node for node in graph.nodes if node in moving], leaves, [tensor]))
+    marks = {leaf.name: np.full(leaf.shape, _FIRST_MARK + n, np.float32) for n, leaf in enumerate(leaves, 1)}
+    found = session.run(marks)[tensor.name].reshape(-1) - _FIRST_MARK
+    return Gauge(tensor, list(marks), np.where((found > 0) & (found <= len(leaves)), found, 0).astype(np.intp))

@@ -1,0 +1,145 @@
+"""What an MXQ holds, and how each part is written."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from npumake.config.settings import Step
+from npumake.config.target import Target
+from npumake.errors import NpumakeError
+from npumake.isa.binary import Binary, Port
+from npumake.isa.table import Region
+from npumake.numerics import Array
+from npumake.package.container import Payload, array_at, read_container, write_container
+from npumake.qir.layers import distinct
+
+
+@dataclass(frozen=True)
+class TensorType:
+    name: str
+    dtype: str | None
+    shape: list[int | None] | None
+    """None stands for a size, or a rank, that depends on the data."""
+
+
+@dataclass(frozen=True)
+class CpuSegment:
+    model: bytes
+    """ONNX, without its large weights."""
+    weights: Mapping[str, Array]
+
+
+@dataclass(frozen=True)
+class Figures:
+    macs: int
+    npu_mac_share: float
+    int8_mac_share: float
+    cycles: int
+    roofline_cycles: int
+    latency_ms: float
+    dram_traffic_bytes: int
+
+
+@dataclass(frozen=True)
+class Package:
+    target: Target
+    scheme: str
+    cpu_offload: bool
+    inputs: tuple[TensorType, ...]
+    outputs: tuple[TensorType, ...]
+    fixed_inputs: Mapping[str, Any]
+    preprocessing: list[Step]
+    head: CpuSegment | None
+    body: Binary
+    tail: CpuSegment | None
+    figures: Figures
+    provenance: Mapping[str, Any]
+
+
+_PLAIN = ("scheme", "cpu_offload", "fixed_inputs", "preprocessing", "provenance")
+
+
+def save_mxq(package: Package, path: Path) -> None:
+    payload, body = Payload(), package.body
+    header = {name: getattr(package, name) for name in _PLAIN} | {
+        "target": asdict(package.target),
+        "figures": asdict(package.figures),
+        "inputs": [asdict(each) for each in package.inputs],
+        "outputs": [asdict(each) for each in package.outputs],
+        "head": package.head and _write_segment(package.head, payload),
+        "tail": package.tail and _write_segment(package.tail, payload),
+        "body": {
+            "code": payload.add(body.code),
+            "constants": payload.add(body.constants),
+            "dram_bytes": body.dram_bytes,
+            "inputs": [_write_port(port, payload) for port in body.inputs],
+            "outputs": [_write_port(port, payload) for port in body.outputs],
+            "labels": body.labels,
+        },
+    }
+    write_container(path, header, payload)
+
+
+def load_mxq(path: Path) -> Package:
+    try:
+        header, payload = read_container(path)
+        body = header["body"]
+        return Package(
+            target=Target(**header["target"]),
+            figures=Figures(**header["figures"]),
+            inputs=tuple(TensorType(**each) for each in header["inputs"]),
+            outputs=tuple(TensorType(**each) for each in header["outputs"]),
+            head=header["head"] and _read_segment(header["head"], payload),
+            tail=header["tail"] and _read_segment(header["tail"], payload),
+            body=Binary(
+                code=array_at(payload, body["code"]).tobytes(),
+                constants=array_at(payload, body["constants"]).tobytes(),
+                dram_bytes=body["dram_bytes"],
+                inputs=tuple(_read_port(port, payload) for port in body["inputs"]),
+                outputs=tuple(_read_port(port, payload) for port in body["outputs"]),
+                labels=tuple((index, node) for index, node in body["labels"]),
+            ),
+            **{name: header[name] for name in _PLAIN},
+        )
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise NpumakeError(
+            f"{path}: this MXQ file is damaged: its header is wrong\n  copy or build it again"
+        ) from error
+
+
+def _write_segment(segment: CpuSegment, payload: Payload) -> dict[str, Any]:
+    weights = {name: payload.add(segment.weights[name]) for name in sorted(segment.weights)}
+    return {"model": payload.add(segment.model), "weights": weights}
+
+
+def _read_segment(entry: dict[str, Any], payload: memoryview) -> CpuSegment:
+    weights = {name: array_at(payload, reference) for name, reference in entry["weights"].items()}
+    return CpuSegment(array_at(payload, entry["model"]).tobytes(), weights)
+
+
+def _write_port(port: Port, payload: Payload) -> dict[str, Any]:
+    """Scales that change along several axes repeat themselves, so only the distinct slices are written."""
+    pairs = np.stack([port.scale, port.zero_point], axis=-1).astype(np.float32)
+    picks = []
+    for axis in range(pairs.ndim - 1):
+        firsts, which = distinct(pairs, axis)
+        pairs = pairs.take(firsts, axis)
+        picks.append(payload.add(np.array(which, np.uint32)))
+    return {
+        "name": port.name,
+        "region": port.region._asdict(),
+        "quantization": payload.add(pairs),
+        "picks": picks,
+    }
+
+
+def _read_port(entry: dict[str, Any], payload: memoryview) -> Port:
+    pairs = array_at(payload, entry["quantization"])
+    for axis, pick in enumerate(entry["picks"]):
+        pairs = pairs.take(array_at(payload, pick), axis)
+    where = entry["region"]
+    region = Region(where["address"], where["bits"], tuple(where["shape"]), tuple(where["strides"]))
+    return Port(entry["name"], region, pairs[..., 0].copy(), pairs[..., 1].copy())

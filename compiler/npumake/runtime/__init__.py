@@ -1,0 +1,1 @@
+"""Runs a package: CPU segments in onnxruntime, the body on the simulator."""

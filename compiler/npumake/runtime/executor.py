@@ -1,0 +1,54 @@
+"""Runs a package's segments in turn: the CPU head, the simulated body and the CPU tail."""
+
+import threading
+from collections.abc import Mapping
+
+import numpy as np
+import onnx
+
+from npumake import numerics
+from npumake.graph.model import Graph
+from npumake.graph.session import Session
+from npumake.numerics import Array
+from npumake.package.mxq import CpuSegment, Package
+from npumake.sim.machine import Machine
+
+
+class Executor:
+    """Threads that call `run` at once each get a machine of their own."""
+
+    def __init__(self, package: Package) -> None:
+        self._package = package
+        self._head, self._tail = _session(package.head), _session(package.tail)
+        self._idle = [Machine(package.body, package.target)]
+        self._lock = threading.Lock()
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """Gives the inputs, the outputs and every tensor that passes between segments."""
+        tensors = dict(inputs)
+        if self._head:
+            tensors |= self._head.run(tensors)
+        tensors |= self._run_body(tensors)
+        if self._tail:
+            tensors |= self._tail.run(tensors)
+        return tensors
+
+    def _run_body(self, tensors: Mapping[str, Array]) -> dict[str, Array]:
+        body = self._package.body
+        stored = {
+            port.name: numerics.quantize(
+                np.nan_to_num(tensors[port.name]), port.scale, port.zero_point, port.region.bits
+            )
+            for port in body.inputs
+        }
+        with self._lock:
+            machine = self._idle.pop() if self._idle else Machine(body, self._package.target)
+        results = machine.run(stored)
+        self._idle.append(machine)
+        return {
+            port.name: numerics.dequantize(results[port.name], port.scale, port.zero_point) for port in body.outputs
+        }
+
+
+def _session(segment: CpuSegment | None) -> Session | None:
+    return None if segment is None else Session(Graph(onnx.ModelProto.FromString(segment.model), segment.weights))
