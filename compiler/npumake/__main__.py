@@ -1,0 +1,5 @@
+"""python -m npumake"""
+
+from npumake.cli.main import main
+
+main()

@@ -1,0 +1,27 @@
+"""Turns errors and warnings into messages and an exit status."""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from npumake.errors import NpumakeError, NpumakeWarning
+from npumake.report.console import print_error, print_warning
+
+
+@contextmanager
+def reported_errors() -> Iterator[None]:
+    try:
+        with warnings.catch_warnings(action="default", category=NpumakeWarning):
+            warnings.showwarning = lambda message, *_: print_warning(str(message))
+            yield
+    except NpumakeError as error:
+        print_error(str(error))
+        sys.exit(error.exit_status)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        print_error(
+            f"{error.filename or 'a file'}: {error.strerror}\n  check the path, its permissions and the free space"
+        )
+        sys.exit(1)

@@ -1,0 +1,56 @@
+"""Commands that show files and targets."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from npumake import api
+from npumake.errors import ConfigError, NpumakeError
+from npumake.files import read_bytes
+
+
+def inspect(
+    file: Annotated[Path, typer.Argument(help="An MBLT or MXQ file.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    disassemble: Annotated[bool, typer.Option("--disassemble", "-d", help="List an MXQ's instructions.")] = False,
+) -> None:
+    """Summarizes an MBLT or an MXQ."""
+    from npumake.graph.mblt import is_mblt, load_mblt
+    from npumake.isa.disassemble import disassemble as listing
+    from npumake.package.container import is_mxq
+    from npumake.package.mxq import load_mxq
+    from npumake.report.package import describe_package, print_package
+    from npumake.report.partition import print_partition
+
+    start = read_bytes(file)[:64]
+    if is_mblt(start) or (not is_mxq(start) and file.suffix.lower() == ".mblt"):
+        if disassemble:
+            raise ConfigError(f"{file}: an MBLT has no instructions yet\n  give an MXQ, or leave out --disassemble")
+        report = {"format": "mblt"} | api.report_partition(load_mblt(file))
+        return typer.echo(json.dumps(report, indent=2)) if as_json else print_partition(report, file.name)
+    if not is_mxq(start) and file.suffix.lower() != ".mxq":
+        raise NpumakeError(f"{file}: is neither an npumake MBLT nor an MXQ file\n  for a model, use:  npumake parse")
+    package = load_mxq(file)
+    summary, lines = describe_package(package), list(listing(package.body)) if disassemble else []
+    if as_json:
+        return typer.echo(json.dumps(summary | ({"disassembly": lines} if disassemble else {}), indent=2))
+    print_package(summary, file.name)
+    return typer.echo("\n".join(lines)) if lines else None
+
+
+def ops(
+    target: Annotated[str, typer.Option("--target", "--target-device", help="A target's name or file.")] = "aries-rb",
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Lists the operators that a target's NPU runs, with their limits."""
+    from npumake.config.named import find
+    from npumake.config.target import read_target
+    from npumake.report.operators import operator_table, print_operators
+
+    table = operator_table(read_target(find("target", target)))
+    if as_json:
+        typer.echo(json.dumps(table, indent=2))
+    else:
+        print_operators(table)

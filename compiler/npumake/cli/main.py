@@ -1,0 +1,47 @@
+"""The `npumake` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
+
+from typing import Annotated
+
+import typer
+
+from npumake.cli import compiling, fleets, looking
+from npumake.cli.guard import reported_errors
+from npumake.version import __version__
+
+app = typer.Typer(
+    help="make for NPU models: manifests in; quantized, scheduled and checked packages out.",
+    epilog="Exit status: 0 done; 1 a model or gate failed; 2 wrong usage or configuration.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _command in (
+    fleets.build,
+    fleets.init,
+    compiling.compile,
+    compiling.parse,
+    compiling.quantize,
+    looking.inspect,
+    looking.ops,
+):
+    app.command()(_command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"npumake {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Prints the version.")] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    with reported_errors():
+        app(prog_name="npumake")

@@ -1,0 +1,73 @@
+"""A build from start to end: plan, let Snakemake run what is missing, publish."""
+
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from npumake.config.resources import SNAKEFILE
+from npumake.fleet.digests import Digests
+from npumake.fleet.plan import Step, plan
+from npumake.fleet.publish import last_keys, publish
+from npumake.fleet.run import Run
+from npumake.fleet.store import Store
+from npumake.fleet.verdict import judge, record_of
+from npumake.report.records import BuildReport, StepRecord
+
+POLL_SECONDS = 0.1
+
+Watcher = Callable[[list[StepRecord], list[Step]], None]
+"""Is told which steps have ended since the last call, and which are running."""
+
+
+class Build:
+    def __init__(self, paths: Sequence[Path], until: str = "eval") -> None:
+        self._store, self._until = Store.here(), until
+        self._digests = Digests(self._store.digest_index)
+        self.steps = plan(paths, until, self._store, last_keys(), self._digests)
+        self.missing = [step for step in self.steps if step.why]
+        self._run: Run | None = None
+
+    def hand_over(self) -> Run:
+        self._run, self._lock = Run.create(self.steps, self._store)
+        return self._run
+
+    def execute(self, cores: int, watch: Watcher) -> None:
+        """Snakemake takes two seconds to start, so it is left alone when nothing is missing."""
+        if not self.missing:
+            return
+        run, waiting = self.hand_over(), self.missing
+        with (run.folder / "snakemake.log").open("wb") as log:
+            process = subprocess.Popen(_snakemake(run, cores), stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        try:
+            while process.returncode is None:
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(POLL_SECONDS)
+                outcomes = {step: run.outcome(step) for step in waiting if run.has_started(step)}
+                waiting = [step for step in waiting if not outcomes.get(step)]
+                ended = [record_of(step, outcome) for step, outcome in outcomes.items() if outcome]
+                watch(ended, [step for step, outcome in outcomes.items() if not outcome])
+        finally:
+            if process.returncode is None:
+                process.send_signal(signal.SIGINT)
+                process.wait()
+
+    def finish(self) -> BuildReport:
+        """Whether or not steps have failed."""
+        report, finished = judge(self.steps, self._run, self._store)
+        publish(self.steps, finished, report, self._store, whole=self._until == "eval")
+        self._digests.save()
+        if self._run:
+            shutil.rmtree(self._run.folder, ignore_errors=True)
+            self._lock.release()
+        return report
+
+
+def _snakemake(run: Run, cores: int) -> list[str]:
+    """Snakemake's own lock is off: a run that ends would erase those of other runs. Each key has a lock instead."""
+    options = ["--keep-going", "--nolock", "--drop-metadata", "--scheduler", "greedy", "--workflow-profile", "none"]
+    where = ["--snakefile", str(SNAKEFILE), "--config", f"npumake_run={run.folder}"]
+    return [sys.executable, "-P", "-m", "snakemake", "--cores", str(cores), *options, *where]

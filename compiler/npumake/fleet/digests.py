@@ -1,0 +1,77 @@
+"""Digests of files, code and libraries. A file is read again only when the file system says that it changed."""
+
+import json
+import os
+import time
+from collections.abc import Callable
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from npumake.config.resources import PACKAGE
+from npumake.errors import NpumakeError
+from npumake.files import canonical_json, digest_file, digest_json, write_bytes
+
+SETTLED_NS = 2 * 10**9
+"""A file this young could change again without its times changing, so its digest is not remembered."""
+
+
+def signature(path: Path) -> list[int]:
+    """No one can set ctime, so a file that was replaced keeping its size and mtime still shows."""
+    status = path.stat()
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
+
+
+class Digests:
+    def __init__(self, index: Path) -> None:
+        self._index, self._changed = index, False
+        self._this_run: dict[Path, str] = {}
+        try:
+            self._known: dict[str, Any] = dict(json.loads(index.read_bytes()))
+        except (OSError, ValueError, TypeError):
+            self._known = {}
+
+    def of(self, path: Path) -> str:
+        if path not in self._this_run:
+            try:
+                self._this_run[path] = self._looked_up(path)
+            except OSError as error:
+                raise NpumakeError(f"{path}: cannot be read: {error.strerror}\n  check the path") from error
+        return self._this_run[path]
+
+    def fact(self, name: str, compute: Callable[[], Any]) -> Any:
+        """Remembers something that follows from a file's contents. `name` holds that file's digest."""
+        if name not in self._known:
+            self._known[name], self._changed = compute(), True
+        return self._known[name]
+
+    def of_code(self, module: str) -> str:
+        path = PACKAGE / module
+        if path not in self._this_run:
+            files = sorted(path.rglob("*.py")) if path.is_dir() else [path.with_suffix(".py")]
+            self._this_run[path] = digest_json({file.relative_to(PACKAGE).as_posix(): self.of(file) for file in files})
+        return self._this_run[path]
+
+    def save(self) -> None:
+        if self._changed:
+            write_bytes(self._index, canonical_json(self._known))
+
+    def _looked_up(self, path: Path) -> str:
+        name, before = os.fspath(path.absolute()), signature(path)
+        if self._known.get(name, [None])[0] == before:
+            return str(self._known[name][1])
+        settled = time.time_ns() - before[2] > SETTLED_NS
+        digest = digest_file(path)
+        if settled and signature(path) == before:
+            self._known[name], self._changed = [before, digest], True
+        return digest
+
+
+@cache
+def library_version(name: str) -> str:
+    """Builds for other hardware come under other names, such as onnxruntime-gpu."""
+    try:
+        return metadata.version(name)
+    except metadata.PackageNotFoundError:
+        return metadata.version(metadata.packages_distributions()[name.replace("-", "_")][0])

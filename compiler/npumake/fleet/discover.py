@@ -1,0 +1,68 @@
+"""Finds the manifests that a build is about."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from npumake.config.document import SUFFIXES, read_document
+from npumake.errors import ConfigError, listing, warn
+
+USUAL_FOLDER = Path("configs/models")
+_OWN_KEYS = {"extends", "model", "targets", "calibration", "evaluation", "gates"}
+_RESERVED = ("report.json", ".", "..")
+
+
+def find_manifests(paths: Sequence[Path]) -> list[Path]:
+    """With no paths: those in configs/models if there is such a folder, else in the current one."""
+    files: dict[Path, Path] = {}
+    for path in paths or [USUAL_FOLDER if USUAL_FOLDER.is_dir() else Path()]:
+        if not path.exists():
+            raise ConfigError(f"{path}: does not exist\n  name a manifest, or a folder of them")
+        found = _in_folder(path) if path.is_dir() else [path]
+        if not found:
+            raise ConfigError(f"{path.absolute()}: holds no manifest\n  name its folder, or write one:  npumake init")
+        for file in found:
+            files.setdefault(file.parent.resolve() / file.name, file)
+    by_name: dict[str, list[str]] = defaultdict(list)
+    for file in files.values():
+        by_name[file.stem].append(str(file))
+    problems = [
+        f"{listing(each)}: a model's name is its file's stem, and \"{name}\" is taken\n  rename the file"
+        for name, each in by_name.items()
+        if len(each) > 1 or name in _RESERVED
+    ]
+    if problems:
+        raise ConfigError("\n".join(problems))
+    return list(files.values())
+
+
+def _in_folder(folder: Path) -> list[Path]:
+    """Passes over defaults, targets and presets that lie beside the manifests."""
+    files = sorted(p for p in folder.iterdir() if p.suffix.lower() in SUFFIXES[:2] and not p.name.startswith("."))
+    contents = {file: _contents(file) for file in files}
+    used = {path.resolve() for file, data in contents.items() for path in _references(file, data)}
+    manifests = []
+    for file, data in contents.items():
+        if file.resolve() in used and not (data and "model" in data and data.keys() & {"targets", "extends"}):
+            continue
+        if data and not data.keys() & _OWN_KEYS:
+            warn(f"{file}: is passed over, since it has neither a model nor targets")
+        else:
+            manifests.append(file)
+    return manifests
+
+
+def _contents(file: Path) -> dict[str, object]:
+    """Empty for a file that is wrong, which is reported when it is read as a manifest."""
+    try:
+        data = read_document(file).data
+    except ConfigError:
+        return {}
+    return data if isinstance(data, dict) else {}
+
+
+def _references(file: Path, data: dict[str, object]) -> Iterator[Path]:
+    targets = data.get("targets")
+    for written in (data.get("extends"), data.get("preset"), *(targets if isinstance(targets, list) else ())):
+        if isinstance(written, str) and written.lower().endswith(SUFFIXES):
+            yield file.parent / written.replace("\\", "/")

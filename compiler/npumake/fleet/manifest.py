@@ -1,0 +1,130 @@
+"""A manifest: one model, its targets, its data and its gates."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from npumake.config.document import Document, KeyPath, merged, read_document
+from npumake.config.named import find
+from npumake.config.schema import validate
+from npumake.config.settings import Data, Evaluation, read_settings
+from npumake.config.target import Target, read_target
+from npumake.errors import ConfigError
+from npumake.hub import PREFIX, HubFile
+
+Source = Path | HubFile
+
+
+@dataclass(frozen=True)
+class Script:
+    file: Path
+    inputs: tuple[Source, ...]
+    args: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    name: str
+    file: Path
+    model: Source | Script
+    backend: str | None
+    inputs: Mapping[str, Any]
+    targets: tuple[Target, ...]
+    settings: Mapping[str, Any]
+    """The preset's keys, under those of `compile`."""
+    calibration: Data | None
+    evaluation: Evaluation | None
+    gates: Mapping[str, float]
+
+
+def read_manifest(file: Path) -> Manifest:
+    document = _inherited(file, ())
+    validate(document, "manifest")
+    data = document.data
+    preset = read_settings(find("preset", data["preset"], document, ("preset",))) if "preset" in data else {}
+    calibration = _data(document, "calibration")
+    evaluation = _evaluation(document, calibration)
+    if "max_accuracy_drop" in data.get("gates", {}) and not (evaluation and evaluation.metric):
+        remedy = "add  evaluation: {labels: FILE}  or a metric, or use the gate min_sqnr_db"
+        raise ConfigError(document.problem(("gates", "max_accuracy_drop"), "there is no accuracy to check", remedy))
+    return Manifest(
+        name=file.stem,
+        file=file,
+        model=_model(document),
+        backend=data.get("backend"),
+        inputs=data.get("inputs", {}),
+        targets=_targets(document),
+        settings=merged(preset, data.get("compile", {})),
+        calibration=calibration,
+        evaluation=evaluation,
+        gates=data.get("gates", {}),
+    )
+
+
+def _inherited(file: Path, children: tuple[Path, ...]) -> Document:
+    document = read_document(file)
+    written = document.data.get("extends") if isinstance(document.data, dict) else None
+    if not (isinstance(written, str) and written):
+        return document
+    base, chain = document.file_at(("extends",), written), (*children, file.resolve())
+    if not base.is_file():
+        raise ConfigError(document.problem(("extends",), f"{base} does not exist", "give a path from this file"))
+    if base.resolve() in chain:
+        raise ConfigError(document.problem(("extends",), f"{base} leads back to this file", "break the circle"))
+    inherited = _inherited(base, chain)
+    if not isinstance(inherited.data, dict):
+        validate(inherited, "manifest")
+    return document.over(inherited)
+
+
+def _source(document: Document, at: KeyPath, written: str) -> Source:
+    if not written.startswith(PREFIX):
+        return document.file_at(at, written)
+    try:
+        return HubFile.parse(written)
+    except ConfigError as error:
+        raise ConfigError(document.problem(at, *str(error).split("\n  ", 1))) from error
+
+
+def _model(document: Document) -> Source | Script:
+    model = document.data["model"]
+    if isinstance(model, str):
+        return _source(document, ("model",), model)
+    inputs = (_source(document, ("model", "inputs", i), each) for i, each in enumerate(model.get("inputs", [])))
+    script = document.file_at(("model", "script"), model["script"])
+    return Script(script, tuple(inputs), tuple(map(str, model.get("args", []))))
+
+
+def _targets(document: Document) -> tuple[Target, ...]:
+    targets: dict[str, Target] = {}
+    problems = []
+    for index, name in enumerate(document.data["targets"]):
+        try:
+            target = read_target(find("target", name, document, ("targets", index)))
+            if targets.setdefault(target.name, target) is not target:
+                what = f'two targets are called "{target.name}"'
+                problems.append(document.problem(("targets", index), what, "rename one of the files"))
+        except ConfigError as error:
+            problems.append(str(error))
+    if problems:
+        raise ConfigError("\n".join(problems))
+    return tuple(targets.values())
+
+
+def _data(document: Document, section: str) -> Data | None:
+    given = document.data.get(section, {})
+    if "data" not in given:
+        return None
+    written = [given["data"]] if isinstance(given["data"], str) else given["data"]
+    return Data(tuple(document.file_at((section, "data"), each) for each in written), given.get("samples"))
+
+
+def _evaluation(document: Document, calibration: Data | None) -> Evaluation | None:
+    given, own = document.data.get("evaluation", {}), _data(document, "evaluation")
+    if "samples" in given and own is None:
+        raise ConfigError(document.problem(("evaluation", "samples"), "there are no data to count", "add  data:  too"))
+    data = own or calibration
+    labels = document.file_at(("evaluation", "labels"), given["labels"]) if "labels" in given else None
+    metric = given.get("metric", "top1" if labels else None)
+    return None if data is None else Evaluation(data, own is None, metric, labels)

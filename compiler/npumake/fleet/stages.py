@@ -1,0 +1,50 @@
+"""The stages of a build: what each reads, what it writes, and which code and libraries bear on its result."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    file: str
+    needs: tuple[str, ...]
+    per_target: bool
+    code: tuple[str, ...]
+    """Modules and packages of npumake. A test checks that the stage imports no others."""
+    libraries: tuple[str, ...]
+
+    @property
+    def threaded(self) -> bool:
+        """The stages that run samples can use several cores."""
+        return "data" in self.code
+
+
+_EVERY = ("api", "config", "errors", "files", "fleet/work", "graph", "numerics", "version")
+_PLACING = (*_EVERY, "ops", "partition", "qir")
+_PACKING = (*_EVERY, "codegen", "isa", "link", "ops", "package", "qir", "quantize", "sim")
+_FLOAT = ("numpy", "onnx", "onnxruntime")
+
+STAGES = {
+    stage.name: stage
+    for stage in (
+        Stage("import", "graph.onnx", (), False, (*_EVERY, "frontends", "passes"), (*_FLOAT, "onnx-ir", "onnxscript")),
+        Stage(
+            "stats", "stats.npz", ("import",), False, (*_EVERY, "calibrate", "data", "ops", "qir"), (*_FLOAT, "pillow")
+        ),
+        Stage("mblt", "model.mblt", ("import",), True, _PLACING, ("numpy", "onnx", "scipy")),
+        Stage("partition", "partition.json", ("mblt",), True, _PLACING, ("numpy", "onnx", "scipy")),
+        Stage("mxq", "model.mxq", ("mblt", "stats"), True, _PACKING, _FLOAT),
+        Stage(
+            "eval", "eval.json", ("mblt", "mxq"), True, (*_PACKING, "data", "evaluate", "runtime"), (*_FLOAT, "pillow")
+        ),
+    )
+}
+
+
+def stages_until(last: str) -> list[Stage]:
+    """`last` and what it needs. The partition report comes with every package."""
+    wanted = {last}
+    for stage in reversed(STAGES.values()):
+        if stage.name in wanted:
+            wanted.update(stage.needs, ["partition"] if stage.name == "mxq" else [])
+    return [stage for stage in STAGES.values() if stage.name in wanted]

@@ -1,0 +1,107 @@
+"""One step, as Snakemake runs it:  python -m npumake.fleet.worker SPEC THREADS
+
+It never plans. The spec says what to do, and the outcome is written beside the spec.
+"""
+
+import shutil
+import sys
+import time
+import traceback
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from npumake.data.find import find_files
+from npumake.errors import CompilerError, NpumakeError, collected_warnings, listing
+from npumake.files import digest_file, digest_json, read_json, write_bytes, write_json
+from npumake.fleet.digests import signature
+from npumake.fleet.stages import STAGES
+from npumake.fleet.store import Receipt, Store
+
+
+def main(spec_file: Path, threads: int) -> int:
+    start, error, status = time.monotonic(), None, "failed"
+    try:
+        write_bytes(spec_file.with_suffix(".started"), b"")
+        status = run_step(read_json(spec_file), threads)
+    except NpumakeError as failure:
+        error = str(failure)
+    except OSError as failure:
+        error = f"{failure.filename or 'the store'}: {failure.strerror}\n  check the folder and the free space there"
+    except MemoryError:
+        error = "there was not enough memory\n  build with fewer --cores, or on a larger machine"
+    except Exception as failure:
+        place = traceback.extract_tb(failure.__traceback__)[-1]
+        error = str(CompilerError(f"{failure!r} in {Path(place.filename).name}, line {place.lineno}"))
+    write_json(
+        spec_file.with_suffix(".outcome"), {"status": status, "error": error, "seconds": time.monotonic() - start}
+    )
+    return 1 if error else 0
+
+
+def run_step(spec: Mapping[str, Any], threads: int) -> str:
+    store, stage, key = Store(Path(spec["store"])), spec["stage"], spec["key"]
+    with store.lock(stage, key):
+        if store.whole(stage, key):
+            return "shared"
+        inputs = _inputs_digest(spec, store)
+        with store.aside(stage, key) as folder:
+            reused = _reused(store, stage, inputs, folder)
+            receipt = reused or _computed(spec, store, folder, threads)
+            store.commit(folder, stage, key, replace(receipt, ingredients=spec["ingredients"]))
+        store.note_inputs(stage, inputs, key)
+    return "unchanged" if reused else "built"
+
+
+def _inputs_digest(spec: Mapping[str, Any], store: Store) -> str:
+    """Like the key, but with what the upstream steps wrote in place of their keys."""
+    actual = dict(spec["ingredients"])
+    for stage, key in spec["upstream"].items():
+        if (receipt := store.whole(stage, key)) is None:
+            raise NpumakeError(f"{store.entry(stage, key)}: changed during the build\n  build again")
+        actual[f"stage {stage}"] = receipt.files
+    return digest_json(actual)
+
+
+def _reused(store: Store, stage: str, inputs: str, folder: Path) -> Receipt | None:
+    twin = store.key_with_inputs(stage, inputs)
+    receipt = store.whole(stage, twin) if twin else None
+    if twin and receipt:
+        for name in receipt.files:
+            shutil.copyfile(store.entry(stage, twin) / name, folder / name)
+    return receipt
+
+
+def _computed(spec: Mapping[str, Any], store: Store, folder: Path, threads: int) -> Receipt:
+    from npumake.fleet.work import WORK, Job  # Only now: a step that finds its result needs no compiler.
+
+    before = _signatures(spec)
+    if edited := [
+        path for path, digest in spec["sources"].items() if not before[path] or digest_file(Path(path)) != digest
+    ]:
+        raise _edited(edited)
+    upstream = {stage: store.entry(stage, key) / STAGES[stage].file for stage, key in spec["upstream"].items()}
+    with collected_warnings() as warnings:
+        summary = WORK[spec["stage"]](Job(spec["arguments"], upstream, folder / STAGES[spec["stage"]].file, threads))
+    after = _signatures(spec)
+    if edited := [path for path in {**before, **after} if before.get(path) != after.get(path)]:
+        raise _edited(edited)
+    return Receipt({file.name: digest_file(file) for file in sorted(folder.iterdir())}, {}, summary, warnings)
+
+
+def _signatures(spec: Mapping[str, Any]) -> dict[str, list[int]]:
+    """Of every source. Fails if the folders no longer hold just the samples that were planned."""
+    if "files" in (arguments := spec["arguments"]):
+        found = [str(file) for file in find_files([*map(Path, arguments["data"])], arguments["limit"])]
+        if found != arguments["files"]:
+            raise _edited(sorted(set(found) ^ set(arguments["files"])) or arguments["data"])
+    return {path: signature(Path(path)) if Path(path).is_file() else [] for path in spec["sources"]}
+
+
+def _edited(paths: list[str]) -> NpumakeError:
+    return NpumakeError(f"{listing(paths, most=3)}: changed during the build, so nothing was stored\n  build again")
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1]), int(sys.argv[2])))

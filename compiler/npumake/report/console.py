@@ -1,0 +1,60 @@
+"""The terminal. Users' text is printed as it is, never as markup or control codes."""
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+PIPE_WIDTH = 240
+
+
+@cache
+def console(errors: bool = False) -> Console:
+    terminal = Console(stderr=errors, markup=False, highlight=False, emoji=False)
+    if not terminal.is_terminal:
+        terminal.width = PIPE_WIDTH
+    return terminal
+
+
+def plain(text: str, style: str = "") -> Text:
+    """With paths under the current folder shortened, and control characters spelled out."""
+    text = text.replace(f"{Path.cwd()}/", "") if Path.cwd().name else text
+    return Text("".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text), style)
+
+
+def print_line(text: str, style: str = "") -> None:
+    console().print(plain(text, style), soft_wrap=True)
+
+
+def print_error(message: str) -> None:
+    console(errors=True).print(Text.assemble(("error: ", "bold red"), plain(message)), soft_wrap=True)
+
+
+def print_warning(message: str) -> None:
+    console(errors=True).print(Text.assemble(("warning: ", "bold yellow"), plain(message)), soft_wrap=True)
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[str | Text]], numeric: Sequence[int] = ()) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for index, header in enumerate(headers):
+        table.add_column(header, justify="right" if index in numeric else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(plain(cell) if isinstance(cell, str) else cell for cell in row))
+    console().print(table)
+
+
+def shape_text(shape: Sequence[int | None] | None) -> str:
+    return "[...]" if shape is None else f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def share_text(share: float) -> str:
+    """Never rounds up to all, or down to none."""
+    return f"{share:.0%}" if share in (0, 1) else f"{min(max(share, 0.001), 0.999):.1%}"
+
+
+def size_text(size: int) -> str:
+    return f"{size / 2**20:.1f} MiB" if size >= 2**20 else f"{size / 2**10:.1f} KiB"

@@ -1,0 +1,63 @@
+"""An MXQ's summary, as data and in the terminal."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from npumake.isa.codec import decode
+from npumake.package.mxq import Package
+from npumake.report.console import print_line, shape_text, share_text, size_text
+
+
+def describe_package(package: Package) -> dict[str, Any]:
+    body = package.body
+    parts = {"cpu_head": package.head, "npu_body": body, "cpu_tail": package.tail}
+    ports = {
+        side: [{"name": port.name, "shape": list(port.region.shape), "bits": port.region.bits} for port in each]
+        for side, each in (("body_inputs", body.inputs), ("body_outputs", body.outputs))
+    }
+    return {
+        "format": "mxq",
+        "target": package.target.name,
+        "scheme": package.scheme,
+        "cpu_offload": package.cpu_offload,
+        **asdict(package.figures),
+        "inputs": [asdict(each) for each in package.inputs],
+        "outputs": [asdict(each) for each in package.outputs],
+        "fixed_inputs": package.fixed_inputs,
+        "segments": [kind for kind, part in parts.items() if part],
+        **ports,
+        "instructions": dict(Counter(each.opcode.name for each in decode(body.code)).most_common()),
+        "code_bytes": len(body.code),
+        "constant_bytes": len(body.constants),
+        "dram_bytes": body.dram_bytes,
+        "preprocessing": package.preprocessing,
+        "provenance": package.provenance,
+    }
+
+
+def print_package(summary: Mapping[str, Any], title: str) -> None:
+    offload = "" if summary["cpu_offload"] else "; offload is off, so the application does the rest"
+    npu, int8 = (share_text(summary[key]) for key in ("npu_mac_share", "int8_mac_share"))
+    code, constants, dram = (size_text(summary[f"{part}_bytes"]) for part in ("code", "constant", "dram"))
+    rows = [
+        ("segments", ", ".join(summary["segments"]) + offload),
+        *(
+            (side, f"{t['name']}  {t['dtype']} {shape_text(t['shape'])}")
+            for side in ("input", "output")
+            for t in summary[f"{side}s"]
+        ),
+        *(("fixed input", f"{name} = {value}") for name, value in summary["fixed_inputs"].items()),
+        ("MACs", f"{summary['macs']:,}: {npu} on the NPU, and {int8} of those at 8×8 bits"),
+        ("estimate", f"{summary['cycles']:,} cycles, {summary['latency_ms']:.3f} ms"),
+        ("roofline", f"{summary['roofline_cycles']:,} cycles"),
+        ("memory", f"{code} of code, {constants} of constants, {dram} of DRAM in all"),
+        ("instructions", ", ".join(f"{count:,} {name}" for name, count in summary["instructions"].items()) or "none"),
+        ("calibration", f"{summary['provenance']['calibration']['samples']} samples"),
+    ]
+    if summary["preprocessing"]:
+        rows.append(("photos", ", ".join(step["op"] for step in summary["preprocessing"])))
+    print_line(f"{title}: an MXQ for {summary['target']}, scheme {summary['scheme']}", "bold")
+    for name, text in rows:
+        print_line(f"  {name:13} {text}")
