@@ -1,0 +1,70 @@
+"""Builds small ONNX models, and their samples."""
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+
+class Net:
+    """`net.Conv(x, weights, pads=[1] * 4)` adds a node and gives its output's name. Arrays become initializers."""
+
+    def __init__(self, opset=18, seed=0):
+        self.opset, self.random = opset, np.random.default_rng(seed)
+        self.nodes, self.inputs, self.initializers = [], [], []
+
+    def input(self, name, shape, dtype=np.float32):
+        kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        self.inputs.append(helper.make_tensor_value_info(name, kind, shape))
+        return name
+
+    def constant(self, value, name=None):
+        array = np.asarray(value)
+        array = array.astype(np.float32) if array.dtype == np.float64 else array
+        self.initializers.append(numpy_helper.from_array(array, name or f"c{len(self.initializers)}"))
+        return self.initializers[-1].name
+
+    def weights(self, *shape):
+        """Scaled so that a layer keeps its input's magnitude."""
+        return self.random.normal(size=shape) / np.sqrt(np.prod(shape[1:]))
+
+    def __getattr__(self, op):
+        if not op[0].isupper():
+            raise AttributeError(op)
+
+        def add(*inputs, out=None, name=None, outputs=1, domain=None, **attributes):
+            name = f"{op}_{len(self.nodes)}" if name is None else name
+            names = [out or f"t{len(self.nodes)}"] + [f"t{len(self.nodes)}_{i}" for i in range(1, outputs)]
+            given = [each if isinstance(each, str) else self.constant(each) for each in inputs]
+            self.nodes.append(helper.make_node(op, given, names, name, domain=domain, **attributes))
+            return names[0] if outputs == 1 else names
+
+        return add
+
+    def conv(self, x, inputs, outputs, size=3, **attributes):
+        weights = self.weights(outputs, inputs // attributes.get("group", 1), size, size)
+        bias = self.random.normal(size=outputs) / 4
+        return self.Conv(x, weights, bias, **{"pads": [size // 2] * 4, **attributes})
+
+    def model(self, *outputs):
+        ports = [helper.make_empty_tensor_value_info(name) for name in outputs]
+        graph = helper.make_graph(self.nodes, "net", self.inputs, ports, self.initializers)
+        opsets = [helper.make_opsetid(d, 1) for d in sorted({node.domain for node in self.nodes} - {""})]
+        model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", self.opset), *opsets])
+        return onnx.shape_inference.infer_shapes(model)
+
+
+def small_cnn(seed=0, size=16):
+    """From "image" [1, 3, size, size] to "logits" [1, 10], all on the NPU."""
+    net = Net(seed=seed)
+    x = net.Relu(net.conv(net.input("image", [1, 3, size, size]), 3, 8))
+    x = net.Relu(net.Add(net.conv(x, 8, 8), x))
+    x = net.Relu(net.conv(net.MaxPool(x, kernel_shape=[2, 2], strides=[2, 2]), 8, 16, strides=[2, 2]))
+    x = net.Flatten(net.GlobalAveragePool(x))
+    return net.model(net.Gemm(x, net.weights(10, 16), net.weights(10), transB=1, out="logits"))
+
+
+def write_samples(folder, count=12, shape=(1, 3, 16, 16), seed=0):
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, sample in enumerate(np.random.default_rng(seed).normal(size=(count, *shape))):
+        np.save(folder / f"{number:03}.npy", sample.astype(np.float32))
+    return folder
