@@ -11,9 +11,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from npumake.config.data import Data, Evaluation
 from npumake.config.document import merged
 from npumake.config.named import find
-from npumake.config.settings import Data, Evaluation, InputSetting, Settings, given_settings
+from npumake.config.settings import InputSetting, Settings, given_settings
 from npumake.config.target import Target, read_target
 from npumake.errors import ConfigError, suggestion, warn
 from npumake.hub import PREFIX, HubFile

@@ -7,7 +7,8 @@ import numpy as np
 
 from npumake.calibrate.observer import Glance, Observer
 from npumake.calibrate.sanity import SanityCheck
-from npumake.config.settings import Data, Settings
+from npumake.config.data import Data
+from npumake.config.settings import Settings
 from npumake.data.parallel import ordered_map
 from npumake.data.samples import Prepared, Reader, held_out
 from npumake.errors import NpumakeError

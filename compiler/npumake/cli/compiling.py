@@ -14,7 +14,8 @@ from npumake.files import write_json
 from npumake.report.console import print_line
 
 if TYPE_CHECKING:
-    from npumake.config.settings import Data, Settings
+    from npumake.config.data import Data
+    from npumake.config.settings import Settings
     from npumake.graph.mblt import Mblt
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from npumake.config.settings import Data, Settings
+from npumake.config.data import Data
+from npumake.config.settings import Settings
 from npumake.data.arrays import UNNAMED, Input, conformed, read_arrays, stacked
 from npumake.data.find import find_files, is_photo
 from npumake.data.photos import as_photo, preprocess, read_photo

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from npumake.config.settings import Evaluation, Settings
+from npumake.config.data import Evaluation
+from npumake.config.settings import Settings
 from npumake.data.parallel import ordered_map
 from npumake.data.samples import Reader, Sample, held_out
 from npumake.errors import warn

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from npumake.config.settings import Evaluation
+from npumake.config.data import Evaluation
 from npumake.data.labels import labels_from_folders, labels_from_table
 from npumake.data.samples import Prepared, Sample
 from npumake.errors import NpumakeError, listing

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from npumake.config.data import Data, Evaluation
 from npumake.config.document import Document, KeyPath, merged, read_document
 from npumake.config.named import find
 from npumake.config.schema import validate
-from npumake.config.settings import Data, Evaluation, read_settings
+from npumake.config.settings import read_settings
 from npumake.config.target import Target, read_target
 from npumake.errors import ConfigError
 from npumake.hub import PREFIX, HubFile

@@ -6,7 +6,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from npumake.config.settings import Data, Settings
+from npumake.config.data import Data
+from npumake.config.settings import Settings
 from npumake.config.target import Target
 from npumake.data.find import find_files
 from npumake.errors import ConfigError, NpumakeError

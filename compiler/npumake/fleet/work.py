@@ -9,7 +9,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from npumake import api
-from npumake.config.settings import Data, Evaluation, InputSetting, Settings
+from npumake.config.data import Data, Evaluation
+from npumake.config.settings import InputSetting, Settings
 from npumake.config.target import Target
 from npumake.errors import NpumakeError, warn
 from npumake.files import write_json
