@@ -1,5 +1,6 @@
 """The NPU's integer arithmetic, stated once. The simulator has its own kernels and must agree."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +28,15 @@ MEAN_BITS = 8
 TABLE_FRACTION_BITS = 7
 TABLE_POINTS = 513
 TABLE_END = (1 << 15) - 1
+MASKED = -(1 << 15)
+"""In a softmax's mask, this stands for minus infinity."""
+LOGIT_BITS = 16
+LOWEST_LOGIT = -(1 << 30)
+PROBABILITY_BITS = 22
+NORMALIZED_BITS = 16
+NORM_INPUT_BITS = 22
+HALVING = np.rint(np.exp2(15 - np.arange(TABLE_POINTS) / (TABLE_POINTS - 1))).astype(np.int32)
+"""The multi-function unit's fixed table: 2**15 down to 2**14."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +92,23 @@ def interpolate(position: Array, table: Array) -> Array:
 def mean(total: Array, count: Array) -> Array:
     """An average with eight fraction bits, rounded half up."""
     return np.asarray(((total << MEAN_BITS) + count // 2) // count)
+
+
+def softmax(logits: Array) -> Array:
+    """Along the last axis. Logits are powers of 2 with 16 fraction bits; probabilities have 22."""
+    whole, fraction = np.divmod(logits.max(-1, keepdims=True) - logits, 1 << LOGIT_BITS)
+    powers = interpolate(fraction - (1 << 15), HALVING) >> np.minimum(whole, 31)
+    return np.asarray(powers * ((1 << 30 + PROBABILITY_BITS) // powers.sum(-1, keepdims=True)) >> 30)
+
+
+def normalize(values: Array, epsilon: int, centred: bool) -> Array:
+    """Along the last axis, with 16 fraction bits. `values` stay within ±2**22, so no sum passes 63 bits."""
+    count = values.shape[-1]
+    if centred:
+        values = values - (values.sum(-1, keepdims=True) + count // 2) // count
+    variance = np.square(values).sum(-1, keepdims=True) // count + epsilon
+    root = np.vectorize(math.isqrt, otypes=[np.int64])(np.maximum(variance, 1) << 14)
+    return np.asarray((values * ((1 << 37 + NORMALIZED_BITS) // root) + (1 << 29)) >> 30)
 
 
 def sqnr_db(signal: float, noise: float) -> float:

@@ -24,6 +24,8 @@ _AXES: dict[str, Axes] = {
     "w_zero": _PER_CHANNEL,
     "rescale": (None, 3, None, None),
     "table": _WHOLE,
+    "align": _WHOLE,
+    "epsilon": _WHOLE,
 }
 _OWN_AXES: dict[Kind, dict[str, Axes]] = {
     Kind.CONV: {"x": (0, 1, 2, None), "x_zero": _WHOLE, "w": (3, None, None, None)},

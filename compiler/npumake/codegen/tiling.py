@@ -9,7 +9,7 @@ from npumake.codegen.tiles import Tile, axes_of, largest_tile, tile_counts
 from npumake.config.target import Target
 from npumake.errors import CompilerError
 from npumake.isa.table import Region
-from npumake.qir.layers import Kind
+from npumake.qir.layers import ROW_KINDS, Kind
 from npumake.qir.program import Primitive
 from npumake.qir.view import Shape
 from npumake.sim import costs
@@ -44,7 +44,8 @@ class Tiler:
     def _search(self, primitive: Primitive) -> Tiling:
         shape = primitive.operands["y"].shape
         found: list[tuple[int, int, Tiling]] = []
-        for channels in _channel_sizes(shape[3], self._target.array_columns):
+        whole_rows = primitive.kind in ROW_KINDS
+        for channels in [shape[3]] if whole_rows else _channel_sizes(shape[3], self._target.array_columns):
             if found and channels < min(shape[3], self._target.array_columns):
                 break  # Narrower tiles leave the array idle: they are only for when nothing else fits.
             options = (self._options(primitive, (*pixels, channels)) for pixels in _pixel_sizes(shape[:3]))

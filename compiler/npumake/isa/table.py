@@ -75,10 +75,11 @@ class Instruction:
         return self.wait.engine if self.wait else Engine(self.opcode.engine or 0)
 
 
-OPTIONAL = ("addend", "table")
+OPTIONAL = ("addend", "mask", "table")
 _UNARY = ("x", "x_zero", "addend", "rescale", "table", "y")
 _WEIGHTED = ("w", *_UNARY)
 _BINARY = ("w", "w_zero", *_UNARY)
+_NORM = ("align", "epsilon", *_UNARY)
 _COMPUTE = Engine.COMPUTE
 
 OPCODES = {
@@ -104,5 +105,10 @@ OPCODES = {
         Opcode(0x31, "MULTIPLY", _COMPUTE, _BINARY, False, "x·w, element by element."),
         Opcode(0x32, "MAXIMUM", _COMPUTE, _BINARY, False, "The larger of x and w."),
         Opcode(0x33, "MINIMUM", _COMPUTE, _BINARY, False, "The smaller of x and w."),
+        Opcode(0x40, "SOFTMAX", _COMPUTE, ("align", "mask", *_UNARY), False, "The softmax of each pixel's channels."),
+        Opcode(
+            0x41, "LAYERNORM", _COMPUTE, _NORM, False, "Each pixel's channels less their mean, over their deviation."
+        ),
+        Opcode(0x42, "RMSNORM", _COMPUTE, _NORM, False, "Each pixel's channels over their root mean square."),
     )
 }

@@ -1,13 +1,14 @@
 """Lowers an MBLT's body to a network of primitives."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 
 from npumake.graph.mblt import Mblt
-from npumake.graph.model import Node, Tensor
+from npumake.graph.model import Graph, Node, Tensor
 from npumake.ops.axes import channel_axes
 from npumake.ops.regions import Region, table_regions
-from npumake.ops.registry import operators
+from npumake.ops.registry import Fusion, fusions, operators
 from npumake.qir.builder import Builder, Part, Pending, grid_of
 from npumake.qir.layers import Activation, Function, Kernel, Kind, Network, Operand, Value
 from npumake.qir.view import Shape
@@ -16,9 +17,9 @@ from npumake.qir.view import Shape
 class Lowering(Builder):
     """What an operator's `lower` works with."""
 
-    def __init__(self, axes: dict[Tensor, int]) -> None:
+    def __init__(self, graph: Graph) -> None:
         super().__init__()
-        self.axes = axes
+        self.graph, self.axes = graph, channel_axes(graph)
         self.results: dict[Tensor, Value | Pending] = {}
 
     def value(self, tensor: Tensor) -> Value:
@@ -56,17 +57,17 @@ class Lowering(Builder):
 
 
 def lower_body(mblt: Mblt) -> Network:
-    body, lowering = mblt.body, Lowering(channel_axes(mblt.graph))
-    regions = {region.nodes[-1]: region for region in table_regions(mblt.graph, body.nodes, set(body.outputs))}
-    inner = {node for region in regions.values() for node in region.nodes[:-1]}
+    body, lowering = mblt.body, Lowering(mblt.graph)
+    groups = {fusion.nodes[-1]: fusion for fusion in _fused(mblt)}
+    inner = {node for fusion in groups.values() for node in fusion.nodes[:-1]}
     steps = [node for node in body.nodes if node not in inner]
-    readers = Counter(t for n in steps for t in ({regions[n].argument} if n in regions else set(n.operands)))
+    readers = Counter(t for node in steps for t in (groups[node].operands if node in groups else set(node.operands)))
 
     inputs = {t: lowering.allocate(t.shape, lowering.axes[t], t.name) for t in body.inputs}
     lowering.results.update(inputs)
     for node in steps:
         lowering.node = node.name
-        lowered = _lower(lowering, node, regions.get(node))
+        lowered = groups[node].lower(lowering) if node in groups else _lower(lowering, node)
         results: list[Value | Pending] = [*lowered] if isinstance(lowered, list) else [lowered]
         for tensor, result in zip(node.outputs, results, strict=True):
             lowering.results[tensor] = result
@@ -76,10 +77,25 @@ def lower_body(mblt: Mblt) -> Network:
     return lowering.finish({tensor.name: value for tensor, value in inputs.items()}, outputs)
 
 
-def _lower(lowering: Lowering, node: Node, region: Region | None) -> Value | Pending | list[Value]:
-    if region:
+def _fused(mblt: Mblt) -> Iterator[Fusion]:
+    """The known patterns that lie whole in the body, then tables among the other nodes."""
+    free, kept = set(mblt.body.nodes), set(mblt.body.outputs)
+    for fusion in fusions(mblt.graph):
+        if free.issuperset(fusion.nodes):
+            free.difference_update(fusion.nodes)
+            yield fusion
+    yield from map(_as_table, table_regions(mblt.graph, [node for node in mblt.body.nodes if node in free], kept))
+
+
+def _as_table(region: Region) -> Fusion:
+    def lower(lowering: Lowering) -> Pending:
         activation = Activation(function=region, argument=region.argument.name)
-        return replace(lowering.accumulated(region.argument, node.output), activation=activation)
+        return replace(lowering.accumulated(region.argument, region.nodes[-1].output), activation=activation)
+
+    return Fusion(region.nodes, lower)
+
+
+def _lower(lowering: Lowering, node: Node) -> Value | Pending | list[Value]:
     lower = operators()[node.op].lower
     assert lower is not None, "constraints admit a table operator only where it forms a region"
     return lower(lowering, node)

@@ -33,7 +33,7 @@ _RECIPES = {
 }
 
 
-def _reduced(node: Node) -> list[int]:
+def reduced_axes(node: Node) -> list[int]:
     rank = len(node.inputs[0].shape)
     if node.op.startswith("Global"):
         return list(range(2, rank))
@@ -46,7 +46,7 @@ def _reduced(node: Node) -> list[int]:
 def _sources(node: Node) -> list[int]:
     """For each axis of the output, that of the input."""
     every = range(len(node.inputs[0].shape))
-    return [axis for axis in every if len(node.output.shape) == len(every) or axis not in _reduced(node)]
+    return [axis for axis in every if len(node.output.shape) == len(every) or axis not in reduced_axes(node)]
 
 
 def _channel_axis(node: Node, axes: Axes) -> int | None:
@@ -55,7 +55,7 @@ def _channel_axis(node: Node, axes: Axes) -> int | None:
 
 
 def _lower(lowering: Lowering, node: Node) -> Pending:
-    source, recipe, reduced = node.inputs[0], _RECIPES[node.op], _reduced(node)
+    source, recipe, reduced = node.inputs[0], _RECIPES[node.op], reduced_axes(node)
     x = lowering.derived(source, recipe.first) if recipe.first else lowering.value(source)
     axis = lowering.axes[node.output]
     channel = [each for each in _sources(node)[axis : axis + 1] if each not in reduced]

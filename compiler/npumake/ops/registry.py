@@ -2,14 +2,14 @@
 
 import importlib
 import pkgutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
 
 from npumake.config.target import Target
 from npumake.graph.mblt import Mblt, Reason
-from npumake.graph.model import Node, Tensor
+from npumake.graph.model import Graph, Node, Tensor
 from npumake.numerics import Array
 from npumake.ops.constraints import EVERY_OPERATOR, MULTI_FUNCTION_UNIT, Constraint
 from npumake.qir.builder import Pending
@@ -47,7 +47,27 @@ class Operator:
         return target.multi_function_unit or MULTI_FUNCTION_UNIT not in self.constraints
 
 
+@dataclass(frozen=True)
+class Fusion:
+    """Nodes that are lowered as one. Only the last one's output is read elsewhere."""
+
+    nodes: tuple[Node, ...]
+    lower: Callable[["Lowering"], Value | Pending]
+    constraints: Sequence[Constraint] = ()
+    """They are asked about the last node."""
+    mask_preparation: Node | None = None
+
+    @property
+    def operands(self) -> set[Tensor]:
+        return {t for node in self.nodes for t in node.operands} - {node.output for node in self.nodes}
+
+
 _OPERATORS: dict[str, Operator] = {}
+_FINDERS: list[Callable[[Graph], Iterable[Fusion]]] = []
+
+
+def register_fusions(finder: Callable[[Graph], Iterable[Fusion]]) -> None:
+    _FINDERS.append(finder)
 
 
 def register(operator: Operator, *op_types: str) -> None:
@@ -59,6 +79,11 @@ def operators() -> Mapping[str, Operator]:
     for module in pkgutil.iter_modules(importlib.import_module(__package__).__path__):
         importlib.import_module(f"{__package__}.{module.name}")
     return dict(sorted(_OPERATORS.items()))
+
+
+def fusions(graph: Graph) -> list[Fusion]:
+    operators()
+    return [fusion for finder in sorted(_FINDERS, key=lambda each: each.__module__) for fusion in finder(graph)]
 
 
 def rejections(node: Node, target: Target) -> list[Reason]:

@@ -8,13 +8,14 @@ from npumake.config.target import Target
 from npumake.errors import NpumakeError
 from npumake.graph.mblt import Kind, Mblt, Placement, Reason
 from npumake.graph.model import Graph, Node, Tensor
-from npumake.ops.registry import macs_of, moves_data, rejections
+from npumake.ops.registry import fusions, macs_of, moves_data, rejections
 from npumake.partition.bounds import check_bounds, out_of_bounds
 from npumake.partition.convex import heaviest_body
 from npumake.partition.decode import decode_nodes
 
 MAX_LISTED = 50
 MAX_SWITCH_SIZE = 16
+_MASK = Reason("attention mask", "it prepares one", "values that can be calibrated", "nothing: it is cheap on the CPU")
 
 
 def place(graph: Graph, target: Target, settings: Settings) -> Mblt:
@@ -23,6 +24,7 @@ def place(graph: Graph, target: Target, settings: Settings) -> Mblt:
     decoding = decode_nodes(graph) if settings.body.float_decode and not settings.body.outputs else {}
     for node, reason in (decoding | _branches_on_inputs(graph) | out_of_bounds(graph, settings.body)).items():
         reasons[node].append(reason)
+    _judge_fusions(graph, target, reasons)
     heaviest = heaviest_body(graph, {node: macs_of(node) for node in graph.nodes if not reasons[node]})
     body = _worthwhile(graph, heaviest)
     if not body:
@@ -40,6 +42,17 @@ def place(graph: Graph, target: Target, settings: Settings) -> Mblt:
     mblt = Mblt(graph, target, asdict(settings), placements)
     check_bounds(settings.body, mblt.body.inputs, mblt.body.outputs)
     return mblt
+
+
+def _judge_fusions(graph: Graph, target: Target, reasons: dict[Node, list[Reason]]) -> None:
+    """The parts of a normalization or a masked softmax would lose too much apart, so they stand or fall together."""
+    for fusion in fusions(graph):
+        last = fusion.nodes[-1]
+        refusals = reasons[last] or [reason for each in fusion.constraints if (reason := each.check(last, target))]
+        for node in fusion.nodes:
+            reasons[node] += [reason for reason in refusals if reason not in reasons[node]]
+        if fusion.mask_preparation and _MASK not in reasons[fusion.mask_preparation]:
+            reasons[fusion.mask_preparation].append(_MASK)
 
 
 def _branches_on_inputs(graph: Graph) -> dict[Node, Reason]:

@@ -5,6 +5,7 @@ from onnx_ir.passes import common
 
 from npumake.passes.batch_norm import fold_batch_norms
 from npumake.passes.constants import fold_constants
+from npumake.passes.masks import gather_masks
 from npumake.passes.names import name_nodes, strip_notes
 from npumake.passes.shapes import infer_shapes
 from npumake.passes.windows import explicit_windows
@@ -14,13 +15,9 @@ MAX_ROUNDS = 32
 
 def canonicalize(model: ir.Model) -> None:
     """The opset stays the source's: version converters change the meaning of some operators."""
-    # Folding reveals shapes, and shapes let more fold.
-    for _ in range(MAX_ROUNDS):
-        infer_shapes(model)
-        explicit_windows(model)
-        if not fold_constants(model):
-            break
-    common.IdentityEliminationPass()(model)
+    _fold(model)
+    if gather_masks(model):
+        _fold(model)
     fold_batch_norms(model)
     common.OutputFixPass()(model)
     _compute_constant_outputs(model.graph)
@@ -28,6 +25,16 @@ def canonicalize(model: ir.Model) -> None:
     common.RemoveUnusedOpsetsPass()(model)
     name_nodes(model)
     strip_notes(model)
+
+
+def _fold(model: ir.Model) -> None:
+    """Folding reveals shapes, and shapes let more fold."""
+    for _ in range(MAX_ROUNDS):
+        infer_shapes(model)
+        explicit_windows(model)
+        if not fold_constants(model):
+            break
+    common.IdentityEliminationPass()(model)
 
 
 def _compute_constant_outputs(graph: ir.Graph) -> None:

@@ -29,7 +29,14 @@ class Kind(StrEnum):
     MULTIPLY = "MULTIPLY"
     MAXIMUM = "MAXIMUM"
     MINIMUM = "MINIMUM"
+    SOFTMAX = "SOFTMAX"
+    LAYERNORM = "LAYERNORM"
+    RMSNORM = "RMSNORM"
     COPY = "COPY"
+
+
+ROW_KINDS = (Kind.SOFTMAX, Kind.LAYERNORM, Kind.RMSNORM)
+"""These need all of a pixel's channels at once."""
 
 
 @dataclass(frozen=True)
@@ -87,12 +94,13 @@ class Kernel:
     kind: Kind
     x: Operand
     other: Operand | None = None
-    """The second activation. For MATMUL it is [batch, height, output channel, depth]."""
+    """The second activation. For MATMUL it is [batch, height, output channel, depth]; for SOFTMAX, the mask."""
     weights: Array | None = None
     """CONV: [output, height, width, input]. DEPTHWISE: [channel, height, width, 1]."""
     window: Window = field(default_factory=Window)
     exact_weights: bool = False
     """Coefficients that belong to an operator's definition get 16 bits."""
+    epsilon: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)

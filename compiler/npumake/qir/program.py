@@ -14,7 +14,7 @@ class Primitive:
     kind: Kind
     node: str
     operands: dict[str, View]
-    """By role: x and y, and those of w, x_zero, w_zero, addend, rescale and table that it has."""
+    """By role: x and y, and those of its instruction's other operands that it has."""
     window: Window = field(default_factory=Window)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from npumake import numerics
 from npumake.numerics import RESCALE, Array, Window
-from npumake.qir.layers import Kind
+from npumake.qir.layers import ROW_KINDS, Kind
 from npumake.qir.program import Primitive, Program
 from npumake.qir.view import Buffer, Shape, View
 
@@ -45,6 +45,8 @@ def _result(primitive: Primitive, operands: dict[str, Array]) -> Array:
 
 def _accumulate(primitive: Primitive, operands: dict[str, Array]) -> Array:
     x = operands["x"].astype(np.int64) - operands["x_zero"]
+    if primitive.kind in ROW_KINDS:
+        return _over_rows(primitive.kind, x, operands)
     w = operands["w"].astype(np.int64) - operands.get("w_zero", 0) if "w" in operands else x
     window, shape = primitive.window, operands["y"].shape
     match primitive.kind:
@@ -70,6 +72,14 @@ def _accumulate(primitive: Primitive, operands: dict[str, Array]) -> Array:
         case _:
             total = x
     return np.asarray(total)
+
+
+def _over_rows(kind: Kind, x: Array, operands: dict[str, Array]) -> Array:
+    mask = operands["mask"].astype(np.int64) if "mask" in operands else 0
+    aligned = numerics.rescale(x, mask, operands["align"].view(RESCALE)[0, :, 0, 0])
+    if kind == Kind.SOFTMAX:
+        return numerics.softmax(np.where(mask == numerics.MASKED, numerics.LOWEST_LOGIT, aligned))
+    return numerics.normalize(aligned, int(operands["epsilon"].view("<i8").item()), kind == Kind.LAYERNORM)
 
 
 def _product(left: Array, right: Array) -> Array:

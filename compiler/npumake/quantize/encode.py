@@ -7,8 +7,18 @@ from typing import NamedTuple
 import numpy as np
 
 from npumake import numerics
-from npumake.numerics import MEAN_BITS, TABLE_END, TABLE_FRACTION_BITS, Array
-from npumake.qir.layers import Constant, Kind, Layer, Network, Operand, Value
+from npumake.numerics import (
+    LOGIT_BITS,
+    LOWEST_LOGIT,
+    MEAN_BITS,
+    NORM_INPUT_BITS,
+    NORMALIZED_BITS,
+    PROBABILITY_BITS,
+    TABLE_END,
+    TABLE_FRACTION_BITS,
+    Array,
+)
+from npumake.qir.layers import ROW_KINDS, Constant, Kernel, Kind, Layer, Network, Operand, Value
 from npumake.qir.program import Boundary, Primitive, Program
 from npumake.qir.statistics import Statistics
 from npumake.qir.view import Buffer, View
@@ -72,6 +82,9 @@ class _Encoder:
         kind, taps, depth = kernel.kind, math.prod(kernel.window.kernel), kernel.x.view.shape[3]
         scale, zero, bits = self._affine(kernel.x)
         operands = {"x_zero": _zero_points(np.broadcast_to(zero, (1, 1, 1, depth)))}
+        if kind in ROW_KINDS:
+            bound = 2.0 ** (PROBABILITY_BITS if kind == Kind.SOFTMAX else NORMALIZED_BITS + 8)
+            return _Accumulator(operands | self._alignment(kernel), np.ones(depth), bound)
         if kernel.weights is not None:
             mean, weight_bits = (
                 self._plan.slots.mean[kernel.x.slots].mean(0),
@@ -92,6 +105,21 @@ class _Encoder:
             return _Accumulator(operands, scale, 2.0**bits)
         terms = depth if kind == Kind.MATMUL else 1
         return _Accumulator(operands, scale * other_scale, terms * (2.0**bits - 1) * (2.0**other_bits - 1))
+
+    def _alignment(self, kernel: Kernel) -> dict[str, View]:
+        """Brings a row's channels to one scale."""
+        scale, _, bits = self._affine(kernel.x)
+        total, operands = Sum(scale, 2.0**bits, np.zeros(1)), {}
+        if kernel.kind == Kind.SOFTMAX:
+            step, limit = math.log(2) / (1 << LOGIT_BITS), -LOWEST_LOGIT // 2
+        else:
+            limit = 1 << NORM_INPUT_BITS
+            step = max(scale.max() * 2**bits, math.sqrt(kernel.epsilon)) / limit
+            operands["epsilon"] = _packed(np.array([[round(kernel.epsilon / step**2)]], "<i8"))
+        if kernel.other:
+            total = replace(total, addend_gain=self._affine(kernel.other)[0], addend_bound=2.0**16)
+            operands["mask"] = self._view(kernel.other)
+        return operands | {"align": _packed(records(total, step, 0, -limit, limit, None)[:, None])}
 
     def _output_stage(self, layer: Layer, accumulator: _Accumulator) -> dict[str, View]:
         operands, activation = {}, layer.activation
@@ -117,8 +145,12 @@ class _Encoder:
             operands["table"] = View.constant(table.points.reshape(1, 1, 1, -1))
         low, high = (numerics.quantize(np.array(b), scale, zero, bits) for b in (activation.low, activation.high))
         stages.append(records(total, scale, zero, low, high, activation.slope))
-        packed = np.stack(stages, axis=1).view(np.int8).reshape(1, len(scale), len(stages), -1)
-        return operands | {"rescale": View.constant(packed)}
+        return operands | {"rescale": _packed(np.stack(stages, axis=1))}
+
+
+def _packed(table: Array) -> View:
+    """A two-dimensional table of records, as bytes."""
+    return View.constant(np.ascontiguousarray(table).view(np.int8).reshape(1, *table.shape, -1))
 
 
 def _zero_points(values: Array) -> View:

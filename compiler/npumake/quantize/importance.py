@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from npumake.numerics import MEAN_BITS, Array
-from npumake.qir.layers import Kind, Layer, Network, Operand
+from npumake.qir.layers import ROW_KINDS, Kind, Layer, Network, Operand
 from npumake.qir.statistics import Statistics
 from npumake.quantize.slots import Slots, observed, spread
 
@@ -80,6 +80,12 @@ def _through_kernel(found: Array, layer: Layer, accumulator: Array, slots: Slots
         _add(found, x, np.einsum("o,oi->i", accumulator, squares))
     elif weights is not None:
         _add(found, x, accumulator * np.square(weights, dtype=np.float64).sum((1, 2, 3)))
+    elif kernel.kind == Kind.SOFTMAX:  # A probability changes by its own size times the logit's change.
+        _add(found, x, accumulator * slots.power[layer.y.slots].mean(0) / (layer.gain**2 + 1e-300))
+    elif kernel.kind in ROW_KINDS:
+        # A few huge rows would swamp a mean of the deviations, so the typical gain is read off the channels.
+        gains = slots.variance[layer.y.slots].mean(0) / (layer.gain**2 * slots.variance[x.slots].mean(0) + 1e-100)
+        _add(found, x, accumulator * np.median(gains))
     elif other and kernel.kind == Kind.MATMUL:
         x_power, other_power = (slots.power[each.slots].mean(0) * x.view.shape[3] for each in (x, other))
         _add(found, x, (accumulator * other_power).sum(keepdims=True))

@@ -6,7 +6,7 @@ import numpy as np
 
 from npumake.errors import NpumakeError
 from npumake.numerics import Array
-from npumake.qir.layers import Constant, Function, Network, Origin
+from npumake.qir.layers import Constant, Function, Kind, Network, Origin
 from npumake.qir.statistics import Observed, Statistics
 
 FEW_SAMPLES = 4
@@ -45,7 +45,18 @@ def slots_of(network: Network, statistics: Statistics) -> Slots:
     slots = Slots(*(np.concatenate([getattr(part, f.name) for part in parts], axis=-1) for f in fields(Slots)))
     for constant in network.constants:
         _include(slots, constant)
+    masks = mask_slots(network)
+    for moment in (slots.peak[0], slots.usual_peak[0], slots.tail[0], slots.mean, slots.power):
+        moment[masks] = 0  # A mask's lower end is fixed, not calibrated.
     return slots
+
+
+def mask_slots(network: Network) -> Array:
+    found = np.zeros(network.slot_count, bool)
+    for kernel in (layer.kernel for layer in network.layers):
+        if kernel.kind == Kind.SOFTMAX and kernel.other:
+            found[kernel.other.slots] = True
+    return found
 
 
 def observed(statistics: Statistics, tensor: str) -> Observed:

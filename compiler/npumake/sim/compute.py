@@ -51,6 +51,8 @@ class ComputeEngine:
             case "MATMUL":
                 x, w = (_centred(operands, role, np.float64) for role in ("x", "w"))
                 return np.asarray(x @ w.swapaxes(2, 3))
+            case "SOFTMAX" | "LAYERNORM" | "RMSNORM":
+                return self._over_rows(name, operands)
             case "RESCALE":
                 return _centred(operands, "x", np.int32)
             case _:
@@ -82,6 +84,19 @@ class ComputeEngine:
         result = self._array("partial", operands["y"].shape, np.int32 if fits else np.int64)
         kernels.slide(x, operands["x_zero"].reshape(-1), w, _geometry(window), largest, result)
         return result
+
+    def _over_rows(self, name: str, operands: Operands) -> Array:
+        x = _centred(operands, "x", np.int32).reshape(-1, operands["x"].shape[3])
+        mask = np.ascontiguousarray(operands["mask"]).reshape(x.shape) if "mask" in operands else _NO_ADDEND
+        rows = self._array("partial", x.shape, np.int32)
+        _narrow(x[None], mask, operands["align"].view(RESCALE)[0, :, 0, 0], rows)
+        if name == "SOFTMAX":
+            if len(mask):
+                np.copyto(rows, numerics.LOWEST_LOGIT, where=mask == numerics.MASKED)
+            kernels.softmax(rows, numerics.HALVING)
+        else:
+            kernels.normalize(rows, operands["epsilon"].view("<i8").item(), name == "LAYERNORM")
+        return rows
 
     def _array(self, name: str, shape: tuple[int, ...], kind: type[np.generic]) -> Array:
         """Scratch that is reused, because fresh pages cost more than the arithmetic on them."""

@@ -7,6 +7,7 @@ from npumake.isa.table import Engine, Instruction, Region
 
 PIPELINE_CYCLES = 16
 """From issue to the first result, on the vector unit and the output stage."""
+ROW_CYCLES = 8
 _ON_THE_ARRAY = ("CONV", "MATMUL")
 
 
@@ -27,6 +28,8 @@ def compute_cycles(instruction: Instruction, target: Target) -> int:
     if instruction.opcode.name not in _ON_THE_ARRAY:
         # Narrow tensors fill the lanes with neighbouring pixels of a row.
         vectors = batch * height * _ceil(width * channels, target.vector_lanes)
+        if "align" in regions:  # Three sweeps over each row, and a reciprocal or a root that overlaps the next row's.
+            return PIPELINE_CYCLES + pixels * max(3 * _ceil(channels, target.vector_lanes) * passes, ROW_CYCLES)
         return PIPELINE_CYCLES + vectors * math.prod(window.kernel) * passes
 
     # The array holds a block of weights while pixels stream past. The next block loads meanwhile, a row a cycle.

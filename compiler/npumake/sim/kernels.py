@@ -6,7 +6,15 @@ from typing import Any, cast
 import numba
 import numpy as np
 
-from npumake.numerics import SLOPE_BITS, TABLE_END, TABLE_FRACTION_BITS, Array
+from npumake.numerics import (
+    LOGIT_BITS,
+    NORMALIZED_BITS,
+    PROBABILITY_BITS,
+    SLOPE_BITS,
+    TABLE_END,
+    TABLE_FRACTION_BITS,
+    Array,
+)
 
 Geometry = tuple[int, int, int, int, int, int, int, int]
 """A window's kernel, stride, dilation and pad, each as height and width."""
@@ -101,3 +109,33 @@ def look_up(positions: Array, table: Array, result: Array) -> None:
         index, fraction = position >> TABLE_FRACTION_BITS, position & (1 << TABLE_FRACTION_BITS) - 1
         base = np.int32(table[index])
         result[i] = (base << TABLE_FRACTION_BITS) + (np.int32(table[index + 1]) - base) * fraction
+
+
+@_compiled
+def softmax(rows: Array, halving: Array) -> None:
+    for row in rows:
+        largest, total = np.int64(row.max()), 0
+        for c in range(len(row)):
+            distance = largest - row[c]
+            index, fraction = (distance & 0xFFFF) >> TABLE_FRACTION_BITS, distance & (1 << TABLE_FRACTION_BITS) - 1
+            power = (halving[index] << TABLE_FRACTION_BITS) + (halving[index + 1] - halving[index]) * fraction
+            row[c] = power >> min(distance >> LOGIT_BITS, 31)
+            total += row[c]
+        reciprocal = (1 << 30 + PROBABILITY_BITS) // total
+        for c in range(len(row)):
+            row[c] = row[c] * reciprocal >> 30
+
+
+@_compiled
+def normalize(rows: Array, epsilon: int, centred: bool) -> None:
+    count = rows.shape[1]
+    for row in rows:
+        mean, squares = (row.sum() + count // 2) // count if centred else 0, 0
+        for c in range(count):
+            squares += (row[c] - mean) * (row[c] - mean)
+        scaled = max(squares // count + epsilon, 1) << 14
+        root = np.int64(np.sqrt(scaled))
+        root += ((root + 1) * (root + 1) <= scaled) - (root * root > scaled)  # A float's root may be 1 off.
+        reciprocal = (1 << 37 + NORMALIZED_BITS) // root
+        for c in range(count):
+            row[c] = ((row[c] - mean) * reciprocal + (1 << 29)) >> 30
