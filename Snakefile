@@ -7,7 +7,7 @@ npumake decides what is stale, and Snakemake schedules it: only steps that the s
 
 from npumake.cli.workflow import Fleet
 
-fleet = Fleet(config)
+fleet = Fleet(config, workflow.output_settings.dryrun)
 
 
 # With a command and no output this always runs, so the hooks below do too.

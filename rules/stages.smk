@@ -21,7 +21,7 @@ for stage in STAGES.values():
         log:
             fleet.run.file(stage.name, "{key}", "log"),
         params:
-            python=sys.executable,
+            python=lambda _: sys.executable,  # Braces in a plain string would be taken for wildcards.
         threads: fleet.run.threads(stage.name, workflow.cores) if stage.threaded else 1
         shell:
             "{params.python:q} -P -m npumake.fleet.worker {input.spec:q} {threads} >{log:q} 2>&1"

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
 
 from npumake.errors import ConfigError, NpumakeError
 
@@ -22,27 +23,28 @@ class HubFile:
     def parse(cls, reference: str) -> "HubFile":
         if not (match := _REFERENCE.fullmatch(reference)):
             raise ConfigError(f'"{reference}" is not a hub reference\n  write hf://owner/repo[@revision][/file]')
-        return cls(match[1], match[2], match[3] or None)
+        return cls(match[1], match[2] and unquote(match[2]), match[3] or None)
 
     def __str__(self) -> str:
-        return f"{PREFIX}{self.repository}{'@' * bool(self.revision)}{self.revision or ''}/{self.file or ''}".rstrip(
-            "/"
-        )
+        revision, file = f"@{self.revision}" if self.revision else "", f"/{self.file}" if self.file else ""
+        return f"{PREFIX}{self.repository}{revision}{file}"
 
     def fetch(self) -> tuple["HubFile", Path]:
         """Downloads into the hub's own cache. Also gives the reference with its file filled in."""
         from huggingface_hub import errors, hf_hub_download  # Slow to import, and most builds need no hub.
 
+        unreachable = None
         for name in [self.file] if self.file else USUAL_MODELS:
             try:
                 return replace(self, file=name), Path(hf_hub_download(self.repository, name, revision=self.revision))
             except errors.RemoteEntryNotFoundError:
                 continue
+            except errors.LocalEntryNotFoundError as error:  # The hub is down, but the next name may be in the cache.
+                unreachable = error
             except Exception as error:  # The hub's client and its HTTP library share no narrower base.
-                cause = next((line for line in str(error).splitlines() if line), type(error).__name__)
-                raise NpumakeError(
-                    f"{self}: cannot be fetched: {cause}\n  check the name, the network and your access to it"
-                ) from error
+                raise self._not_fetched(error) from error
+        if unreachable:
+            raise self._not_fetched(unreachable.__cause__ or unreachable) from unreachable
         raise NpumakeError(
             f"{self}: has no file {self.file or ' or '.join(USUAL_MODELS)}\n"
             "  name an ONNX file in it, or convert its weights with  model: {script: ..., inputs: [hf://...]}"
@@ -51,3 +53,7 @@ class HubFile:
     def fetch_beside(self, names: Sequence[str]) -> None:
         for name in names:
             replace(self, file=str(PurePosixPath(self.file or "").parent / name)).fetch()
+
+    def _not_fetched(self, error: BaseException) -> NpumakeError:
+        cause = next((line for line in str(error).splitlines() if line), type(error).__name__)
+        return NpumakeError(f"{self}: cannot be fetched: {cause}\n  check the name, the network and your access to it")

@@ -8,7 +8,7 @@ import typer
 
 from npumake import api
 from npumake.cli import options
-from npumake.report.console import print_line
+from npumake.report.console import print_error, print_line
 from npumake.report.records import BuildReport
 
 
@@ -21,20 +21,23 @@ def build(
     dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="Say what would be built and why.")] = False,
 ) -> None:
     """Builds manifests into ./build, redoing only what changed."""
+    from npumake.cli.workflow import explain
     from npumake.fleet.build import Build
-    from npumake.report.build import LiveProgress, label, print_build, print_plan
+    from npumake.report.build import LiveProgress, label, print_build
 
-    job = Build(paths or [], options.stage_named(until))
-    if dry_run:
-        wrong = [(label(s.model, s.target, s.stage.name), s.problem) for s in job.steps if s.problem]
-        print_plan([(label(s.model, s.target, s.stage.name), str(s.why)) for s in job.missing], wrong, len(job.steps))
-        raise typer.Exit(max((problem.exit_status for _, problem in wrong), default=0))
-    with LiveProgress(len(job.missing)) as progress:
-        job.execute(
-            cores or api.all_cores(),
-            lambda ended, running: progress.update(ended, [label(s.model, s.target, s.stage.name) for s in running]),
-        )
-    report = job.finish()
+    with Build(paths or [], options.stage_named(until)) as job:
+        if dry_run:
+            raise typer.Exit(explain(job))
+        try:
+            with LiveProgress(len(job.missing)) as progress:
+                job.execute(
+                    cores or api.all_cores(),
+                    lambda ended, busy: progress.update(ended, [label(s.model, s.target, s.stage.name) for s in busy]),
+                )
+        except KeyboardInterrupt:
+            print_error("the build was interrupted\n  build again to go on: the steps that ended are kept")
+            raise
+        report = job.finish()
     if until == "partition":
         _print_partitions(report)
     print_build(report)
@@ -53,7 +56,7 @@ def _print_partitions(report: BuildReport) -> None:
 
 def init(
     path: Annotated[
-        Path | None, typer.Argument(help="The manifest to write, or a model to write one for. By default model.yaml.")
+        str | None, typer.Argument(help="The manifest or folder to write, or a model to write a manifest for.")
     ] = None,
     model: Annotated[str | None, typer.Option(help="The model's file or hf:// reference.")] = None,
     calib_data_path: Annotated[Path | None, typer.Option(help="The calibration samples.")] = None,

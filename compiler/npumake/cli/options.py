@@ -38,7 +38,7 @@ Cores = Annotated[int | None, Option("--cores", "-c", min=1, help="By default, a
 
 def input_settings(shapes: list[str] | None, values: list[str] | None) -> dict[str, InputSetting]:
     sizes = _by_name("--input-shape", shapes, _shape, "images=1,3,640,640")
-    constants = _by_name("--input-value", values, json.loads, "sr=16000")
+    constants = _by_name("--input-value", values, _value, "sr=16000")
     return {name: InputSetting(sizes.get(name), constants.get(name)) for name in sizes | constants}
 
 
@@ -61,6 +61,13 @@ def _by_name(option: str, given: list[str] | None, parse: Callable[[str], Any], 
                 f'{option}: cannot take "{text}"\n  give each input once, as in  {option} {example}'
             ) from error
     return found
+
+
+def _value(text: str) -> Any:
+    value = json.loads(text)
+    if not isinstance(value, int | float | list):
+        raise ValueError(text)
+    return value
 
 
 def _shape(text: str) -> list[int]:

@@ -1,5 +1,6 @@
 """YAML read into plain data that remembers the file and line of every key."""
 
+import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +14,15 @@ MAX_BYTES = 1 << 20
 MAX_VALUES = 100_000
 MAX_DEPTH = 32
 SUFFIXES = (".yaml", ".yml", ".json")
+
+_SLIPS = {
+    rb"^```": "line {} is a Markdown fence: remove it",
+    rb"^ *\t": "line {} is indented with a tab: use spaces",
+    rb"^[^#]*\xc2\xa0": "line {} has a no-break space: type an ordinary one",
+    rb"^\s*//": "line {} is a comment with //: start it with #",
+    rb'^[^#]*"[^"]*\\': "line {} has a backslash in double quotes, which starts an escape: write / in paths",
+}
+"""What breaks YAML without looking wrong, and is poorly described by the parser."""
 
 KeyPath = tuple[str | int, ...]
 
@@ -44,7 +54,12 @@ class Document:
 
     def file_at(self, path: KeyPath, written: str) -> Path:
         """A path written at `path`, taken relative to the file that holds it."""
-        return self.location(*path).file.parent / Path(written.replace("\\", "/")).expanduser()
+        if re.search(r"[\x00-\x1f\ud800-\udfff]", written):
+            remedy = "a backslash in double quotes starts an escape: write / in paths"
+            raise ConfigError(self.problem(path, f"{written!r} has a control character", remedy))
+        file = self.location(*path).file.parent / os.path.expanduser(written.replace("\\", "/"))  # noqa: PTH111 (Path raises)
+        tidy = Path(os.path.normpath(file))  # Another file, where `..` follows a link.
+        return tidy if tidy == file or os.path.realpath(tidy) == os.path.realpath(file) else file
 
     def over(self, base: "Document") -> "Document":
         """This document's values on top of `base`. Mappings merge; all else replaces."""
@@ -58,7 +73,13 @@ def merged(base: Any, top: Any) -> Any:
 
 
 class _Loader(yaml.SafeLoader):
-    """Adds YAML 1.2's reading of 1e-3 as a number."""
+    """Reads as YAML 1.2 does where PyYAML differs: 1e-3 is a number, 010 is ten, and a tab may part two tokens."""
+
+    def scan_to_next_token(self) -> None:
+        super().scan_to_next_token()
+        while self.peek() == "\t" and (self.flow_level or not self.allow_simple_key):
+            self.forward()
+            super().scan_to_next_token()
 
 
 _Loader.add_implicit_resolver(
@@ -74,18 +95,27 @@ def read_document(file: Path) -> Document:
         raise ConfigError(f"{file}: cannot be read: {error.strerror}\n  check the path") from error
     if len(text) > MAX_BYTES:
         raise ConfigError(f"{file}: is over the limit of 1 MiB for configuration\n  check the path")
+    if not text.strip():
+        raise ConfigError(f"{file}: is empty\n  write its keys, or remove it")
     try:
         return _Reader(file, _Loader(text)).read()
     except yaml.MarkedYAMLError as error:
         where = Location(file, error.problem_mark.line + 1 if error.problem_mark else 1)
-        raise ConfigError(
-            f"{where}: is not valid YAML: {error.problem}\n"
-            "  check the brackets, quotes and indentation (spaces, not tabs) on and before this line"
-        ) from error
+        cause = ", ".join(filter(None, (error.context, error.problem)))
+        raise ConfigError(f"{where}: is not valid YAML: {cause}\n  {_remedy(text, where.line)}") from error
     except yaml.YAMLError as error:
         raise ConfigError(f"{file}: is not UTF-8 text\n  save it as UTF-8") from error
     except RecursionError as error:
         raise ConfigError(f"{file}: is nested too deeply\n  use at most {MAX_DEPTH} levels") from error
+
+
+def _remedy(text: bytes, last: int) -> str:
+    """The parser often stumbles a line or more after the slip."""
+    for number, line in reversed(list(enumerate(text.splitlines()[:last], 1))):
+        for pattern, remedy in _SLIPS.items():
+            if re.search(pattern, line):
+                return remedy.format(number)
+    return "check the brackets, quotes and indentation on and before this line"
 
 
 class _Reader:
@@ -118,8 +148,10 @@ class _Reader:
         if node.tag.endswith(":timestamp"):
             return node.value
         try:
+            if isinstance(node, yaml.ScalarNode) and node.style is None and re.fullmatch(r"0[0-9]+", node.value):
+                return int(node.value)
             return self.loader.construct_object(node)
-        except ValueError:
+        except (ValueError, LookupError):
             return node.value
 
     def mapping(self, node: yaml.MappingNode, path: KeyPath) -> dict[str, Any]:

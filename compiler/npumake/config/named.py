@@ -15,4 +15,6 @@ def find(kind: str, name: str, written_in: Document | None = None, at: KeyPath =
     if name in known:
         return known[name]
     what, remedy = f'unknown {kind} "{name}"', suggestion(name, known)
+    if not remedy.endswith("?"):
+        remedy += "; or give the path of a .yaml file"
     raise ConfigError(written_in.problem(at, what, remedy) if written_in else f"{what}\n  {remedy}")

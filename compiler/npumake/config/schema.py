@@ -80,8 +80,17 @@ def _word(error: ValidationError) -> Iterator[tuple[KeyPath, str, str]]:
             yield path, f"{shown} is not allowed", suggestion(str(instance), map(str, expected))
         case "type":
             kinds = [expected] if isinstance(expected, str) else expected
-            yield path, f"found {shown}", f"write {' or '.join(_TYPES[kind] for kind in kinds)}"
+            yield path, f"found {shown}", f"write {' or '.join(_TYPES[kind] for kind in kinds)}{_hint(instance, kinds)}"
         case bound if bound in _BOUNDS:
             yield path, f"{shown} {_BOUNDS[str(bound)].format(expected)}", about or "change the value"
         case _:
             yield path, f"{shown} is not allowed", about or error.message
+
+
+def _hint(instance: object, kinds: list[str]) -> str:
+    """For a value that looks right to its writer."""
+    if isinstance(instance, str) and {"integer", "number", "boolean"} & {*kinds}:
+        return ", with no quotes, commas or unit"
+    if isinstance(instance, float) and "integer" in kinds:
+        return ", with no point or exponent"
+    return ", in quotes" if isinstance(instance, int | float) and "string" in kinds else ""

@@ -1,23 +1,22 @@
 """A build from start to end: plan, let Snakemake run what is missing, publish."""
 
-import shutil
-import signal
 import subprocess
-import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import Self
 
 from npumake.config.resources import SNAKEFILE
 from npumake.fleet.digests import Digests
 from npumake.fleet.plan import Step, plan
 from npumake.fleet.publish import last_keys, publish
-from npumake.fleet.run import Run
+from npumake.fleet.run import RUN_KEY, Run
+from npumake.fleet.scheduler import snakemake
 from npumake.fleet.store import Store
 from npumake.fleet.verdict import judge, record_of
 from npumake.report.records import BuildReport, StepRecord
 
-POLL_SECONDS = 0.1
+POLL_SECONDS = 0.2
 
 Watcher = Callable[[list[StepRecord], list[Step]], None]
 """Is told which steps have ended since the last call, and which are running."""
@@ -30,9 +29,16 @@ class Build:
         self.steps = plan(paths, until, self._store, last_keys(), self._digests)
         self.missing = [step for step in self.steps if step.why]
         self._run: Run | None = None
+        self._held = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._held.close()
 
     def hand_over(self) -> Run:
-        self._run, self._lock = Run.create(self.steps, self._store)
+        self._run = self._held.enter_context(Run.created(self.steps, self._store))
         return self._run
 
     def execute(self, cores: int, watch: Watcher) -> None:
@@ -40,9 +46,7 @@ class Build:
         if not self.missing:
             return
         run, waiting = self.hand_over(), self.missing
-        with (run.folder / "snakemake.log").open("wb") as log:
-            process = subprocess.Popen(_snakemake(run, cores), stdin=subprocess.DEVNULL, stdout=log, stderr=log)
-        try:
+        with snakemake(_arguments(run, cores), run.log) as process:
             while process.returncode is None:
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(POLL_SECONDS)
@@ -50,24 +54,17 @@ class Build:
                 waiting = [step for step in waiting if not outcomes.get(step)]
                 ended = [record_of(step, outcome) for step, outcome in outcomes.items() if outcome]
                 watch(ended, [step for step, outcome in outcomes.items() if not outcome])
-        finally:
-            if process.returncode is None:
-                process.send_signal(signal.SIGINT)
-                process.wait()
 
     def finish(self) -> BuildReport:
         """Whether or not steps have failed."""
         report, finished = judge(self.steps, self._run, self._store)
         publish(self.steps, finished, report, self._store, whole=self._until == "eval")
         self._digests.save()
-        if self._run:
-            shutil.rmtree(self._run.folder, ignore_errors=True)
-            self._lock.release()
         return report
 
 
-def _snakemake(run: Run, cores: int) -> list[str]:
-    """Snakemake's own lock is off: a run that ends would erase those of other runs. Each key has a lock instead."""
+def _arguments(run: Run, cores: int) -> list[str]:
+    """The options of profiles/default, which is turned off since the user's folder may have one of its own."""
     options = ["--keep-going", "--nolock", "--drop-metadata", "--scheduler", "greedy", "--workflow-profile", "none"]
-    where = ["--snakefile", str(SNAKEFILE), "--config", f"npumake_run={run.folder}"]
-    return [sys.executable, "-P", "-m", "snakemake", "--cores", str(cores), *options, *where]
+    where = ["--snakefile", str(SNAKEFILE), "--config", f"{RUN_KEY}={run.folder}"]
+    return ["--cores", str(cores), *options, *where]

@@ -4,6 +4,7 @@ import json
 import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -24,11 +25,11 @@ def signature(path: Path) -> list[int]:
 
 
 class Digests:
-    def __init__(self, index: Path) -> None:
+    def __init__(self, index: Path | None = None) -> None:
         self._index, self._changed = index, False
         self._this_run: dict[Path, str] = {}
         try:
-            self._known: dict[str, Any] = dict(json.loads(index.read_bytes()))
+            self._known: dict[str, Any] = dict(json.loads(index.read_bytes())) if index else {}
         except (OSError, ValueError, TypeError):
             self._known = {}
 
@@ -54,8 +55,10 @@ class Digests:
         return self._this_run[path]
 
     def save(self) -> None:
-        if self._changed:
-            write_bytes(self._index, canonical_json(self._known))
+        """The index only saves time, so a store that cannot be written is no reason to fail."""
+        if self._index and self._changed:
+            with suppress(NpumakeError):
+                write_bytes(self._index, canonical_json(self._known))
 
     def _looked_up(self, path: Path) -> str:
         name, before = os.fspath(path.absolute()), signature(path)

@@ -1,5 +1,6 @@
 """Finds the manifests that a build is about."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,7 +10,6 @@ from npumake.errors import ConfigError, listing, warn
 
 USUAL_FOLDER = Path("configs/models")
 _OWN_KEYS = {"extends", "model", "targets", "calibration", "evaluation", "gates"}
-_RESERVED = ("report.json", ".", "..")
 
 
 def find_manifests(paths: Sequence[Path]) -> list[Path]:
@@ -18,6 +18,8 @@ def find_manifests(paths: Sequence[Path]) -> list[Path]:
     for path in paths or [USUAL_FOLDER if USUAL_FOLDER.is_dir() else Path()]:
         if not path.exists():
             raise ConfigError(f"{path}: does not exist\n  name a manifest, or a folder of them")
+        if not path.is_dir() and path.suffix.lower() not in SUFFIXES:
+            raise ConfigError(f"{path}: is not a manifest, whose name ends in .yaml\n  write one:  npumake init MODEL")
         found = _in_folder(path) if path.is_dir() else [path]
         if not found:
             raise ConfigError(f"{path.absolute()}: holds no manifest\n  name its folder, or write one:  npumake init")
@@ -29,7 +31,7 @@ def find_manifests(paths: Sequence[Path]) -> list[Path]:
     problems = [
         f"{listing(each)}: a model's name is its file's stem, and \"{name}\" is taken\n  rename the file"
         for name, each in by_name.items()
-        if len(each) > 1 or name in _RESERVED
+        if len(each) > 1 or name == "report.json" or name.startswith(".")
     ]
     if problems:
         raise ConfigError("\n".join(problems))
@@ -39,11 +41,11 @@ def find_manifests(paths: Sequence[Path]) -> list[Path]:
 def _in_folder(folder: Path) -> list[Path]:
     """Passes over defaults, targets and presets that lie beside the manifests."""
     files = sorted(p for p in folder.iterdir() if p.suffix.lower() in SUFFIXES[:2] and not p.name.startswith("."))
-    contents = {file: _contents(file) for file in files}
-    used = {path.resolve() for file, data in contents.items() for path in _references(file, data)}
+    contents = {file: _contents(file) for file in files if not file.is_dir()}
+    used = {os.path.realpath(path) for file, data in contents.items() for path in _references(file, data)}
     manifests = []
     for file, data in contents.items():
-        if file.resolve() in used and not (data and "model" in data and data.keys() & {"targets", "extends"}):
+        if os.path.realpath(file) in used and not (data and "model" in data and data.keys() & {"targets", "extends"}):
             continue
         if data and not data.keys() & _OWN_KEYS:
             warn(f"{file}: is passed over, since it has neither a model nor targets")
@@ -64,5 +66,5 @@ def _contents(file: Path) -> dict[str, object]:
 def _references(file: Path, data: dict[str, object]) -> Iterator[Path]:
     targets = data.get("targets")
     for written in (data.get("extends"), data.get("preset"), *(targets if isinstance(targets, list) else ())):
-        if isinstance(written, str) and written.lower().endswith(SUFFIXES):
+        if isinstance(written, str) and written.isprintable() and written.lower().endswith(SUFFIXES):
             yield file.parent / written.replace("\\", "/")

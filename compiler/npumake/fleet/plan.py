@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from npumake.config.target import Target
-from npumake.errors import ConfigError, NpumakeError
+from npumake.errors import NpumakeError
 from npumake.files import digest_json
 from npumake.fleet.digests import Digests
 from npumake.fleet.discover import find_manifests
@@ -50,8 +50,8 @@ def plan(paths: Sequence[Path], until: str, store: Store, last_keys: LastKeys, d
     for file in find_manifests(paths):
         try:
             manifest = read_manifest(file)
-        except ConfigError as error:
-            steps.append(Step(file.stem, None, STAGES["import"], problem=error))
+        except (NpumakeError, OSError) as error:
+            steps.append(Step(file.stem, None, STAGES["import"], problem=_problem(error)))
             continue
         for step in _steps(manifest, stages_until(until), recipes):
             if step.key and not store.whole(step.stage.name, step.key, digests.of):
@@ -74,6 +74,12 @@ def _steps(manifest: Manifest, stages: list[Stage], recipes: Recipes) -> Iterato
                 try:
                     step.recipe = recipes.recipe(stage, manifest, target)
                     step.key = digest_json([stage.name, step.ingredients])[:KEY_LENGTH]
-                except NpumakeError as error:
-                    step.problem = error
+                except (NpumakeError, OSError) as error:
+                    step.problem = _problem(error)
             yield step
+
+
+def _problem(error: NpumakeError | OSError) -> NpumakeError:
+    if isinstance(error, NpumakeError):
+        return error
+    return NpumakeError(f"{error.filename}: cannot be read: {error.strerror}\n  check the path and its permissions")

@@ -5,6 +5,7 @@ import os
 import secrets
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -44,7 +45,7 @@ def publish(steps: Sequence[Step], finished: Sequence[Step], report: BuildReport
                 if file.name != RECEIPT
             }
             if whole or any(step not in done or before.get(step.path, step.key) != step.key for step in own):
-                _unlink_others(BUILD / model, set(links))
+                _unlink_others(BUILD / model, set(links), [*before, *(step.path for step in own)])
             for link, file in links.items():
                 _link(link, file)
             stored = {s.path: s.key for s in own if s.key and store.entry(s.stage.name, s.key).is_dir()}
@@ -63,12 +64,13 @@ def _link(link: Path, file: Path) -> None:
         fresh.replace(link)
 
 
-def _unlink_others(folder: Path, kept: set[Path]) -> None:
-    """Touches only what has the name of a stage's file, since users keep files of their own here."""
-    ours = {stage.file + suffix for stage in STAGES.values() for suffix in ("", ".data")}
-    for each in (*filter(Path.is_dir, folder.iterdir()), folder) if folder.is_dir() else ():
-        for path in each.iterdir():
-            if path.name in ours and path not in kept:
-                path.unlink()
-        if not any(each.iterdir()):
-            each.rmdir()
+def _unlink_others(folder: Path, kept: set[Path], published: Sequence[str]) -> None:
+    """Users keep files of their own here. A plain file is ours only where a link was, as after `cp -L`."""
+    names = {stage.file + suffix for stage in STAGES.values() for suffix in ("", ".data")}
+    places = {(folder / path).parent for path in published}
+    for path in [*folder.glob("*/*"), *folder.glob("*")]:
+        if path.name in names and path not in kept and (path.is_symlink() or path.parent in places):
+            path.unlink()
+            with suppress(OSError):  # They go only if they are empty.
+                path.parent.rmdir()
+                folder.rmdir()

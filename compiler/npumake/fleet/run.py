@@ -6,11 +6,12 @@ Rule outputs are markers in this folder, never store files, because Snakemake de
 import json
 import secrets
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
@@ -19,6 +20,8 @@ from npumake.fleet.plan import Step
 from npumake.fleet.store import Store
 
 RUNS = Path(".snakemake/npumake")
+RUN_KEY = "npumake_run"
+"""The entry of Snakemake's config that names the folder, when the plan is already made."""
 
 
 @dataclass(frozen=True)
@@ -26,27 +29,40 @@ class Run:
     folder: Path
 
     @classmethod
-    def create(cls, steps: Sequence[Step], store: Store) -> tuple["Run", FileLock]:
-        """The lock is held, and tells other builds that the folder is in use."""
+    @contextmanager
+    def created(cls, steps: Sequence[Step], store: Store) -> Iterator[Self]:
+        """The folder's lock tells other builds that it is in use."""
         run = cls(RUNS / secrets.token_hex(6))
-        with FileLock(RUNS / "sweep.lock"):
+        sweeping, in_use = FileLock(RUNS / "sweep.lock"), FileLock(run.folder / "lock")
+        with sweeping:
             _sweep()
-            lock = FileLock(run.folder / "lock")
-            lock.acquire()
+            in_use.acquire()
+        try:
+            run._write_specs(steps, store)
+            yield run
+        finally:
+            with sweeping:
+                in_use.release()
+                shutil.rmtree(run.folder, ignore_errors=True)
+
+    def _write_specs(self, steps: Sequence[Step], store: Store) -> None:
         missing = {str(step.key): step for step in steps if step.why}
         for key, step in missing.items():
             upstream = {each.stage.name: each.key for each in step.upstream}
             spec = asdict(step.recipe) | {"ingredients": step.ingredients, "upstream": upstream}
             write_json(
-                run.file(step.stage.name, key, "spec"),
+                self.file(step.stage.name, key, "spec"),
                 spec | {"store": str(store.root), "stage": step.stage.name, "key": key},
             )
         jobs = {
             key: {"stage": step.stage.name, "needs": [each.key for each in step.upstream if each.key in missing]}
             for key, step in missing.items()
         }
-        write_json(run.folder / "jobs.json", jobs)
-        return run, lock
+        write_json(self.folder / "jobs.json", jobs)
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "snakemake.log"
 
     def file(self, stage: str, key: str, kind: str) -> Path:
         return self.folder / stage / f"{key}.{kind}"
@@ -73,7 +89,7 @@ class Run:
 
     def last_words(self, step: Step) -> str:
         """The end of the step's log or, if it never started, of Snakemake's."""
-        logs = (self.file(step.stage.name, str(step.key), "log"), self.folder / "snakemake.log")
+        logs = (self.file(step.stage.name, str(step.key), "log"), self.log)
         text = next((log.read_text(errors="replace") for log in logs if log.exists()), "")
         return "".join(f"\n  | {line}" for line in text.strip().splitlines()[-6:])
 

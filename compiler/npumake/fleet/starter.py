@@ -7,7 +7,7 @@ from pathlib import Path
 from npumake.config.document import SUFFIXES
 from npumake.errors import ConfigError
 from npumake.files import write_bytes
-from npumake.hub import PREFIX
+from npumake.hub import PREFIX, HubFile
 
 _TEXT = """\
 # The model's name is this file's stem. Paths are relative to this file.
@@ -31,15 +31,20 @@ calibration: {{data: {data}}}  # photos, .npy or .npz files; the last tenth is k
 """
 
 
-def write_starter(path: Path | None, model: str | None, data: Path | None) -> tuple[Path, list[str]]:
+def write_starter(given: str | None, model: str | None, data: Path | None) -> tuple[Path, list[str]]:
     """Gives the manifest's path, and what it names that is not there yet."""
-    if path and path.suffix.lower() == ".onnx" and model is None:
-        path, model = None, str(path)
-    folder = path if path and path.is_dir() else path.parent if path else Path()
+    if given and _is_model(given):
+        if model:
+            raise ConfigError(f"{given}: is a model, and so is --model {model}\n  give one of them")
+        given, model = None, given
+    path = Path(given or ".")
+    in_folder = path.is_dir() or str(given).endswith("/")
+    folder = path if in_folder else path.parent
     beside = sorted(folder.glob("*.onnx"))
     model = model or str(beside[0] if len(beside) == 1 else folder / "model.onnx")
-    if path is None or path.is_dir():
-        path = folder / f"{Path(model).stem}.yaml"
+    name = Path(HubFile.parse(model).repository).name if model.startswith(PREFIX) else Path(model).stem
+    if in_folder:
+        path = folder / f"{name}.yaml"
     elif path.suffix.lower() not in SUFFIXES[:2]:
         path = path.with_name(f"{path.name}.yaml")
     if path.exists():
@@ -48,9 +53,19 @@ def write_starter(path: Path | None, model: str | None, data: Path | None) -> tu
         )
 
     data, on_hub = data or folder / "calib", model.startswith(PREFIX)
-    written = {"model": model if on_hub else os.path.relpath(model, folder), "data": os.path.relpath(data, folder)}
+    written = {"model": model if on_hub else _seen_from(folder, Path(model)), "data": _seen_from(folder, data)}
     write_bytes(
         path, _TEXT.format(**{key: json.dumps(text, ensure_ascii=False) for key, text in written.items()}).encode()
     )
     missing = [] if on_hub or Path(model).exists() else [f"the model at {model}"]
     return path, missing + ([] if data.exists() else [f"calibration samples in {data}"])
+
+
+def _is_model(given: str) -> bool:
+    suffix = Path(given).suffix.lower()
+    return given.startswith(PREFIX) or suffix == ".onnx" or (suffix not in SUFFIXES and Path(given).is_file())
+
+
+def _seen_from(folder: Path, path: Path) -> str:
+    """Links are followed first, since `..` leads out of the folder that a link points to."""
+    return os.path.relpath(path.parent.resolve() / path.name, folder.resolve())

@@ -15,7 +15,7 @@ from typing import Any
 from npumake.data.find import find_files
 from npumake.errors import CompilerError, NpumakeError, collected_warnings, listing
 from npumake.files import digest_file, digest_json, read_json, write_bytes, write_json
-from npumake.fleet.digests import signature
+from npumake.fleet.digests import Digests, signature
 from npumake.fleet.stages import STAGES
 from npumake.fleet.store import Receipt, Store
 
@@ -28,7 +28,8 @@ def main(spec_file: Path, threads: int) -> int:
     except NpumakeError as failure:
         error = str(failure)
     except OSError as failure:
-        error = f"{failure.filename or 'the store'}: {failure.strerror}\n  check the folder and the free space there"
+        cause = failure.strerror or failure
+        error = f"{failure.filename or 'the store'}: {cause}\n  check the folder and the free space there"
     except MemoryError:
         error = "there was not enough memory\n  build with fewer --cores, or on a larger machine"
     except Exception as failure:
@@ -87,7 +88,15 @@ def _computed(spec: Mapping[str, Any], store: Store, folder: Path, threads: int)
     after = _signatures(spec)
     if edited := [path for path in {**before, **after} if before.get(path) != after.get(path)]:
         raise _edited(edited)
+    _check_code(spec)
     return Receipt({file.name: digest_file(file) for file in sorted(folder.iterdir())}, {}, summary, warnings)
+
+
+def _check_code(spec: Mapping[str, Any]) -> None:
+    """An upgrade or an edit since the plan would put the new code's result under the old code's key."""
+    digests = Digests()
+    if edited := [m for m in STAGES[spec["stage"]].code if digests.of_code(m) != spec["ingredients"][f"code {m}"]]:
+        raise _edited([f"the compiler's code in {listing(edited)}"])
 
 
 def _signatures(spec: Mapping[str, Any]) -> dict[str, list[int]]:

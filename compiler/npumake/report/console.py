@@ -1,5 +1,6 @@
 """The terminal. Users' text is printed as it is, never as markup or control codes."""
 
+import re
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
@@ -22,7 +23,7 @@ def console(errors: bool = False) -> Console:
 
 def plain(text: str, style: str = "") -> Text:
     """With paths under the current folder shortened, and control characters spelled out."""
-    text = text.replace(f"{Path.cwd()}/", "") if Path.cwd().name else text
+    text = re.sub(rf"(?<![\w./-]){re.escape(str(Path.cwd()))}/", "", text) if Path.cwd().name else text
     return Text("".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text), style)
 
 
