@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from npumake.cli import compiling, fleets, looking
+from npumake.cli import compiling, fleets, looking, viewing
 from npumake.cli.guard import reported_errors
 from npumake.version import __version__
 
@@ -24,6 +24,7 @@ for _command in (
     compiling.parse,
     compiling.quantize,
     looking.inspect,
+    viewing.view,
     looking.ops,
 ):
     app.command()(_command)

@@ -1,0 +1,136 @@
+// The side panel: the partition report, or one node with its reasons.
+
+const MAX_LISTED = 8;
+const STATES = { npu: "Supported", spare: "Supported, but left on the CPU", unsupported: "Unsupported" };
+
+class Panel {
+  constructor(report, geometry, { onGo, onBack, onSearch }) {
+    Object.assign(this, { report, geometry, onGo, onBack, onSearch });
+    this.nodes = new Map(geometry.vertices.filter((each) => each.device).map((node) => [node.name, node]));
+    this.wires = new Map(geometry.wires.map((wire) => [wire.name, wire]));
+    replaceContent(byId("summary"), this.#summary());
+  }
+
+  /** With null, goes back to the summary. */
+  show(vertex) {
+    replaceContent(byId("details"), vertex ? this.#details(vertex) : []).hidden = !vertex;
+    byId("details").parentElement.scrollTop = 0;
+  }
+
+  #summary() {
+    const { report } = this;
+    const blockers = report.blockers.filter((each) => each.macs_gained);
+    const operators = report.blocking_operators.filter((each) => each.macs_gained && each.nodes > 1);
+    const gain = (each) => `+${shareText(each.macs_gained / report.macs)}`;
+    const gains = [
+      ...blockers.map((each) => [each, this.#link(this.nodes.get(each.name), `${each.op} ${ending(each.name, 20)}`)]),
+      ...operators.map((each) => [each, link(`all ${each.nodes} ${each.op} nodes`, () => this.onSearch(`unsupported ${each.op}`))]),
+    ].sort(([a], [b]) => b.macs_gained - a.macs_gained);
+    return [
+      html("h2", {}, "On the NPU"),
+      shareBar(report.npu_mac_share, `of ${amountText(report.macs)} MACs`),
+      shareBar(report.npu_weight_share, `of ${amountText(report.weights)} weights`),
+      part("Warnings", report.warnings.map((text) => html("div", { class: "card warning" }, text))),
+      part("MACs gained by fixing", gains.slice(0, MAX_LISTED).map(([each, what]) => row(what, gain(each)))),
+      report.detector && part("Detector", this.#verdict(report.detector)),
+      part("Unsupported operators", this.#unsupported()),
+      part("Regions", report.segments.map((segment) => this.#segment(segment))),
+    ];
+  }
+
+  #verdict(verdict) {
+    const answer = (question, yes) => row(question, html("b", {}, yes ? "yes" : "NO"));
+    return [
+      html("small", {}, `It looks like one: ${verdict.evidence.join("; ")}.`),
+      answer("The backbone is in the body", verdict.backbone_in_body),
+      answer("The head is in the body", verdict.head_in_body),
+      answer("Only preprocessing, decode and NMS are outside", verdict.only_pre_and_postprocessing_outside),
+      shortList(verdict.network_nodes_outside, (name) => row(this.#link(this.nodes.get(name)))),
+    ];
+  }
+
+  #unsupported() {
+    const counts = new Map();
+    for (const { op, supported } of this.nodes.values()) if (!supported) counts.set(op, (counts.get(op) ?? 0) + 1);
+    return [...counts]
+      .sort((a, b) => b[1] - a[1])
+      .map(([op, count]) => row(link(op, () => this.onSearch(`unsupported ${op}`)), counted(count, "node")));
+  }
+
+  #segment({ kind, nodes, macs, inputs, outputs }) {
+    const [first] = this.geometry.regions.find((region) => region.segment === kind).members;
+    const boundary = (side, names) =>
+      shortList(names, (name) => {
+        const { source, label } = this.wires.get(name);
+        return row(html("span", {}, `${side} `, this.#link(source, ending(name, 24))), html("code", {}, label));
+      });
+    return html(
+      "div",
+      { class: `card ${kind}` },
+      row(html("b", {}, this.#link(first, REGION_TITLES[kind])), `${counted(nodes, "node")}, ${amountText(macs)} MACs`),
+      kind === "npu_body" && [boundary("in", inputs), boundary("out", outputs)],
+      kind !== "npu_body" && !this.report.cpu_offload && "Offload is off, so the application must do this.",
+    );
+  }
+
+  #details(vertex) {
+    const { name, op, kind, segment, macs, reasons, attributes, inputs, outputs } = vertex;
+    const facts = [STATES[kind], REGION_TITLES[segment], macs && `${amountText(macs)} MACs`];
+    const where = facts.filter(Boolean).join(" · ");
+    return [
+      html("button", { class: "link back", click: this.onBack }, "← Summary"),
+      html("h2", {}, op),
+      html("code", { id: "node-name" }, name),
+      where && html("p", { class: "state" }, icon(kind), where),
+      part("Why it is on the CPU", reasons.map((reason) => this.#reason(reason))),
+      part("Attributes", attributes.length ? [terms(attributes)] : []),
+      part("Inputs", inputs.map((tensor) => this.#tensor(tensor, "from", tensor.source ? [tensor.source] : []))),
+      part("Outputs", outputs.map((tensor) => this.#tensor(tensor, "to", tensor.targets ?? []))),
+    ];
+  }
+
+  #reason({ rule, actual, limit, remedy, blocked_by: blocker }) {
+    const pairs = Object.entries({ rule: html("b", {}, rule), actual, limit, remedy });
+    if (blocker !== null) pairs.push(["go to", this.#link(this.nodes.get(blocker))]);
+    return html("div", { class: "card reason" }, terms(pairs));
+  }
+
+  #tensor({ name, type, constant }, way, others) {
+    const links = shortList(others, (other) => [" ", this.#link(other, other.op)]);
+    return html(
+      "p",
+      {},
+      html("code", {}, name),
+      html("br"),
+      html("small", {}, constant && "constant ", type, others.length > 0 && [` · ${way}`, links]),
+    );
+  }
+
+  #link(vertex, text = vertex.name) {
+    return html("button", { class: "link", title: vertex.name, click: () => this.onGo(vertex) }, text);
+  }
+}
+
+const link = (text, click) => html("button", { class: "link", click }, text);
+
+const icon = (kind) => html("i", { class: kind }, kind === "unsupported" && "×");
+
+const row = (...cells) => html("div", { class: "row" }, cells.map((cell) => html("span", {}, cell)));
+
+const part = (title, content) => content.length > 0 && [html("h3", {}, title), content];
+
+const terms = (pairs) => html("dl", {}, pairs.map(([term, value]) => [html("dt", {}, term), html("dd", {}, value)]));
+
+const shortList = (items, make) => [
+  items.slice(0, MAX_LISTED).map(make),
+  items.length > MAX_LISTED && html("small", {}, ` and ${items.length - MAX_LISTED} more`),
+];
+
+const shareBar = (share, what) =>
+  html(
+    "div",
+    { class: "share" },
+    html("b", {}, shareText(share)),
+    ` ${what}`,
+    html("div", { class: "bar" }, html("div", { style: `width: ${share * 100}%` })),
+  );

@@ -1,0 +1,27 @@
+"""Serves an MBLT to Netron, the general model viewer."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import netron
+
+from npumake.graph.storage import sidecars
+
+LOOPBACK = "127.0.0.1"
+
+
+@contextmanager
+def served(path: Path) -> Iterator[str]:
+    """Gives the address of a copy, since Netron goes by the suffix and serves every file in the model's folder."""
+    with TemporaryDirectory(prefix="npumake-netron-") as folder:
+        copy = shutil.copyfile(path, Path(folder, "model.onnx"))
+        for name in sidecars(path):
+            shutil.copyfile(path.with_name(name), copy.with_name(name))
+        host, port = netron.start(str(copy), address=(LOOPBACK, 0), browse=False)
+        try:
+            yield f"http://{host}:{port}"
+        finally:
+            netron.stop((host, port))

@@ -1,0 +1,205 @@
+"""The page in a real Chromium."""
+
+import numpy as np
+import pytest
+from viewed import residual_model, write_mblt
+
+from nets import Net
+from npumake import api
+from npumake.graph.mblt import load_mblt, save_mblt
+from npumake.report.view.page import render_page
+
+expect = pytest.importorskip("playwright.sync_api", reason="playwright is not installed").expect
+
+HOSTILE = [
+    "<script>alert(1)</script>",
+    "</script><img src=x onerror=alert(2)>",
+    "<!--<script>",
+    "../입력:0",
+    "n" * 300,
+    "$script \\ \"' &amp;",
+    "__proto__",
+]
+
+
+@pytest.fixture
+def show(tab, tmp_path):
+    """Opens an MBLT's page. Afterwards, nothing else may have been requested, logged, thrown or alerted."""
+    file, events = tmp_path / "view.html", []
+    tab.on("request", lambda request: events.append(request.url))
+    for kind in ("console", "pageerror", "dialog"):
+        tab.on(kind, lambda event: events.append(str(event)))
+
+    def open_page(mblt, title="model.mblt"):
+        file.write_bytes(render_page(load_mblt(mblt), title))
+        tab.goto(file.as_uri())
+        return tab
+
+    yield open_page
+    assert events == [file.as_uri()]
+
+
+def node(page, name):
+    return page.locator("#graph").get_by_label(name, exact=True)
+
+
+def box(page, name):
+    """Once what was asked for has been drawn."""
+    page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    return node(page, name).bounding_box()
+
+
+def find(page, query):
+    page.fill("#search", query)
+    page.press("#search", "Enter")
+
+
+def test_support_shows_in_colour_in_shape_and_in_text(show, split_mblt):
+    page = show(split_mblt)
+    fills = {"stem": "rgb(29, 95, 214)", "last": "rgb(211, 227, 255)", "second_sum": "rgb(0, 0, 0)"}
+    for name, fill in fills.items():
+        expect(node(page, name).locator("path")).to_have_css("fill", fill)
+    expect(page.locator(".vertex", has_text="×")).to_have_count(2)
+    expect(node(page, "last").locator("path")).not_to_have_css("stroke-dasharray", "none")
+    assert sorted(page.locator(".label").all_text_contents()) == ["1×2×8×8", *["1×3×16×16"] * 2, *["1×8×8×8"] * 4]
+
+
+def test_each_node_lies_in_its_region(show, split_mblt):
+    page = show(split_mblt)
+    members = {"CPU head": ["first_sum"], "NPU body": ["stem", "middle"], "CPU tail": ["second_sum", "last"]}
+    for title, names in members.items():
+        region = page.locator("#regions .region", has_text=title).bounding_box()
+        for each in (box(page, name) for name in names):
+            assert region["y"] < each["y"] < each["y"] + each["height"] < region["y"] + region["height"]
+
+
+def test_the_summary_is_the_partition_report(show, split_mblt):
+    summary, report = show(split_mblt).locator("#summary"), api.report_partition(load_mblt(split_mblt))
+    expect(summary).to_contain_text(f"{report['npu_mac_share']:.1%} of 51.7 k MACs")
+    assert summary.locator(".warning").all_text_contents() == report["warnings"] != []
+    summary.get_by_role("button", name="CumSum second_sum").click()
+    expect(summary.page.locator("#node-name")).to_have_text("second_sum")
+
+
+def test_a_click_shows_attributes_and_reasons_and_leads_to_the_blocker(show, split_mblt):
+    page = show(split_mblt)
+    details = page.locator("#details")
+    node(page, "stem").click()
+    expect(details).to_contain_text("strides[2, 2]")
+    expect(details).to_contain_text("constant float32 [8, 3, 3, 3]")
+    node(page, "last").click()
+    details.locator(".reason").get_by_role("button", name="second_sum").click()
+    expect(page.locator(".vertex.selected")).to_have_attribute("aria-label", "second_sum")
+    (reason,) = next(p.reasons for n, p in load_mblt(split_mblt).placements.items() if n.name == "second_sum")
+    assert details.locator(".reason dd").all_text_contents() == [
+        reason.rule,
+        reason.actual,
+        reason.limit,
+        reason.remedy,
+    ]
+    page.keyboard.press("Escape")
+    expect(page.locator("#summary")).to_be_visible()
+
+
+@pytest.mark.parametrize(
+    ("query", "names"),
+    [
+        ("CONV", ["stem", "middle", "last"]),
+        ("features", ["stem_relu"]),
+        ("unsupported", ["first_sum", "second_sum"]),
+        ("conv stranded", ["last"]),
+        ("(.*", []),
+    ],
+)
+def test_search_steps_through_its_matches(show, split_mblt, query, names):
+    page = show(split_mblt)
+    page.fill("#search", query)
+    expect(page.locator("#results h3")).to_contain_text(f"{len(names)} node")
+    expect(page.locator(".vertex.match")).to_have_count(len(names))
+    for name in names + names[:1]:
+        page.press("#search", "Enter")
+        expect(page.locator("#node-name")).to_have_text(name)
+
+
+def test_pan_and_zoom(show, split_mblt):
+    page = show(split_mblt)
+    start = box(page, "middle")
+    page.mouse.move(start["x"] + 20, start["y"] + 20)
+    page.mouse.down()
+    page.mouse.move(start["x"] + 120, start["y"] - 30, steps=3)
+    page.mouse.up()
+    dragged = box(page, "middle")
+    assert dragged == pytest.approx(start | {"x": start["x"] + 100, "y": start["y"] - 50}, abs=1)
+    expect(page.locator("#details")).to_be_hidden()
+
+    page.mouse.move(dragged["x"], dragged["y"])
+    page.keyboard.down("Control")
+    page.mouse.wheel(0, -100)
+    page.keyboard.up("Control")
+    zoomed = box(page, "middle")
+    assert zoomed["width"] > 1.2 * start["width"]
+    assert (zoomed["x"], zoomed["y"]) == pytest.approx((dragged["x"], dragged["y"]), abs=1)
+
+    page.mouse.wheel(0, 60)
+    assert box(page, "middle")["y"] == pytest.approx(zoomed["y"] - 60, abs=1)
+    page.click("#zoom-out")
+    assert box(page, "middle")["width"] < zoomed["width"]
+    page.click("#fit")
+    assert box(page, "middle") == pytest.approx(start, abs=1)
+
+
+def test_hostile_names_stay_text(show, tmp_path):
+    net = Net()
+    x = net.conv(net.input("</script><b>in", [1, 3, 8, 8]), 3, 4)
+    for index, name in enumerate(HOSTILE):
+        x = net.conv(x, 4, 4, size=1, name=name, out=f"{name}:out")
+        x = x if index else net.CumSum(x, np.int64(1), name="<b>sum</b>")
+    page = show(write_mblt(net.model(x), tmp_path / "hostile.mblt"), title="</title><b>x")
+    for name in HOSTILE:
+        find(page, name)
+        assert page.text_content("#node-name") == name
+        assert box(page, name)["width"] < 150
+        assert page.evaluate(
+            "[...document.querySelectorAll('html, aside')].every((e) => e.scrollWidth <= e.clientWidth)"
+        )
+    assert page.text_content("#title") == "</title><b>x"
+    assert (page.locator("script").count(), page.locator("img").count()) == (2, 0)
+
+
+def test_unused_inputs_and_outputs_that_are_inputs_or_constants(show, tmp_path):
+    net = Net()
+    net.input("unused", [2])
+    x = net.input("x", [1, 4, 8, 8])
+    left, right = net.Split(net.conv(net.Add(x, x), 4, 4), axis=1, num_outputs=2, outputs=2)
+    constant = net.Identity(np.ones(3), out="ones")
+    page = show(write_mblt(net.model(left, right, net.Identity(x), constant), tmp_path / "odd.mblt"))
+    expect(page.locator(".vertex.port")).to_have_count(6)
+    for vertex in page.locator(".vertex").all():
+        vertex.click()
+        assert page.text_content("#node-name") == vertex.get_attribute("aria-label")
+
+
+def test_2000_nodes_open_readable_and_only_those_in_sight_are_drawn(show, tmp_path):
+    page = show(write_mblt(residual_model(2000), tmp_path / "deep.mblt"))
+    expect(node(page, "image")).to_be_in_viewport()
+    assert box(page, "image")["height"] > 30
+    find(page, "block_399_end")
+    expect(node(page, "block_399_end")).to_be_in_viewport()
+    assert page.locator("#graph *").count() < 300
+    page.click("#minimap")
+    expect(page.locator(".vertex[aria-label^='block_200_']")).to_be_in_viewport()
+    page.click("#fit")
+    expect(page.locator("#graph .outline")).to_be_visible()
+    assert page.locator("#graph *").count() < 30
+    page.click("#stage")
+    expect(page.locator(".vertex.selected")).to_be_in_viewport()
+
+
+@pytest.mark.slow
+def test_a_detector_gets_its_verdict(show, shared, tmp_path):
+    source = shared / "models/onnx/yolox_nano_416_nms.onnx"
+    save_mblt(api.parse(source, "aries-rb", None, {}, api.read_options(None, None, None), 1), tmp_path / "yolox.mblt")
+    page = show(tmp_path / "yolox.mblt")
+    expect(page.locator("#summary .row", has_text="The backbone is in the body")).to_contain_text("yes")
+    page.locator("#summary").get_by_role("button", name="NonMaxSuppression").click()
+    expect(page.locator(".vertex.selected.unsupported")).to_be_in_viewport()
