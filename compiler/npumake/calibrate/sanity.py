@@ -3,72 +3,78 @@
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image
 
 from npumake.config.settings import Step
-from npumake.data.photos import preprocess
 from npumake.data.samples import Prepared
-from npumake.errors import NpumakeError, warn
+from npumake.errors import warn
 
 DARK_LEVEL = 24
 _USE_REAL = "ranges will not fit real inputs: calibrate on samples like those in use"
+
+Range = tuple[float, float]
 
 
 class SanityCheck:
     def __init__(self, steps: Sequence[Step]) -> None:
         self._steps = steps
-        self._brightness: list[float] = []
-        self._arrays = 0
-        self._ranges: dict[str, tuple[float, float]] = {}
+        self._normalizing = [step for step in steps if step["op"] == "normalize"]
+        self._brightest: float | None = None
+        self._photo_ranges: dict[str, Range] = {}
+        self._array_ranges: dict[str, Range] = {}
 
     def add(self, prepared: Prepared) -> None:
-        if prepared.brightness is None:
-            self._arrays += 1
-        else:
-            self._brightness.append(prepared.brightness)
+        ranges = self._array_ranges if prepared.brightness is None else self._photo_ranges
+        if prepared.brightness is not None:
+            self._brightest = max(self._brightest or 0, prepared.brightness)
         for name, values in prepared.tensors.items():
             if values.dtype.kind == "f" and values.size:
-                low, high = self._ranges.get(name, (np.inf, -np.inf))
-                self._ranges[name] = min(low, float(values.min())), max(high, float(values.max()))
+                low, high = ranges.get(name, (np.inf, -np.inf))
+                ranges[name] = min(low, float(values.min())), max(high, float(values.max()))
 
     def warn(self) -> None:
-        if self._brightness and max(self._brightness) < DARK_LEVEL:
-            level = f"{max(self._brightness):.0f} of 255"
+        ranges = [*self._photo_ranges.values(), *self._array_ranges.values()]
+        if self._brightest is not None and self._brightest < DARK_LEVEL:
+            level = f"{self._brightest:.0f} of 255"
             warn(f"the calibration photos are all near-black (none is brighter than {level})\n  {_USE_REAL}")
-        elif self._ranges and all(low == high for low, high in self._ranges.values()):
+        elif ranges and all(low == high for low, high in ranges):
             warn(f"the calibration samples all hold one and the same value\n  {_USE_REAL}")
-        elif len(self._ranges) == 1:
-            self._check_range(*next(iter(self._ranges.values())))
-
-    def _check_range(self, low: float, high: float) -> None:
-        seen = f"range from {low:.4g} to {high:.4g}"
-        normalizing = [step for step in self._steps if step["op"] == "normalize"]
-        if self._arrays and self._steps:
-            least, most = _reachable(normalizing)
-            fits = least - 0.5 * (most - least) <= low and high <= most + 0.5 * (most - least)
-            if fits and high - low > (most - least) / 20:
-                warn("compile.preprocessing applies to photos and uint8 pixels; the other arrays are taken as they are")
-            else:
-                warn(
-                    f"the calibration arrays {seen}, but the declared preprocessing gives {least:.4g} to {most:.4g}: "
-                    "they seem to be in the wrong range\n  save them preprocessed, or as uint8 pixels"
-                )
-        elif self._brightness and not normalizing:
-            warn(
-                "the photos reach the model in the range 0 to 255\n  if it takes another, add a normalize step to "
-                "compile.preprocessing; {op: normalize} alone says that this is meant"
-            )
-        elif self._brightness and not 0.05 < high - low < 512:
-            warn(
-                f"the prepared photos {seen}, which seems to be the wrong range\n"
-                "  check the normalize step: a mean and std for pixels from 0 to 1 need  divide: 255"
-            )
+        if self._photo_ranges:
+            _check_normalizing(self._normalizing)
+        if self._array_ranges and self._steps:
+            _check_arrays(list(self._array_ranges.values()), self._normalizing)
 
 
-def _reachable(normalizing: Sequence[Step]) -> tuple[float, float]:
-    black_and_white = Image.fromarray(np.array([[0, 255]], np.uint8)).convert("RGB")
-    try:
-        pixels = preprocess(black_and_white, normalizing, grey=False)
-    except NpumakeError:
-        return -np.inf, np.inf
-    return float(pixels.min()), float(pixels.max())
+def _check_normalizing(steps: Sequence[Step]) -> None:
+    black, white = _black_and_white(steps)
+    if not steps:
+        warn(
+            "the photos reach the model in the range 0 to 255\n  if it takes another, add a normalize step to "
+            "compile.preprocessing; {op: normalize} alone says that this is meant"
+        )
+    elif not 0.05 < white - black < 512 or abs(black) > 2 * (white - black):
+        warn(
+            f"the normalize step takes black to {black:.4g} and white to {white:.4g}, which seems to be the wrong "
+            "range\n  a mean and std for pixels from 0 to 1 need  divide: 255,  and those for 0 to 255 need none"
+        )
+
+
+def _check_arrays(ranges: Sequence[Range], steps: Sequence[Step]) -> None:
+    """Prepared arrays should fill a fair part of what the steps would give, and little beyond it."""
+    black, white = _black_and_white(steps)
+    span = white - black
+    if any(black - span / 2 <= low and high <= white + span / 2 and high - low > span / 20 for low, high in ranges):
+        warn("compile.preprocessing applies to photos and uint8 pixels; the other arrays are taken as they are")
+    else:
+        warn(
+            f"the calibration arrays range from {ranges[0][0]:.4g} to {ranges[0][1]:.4g}, but the declared "
+            f"preprocessing gives {black:.4g} to {white:.4g}: they seem to be in the wrong range\n"
+            "  save them preprocessed, or as uint8 pixels"
+        )
+
+
+def _black_and_white(steps: Sequence[Step]) -> Range:
+    """In an average channel."""
+    ends = np.array([0.0, 255.0])
+    for step in steps:
+        ends = (ends / step.get("divide", 1) - np.mean(step.get("mean", 0))) / np.mean(step.get("std", 1))
+    return float(ends[0]), float(ends[1])

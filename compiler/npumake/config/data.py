@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+BOX_METRICS = ("map", "map50")
+METRICS = ("top1", *BOX_METRICS)
+
 
 @dataclass(frozen=True)
 class Data:
@@ -15,13 +18,41 @@ class Data:
 
 
 @dataclass(frozen=True)
+class Function:
+    """A function in a user's Python file."""
+
+    file: Path
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.name}"
+
+    @classmethod
+    def parse(cls, written: str) -> "Function":
+        file, _, name = written.rpartition(":")
+        return cls(Path(file), name)
+
+
+@dataclass(frozen=True)
 class Evaluation:
     data: Data
     held_out: bool = False
     """Whether `data` is the calibration's, of which only the last tenth is for evaluation."""
-    metric: str | None = None
+    metric: str | Function | None = None
     labels: Path | None = None
+    postprocess: Function | None = None
+
+    @property
+    def scores_boxes(self) -> bool:
+        return self.metric in BOX_METRICS
 
     @classmethod
     def from_data(cls, data: Data, options: Mapping[str, Any]) -> "Evaluation":
-        return cls(data, **{**options, "labels": options["labels"] and Path(options["labels"])})
+        metric, labels, postprocess = (options.get(key) for key in ("metric", "labels", "postprocess"))
+        return cls(
+            data,
+            options.get("held_out", False),
+            Function.parse(metric) if metric and metric not in METRICS else metric,
+            Path(labels) if labels else None,
+            Function.parse(postprocess) if postprocess else None,
+        )

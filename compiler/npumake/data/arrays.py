@@ -1,18 +1,13 @@
-"""Reads array samples, and fits them to a model's input. Axes are moved or added, never merely reshaped."""
+"""Fits array samples to a model's input. Axes are moved or added, never merely reshaped."""
 
-import zipfile
-import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from npumake.errors import ConfigError, NpumakeError
-from npumake.files import refuse_lfs_pointer
 from npumake.graph.model import Shape
 from npumake.numerics import Array
-
-UNNAMED = ""
 
 
 @dataclass(frozen=True)
@@ -27,30 +22,22 @@ class Input:
     def channels(self) -> int:
         return self.shape[-1 if self.channels_last else -3] if len(self.shape) >= 3 else 1
 
+    @property
+    def has_layout(self) -> bool:
+        """Whether HWC and CHW differ for it."""
+        return self.channels > 1 if len(self.shape) == 4 else len(self.shape) == 3 and self.channels == 3
+
     def __str__(self) -> str:
         return f'the input "{self.name}" is {list(self.shape)}'
 
 
-def read_arrays(file: Path) -> dict[str, Array]:
-    """By name. A .npy file is mapped, not read, so that a large stack costs no memory."""
-    try:
-        loaded = np.load(file, mmap_mode="r", allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return {UNNAMED: loaded}
-        with loaded:
-            return {name: np.asarray(loaded[name]) for name in loaded.files}
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        refuse_lfs_pointer(file)
-        raise NpumakeError(
-            "is truncated, or is not a NumPy file of plain numbers\n  write it again with numpy.save or numpy.savez"
-        ) from error
-
-
 def stacked(array: Array, wanted: Input, layout: str) -> Array:
-    """The samples in `array`, along a new first axis. There are several where its batch axis is longer."""
-    if (single := _fitted(array, wanted, layout)) is not None:
-        return single[None]
-    if array.ndim >= max(len(wanted.shape), 1) and len(array) and _fitted(array[0], wanted, layout) is not None:
+    """The samples in `array`, as they are, along a first axis. There are several where its batch axis is longer."""
+    if _fitted(array, wanted, layout) is not None:
+        return array[None]
+    # Grey images may be stacked without their channel axis, unless they are few enough to be one image's colours.
+    has_batch_axis = array.ndim >= max(len(wanted.shape), 1) or (array.ndim == 3 and len(array) > 4)
+    if has_batch_axis and len(array) and _fitted(array[0], wanted, layout) is not None:
         return array
     order = "" if layout == "auto" else f" and sample_layout is {layout}"
     raise NpumakeError(
@@ -61,7 +48,7 @@ def stacked(array: Array, wanted: Input, layout: str) -> Array:
 
 def conformed(array: Array, wanted: Input, layout: str) -> Array:
     """One sample, with the input's shape and type."""
-    fitted = array if array.shape == wanted.shape and layout == "auto" else _fitted(array, wanted, layout)
+    fitted = _fitted(array, wanted, layout)
     if fitted is None:
         raise NpumakeError(
             f"has the shape {list(array.shape)} once prepared, but {wanted}\n  set compile.preprocessing to "
@@ -79,28 +66,52 @@ def conformed(array: Array, wanted: Input, layout: str) -> Array:
     return cast
 
 
+def pixel_stack(array: Array, layout: str) -> Array:
+    """Bytes that stand for photos of any size, as [sample, height, width, channel]."""
+    stack = array[None] if array.ndim == 3 else array
+    orders = [
+        order
+        for order, axis in (("hwc", 3), ("chw", 1))
+        if layout in ("auto", order) and stack.ndim == 4 and stack.shape[axis] in (1, 3, 4)
+    ]
+    if len(orders) > 1:
+        raise _ambiguous_layout(array)
+    if array.size and orders:
+        return stack if orders == ["hwc"] else np.moveaxis(stack, 1, 3)
+    if array.size and (array.ndim == 2 or (array.ndim == 3 and layout == "auto")):
+        return array.reshape(-1, *array.shape[-2:], 1)
+    raise NpumakeError(
+        f"holds bytes of the shape {list(array.shape)}, which is no photo with sample_layout {layout}\n"
+        "  save pixels with 1, 3 or 4 channels"
+    )
+
+
+def _ambiguous_layout(array: Array) -> ConfigError:
+    return ConfigError(
+        f"has the shape {list(array.shape)}, which could be HWC or CHW\n"
+        "  say which:  compile: {sample_layout: hwc}  or  chw"
+    )
+
+
 def _fitted(array: Array, wanted: Input, layout: str) -> Array | None:
-    shape = wanted.shape
-    is_image = len(shape) == 4 or (len(shape) == 3 and layout != "auto")
-    if is_image and array.ndim in (3, 4) and (array.ndim == 3 or len(array) in (1, shape[0])):
-        readings = {
-            order: moved
-            for order in (("hwc", "chw") if layout == "auto" else (layout,))
-            if (moved := _in_model_order(array, order, wanted)).shape[-3:] == shape[-3:]
-        }
-        if len(readings) == 2 and array.shape[-1] > 1 and array.shape != shape:
-            raise ConfigError(
-                f"has the shape {list(array.shape)}, which could be HWC or CHW\n"
-                "  say which:  compile: {sample_layout: hwc}  or  chw"
-            )
-        if array.shape == shape and layout == "auto":
-            return array
-        if readings:
-            moved = next(iter(readings.values()))
-            return np.broadcast_to(moved.reshape(moved.shape[-len(shape) :]), shape)
-        if layout != "auto":
-            return None
-    return array.reshape(shape) if _long_axes(array.shape) == _long_axes(shape) else None
+    """None where no move of the channel axis, and no axis of size 1, gives the input's shape."""
+    if wanted.has_layout and array.ndim >= 3 and (layout != "auto" or array.shape != wanted.shape):
+        image = _fitted_image(array, wanted, ("hwc", "chw") if layout == "auto" else (layout,))
+        if image is not None or layout != "auto":
+            return image
+    return array.reshape(wanted.shape) if _long_axes(array.shape) == _long_axes(wanted.shape) else None
+
+
+def _fitted_image(array: Array, wanted: Input, orders: Sequence[str]) -> Array | None:
+    """One image is repeated to fill a fixed batch."""
+    if _long_axes(array.shape[:-3]) not in ([], _long_axes(wanted.shape[:-3])):
+        return None
+    moved = [_in_model_order(array, order, wanted) for order in orders]
+    fitting = [each for each in moved if each.shape[-3:] == wanted.shape[-3:]]
+    if len(fitting) > 1:
+        raise _ambiguous_layout(array)
+    batch = (-1,) * (len(wanted.shape) - 3)
+    return np.broadcast_to(fitting[0].reshape(batch + wanted.shape[-3:]), wanted.shape) if fitting else None
 
 
 def _in_model_order(array: Array, order: str, wanted: Input) -> Array:

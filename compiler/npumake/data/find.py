@@ -10,6 +10,7 @@ from npumake.files import read_text
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".gif")
 ARRAY_SUFFIXES = (".npy", ".npz")
 MAX_FILES = 1_000_000
+MAX_LISTING_BYTES = 256 << 20
 _WHAT_TO_GIVE = "give photos, .npy or .npz files, a folder of them, or a .txt list of them"
 
 
@@ -26,6 +27,23 @@ def find_files(sources: Sequence[Path], limit: int | None = None) -> list[Path]:
 
 def is_photo(file: Path) -> bool:
     return file.suffix.lower() in PHOTO_SUFFIXES
+
+
+def class_folders(sources: Sequence[Path]) -> list[str]:
+    folders = (each for source in sources if source.is_dir() for each in source.iterdir() if each.is_dir())
+    return sorted({folder.name for folder in folders if not is_litter(folder.name)})
+
+
+def is_litter(name: str) -> bool:
+    """Hidden files, and what archivers and editors leave behind."""
+    return name.startswith(".") or name in ("__MACOSX", "__pycache__")
+
+
+def read_listing(file: Path) -> str:
+    """The text of a list of samples, or of their labels."""
+    if file.is_file() and file.stat().st_size > MAX_LISTING_BYTES:
+        raise NpumakeError(f"{file}: is over the limit of {MAX_LISTING_BYTES >> 20} MiB\n  give a part of it")
+    return read_text(file)
 
 
 def _is_sample(name: str) -> bool:
@@ -50,7 +68,7 @@ def _in_source(source: Path) -> list[Path]:
 
 
 def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
-    """Passes over hidden files, what archivers and editors leave behind, and links that lead in a circle."""
+    """Passes over litter, and links that lead in a circle."""
     if (real := folder.resolve()) in above:
         return
     try:
@@ -58,7 +76,7 @@ def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
     except OSError as error:
         raise NpumakeError(f"{folder}: cannot be read: {error.strerror}\n  check its permissions") from error
     for entry in entries:
-        if entry.name.startswith(".") or entry.name == "__MACOSX":
+        if is_litter(entry.name):
             continue
         if entry.is_dir():
             yield from _walk(folder / entry.name, above | {real})
@@ -69,7 +87,7 @@ def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
 def _listed(file: Path) -> list[Path]:
     """One path a line, relative to the list."""
     files, missing = [], []
-    for number, line in enumerate(read_text(file).splitlines(), 1):
+    for number, line in enumerate(read_listing(file).splitlines(), 1):
         written = line.strip().strip("\"'")
         if not written or written.startswith("#"):
             continue

@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from npumake.config.settings import Step
+from npumake.data.geometry import GEOMETRIC, Size, move_of
 from npumake.errors import ConfigError, NpumakeError
 from npumake.files import refuse_lfs_pointer
 from npumake.numerics import Array
@@ -47,41 +48,25 @@ def preprocess(photo: Image.Image, steps: Sequence[Step], grey: bool) -> Array:
     return pixels
 
 
-def _resized(pixels: Array, height: int, width: int, step: Step) -> Array:
+def _resized(pixels: Array, size: Size, step: Step) -> Array:
     """Pillow resizes bytes with rounding, as torchvision's recipes do, and normalized values plane by plane."""
     method = _FILTERS[step.get("interpolation", "bilinear")]
     if pixels.dtype == np.uint8 and pixels.shape[2] == 3:
-        return np.asarray(Image.fromarray(pixels).resize((width, height), method))
-    planes = [Image.fromarray(plane).resize((width, height), method) for plane in np.moveaxis(pixels, 2, 0)]
+        return np.asarray(Image.fromarray(pixels).resize(size[::-1], method))
+    planes = [Image.fromarray(plane).resize(size[::-1], method) for plane in np.moveaxis(pixels, 2, 0)]
     return np.stack([np.asarray(plane) for plane in planes], axis=2)
 
 
-def _resize(pixels: Array, step: Step) -> Array:
-    if "size" not in step:
-        return _resized(pixels, step["height"], step["width"], step)
-    height, width = (side * step["size"] // min(pixels.shape[:2]) for side in pixels.shape[:2])
-    return _resized(pixels, height, width, step)
-
-
-def _crop(pixels: Array, step: Step) -> Array:
-    spare = pixels.shape[0] - step["height"], pixels.shape[1] - step["width"]
-    if min(spare) < 0:
-        raise NpumakeError(
-            f"is {pixels.shape[0]} high and {pixels.shape[1]} wide, too small for the crop to "
-            f"{step['height']} by {step['width']}\n  put a resize step before the crop"
-        )
-    top, left = (round(each / 2) for each in spare)
-    return pixels[top : top + step["height"], left : left + step["width"]]
-
-
-def _letterbox(pixels: Array, step: Step) -> Array:
-    ratio = min(step["height"] / pixels.shape[0], step["width"] / pixels.shape[1])
-    height, width = (max(round(side * ratio), 1) for side in pixels.shape[:2])
-    canvas = np.full((step["height"], step["width"], pixels.shape[2]), step.get("pad_value", 114), pixels.dtype)
-    top, left = (step["height"] - height) // 2, (step["width"] - width) // 2
-    if step.get("align") == "top_left":
-        top, left = 0, 0
-    canvas[top : top + height, left : left + width] = _resized(pixels, height, width, step)
+def _moved(pixels: Array, step: Step) -> Array:
+    move = move_of(pixels.shape[:2], step)
+    (top, left), (height, width) = move.corner, move.canvas
+    if step["op"] == "crop":
+        return pixels[-top : height - top, -left : width - left]
+    scaled = _resized(pixels, move.scaled, step)
+    if move.scaled == move.canvas:
+        return scaled
+    canvas = np.full((height, width, pixels.shape[2]), step.get("pad_value", 114), pixels.dtype)
+    canvas[top : top + move.scaled[0], left : left + move.scaled[1]] = scaled
     return canvas
 
 
@@ -102,4 +87,4 @@ def _normalize(pixels: Array, step: Step) -> Array:
     return np.asarray((pixels.astype(np.float32) / np.float32(step.get("divide", 1)) - mean) / std)
 
 
-_STEPS = {"resize": _resize, "crop": _crop, "letterbox": _letterbox, "color": _color, "normalize": _normalize}
+_STEPS = {"color": _color, "normalize": _normalize} | dict.fromkeys(GEOMETRIC, _moved)

@@ -10,8 +10,10 @@ import numpy as np
 
 from npumake.config.data import Data
 from npumake.config.settings import Settings
-from npumake.data.arrays import UNNAMED, Input, conformed, read_arrays, stacked
+from npumake.data.array_files import UNNAMED, ArrayFile
+from npumake.data.arrays import Input, conformed, pixel_stack, stacked
 from npumake.data.find import find_files, is_photo
+from npumake.data.geometry import Frame, frame_of
 from npumake.data.photos import as_photo, preprocess, read_photo
 from npumake.errors import NpumakeError, listing, warn
 from npumake.graph.interface import fixed_inputs
@@ -35,6 +37,8 @@ class Prepared:
     tensors: dict[str, Array]
     brightness: float | None = None
     """A photo's level, from 0 to 255, that all but a hundredth of its pixels stay under."""
+    frame: Frame | None = None
+    """None for an array whose place in its photo is not known."""
 
 
 def held_out(count: int) -> int:
@@ -51,7 +55,7 @@ class Reader:
         self._fixed = fixed_inputs(graph)
         self._steps, self._layout = settings.preprocessing, settings.sample_layout
         self._lock = threading.Lock()
-        self._open: tuple[Path, dict[str, Array]] | None = None
+        self._open: ArrayFile | None = None
 
     def samples(self, data: Data) -> list[Sample]:
         """Checks every array's names and shape, and lists all that are wrong."""
@@ -62,7 +66,7 @@ class Reader:
             if limit is not None and len(found) >= limit:
                 break
             try:
-                with _naming(file):
+                with naming(file):
                     count = 1 if is_photo(file) else len(next(iter(self._stacks(file).values())))
                 found += [Sample(file)] if count == 1 else [Sample(file, row) for row in range(count)]
             except NpumakeError as error:
@@ -76,16 +80,26 @@ class Reader:
 
     def prepare(self, sample: Sample) -> Prepared:
         photo = read_photo(sample.file) if is_photo(sample.file) else None
-        with _naming(sample):
+        with naming(sample):
             if photo is None:
                 arrays = {name: stack[sample.row or 0] for name, stack in self._stacks(sample.file).items()}
                 if not self._are_pixels(arrays):
-                    return Prepared({i.name: conformed(arrays[i.name], i, self._layout) for i in self._inputs})
+                    tensors = {i.name: conformed(arrays[i.name], i, self._layout) for i in self._inputs}
+                    return Prepared(tensors, frame=self._array_frame())
                 photo = as_photo(np.ascontiguousarray(next(iter(arrays.values()))))
             wanted = self._only_input()
             pixels = preprocess(photo, self._steps, grey=wanted.channels == 1)
             brightness = np.searchsorted(np.cumsum(photo.convert("L").histogram()), 0.99 * photo.width * photo.height)
-            return Prepared({wanted.name: conformed(pixels, wanted, "hwc")}, float(brightness))
+            frame = frame_of((photo.height, photo.width), self._steps)
+            return Prepared({wanted.name: conformed(pixels, wanted, "hwc")}, float(brightness), frame)
+
+    def _array_frame(self) -> Frame | None:
+        """A prepared image shows its whole photo and no more, unless the steps crop or pad."""
+        images = [each for each in self._inputs if len(each.shape) == 4]
+        if len(images) != 1 or any(step["op"] in ("crop", "letterbox") for step in self._steps):
+            return None
+        height, width = images[0].shape[1:3] if images[0].channels_last else images[0].shape[2:]
+        return frame_of((height, width), ())
 
     def _only_input(self) -> Input:
         if len(self._inputs) != 1:
@@ -103,9 +117,9 @@ class Reader:
 
     def _stacks(self, file: Path) -> dict[str, Array]:
         with self._lock:
-            if self._open is None or self._open[0] != file:
-                self._open = file, self._stacked(self._by_name(read_arrays(file)))
-            return self._open[1]
+            if self._open is None or self._open.file != file:
+                self._open = ArrayFile(file)
+            return self._stacked(self._by_name(self._open.arrays()))
 
     def _by_name(self, arrays: dict[str, Array]) -> dict[str, Array]:
         if list(arrays) in ([UNNAMED], ["arr_0"]):
@@ -116,13 +130,18 @@ class Reader:
                 "  name the arrays after the inputs:  numpy.savez(file, **{name: array})"
             )
         for name in self._fixed.keys() & arrays.keys():
-            if not np.all(arrays[name].reshape(-1, np.size(self._fixed[name])) == np.ravel(self._fixed[name])):
+            given, fixed = np.ravel(arrays[name]), np.ravel(self._fixed[name])
+            if (
+                given.size % fixed.size
+                or given.dtype.kind not in "fiub"
+                or not np.allclose(given.reshape(-1, fixed.size), fixed)
+            ):
                 raise NpumakeError(f'gives "{name}" another value than its fixed {self._fixed[name]}\n  remove it')
         return {each.name: arrays[each.name] for each in self._inputs}
 
     def _stacked(self, arrays: dict[str, Array]) -> dict[str, Array]:
         if self._are_pixels(arrays):
-            return {name: _pixel_stack(array, self._layout) for name, array in arrays.items()}
+            return {name: pixel_stack(array, self._layout) for name, array in arrays.items()}
         stacks = {each.name: stacked(arrays[each.name], each, self._layout) for each in self._inputs}
         if len({len(stack) for stack in stacks.values()}) > 1:
             counts = listing(f'{len(stack)} for "{name}"' for name, stack in stacks.items())
@@ -139,24 +158,9 @@ def _input(tensor: Tensor, channel_axis: int) -> Input:
     return Input(tensor.name, np.dtype(tensor.dtype), shape, channels_last)
 
 
-def _pixel_stack(array: Array, layout: str) -> Array:
-    """[sample, height, width, channel]."""
-    stack = array[None, :, :, None] if array.ndim == 2 else array[None] if array.ndim == 3 else array
-    orders = [
-        order
-        for order, axis in (("hwc", 3), ("chw", 1))
-        if layout in ("auto", order) and stack.ndim == 4 and stack.size and stack.shape[axis] in (1, 3, 4)
-    ]
-    if len(orders) != 1 and array.ndim != 2:
-        raise NpumakeError(
-            f"holds bytes of the shape {list(array.shape)}, which {'could be HWC or CHW' if orders else 'is no photo'}"
-            "\n  save pixels with 1, 3 or 4 channels, and say where they are:  compile: {sample_layout: hwc}  or  chw"
-        )
-    return np.moveaxis(stack, 1, 3) if orders == ["chw"] else stack
-
-
 @contextmanager
-def _naming(sample: Sample | Path) -> Iterator[None]:
+def naming(sample: Sample | Path) -> Iterator[None]:
+    """Puts the sample's name before any error."""
     try:
         yield
     except NpumakeError as error:

@@ -1,5 +1,6 @@
 """Runs a package beside its float model. The result is what `eval.json` holds."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,12 +10,13 @@ from threadpoolctl import threadpool_limits
 from npumake.config.data import Evaluation
 from npumake.config.settings import Settings
 from npumake.data.parallel import ordered_map
-from npumake.data.samples import Reader, Sample, held_out
-from npumake.errors import warn
+from npumake.data.samples import Prepared, Reader, Sample, held_out, naming
+from npumake.errors import NpumakeError, warn
 from npumake.evaluate.coverage import coverage, warn_of_coverage
-from npumake.evaluate.metrics import class_count, metric_for, top_class
+from npumake.evaluate.metrics import Metric, class_count, metric_for, top_class
 from npumake.evaluate.noise import gauges_for
 from npumake.graph.mblt import Mblt
+from npumake.graph.model import Graph
 from npumake.graph.session import Session
 from npumake.link import cpu_segment
 from npumake.numerics import Array
@@ -22,6 +24,7 @@ from npumake.package.mxq import Package
 from npumake.runtime.executor import Executor
 
 VERSION = 1
+LEAST_MAP50 = 2
 
 
 @dataclass(frozen=True)
@@ -38,27 +41,28 @@ class _Trial:
 def compare(mblt: Mblt, package: Package, settings: Settings, evaluation: Evaluation, threads: int) -> dict[str, Any]:
     graph, reader = mblt.graph, Reader(mblt.graph, settings)
     samples = _samples(reader, evaluation)
-    gauges, metric, first = gauges_for(mblt), metric_for(graph, evaluation, samples), graph.outputs[0]
+    gauges, first = gauges_for(mblt), graph.outputs[0]
     reference = Session(graph.exposing([*dict.fromkeys([*graph.outputs, *(each.tensor for each in gauges)])]))
+    examples = (reference.run(reader.prepare(sample).tensors) for sample in samples)
+    metric = metric_for(graph, evaluation, samples, examples) if evaluation.metric else None
     # Without offload the application runs the head and the tail, so here they come from the MBLT.
     executor = Executor(replace(package, head=cpu_segment(mblt, "cpu_head"), tail=cpu_segment(mblt, "cpu_tail")))
 
     def trial(sample: Sample) -> _Trial:
         prepared = reader.prepare(sample)
-        both = expected, actual = reference.run(prepared.tensors), executor.run(prepared.tensors)
-        outputs = [{tensor.name: each[tensor.name] for tensor in graph.outputs} for each in both]
-        return _Trial(
-            [gauge.measure(expected[gauge.tensor.name], actual[gauge.tensor.name]) for gauge in gauges],
-            coverage(package.body.inputs, actual),
-            bool(class_count(first)) and len({top_class(first, each[first.name]) for each in both}) == 1,
-            [metric.predict(prepared, each) for each in outputs] if metric else [],
-        )
+        with naming(sample):
+            both = expected, actual = reference.run(prepared.tensors), executor.run(prepared.tensors)
+            return _Trial(
+                [gauge.measure(expected[gauge.tensor.name], actual[gauge.tensor.name]) for gauge in gauges],
+                coverage(package.body.inputs, actual),
+                bool(class_count(first)) and len({top_class(first, each[first.name]) for each in both}) == 1,
+                [_predict(metric, graph, prepared, each) for each in both] if metric else [],
+            )
 
     with threadpool_limits(1):  # Samples run side by side, which scales better than BLAS does on tiles.
         trials = list(ordered_map(trial, samples, threads))
     warn_of_coverage(package.body.inputs, [each.coverage for each in trials])
     outputs = {g.tensor.name: g.summary(np.sum([t.sums[i] for t in trials], axis=0)) for i, g in enumerate(gauges)}
-    scores = [metric.score([each.predictions[side] for each in trials]) for side in (0, 1)] if metric else None
     return {
         "version": VERSION,
         "samples": len(samples),
@@ -69,14 +73,38 @@ def compare(mblt: Mblt, package: Package, settings: Settings, evaluation: Evalua
         ),
         "outputs": outputs,
         "agreement": 100 * float(np.mean([each.agrees for each in trials])) if class_count(first) else None,
-        "metric": scores
-        and {
-            "name": evaluation.metric,
-            "float": scores[0],
-            "quantized": scores[1],
-            "drop": scores[0] - scores[1],
-        },
+        "metric": _side_by_side(metric, trials) if metric else None,
     }
+
+
+def score_outputs(
+    graph: Graph, settings: Settings, evaluation: Evaluation, outputs: Sequence[Mapping[str, Array]]
+) -> dict[str, float]:
+    """The metric's scores by name, for outputs from any runtime: a dict for each evaluation sample, in order."""
+    reader = Reader(graph, settings)
+    samples = _samples(reader, evaluation)
+    if len(outputs) != len(samples):
+        raise NpumakeError(f"there are {len(outputs)} outputs for {len(samples)} samples\n  give one for each")
+    metric = metric_for(graph, evaluation, samples, outputs)
+    return metric.score([_predict(metric, graph, reader.prepare(s), outputs[n]) for n, s in enumerate(samples)])
+
+
+def _predict(metric: Metric, graph: Graph, prepared: Prepared, tensors: Mapping[str, Array]) -> Any:
+    """From copies, which a user's function may change."""
+    return metric.predict(prepared, {tensor.name: np.array(tensors[tensor.name]) for tensor in graph.outputs})
+
+
+def _side_by_side(metric: Metric, trials: Sequence[_Trial]) -> dict[str, Any]:
+    before, after = (metric.score([each.predictions[side] for each in trials]) for side in (0, 1))
+    scores = {
+        name: {"float": before[name], "quantized": after[name], "drop": before[name] - after[name]} for name in before
+    }
+    if before.get("mAP50", 100) < LEAST_MAP50:
+        warn(
+            f"even the float model has an mAP50 of only {before['mAP50']:.2f}, so a drop cannot show\n"
+            "  check the preprocessing, the order of the corners, and that model and labels number classes alike"
+        )
+    return {"name": metric.name, **scores[metric.name], "scores": scores, "reading": metric.reading}
 
 
 def _samples(reader: Reader, evaluation: Evaluation) -> list[Sample]:

@@ -1,28 +1,43 @@
 """Task metrics, scored alike for the float model and the package."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Sequence
+from numbers import Real
 from typing import Any, Protocol
 
 import numpy as np
 
-from npumake.config.data import Evaluation
+from npumake.config.data import Evaluation, Function
 from npumake.data.labels import labels_from_folders, labels_from_table
 from npumake.data.samples import Prepared, Sample
 from npumake.errors import NpumakeError, listing
+from npumake.evaluate.detection import MeanAveragePrecision
+from npumake.evaluate.functions import UserFunction
+from npumake.evaluate.readings import Outputs
 from npumake.graph.model import Graph, Tensor
 from npumake.numerics import Array
 
 
 class Metric(Protocol):
-    def predict(self, prepared: Prepared, outputs: Mapping[str, Array]) -> Any:
+    name: str
+    """Of the score that gates check."""
+    reading: str
+    """How the outputs are understood."""
+
+    def predict(self, prepared: Prepared, outputs: Outputs) -> Any:
         """What is kept of one sample's outputs. Any thread may call it."""
 
-    def score(self, predictions: Sequence[Any]) -> float:
-        """In points, from a prediction for each sample in order. Higher is better."""
+    def score(self, predictions: Sequence[Any]) -> dict[str, float]:
+        """By name, in points, from a prediction for each sample in order. Higher is better."""
 
 
-def metric_for(graph: Graph, evaluation: Evaluation, samples: Sequence[Sample]) -> Metric | None:
-    return Top1(graph.outputs[0], evaluation, samples) if evaluation.metric else None
+def metric_for(graph: Graph, evaluation: Evaluation, samples: Sequence[Sample], examples: Iterable[Outputs]) -> Metric:
+    """`examples` are the float model's outputs, which are drawn on only where their form has to be worked out."""
+    if isinstance(evaluation.metric, Function):
+        return UserMetric(evaluation.metric, evaluation, samples)
+    if evaluation.scores_boxes:
+        return MeanAveragePrecision(graph, evaluation, samples, examples)
+    return Top1(graph.outputs[0], evaluation, samples)
 
 
 def class_count(output: Tensor) -> int | None:
@@ -36,17 +51,19 @@ def top_class(output: Tensor, scores: Array) -> int:
 
 
 class Top1:
+    name = "top1"
+
     def __init__(self, output: Tensor, evaluation: Evaluation, samples: Sequence[Sample]) -> None:
-        self._output, classes = output, class_count(output)
+        self._output, self.reading, classes = output, f'"{output.name}" as class scores', class_count(output)
         if classes is None:
             raise NpumakeError(
                 f'metric top1 needs a vector of class scores, but the first output "{output.name}" is '
-                f"{output.dtype} {list(output.shape)}\n  remove the metric and the labels, to get SQNR alone"
+                f"{output.dtype} {list(output.shape)}\n  choose another metric, or none and no labels for SQNR alone"
             )
         if evaluation.labels:
             self._labels = labels_from_table(evaluation.labels, samples)
         else:
-            self._labels = labels_from_folders(evaluation.data.sources[0], samples)
+            self._labels = labels_from_folders(evaluation.data.sources, samples)
         if over := [
             f"{label} ({s.file.name})" for s, label in zip(samples, self._labels, strict=True) if label >= classes
         ]:
@@ -55,8 +72,25 @@ class Top1:
                 f"but there are the labels {listing(over, most=3)}\n  number the classes from 0"
             )
 
-    def predict(self, prepared: Prepared, outputs: Mapping[str, Array]) -> int:
+    def predict(self, prepared: Prepared, outputs: Outputs) -> int:
         return top_class(self._output, outputs[self._output.name])
 
-    def score(self, predictions: Sequence[int]) -> float:
-        return 100 * float(np.mean(np.equal(predictions, self._labels)))
+    def score(self, predictions: Sequence[int]) -> dict[str, float]:
+        return {self.name: 100 * float(np.mean(np.equal(predictions, self._labels)))}
+
+
+class UserMetric:
+    def __init__(self, function: Function, evaluation: Evaluation, samples: Sequence[Sample]) -> None:
+        self.name, self.reading = function.name, f"{function.file.name}:{function.name}"
+        self._function, self._labels, self._samples = UserFunction(function), evaluation.labels, samples
+        self._postprocess = evaluation.postprocess and UserFunction(evaluation.postprocess)
+
+    def predict(self, prepared: Prepared, outputs: Outputs) -> Any:
+        return self._postprocess(outputs=outputs) if self._postprocess else outputs
+
+    def score(self, predictions: Sequence[Any]) -> dict[str, float]:
+        files = [sample.file for sample in self._samples]
+        score = self._function(outputs=list(predictions), files=files, labels=self._labels)
+        if not (isinstance(score, Real) and math.isfinite(score)):
+            raise NpumakeError(f"{self._function}: returned {score!r:.60}\n  return one finite number")
+        return {self.name: float(score)}

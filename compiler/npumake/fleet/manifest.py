@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from npumake.config.data import Data, Evaluation
+from npumake.config.data import METRICS, Data, Evaluation, Function
 from npumake.config.document import Document, KeyPath, merged, read_document
 from npumake.config.named import find
 from npumake.config.schema import validate
 from npumake.config.settings import read_settings
 from npumake.config.target import Target, read_target
-from npumake.errors import ConfigError
+from npumake.data.label_files import is_coco
+from npumake.errors import ConfigError, suggestion
 from npumake.hub import PREFIX, HubFile
 
 Source = Path | HubFile
@@ -127,5 +128,32 @@ def _evaluation(document: Document, calibration: Data | None) -> Evaluation | No
         raise ConfigError(document.problem(("evaluation", "samples"), "there are no data to count", "add  data:  too"))
     data = own or calibration
     labels = document.file_at(("evaluation", "labels"), given["labels"]) if "labels" in given else None
-    metric = given.get("metric", "top1" if labels else None)
-    return None if data is None else Evaluation(data, own is None, metric, labels)
+    postprocess = _function(document, "postprocess") if "postprocess" in given else None
+    if "metric" in given:
+        metric = _metric(document)
+    elif postprocess or is_coco(labels) or (labels and labels.is_dir()):
+        metric = "map"
+    else:
+        metric = "top1" if labels else None
+    if postprocess and metric == "top1":
+        what, remedy = "metric top1 has no use for it", "remove it, or choose the metric map or a function"
+        raise ConfigError(document.problem(("evaluation", "postprocess"), what, remedy))
+    return None if data is None else Evaluation(data, own is None, metric, labels, postprocess)
+
+
+def _metric(document: Document) -> str | Function | None:
+    written: str = document.data["evaluation"]["metric"]
+    if ":" in written or ".py" in written:
+        return _function(document, "metric")
+    if written not in METRICS:
+        remedy = suggestion(written, [*METRICS, "FILE.py:FUNCTION"])
+        raise ConfigError(document.problem(("evaluation", "metric"), f'"{written}" is not allowed', remedy))
+    return written
+
+
+def _function(document: Document, key: str) -> Function:
+    at, written = ("evaluation", key), document.data["evaluation"][key]
+    file, _, name = written.rpartition(":")
+    if not (file and name.isidentifier()):
+        raise ConfigError(document.problem(at, f'"{written}" names no function', "write  FILE.py:FUNCTION"))
+    return Function(document.file_at(at, file), name)

@@ -6,10 +6,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from npumake.config.data import Data
+from npumake.config.data import Data, Evaluation, Function
 from npumake.config.settings import Settings
 from npumake.config.target import Target
-from npumake.data.find import find_files
+from npumake.data.find import class_folders, find_files, is_litter
+from npumake.data.label_files import is_coco, label_files
 from npumake.errors import ConfigError, NpumakeError
 from npumake.files import canonical_json, digest_json
 from npumake.fleet.digests import Digests, library_version
@@ -90,12 +91,40 @@ class Recipes:
         if (evaluation := manifest.evaluation) is None:
             return  # There are no calibration data either, so this step will be skipped.
         self._add_data(recipe, "evaluation", evaluation.data)
-        options = {"held_out": evaluation.held_out, "metric": evaluation.metric}
-        _add_values(recipe, "evaluation", options)
-        labels = evaluation.labels and self._add_file(recipe, "labels file", evaluation.labels)
-        recipe.arguments["evaluation"] = options | {"labels": labels}
-        if evaluation.metric and not labels and (root := evaluation.data.sources[0]).is_dir():
-            _add_values(recipe, "evaluation.class_folders", sorted(p.name for p in root.iterdir() if p.is_dir()))
+        _add_values(recipe, "evaluation.held_out", evaluation.held_out)
+        recipe.arguments["evaluation"] = {
+            "held_out": evaluation.held_out,
+            "metric": self._add_choice(recipe, "metric", evaluation.metric),
+            "postprocess": self._add_choice(recipe, "postprocess", evaluation.postprocess),
+            "labels": evaluation.labels and str(evaluation.labels.absolute()),
+        }
+        self._add_labels(recipe, evaluation)
+        if evaluation.scores_boxes:
+            recipe.ingredients["library faster-coco-eval"] = library_version("faster-coco-eval")
+
+    def _add_choice(self, recipe: Recipe, key: str, choice: str | Function | None) -> str | None:
+        if not isinstance(choice, Function):
+            _add_values(recipe, f"evaluation.{key}", choice)
+            return choice
+        _add_values(recipe, f"evaluation.{key}", f"{choice.file.name}:{choice.name}")
+        return f"{self._add_file(recipe, f'{key} file', choice.file)}:{choice.name}"
+
+    def _add_labels(self, recipe: Recipe, evaluation: Evaluation) -> None:
+        labels = evaluation.labels
+        if evaluation.scores_boxes and not is_coco(labels):
+            photos = [Path(file) for file in recipe.arguments["files"]]
+            found = label_files(labels, photos)
+            for name, photo in zip(self._samples("evaluation", evaluation.data)[0], photos, strict=False):
+                if photo in found:
+                    self._add_file(recipe, f"label file of {name}", found[photo])
+        elif labels and labels.is_dir() and isinstance(evaluation.metric, Function):
+            for file in sorted(labels.rglob("*")):
+                if file.is_file() and not any(map(is_litter, file.relative_to(labels).parts)):
+                    self._add_file(recipe, f"label file {file.relative_to(labels)}", file)
+        elif labels:
+            self._add_file(recipe, "labels file", labels)
+        elif evaluation.metric == "top1":
+            _add_values(recipe, "evaluation.class_folders", class_folders(evaluation.data.sources))
 
     def _add_data(self, recipe: Recipe, section: str, data: Data) -> None:
         recipe.arguments |= {"data": [str(source.absolute()) for source in data.sources], "limit": data.limit}

@@ -1,0 +1,46 @@
+"""Finds the YOLO label file of each photo."""
+
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+from npumake.errors import NpumakeError
+
+
+def is_coco(labels: Path | None) -> bool:
+    return labels is not None and labels.suffix.lower() == ".json"
+
+
+def label_files(labels: Path | None, photos: Iterable[Path]) -> dict[Path, Path]:
+    """A photo that has none is left out. Where no folder is named, the usual places are tried."""
+    if labels and not labels.is_dir():
+        what = "is neither a folder nor a .json file" if labels.exists() else "does not exist"
+        raise NpumakeError(f"{labels}: {what}\n  for boxes, name a folder of YOLO .txt files, or a COCO .json file")
+
+    @cache
+    def texts_for(folder: Path) -> dict[str, Path]:
+        place = _mirror(labels, folder) if labels else _usual_place(folder)
+        texts = sorted(file for file in place.glob("*") if file.suffix.lower() == ".txt")
+        return {file.stem.casefold(): file for file in texts} | {file.stem: file for file in texts}
+
+    found = {}
+    for photo in photos:
+        texts = texts_for(photo.absolute().parent)
+        if file := texts.get(photo.stem) or texts.get(photo.stem.casefold()):
+            found[photo] = file
+    return found
+
+
+def _mirror(labels: Path, folder: Path) -> Path:
+    """The folder under `labels` that repeats the most of the end of `folder`."""
+    mirrors = (labels.joinpath(*folder.parts[start:]) for start in range(1, len(folder.parts)))
+    return next((mirror for mirror in mirrors if mirror.is_dir()), labels)
+
+
+def _usual_place(folder: Path) -> Path:
+    """With `labels` for the last `images` in the path, or else beside the photos."""
+    for images in (folder, *folder.parents):
+        if images.name.casefold() == "images":
+            twins = (each / folder.relative_to(images) for each in sorted(images.parent.glob("[Ll]abels")))
+            return next((twin for twin in twins if twin.is_dir()), folder)
+    return folder

@@ -1,0 +1,130 @@
+"""The labelled objects in each photo, from YOLO text files or a COCO JSON file."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npumake.data.find import read_listing
+from npumake.data.label_files import is_coco, label_files
+from npumake.data.names import mentions
+from npumake.errors import NpumakeError, listing
+
+_DECIMAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,2})?", re.IGNORECASE)
+_MOST_OVERHANG = 0.5
+"""Labelling tools let a box pass the photo's edge. Much further out, the numbers are pixels."""
+_YOLO_FORM = "write a line for each object:  class  centre-x  centre-y  width  height,  in fractions of the photo"
+_COCO_FORM = "give a COCO file, with images, categories and annotations"
+
+
+class Labelled(NamedTuple):
+    label: int
+    box: Sequence[float]
+    """Left, top, width and height."""
+    crowd: bool = False
+
+
+@dataclass(frozen=True)
+class Scene:
+    objects: list[Labelled]
+    size: tuple[float, float] | None
+    """The photo's height and width in the units of the boxes. None where those are its pixels."""
+
+
+def read_scenes(labels: Path | None, photos: Sequence[Path]) -> list[Scene]:
+    if labels and is_coco(labels):
+        return _coco_scenes(labels, photos)
+    if not (files := label_files(labels, photos)):
+        where = f"in {labels}" if labels else "beside it, or in a folder labels/ that mirrors images/"
+        raise NpumakeError(
+            f"no photo has a label file: for {photos[0]}, there is no {photos[0].stem}.txt {where}\n"
+            "  set evaluation.labels to a folder of YOLO .txt files, or to a COCO .json file"
+        )
+    return [Scene(_yolo_objects(files[photo]) if photo in files else [], (1, 1)) for photo in photos]
+
+
+def _yolo_objects(file: Path) -> list[Labelled]:
+    objects: list[Labelled] = []
+    wrong = []
+    for number, line in enumerate(read_listing(file).splitlines(), 1):
+        fields = _fields(line.partition("#")[0])
+        values = [float(field) for field in fields if _DECIMAL.fullmatch(field)]
+        if not fields or not (objects or _DECIMAL.fullmatch(fields[0]) or 2 * len(values) > len(fields)):
+            continue  # An empty line, or a title above the first object.
+        if problem := _yolo_problem(fields, values):
+            wrong.append(f"line {number} {problem}")
+        else:
+            label, x, y, width, height = values
+            objects.append(Labelled(int(label), (x - width / 2, y - height / 2, width, height)))
+    if wrong:
+        raise NpumakeError(f"{file}: {listing(wrong, most=3)}\n  {_YOLO_FORM}")
+    return objects
+
+
+def _fields(line: str) -> list[str]:
+    """Commas are decimal marks where something else separates the fields."""
+    fields = [field.strip(',"') for field in re.split(r"[\s;|]+", line)]
+    if sum(map(bool, fields)) == 1:
+        fields = [field.strip('"') for field in line.strip().split(",")]
+    return [field.replace(",", ".") for field in fields if field]
+
+
+def _yolo_problem(fields: list[str], values: list[float]) -> str | None:
+    if len(values) < len(fields):
+        return f'has "{next(field for field in fields if not _DECIMAL.fullmatch(field))[:40]}" for a number'
+    if len(values) != 5:
+        return f"has {len(values)} numbers, not 5"
+    if not (values[0].is_integer() and 0 <= values[0] < 2**31):
+        return f"has the class {fields[0]}, which is not a whole number from 0"
+    if min(values[3:]) < 0 or any(abs(value - 0.5) > 0.5 + _MOST_OVERHANG for value in values[1:]):
+        return "has a box that is not in fractions from 0 to 1"
+    return None
+
+
+def _coco_scenes(file: Path, photos: Sequence[Path]) -> list[Scene]:
+    try:
+        names, scenes = _coco_images(file, json.loads(read_listing(file)))
+    except json.JSONDecodeError as error:
+        raise NpumakeError(f"{file}:{error.lineno}: is not JSON: {error.msg}\n  {_COCO_FORM}") from error
+    except KeyError as error:
+        raise NpumakeError(f'{file}: the key "{error.args[0]}" is missing\n  {_COCO_FORM}') from error
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
+        raise NpumakeError(f"{file}: holds a value of the wrong kind: {error}\n  {_COCO_FORM}") from error
+    places = mentions(names, photos, file)
+    if wrong := [f"{photo.name} {len(each)} times" for photo, each in places.items() if len(each) != 1]:
+        raise NpumakeError(f"{file}: its images list {listing(wrong, most=3)}\n  list every evaluation photo once")
+    return [scenes[places[photo][0]] for photo in photos]
+
+
+def _coco_images(file: Path, document: Mapping[str, Any]) -> tuple[list[str], list[Scene]]:
+    ids = sorted({int(category["id"]) for category in document["categories"]})
+    labels = {category: label for label, category in enumerate(ids)}
+    images = {str(image["id"]) for image in document["images"]}
+    objects: dict[str, list[Labelled]] = defaultdict(list)
+    wrong = []
+    for number, annotation in enumerate(document["annotations"]):
+        image, category = str(annotation["image_id"]), int(annotation["category_id"])
+        box = np.array(annotation["bbox"], float)
+        if image not in images or category not in labels:
+            unlisted = f"image {image}" if image not in images else f"category {category}"
+            wrong.append(f"annotations[{number}] has the unlisted {unlisted}")
+        elif box.shape != (4,) or not np.isfinite(box).all() or box[2:].min() < 0:
+            wrong.append(f"annotations[{number}] has a bbox that is not [left, top, width, height]")
+        else:
+            objects[image].append(Labelled(labels[category], box.tolist(), bool(int(annotation.get("iscrowd") or 0))))
+    if len(images) < len(document["images"]):
+        wrong.append("two images have one id")
+    if wrong:
+        raise NpumakeError(f"{file}: {listing(wrong, most=3)}\n  mend or remove these")
+    scenes = [Scene(objects[str(image["id"])], _stated_size(image)) for image in document["images"]]
+    return [str(image["file_name"]) for image in document["images"]], scenes
+
+
+def _stated_size(image: Mapping[str, Any]) -> tuple[float, float] | None:
+    height, width = (float(image.get(side) or 0) for side in ("height", "width"))
+    return (height, width) if height > 0 and width > 0 else None
