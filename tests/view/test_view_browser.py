@@ -7,6 +7,7 @@ from viewed import residual_model, write_mblt
 from nets import Net
 from npumake import api
 from npumake.graph.mblt import load_mblt, save_mblt
+from npumake.report.view import layout
 from npumake.report.view.page import render_page
 
 expect = pytest.importorskip("playwright.sync_api", reason="playwright is not installed").expect
@@ -108,6 +109,9 @@ def test_a_click_shows_attributes_and_reasons_and_leads_to_the_blocker(show, spl
         ("features", ["stem_relu"]),
         ("unsupported", ["first_sum", "second_sum"]),
         ("conv stranded", ["last"]),
+        ("op:conv st", ["stem", "last"]),
+        ("op:con", []),
+        ("c1", ["stem"]),
         ("(.*", []),
     ],
 )
@@ -193,6 +197,15 @@ def test_2000_nodes_open_readable_and_only_those_in_sight_are_drawn(show, tmp_pa
     assert page.locator("#graph *").count() < 30
     page.click("#stage")
     expect(page.locator(".vertex.selected")).to_be_in_viewport()
+
+
+def test_a_wire_with_no_trunk_shows_both_its_ends(show, tmp_path, monkeypatch):
+    monkeypatch.setattr(layout, "MAX_WAYPOINTS", 0)
+    net = Net()
+    x = net.conv(net.input("x", [1, 4, 8, 8]), 4, 4, out="skip")
+    page = show(write_mblt(net.model(net.Add(net.Tanh(net.conv(x, 4, 4)), x, name="join")), tmp_path / "skip.mblt"))
+    node(page, "join").click()
+    expect(page.locator(".wire.loose.selected")).to_have_text(["skip", "skip"])
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ from itertools import count, groupby, pairwise
 
 from fast_sugiyama import from_edges
 
-MAX_WAYPOINTS = 100_000
+MAX_WAYPOINTS = 20_000
 """A wire takes a waypoint in each row that it passes, so their number can grow as the square of the graph's size."""
 _SPACING = 1000
 

@@ -13,7 +13,7 @@ class Drawing {
     this.geometry = geometry;
     this.layers = { wires: svg("g"), labels: svg("g"), vertices: svg("g") };
     this.outline = outlineOf(geometry.vertices);
-    this.outline.prepend(svg("path", { class: "wire", d: geometry.wires.map(sketchOf).join("") }));
+    this.outline.prepend(svg("path", { class: "wire", d: geometry.wires.map(({ sketch }) => sketch).join("") }));
     byId("world").append(this.outline, ...Object.values(this.layers));
     this.regions = geometry.regions.map((region) => [
       region,
@@ -33,7 +33,8 @@ class Drawing {
     const vertices = this.geometry.vertices.filter(inSight);
     const isDetailed = scale >= MIN_DETAILED_SCALE && vertices.length <= MAX_DETAILED_NODES;
     this.outline.style.display = isDetailed ? "none" : "";
-    this.#show(new Set(isDetailed ? [...vertices, ...this.geometry.wires.filter(inSight)] : []));
+    const lines = [this.geometry.wires, this.geometry.looseEnds].flatMap((each) => each.filter(inSight));
+    this.#show(new Set(isDetailed ? [...vertices, ...lines] : []));
   }
 
   /** Gives the class `name` to these vertices and wires, and takes it from all others. */
@@ -49,7 +50,7 @@ class Drawing {
     }
     for (const item of items) {
       if (this.#shown.has(item)) continue;
-      if (!this.#elements.has(item)) this.#elements.set(item, item.path ? wireElements(item) : vertexElements(item));
+      if (!this.#elements.has(item)) this.#elements.set(item, elementsOf(item));
       for (const [layer, element] of Object.entries(this.#elements.get(item))) this.layers[layer].append(element);
       this.#applyMarks(item);
     }
@@ -59,8 +60,14 @@ class Drawing {
   #applyMarks(item) {
     const { vertices, wires } = this.#elements.get(item);
     const { classList } = vertices ?? wires;
-    for (const [name, marked] of Object.entries(this.#marks)) classList.toggle(name, marked.has(item));
+    for (const [name, marked] of Object.entries(this.#marks)) classList.toggle(name, marked.has(item.wire ?? item));
   }
+}
+
+/** By layer, for a vertex, a wire or a loose end. */
+function elementsOf(item) {
+  if (item.wire) return { wires: svg("path", { class: "wire loose", d: item.path }, svg("title", {}, item.wire.name)) };
+  return item.path ? wireElements(item) : vertexElements(item);
 }
 
 function vertexElements(vertex) {
@@ -82,10 +89,10 @@ function headline(text, x, y) {
   return svg("text", { class: text.length > 10 ? "op long" : "op", x, y, ...squeeze }, text);
 }
 
-function wireElements({ path, isRouted, source, label, labelAt: [x, y] }) {
+function wireElements({ path, source, label, labelAt: [x, y] }) {
   const [width, height] = [label.length * LABEL.letter + 4, LABEL.height];
   return {
-    wires: svg("path", { class: isRouted ? "wire" : "wire unrouted", d: path }),
+    wires: svg("path", { class: "wire", d: path }),
     labels: svg(
       "g",
       { class: `label ${source.segment}` },
@@ -107,5 +114,3 @@ const boxesOf = (vertices) =>
   vertices.map(({ box }) => `M${box.left} ${box.top}H${box.right}V${box.bottom}H${box.left}Z`).join("");
 
 const markMatches = (outline, vertices) => outline.querySelector(".matches").setAttribute("d", boxesOf(vertices));
-
-const sketchOf = ({ source, targets }) => targets.map(({ x, y }) => `M${source.x} ${source.y}L${x} ${y}`).join("");

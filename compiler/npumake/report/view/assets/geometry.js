@@ -26,7 +26,8 @@ function geometryOf({ vertices, tensors }) {
     const above = (PITCH.row - NODE.height) / 3;
     return members.length ? [{ segment, members, top: top - above, bottom: bottom + 2 * above }] : [];
   });
-  return { vertices, wires, regions, box: union([...vertices, ...wires].map((each) => each.box)) };
+  const looseEnds = wires.flatMap((wire) => wire.looseEnds);
+  return { vertices, wires, looseEnds, regions, box: union([...vertices, ...wires].map((each) => each.box)) };
 }
 
 function kindOf({ device, supported }) {
@@ -74,25 +75,44 @@ function spreadArrivals(vertex) {
   vertex.arrivals = new Map(wires.map((wire, index) => [wire, vertex.x + (index - (wires.length - 1) / 2) * step]));
 }
 
+const isRouted = ({ source, trunk }, target) => target.row - source.row - 1 <= trunk.length;
+
+const arrowTo = ([x, y]) => `V${y}m-3.5 -5l3.5 5l3.5 -5`;
+
+/** A wire with no trunk to a distant target is drawn as its two loose ends: long slanting lines make frames slow. */
 function route(wire) {
   const { source, targets, trunk } = wire;
   const curve = ([x0, y0], [x1, y1]) => `C${x0} ${(y0 + y1) / 2} ${x1} ${(y0 + y1) / 2} ${x1} ${y1}`;
   const start = [source.x, source.box.bottom];
   const bends = trunk.map((column, index) => [column * PITCH.column, source.box.top + (index + 1) * PITCH.row]);
   const ends = targets.map((target) => [target.arrivals.get(wire), target.box.top - 1]);
-  wire.path = `M${start}`;
+  // From far away, straight lines look the same as curves and are quicker to draw.
+  wire.path = wire.sketch = `M${start}`;
+  const extend = (exact, straight = exact) => {
+    wire.path += exact;
+    wire.sketch += straight;
+  };
   bends.forEach(([x, y], index) => {
     const above = [(bends[index - 1] ?? start)[0], y - PITCH.row + NODE.height];
-    if (x !== above[0]) wire.path += `V${above[1]}${curve(above, [x, y])}`;
+    if (x !== above[0]) extend(`V${above[1]}${curve(above, [x, y])}`, `V${above[1]}L${x} ${y}`);
   });
-  wire.path += `V${source.box.bottom + trunk.length * PITCH.row}`;
+  extend(`V${source.box.bottom + trunk.length * PITCH.row}`);
+  const points = [start, ...bends];
+  wire.looseEnds = [];
   targets.forEach((target, index) => {
     const [from, [x, y]] = [branchPoint(wire, target), ends[index]];
-    wire.path += `M${from}${curve(from, [x, y - 5])}V${y}m-3.5 -5l3.5 5l3.5 -5`;
+    if (!isRouted(wire, target)) return wire.looseEnds.push(looseEnd(wire, x, y - 14, arrowTo([x, y])));
+    extend(`M${from}${curve(from, [x, y - 5])}${arrowTo([x, y])}`, `M${from}L${x} ${y}`);
+    points.push([x, y]);
   });
-  wire.isRouted = targets.every((target) => target.row - source.row - 1 <= trunk.length);
+  if (wire.looseEnds.length) wire.looseEnds.push(looseEnd(wire, source.box.right - 14, start[1] + 14, `V${start[1]}`));
   // The labels of a node with several outputs move out along their wires, to keep apart.
-  const toward = source.outputs.length > 1 ? (bends[0] ?? ends[0])[0] : source.x;
-  wire.labelAt = [source.x + (wire.isRouted ? 0.6 * (toward - source.x) : 0), source.box.bottom + 13];
-  wire.box = union([start, ...bends, ...ends].map(([x, y]) => boxAround(x, y, NODE.width, 0)));
+  const toward = source.outputs.length > 1 ? (points[1] ?? start)[0] : source.x;
+  wire.labelAt = [source.x + 0.6 * (toward - source.x), source.box.bottom + 13];
+  wire.box = union(points.map(([x, y]) => boxAround(x, y, NODE.width, NODE.height)));
+}
+
+/** A dot at (x, y), and `line` from it. */
+function looseEnd(wire, x, y, line) {
+  return { wire, path: `M${x} ${y}a2 2 0 1 1 0.01 0${line}`, box: boxAround(x, y, NODE.height, NODE.height) };
 }

@@ -46,11 +46,13 @@ function reset() {
   select(null);
 }
 
-/** The x that puts the nodes around the height `y` in sight. */
+/** The x that puts the nodes around the height `y` in sight: all if they fit, or else the middle one. */
 function middleOfRowsNear(y) {
   const reach = Math.max(camera.height / camera.scale / 2, PITCH.row);
   const columns = geometry.vertices.filter((vertex) => Math.abs(vertex.y - y) < reach).map((vertex) => vertex.x);
-  return columns.sort((a, b) => a - b)[columns.length >> 1] ?? camera.x;
+  if (!columns.length) return camera.x;
+  const [left, right] = [columns.sort((a, b) => a - b)[0], columns.at(-1)];
+  return right - left + NODE.width <= camera.width / camera.scale ? (left + right) / 2 : columns[columns.length >> 1];
 }
 
 /** All of a small graph. Of a large one, the node that keeps the most off the NPU, or else the body's start. */

@@ -24,7 +24,7 @@ class Panel {
     const gain = (each) => `+${shareText(each.macs_gained / report.macs)}`;
     const gains = [
       ...blockers.map((each) => [each, this.#link(this.nodes.get(each.name), `${each.op} ${ending(each.name, 20)}`)]),
-      ...operators.map((each) => [each, link(`all ${each.nodes} ${each.op} nodes`, () => this.onSearch(`unsupported ${each.op}`))]),
+      ...operators.map((each) => [each, this.#linkToAll(each.op, `all ${each.nodes} ${each.op} nodes`)]),
     ].sort(([a], [b]) => b.macs_gained - a.macs_gained);
     return [
       html("h2", {}, "On the NPU"),
@@ -33,7 +33,7 @@ class Panel {
       part("Warnings", report.warnings.map((text) => html("div", { class: "card warning" }, text))),
       part("MACs gained by fixing", gains.slice(0, MAX_LISTED).map(([each, what]) => row(what, gain(each)))),
       report.detector && part("Detector", this.#verdict(report.detector)),
-      part("Unsupported operators", this.#unsupported()),
+      part("Unsupported nodes", this.#unsupported()),
       part("Regions", report.segments.map((segment) => this.#segment(segment))),
     ];
   }
@@ -54,7 +54,7 @@ class Panel {
     for (const { op, supported } of this.nodes.values()) if (!supported) counts.set(op, (counts.get(op) ?? 0) + 1);
     return [...counts]
       .sort((a, b) => b[1] - a[1])
-      .map(([op, count]) => row(link(op, () => this.onSearch(`unsupported ${op}`)), counted(count, "node")));
+      .map(([op, count]) => row(this.#linkToAll(op), counted(count, "node")));
   }
 
   #segment({ kind, nodes, macs, inputs, outputs }) {
@@ -109,9 +109,11 @@ class Panel {
   #link(vertex, text = vertex.name) {
     return html("button", { class: "link", title: vertex.name, click: () => this.onGo(vertex) }, text);
   }
-}
 
-const link = (text, click) => html("button", { class: "link", click }, text);
+  #linkToAll(op, text = op) {
+    return html("button", { class: "link", click: () => this.onSearch(`unsupported op:${op}`) }, text);
+  }
+}
 
 const icon = (kind) => html("i", { class: kind }, kind === "unsupported" && "×");
 

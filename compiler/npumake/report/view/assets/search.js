@@ -1,4 +1,5 @@
-// Finds the nodes that have every word of a query in their name, operator, outputs, state or rules.
+// Finds the nodes that have every word of a query in their name, operator, outputs, constants, state or rules.
+// The word "op:Gather" takes that operator only, and not GatherND.
 
 const MAX_RESULTS_SHOWN = 200;
 
@@ -9,9 +10,10 @@ class Search {
   constructor(vertices, { onMatches, onGo }) {
     Object.assign(this, { onMatches, onGo });
     this.index = vertices.map((vertex) => {
-      const { name, op, kind, outputs, reasons } = vertex;
-      const texts = [name, op, kind === "unsupported" ? kind : "", ...outputs.map((tensor) => tensor.name)];
-      return { vertex, text: folded([...texts, ...reasons.map((reason) => reason.rule)].join("\n")) };
+      const { name, op, kind, inputs, outputs, reasons } = vertex;
+      const tensors = [...outputs, ...inputs.filter((tensor) => tensor.constant)].map((tensor) => tensor.name);
+      const texts = [name, op, kind === "unsupported" ? kind : "", ...tensors, ...reasons.map((each) => each.rule)];
+      return { vertex, text: folded(texts.join("\n")), opWord: folded(`op:${op}`) };
     });
     byId("search").addEventListener("input", () => this.#update());
     byId("search").addEventListener("keydown", ({ key, shiftKey, isComposing }) => {
@@ -31,12 +33,14 @@ class Search {
   #update() {
     const query = folded(byId("search").value.trim());
     const words = query.split(/\s+/);
-    const found = this.index.filter(({ text }) => query && words.every((word) => text.includes(word)));
+    const hasAll = ({ text, opWord }) => words.every((word) => word === opWord || text.includes(word));
+    const found = query ? this.index.filter(hasAll) : [];
     const inexact = ({ name, op }) => (folded(name) === query ? 0 : words.includes(folded(op)) ? 1 : 2);
     this.#matches = found.map(({ vertex }) => vertex).sort((a, b) => inexact(a) - inexact(b));
     this.#current = -1;
     const items = this.#matches.slice(0, MAX_RESULTS_SHOWN).map(({ kind, op, name }, index) => {
-      const content = [icon(kind), html("b", {}, op), html("code", {}, ending(name, Math.max(38 - 1.3 * op.length, 10)))];
+      const room = Math.max(38 - 1.3 * op.length, 10);
+      const content = [icon(kind), html("b", {}, op), html("code", {}, ending(name, room))];
       return html("li", {}, html("button", { class: "state", title: name, click: () => this.#go(index) }, content));
     });
     const hint = found.length > items.length ? `the first ${items.length}; Enter steps through all` : "";
