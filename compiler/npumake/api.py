@@ -83,12 +83,13 @@ def calibrate(graph: Graph, settings: Settings, data: Data, hold_out: bool, thre
 def build_package(mblt: Mblt, statistics: Statistics, settings: Settings) -> Package:
     from npumake.codegen.generate import generate
     from npumake.link import link
-    from npumake.ops.lowering import lower_body
-    from npumake.quantize.encode import encode
-    from npumake.quantize.plan import plan_quantization
+    from npumake.quantize.encode import Encoder
+    from npumake.quantize.quantizer import Quantizer
 
-    network = lower_body(mblt)
-    program = encode(network, statistics, plan_quantization(network, statistics, settings.quantization))
+    quantizer = Quantizer(mblt, statistics, settings.quantization)
+    plan = quantizer.mixer.default_plan()
+    weights = {layer: plan.rounded(layer) for layer in plan.precision.weight_bits}
+    program = Encoder(quantizer.network, statistics, plan).program(weights)
     provenance = {
         "npumake": __version__,
         "quantization": asdict(settings.quantization),

@@ -54,7 +54,7 @@ class Window:
 
 
 def integer_type(bits: int) -> np.dtype[Any]:
-    return np.dtype(f"<i{bits // 8}")
+    return np.dtype(f"<i{max(bits // 8, 1)}")
 
 
 def integer_range(bits: int) -> tuple[int, int]:
@@ -70,6 +70,16 @@ def quantize(real: Array, scale: Array, zero_point: Array, bits: int) -> Array:
 
 def dequantize(stored: Array, scale: Array, zero_point: Array) -> Array:
     return np.asarray((stored.astype(np.float32) - zero_point) * scale, np.float32)
+
+
+def pack(integers: Array) -> Array:
+    """Two 4-bit integers to a byte along the last axis, the first in the low half."""
+    even = np.pad(integers, [(0, 0)] * (integers.ndim - 1) + [(0, integers.shape[-1] % 2)]).astype(np.int8)
+    return np.asarray(even[..., ::2] & 15 | even[..., 1::2] << 4)
+
+
+def unpack(packed: Array, count: int) -> Array:
+    return np.stack([packed << 4 >> 4, packed >> 4], axis=-1).reshape(*packed.shape[:-1], -1)[..., :count]
 
 
 def rescale(accumulator: Array, addend: Array | int, records: Array) -> Array:

@@ -27,8 +27,10 @@ _AXES: dict[str, Axes] = {
     "align": _WHOLE,
     "epsilon": _WHOLE,
 }
+_CONVOLUTION: dict[str, Axes] = {"x": (0, 1, 2, None), "x_zero": _WHOLE, "w": (3, None, None, None)}
 _OWN_AXES: dict[Kind, dict[str, Axes]] = {
-    Kind.CONV: {"x": (0, 1, 2, None), "x_zero": _WHOLE, "w": (3, None, None, None)},
+    Kind.CONV: _CONVOLUTION,
+    Kind.CONV4: _CONVOLUTION,
     Kind.DEPTHWISE: {"w": _PER_CHANNEL},
     Kind.MATMUL: {
         "x": (0, 1, 2, None),

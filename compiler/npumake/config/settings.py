@@ -26,8 +26,22 @@ class Quantization:
     range: str = "mse"
     percentile: float = 99.99
     channel_scales: bool = True
+    profile: str = "npumake"
     effort: str = "default"
     weight_bits: int = 8
+    mixed_precision: bool = True
+    overrides: list[Mapping[str, Any]] = field(default_factory=list)
+    budget: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def is_symmetric(self) -> bool:
+        """The symmetric profiles have one scale for each activation, and no zero point."""
+        return self.profile != "npumake"
+
+    @property
+    def needs_tuning(self) -> bool:
+        """Whether the samples are needed again, after the statistics."""
+        return self.effort == "high" or bool(self.budget)
 
 
 @dataclass(frozen=True)

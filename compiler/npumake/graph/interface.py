@@ -3,9 +3,10 @@
 import json
 from typing import Any
 
-from npumake.graph.model import Graph
+from npumake.graph.model import Graph, Node
 
 FIXED_INPUTS = "npumake.fixed_inputs"
+ABSORBED = "npumake.absorbed"
 LOWEST = -3.4028234663852886e38
 """The lowest float32. Every attention mask passes through a Max with it, which is how later stages know a mask."""
 MASKED_BELOW = -100.0
@@ -14,3 +15,17 @@ MASKED_BELOW = -100.0
 def fixed_inputs(graph: Graph) -> dict[str, Any]:
     """The source's inputs that the user turned into constants, with their values."""
     return dict(json.loads(graph.metadata.get(FIXED_INPUTS, "{}")))
+
+
+def source_names(graph: Graph) -> dict[Node, list[str]]:
+    """What a user may call each node: its name, its outputs', its weights', and those of what was folded into it."""
+    absorbed = json.loads(graph.metadata.get(ABSORBED, "{}"))
+    return {
+        node: [
+            node.name,
+            *(tensor.name for tensor in node.outputs),
+            *(tensor.name for tensor in node.inputs if tensor.is_constant and tensor.size > 1),
+            *absorbed.get(node.name, ()),
+        ]
+        for node in graph.nodes
+    }

@@ -98,6 +98,7 @@ OPCODES = {
         Opcode(0x10, "CONV", _COMPUTE, _WEIGHTED, True, "Sums x·w over the window and the input channels."),
         Opcode(0x11, "DEPTHWISE", _COMPUTE, _WEIGHTED, True, "Sums x·w over the window, in each channel."),
         Opcode(0x12, "MATMUL", _COMPUTE, _BINARY, False, "Sums x·w over the last axis of both."),
+        Opcode(0x13, "CONV4", _COMPUTE, _WEIGHTED, True, "CONV, with two 4-bit weights in each byte of w."),
         Opcode(0x20, "MAXPOOL", _COMPUTE, _UNARY, True, "The largest x in the window."),
         Opcode(0x21, "MEANPOOL", _COMPUTE, _UNARY, True, "256 times the mean of x in the window, padding apart."),
         Opcode(0x22, "SUMPOOL", _COMPUTE, _UNARY, True, "The sum of x in the window."),

@@ -15,7 +15,7 @@ from npumake.ops.lowering import Lowering
 from npumake.ops.registry import Operator, register
 from npumake.ops.windows import WINDOW, kernel_of, reach, window_of
 from npumake.qir.builder import WHOLE, Part, Pending, grid_of
-from npumake.qir.layers import Kernel, Kind, Operand, Value
+from npumake.qir.layers import Filters, Kernel, Kind, Operand, Value
 
 ALL = slice(None)
 
@@ -34,24 +34,24 @@ def _taps(node: Node) -> int:
 
 
 def _parts(
-    x: Value, weights: Array, groups: int, window: Window, pixels: tuple[slice, ...] = WHOLE[:3]
+    x: Value, filters: Filters, groups: int, window: Window, pixels: tuple[slice, ...] = WHOLE[:3]
 ) -> Iterator[Part]:
-    """`weights` is [output, height, width, input of its group]."""
+    def part(kind: Kind, source: Value, channels: slice) -> Part:
+        share = replace(filters, outputs=channels)
+        kernel = Kernel(kind, Operand.of(source), weights=share.picked, window=window, filters=share)
+        return Part(kernel, (*pixels, channels))
+
     if window.kernel == (1, 1) and window.pad == (0, 0) and pixels == WHOLE[:3]:
         # Pixels that a stride skips need not be loaded.
         skipping = (ALL, *(slice(None, None, stride) for stride in window.stride), ALL)
         x, window = x[skipping], Window()
-    depth, outputs = weights.shape[3], len(weights) // groups
+    depth, outputs = filters.whole.shape[3], len(filters.whole) // groups
     if depth == 1 and groups > 1:
-        for multiple in range(outputs):
-            channels = slice(multiple, None, outputs)
-            kernel = Kernel(Kind.DEPTHWISE, Operand.of(x), weights=weights[channels], window=window)
-            yield Part(kernel, (*pixels, channels))
+        yield from (part(Kind.DEPTHWISE, x, slice(multiple, None, outputs)) for multiple in range(outputs))
         return
     for group in range(groups):
-        channels = slice(group * outputs, (group + 1) * outputs)
-        source = Operand.of(x[ALL, ALL, ALL, group * depth : (group + 1) * depth])
-        yield Part(Kernel(Kind.CONV, source, weights=weights[channels], window=window), (*pixels, channels))
+        source = x[ALL, ALL, ALL, group * depth : (group + 1) * depth]
+        yield part(Kind.CONV, source, slice(group * outputs, (group + 1) * outputs))
 
 
 def _biased(lowering: Lowering, node: Node, parts: list[Part]) -> Pending:
@@ -59,14 +59,18 @@ def _biased(lowering: Lowering, node: Node, parts: list[Part]) -> Pending:
     return lowering.result(node.output.shape, 1, parts).affine(1.0, bias.array.astype(np.float64) if bias else 0.0)
 
 
+def _as_filters(node: Node, given: Array) -> Array:
+    return given.reshape(*given.shape[:2], *window_of(node).kernel).transpose(0, 2, 3, 1)
+
+
+def _as_transposed_filters(node: Node, given: Array) -> Array:
+    grouped = given.reshape(_groups(node), _depth(node), given.shape[1], *window_of(node).kernel)
+    return grouped.transpose(0, 2, 3, 4, 1).reshape(-1, *grouped.shape[3:], _depth(node))
+
+
 def _lower_conv(lowering: Lowering, node: Node) -> Pending:
-    x, window, weights = (
-        lowering.as_grid(lowering.value(node.inputs[0]), 1),
-        window_of(node),
-        node.inputs[1].array,
-    )
-    weights = weights.reshape(*weights.shape[:2], *window.kernel).transpose(0, 2, 3, 1)
-    return _biased(lowering, node, list(_parts(x, weights, _groups(node), window)))
+    x, filters = lowering.as_grid(lowering.value(node.inputs[0]), 1), Filters(_as_filters(node, node.inputs[1].array))
+    return _biased(lowering, node, list(_parts(x, filters, _groups(node), window_of(node))))
 
 
 class _Phase(NamedTuple):
@@ -89,18 +93,15 @@ def _phases(window: Window, axis: int, inputs: int, outputs: int) -> Iterator[_P
 
 def _lower_transposed(lowering: Lowering, node: Node) -> Pending:
     x, window, groups = lowering.as_grid(lowering.value(node.inputs[0]), 1), window_of(node), _groups(node)
-    grid, given = grid_of(node.output.shape, 1), node.inputs[1].array
-    weights = given.reshape(groups, _depth(node), given.shape[1], *window.kernel).transpose(0, 2, 3, 4, 1)
-    weights = weights.reshape(-1, *weights.shape[2:])
+    grid, weights = grid_of(node.output.shape, 1), _as_transposed_filters(node, node.inputs[1].array)
     spacing_y, spacing_x = (d // math.gcd(d, s) for d, s in zip(window.dilation, window.stride, strict=True))
     parts: list[Part] = []
     for rows, columns in itertools.product(*(_phases(window, a, x.shape[a + 1], grid[a + 1]) for a in (0, 1))):
-        taps = weights[:, rows.taps][:, :, columns.taps]
-        taps = taps if taps.size else np.zeros_like(weights[:, :1, :1])
+        filters = Filters(weights, taps=(rows.taps, columns.taps))
         pad = (max(-rows.first_input, 0), max(-columns.first_input, 0))
         source = x[ALL, max(rows.first_input, 0) :, max(columns.first_input, 0) :, ALL]
-        plain = replace(Window(taps.shape[1:3], pad=pad), dilation=(spacing_y, spacing_x))
-        parts += _parts(source, taps, groups, plain, (ALL, rows.outputs, columns.outputs))
+        plain = replace(Window(filters.picked.shape[1:3], pad=pad), dilation=(spacing_y, spacing_x))
+        parts += _parts(source, filters, groups, plain, (ALL, rows.outputs, columns.outputs))
     return _biased(lowering, node, parts)
 
 

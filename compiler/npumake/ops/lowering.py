@@ -63,8 +63,7 @@ def lower_body(mblt: Mblt) -> Network:
     steps = [node for node in body.nodes if node not in inner]
     readers = Counter(t for node in steps for t in (groups[node].operands if node in groups else set(node.operands)))
 
-    inputs = {t: lowering.allocate(t.shape, lowering.axes[t], t.name) for t in body.inputs}
-    lowering.results.update(inputs)
+    lowering.results |= {t: lowering.allocate(t.shape, lowering.axes[t], t.name) for t in body.inputs}
     for node in steps:
         lowering.node = node.name
         lowered = groups[node].lower(lowering) if node in groups else _lower(lowering, node)
@@ -73,8 +72,9 @@ def lower_body(mblt: Mblt) -> Network:
             lowering.results[tensor] = result
             if readers[tensor] != 1 or tensor in body.outputs:
                 lowering.value(tensor)
-    outputs = {tensor.name: lowering.value(tensor) for tensor in body.outputs}
-    return lowering.finish({tensor.name: value for tensor, value in inputs.items()}, outputs)
+    held: dict[str, Value | None] = {tensor.name: None for node in body.nodes for tensor in node.outputs}
+    held |= {tensor.name: result for tensor, result in lowering.results.items() if isinstance(result, Value)}
+    return lowering.finish(held, (t.name for t in body.inputs), (t.name for t in body.outputs))
 
 
 def _fused(mblt: Mblt) -> Iterator[Fusion]:

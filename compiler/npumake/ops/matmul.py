@@ -2,18 +2,23 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from npumake.graph.model import Node, Tensor
+from npumake.graph.model import Graph, Node, Tensor
 from npumake.numerics import Array
 from npumake.ops.arithmetic import add
 from npumake.ops.constraints import FINITE_CONSTANTS, fits_sram, requires, sums_at_most
 from npumake.ops.lowering import Lowering
-from npumake.ops.registry import Axes, Operator, register
+from npumake.ops.registry import Axes, Fusion, Operator, register, register_fusions
 from npumake.qir.builder import Part, Pending
-from npumake.qir.layers import Kernel, Kind, Operand, Value
+from npumake.qir.layers import Filters, Kernel, Kind, Operand, Value
+from npumake.qir.view import Shape
+
+_HEADS_INSIDE = [0, 2, 1, 3]
 
 
 def _is_matrix(tensor: Tensor) -> bool:
@@ -59,7 +64,8 @@ def _lower(lowering: Lowering, node: Node) -> Pending:
 def _by_constant(lowering: Lowering, node: Node, x: Value, weights: Array) -> Pending:
     axis = _channel_axis(node)
     source = Operand.of(lowering.as_grid(x, axis % len(x.shape)))
-    kernel = Kernel(Kind.CONV, source, weights=weights[:, None, None, :])
+    filters = Filters(weights[:, None, None, :])
+    kernel = Kernel(Kind.CONV, source, weights=filters.picked, filters=filters)
     return lowering.result(node.output.shape, axis % len(node.output.shape), [Part(kernel)])
 
 
@@ -79,6 +85,34 @@ def _by_activation(lowering: Lowering, node: Node, left: Value, right: Value) ->
         second = replace(Operand.of(_swapped(w[index])), view=w[index].view)
         parts.append(Part(Kernel(Kind.MATMUL, first, second), index))
     return lowering.result(shape, axis, parts)
+
+
+def _merged_heads(graph: Graph) -> Iterator[Fusion]:
+    """Attention's result is written where its heads are joined. That saves a copy, and gives each head its scales."""
+
+    def only_reader(node: Node, op: str) -> Node | None:
+        readers = graph.consumers[node.output]
+        return readers[0] if [each.op for each in readers] == [op] and node.output not in graph.outputs else None
+
+    for product in graph.nodes:
+        if product.op == "MatMul" and len(product.operands) == 2 and len(product.output.shape) == 4:
+            transpose = only_reader(product, "Transpose")
+            reshape = transpose and only_reader(transpose, "Reshape")
+            if transpose and reshape and transpose.attributes.get("perm") == _HEADS_INSIDE:
+                batch, heads, tokens, depth = product.output.shape
+                if reshape.output.shape[-1:] == (heads * depth,):
+                    lower = partial(
+                        _lower_merged, product=product, merged=reshape.output, split=(batch, tokens, heads, depth)
+                    )
+                    yield Fusion((product, transpose, reshape), lower, optional=True)
+
+
+def _lower_merged(lowering: Lowering, product: Node, merged: Tensor, split: Shape) -> Value:
+    lowering.node = product.name
+    pending = _lower(lowering, product)
+    result = lowering.allocate(merged.shape, len(merged.shape) - 1, merged.name)
+    lowering.store_in(pending, lowering.reshape(result, split).transpose(_HEADS_INSIDE))
+    return result
 
 
 def _vector_operand(node: Node) -> str | None:
@@ -108,3 +142,4 @@ register(
     "Gemm",
     "MatMul",
 )
+register_fusions(_merged_heads)

@@ -56,6 +56,8 @@ class Fusion:
     constraints: Sequence[Constraint] = ()
     """They are asked about the last node."""
     mask_preparation: Node | None = None
+    optional: bool = False
+    """Whether the nodes do nearly as well apart."""
 
     @property
     def operands(self) -> set[Tensor]:

@@ -91,9 +91,7 @@ def _interpolate(lowering: Lowering, x: Value, axis: int, coefficients: Array, c
     for outputs, firsts, weights in _bands(coefficients):
         rows = Operand.of(source[slice(None), firsts.start :, slice(None), slice(None)])
         taps = np.broadcast_to(weights[:, None, None], (channels, len(weights), 1, 1))
-        kernel = Kernel(
-            Kind.DEPTHWISE, rows, None, taps, Window((len(weights), 1), (firsts.step, 1)), exact_weights=True
-        )
+        kernel = Kernel(Kind.DEPTHWISE, rows, None, taps, Window((len(weights), 1), (firsts.step, 1)))
         parts.append(
             Part(
                 kernel,

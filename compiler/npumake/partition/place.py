@@ -46,7 +46,7 @@ def place(graph: Graph, target: Target, settings: Settings) -> Mblt:
 
 def _judge_fusions(graph: Graph, target: Target, reasons: dict[Node, list[Reason]]) -> None:
     """The parts of a normalization or a masked softmax would lose too much apart, so they stand or fall together."""
-    for fusion in fusions(graph):
+    for fusion in (each for each in fusions(graph) if not each.optional):
         last = fusion.nodes[-1]
         refusals = reasons[last] or [reason for each in fusion.constraints if (reason := each.check(last, target))]
         for node in fusion.nodes:

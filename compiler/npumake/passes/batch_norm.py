@@ -1,5 +1,7 @@
 """Folds BatchNormalization into the convolution or Gemm before it. Shared weights are folded per use."""
 
+from collections import defaultdict
+
 import numpy as np
 import onnx_ir as ir
 
@@ -7,21 +9,26 @@ from npumake.numerics import Array
 from npumake.passes.convert import constant_of, new_constant
 
 
-def fold_batch_norms(model: ir.Model) -> None:
+def fold_batch_norms(model: ir.Model) -> dict[ir.Node, list[str]]:
+    """Gives the names that each layer has absorbed."""
+    absorbed: dict[ir.Node, list[str]] = defaultdict(list)
     for norm in model.graph:
         if norm.op_type == "BatchNormalization" and len(norm.outputs) == 1 and (source := norm.inputs[0]):
             layer = source.producer()
             if layer and len(source.uses()) == 1 and not source.is_graph_output():
-                _fold(model.graph, layer, norm)
+                names = [each.name for each in (norm, source, *layer.inputs[1:]) if each is not None and each.name]
+                if _fold(model.graph, layer, norm):
+                    absorbed[layer] += names
+    return absorbed
 
 
-def _fold(graph: ir.Graph, layer: ir.Node, norm: ir.Node) -> None:
+def _fold(graph: ir.Graph, layer: ir.Node, norm: ir.Node) -> bool:
     if layer.op_type not in ("Conv", "ConvTranspose", "Gemm"):
-        return
+        return False
     given = [value for value in (*norm.inputs[1:], *layer.inputs[1:]) if value is not None]
     constants = [array for value in given if (array := constant_of(value)) is not None]
     if len(constants) < len(given) or constants[0].ndim != 1:
-        return
+        return False
     gamma, beta, mean, variance = (array.astype(np.float64) for array in constants[:4])
     weights, *bias = constants[4:]
     gain = gamma / np.sqrt(variance + norm.attributes.get_float("epsilon", 1e-5))
@@ -35,6 +42,7 @@ def _fold(graph: ir.Graph, layer: ir.Node, norm: ir.Node) -> None:
     norm.outputs[0].replace_all_uses_with(result, replace_graph_outputs=True)
     graph.remove(norm, safe=True)
     result.name = name
+    return True
 
 
 def _scaled(layer: ir.Node, weights: Array, gain: Array) -> Array:

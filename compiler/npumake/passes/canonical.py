@@ -1,8 +1,11 @@
 """The order of passes that makes a graph canonical."""
 
+import json
+
 import onnx_ir as ir
 from onnx_ir.passes import common
 
+from npumake.graph.interface import ABSORBED
 from npumake.passes.batch_norm import fold_batch_norms
 from npumake.passes.constants import fold_constants
 from npumake.passes.masks import gather_masks
@@ -18,13 +21,14 @@ def canonicalize(model: ir.Model) -> None:
     _fold(model)
     if gather_masks(model):
         _fold(model)
-    fold_batch_norms(model)
+    absorbed = fold_batch_norms(model)
     common.OutputFixPass()(model)
     _compute_constant_outputs(model.graph)
     common.RemoveUnusedNodesPass()(model)
     common.RemoveUnusedOpsetsPass()(model)
     name_nodes(model)
     strip_notes(model)
+    model.metadata_props[ABSORBED] = json.dumps({node.name: names for node, names in absorbed.items()})
 
 
 def _fold(model: ir.Model) -> None:

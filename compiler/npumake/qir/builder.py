@@ -1,7 +1,7 @@
 """Builds a network of layers. A result stays in the accumulator until something needs it stored."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -67,8 +67,12 @@ class Builder:
         self._origins: list[Origin] = []
         self._constants: list[Constant] = []
 
-    def finish(self, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> Network:
-        return Network(tuple(self._layers), tuple(self._origins), tuple(self._constants), inputs, outputs)
+    def finish(self, held: Mapping[str, Value | None], inputs: Iterable[str], outputs: Iterable[str]) -> Network:
+        """`held` has every tensor, with None for one that is not in memory."""
+        tensors = {name: value for name, value in held.items() if value}
+        first, last = ({name: tensors[name] for name in names} for names in (inputs, outputs))
+        parts = tuple(self._layers), tuple(self._origins), tuple(self._constants)
+        return Network(*parts, first, last, tensors, frozenset(held.keys() - tensors.keys()))
 
     def allocate(
         self,
@@ -99,10 +103,11 @@ class Builder:
 
     def store(self, pending: Pending, tensor: str, *, function: Function | None = None, wide: bool = False) -> Value:
         result = self.allocate(pending.shape, pending.axis, tensor, function=function, wide=wide)
-        y = self.as_grid(result, pending.axis, pending.grid)
-        for part in pending.parts:
-            self._layers.append(_layer(pending, part, y))
+        self.store_in(pending, self.as_grid(result, pending.axis, pending.grid))
         return result
+
+    def store_in(self, pending: Pending, grid: Value) -> None:
+        self._layers += [_layer(pending, part, grid) for part in pending.parts]
 
     def as_grid(self, value: Value, axis: int, grid: Shape | None = None) -> Value:
         return self.reshape(value.transpose(last(axis, len(value.shape))), grid or grid_of(value.shape, axis))

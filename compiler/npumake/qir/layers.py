@@ -4,6 +4,7 @@ Every stored number refers to a *slot*: a place for one scale and zero point. Sl
 reshapes, shuffles and concatenations, so the quantizer sees exactly which weights each channel meets.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -20,6 +21,8 @@ class Kind(StrEnum):
     """What a primitive accumulates. Its operands are [batch, height, width, channel]."""
 
     CONV = "CONV"
+    CONV4 = "CONV4"
+    """What CONV becomes once its weights are packed, two to a byte."""
     DEPTHWISE = "DEPTHWISE"
     MATMUL = "MATMUL"
     MAXPOOL = "MAXPOOL"
@@ -90,6 +93,24 @@ class Operand:
 
 
 @dataclass(frozen=True, eq=False)
+class Filters:
+    """A kernel's share of a node's learnt weights."""
+
+    whole: Array
+    """[output, height, width, input of its group]."""
+    outputs: slice = field(default_factory=lambda: slice(None))
+    taps: tuple[list[int], list[int]] | None = None
+    """Its rows and columns, if it has only some. With none at all, it has one tap of zeros."""
+
+    @property
+    def picked(self) -> Array:
+        weights = self.whole[self.outputs]
+        if self.taps is None:
+            return weights
+        return weights[:, self.taps[0]][:, :, self.taps[1]] if all(self.taps) else np.zeros_like(weights[:, :1, :1])
+
+
+@dataclass(frozen=True, eq=False)
 class Kernel:
     kind: Kind
     x: Operand
@@ -98,8 +119,8 @@ class Kernel:
     weights: Array | None = None
     """CONV: [output, height, width, input]. DEPTHWISE: [channel, height, width, 1]."""
     window: Window = field(default_factory=Window)
-    exact_weights: bool = False
-    """Coefficients that belong to an operator's definition get 16 bits."""
+    filters: Filters | None = None
+    """Where `weights` come from. None for coefficients that belong to an operator's definition, which get 16 bits."""
     epsilon: float = 0.0
 
 
@@ -132,6 +153,14 @@ class Layer:
     addend_gain: Array | None = None
     activation: Activation = field(default_factory=Activation)
 
+    @property
+    def macs(self) -> int:
+        kernel = self.kernel
+        if kernel.kind not in (Kind.CONV, Kind.DEPTHWISE, Kind.MATMUL):
+            return 0
+        depth = 1 if kernel.kind == Kind.DEPTHWISE else kernel.x.view.shape[3]
+        return self.y.view.size * math.prod(kernel.window.kernel) * depth
+
     def operands(self) -> Iterator[Operand]:
         yield from filter(None, (self.kernel.x, self.kernel.other, self.addend, self.y))
 
@@ -151,6 +180,10 @@ class Network:
     constants: tuple[Constant, ...]
     inputs: Mapping[str, Value]
     outputs: Mapping[str, Value]
+    tensors: Mapping[str, Value]
+    """Every tensor of the graph that is held in memory."""
+    unstored: frozenset[str]
+    """The body's other tensors, which live only inside a layer."""
 
     @property
     def slot_count(self) -> int:

@@ -1,6 +1,7 @@
 """A network and its plan become the integer program."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -25,7 +26,7 @@ from npumake.qir.view import Buffer, View
 from npumake.quantize.output_stage import MAX_POSITION, Sum, records, table_for
 from npumake.quantize.plan import Plan
 from npumake.quantize.slots import observed
-from npumake.quantize.weights import round_weights
+from npumake.quantize.weights import Rounded, limits
 
 
 class _Accumulator(NamedTuple):
@@ -35,32 +36,32 @@ class _Accumulator(NamedTuple):
     drift: Array | float = 0.0
 
 
-def encode(network: Network, statistics: Statistics, plan: Plan) -> Program:
-    encoder = _Encoder(network, statistics, plan)
-    inputs, outputs = (
-        tuple(encoder.boundary(name, value) for name, value in values.items())
-        for values in (network.inputs, network.outputs)
-    )
-    return Program(tuple(map(encoder.primitive, network.layers)), inputs, outputs)
-
-
-class _Encoder:
+class Encoder:
     def __init__(self, network: Network, statistics: Statistics, plan: Plan) -> None:
-        self._statistics, self._plan = statistics, plan
+        self._network, self._statistics, self._plan = network, statistics, plan
         self._buffers = {buffer: Buffer(buffer.size, bits) for buffer, bits in plan.bits.items()}
         self._buffers |= {each.value.view.buffer: self._constant(each) for each in network.constants}
+
+    def program(self, weights: Mapping[Layer, Rounded]) -> Program:
+        inputs, outputs = (
+            tuple(self.boundary(name, value) for name, value in values.items())
+            for values in (self._network.inputs, self._network.outputs)
+        )
+        return Program(tuple(self.primitive(each, weights.get(each)) for each in self._network.layers), inputs, outputs)
 
     def boundary(self, name: str, value: Value) -> Boundary:
         scale, zero_point = (np.asarray(a[value.slots], np.float32) for a in (self._plan.scale, self._plan.zero_point))
         return Boundary(name, self._view(value), scale, zero_point)
 
-    def primitive(self, layer: Layer) -> Primitive:
+    def primitive(self, layer: Layer, rounded: Rounded | None) -> Primitive:
+        """`rounded` is for a layer that has weights."""
         kernel = layer.kernel
         operands = {"x": self._view(kernel.x), "y": self._view(layer.y)}
         if kernel.kind != Kind.COPY:
-            accumulator = self._accumulator(layer)
+            accumulator = self._accumulator(layer, rounded)
             operands |= accumulator.operands | self._output_stage(layer, accumulator)
-        return Primitive(kernel.kind, layer.node, operands, kernel.window)
+        kind = Kind.CONV4 if self._plan.precision.weight_bits.get(layer) == 4 else kernel.kind
+        return Primitive(kind, layer.node, operands, kernel.window)
 
     def _constant(self, constant: Constant) -> Buffer:
         view, slots, plan = constant.value.view, constant.value.slots, self._plan
@@ -77,7 +78,7 @@ class _Encoder:
         slots = operand.slots[0]
         return self._plan.scale[slots], self._plan.zero_point[slots], self._plan.bits[operand.view.buffer]
 
-    def _accumulator(self, layer: Layer) -> _Accumulator:
+    def _accumulator(self, layer: Layer, rounded: Rounded | None) -> _Accumulator:
         kernel = layer.kernel
         kind, taps, depth = kernel.kind, math.prod(kernel.window.kernel), kernel.x.view.shape[3]
         scale, zero, bits = self._affine(kernel.x)
@@ -85,16 +86,12 @@ class _Encoder:
         if kind in ROW_KINDS:
             bound = 2.0 ** (PROBABILITY_BITS if kind == Kind.SOFTMAX else NORMALIZED_BITS + 8)
             return _Accumulator(operands | self._alignment(kernel), np.ones(depth), bound)
-        if kernel.weights is not None:
-            mean, weight_bits = (
-                self._plan.slots.mean[kernel.x.slots].mean(0),
-                16 if kernel.exact_weights else 8,
-            )
-            across = (1, -1) if kind == Kind.CONV else (-1, 1)
-            rounded = round_weights(kernel.weights, scale.reshape(across), mean.reshape(across), weight_bits)
+        if rounded:
+            weight_bits = self._plan.precision.weight_bits[layer]
             integers = rounded.integers if kind == Kind.CONV else rounded.integers.transpose(3, 1, 2, 0)
-            bound = kernel.weights[0].size * 2.0**bits * (2 ** (weight_bits - 1) - 1)
-            return _Accumulator(operands | {"w": View.constant(integers)}, rounded.scale, bound, rounded.drift)
+            operands["w"] = View.constant(numerics.pack(integers) if weight_bits == 4 else integers)
+            bound = rounded.integers[0].size * 2.0**bits * -limits(weight_bits)[0]
+            return _Accumulator(operands, rounded.scale, bound, rounded.drift)
         if kernel.other is None:
             terms = {Kind.SUMPOOL: taps, Kind.MEANPOOL: 1 << MEAN_BITS}.get(kind, 1)
             return _Accumulator(operands, scale, terms * 2.0 ** (16 if kind == Kind.MAXPOOL else bits))

@@ -56,7 +56,8 @@ def _pixels(layer: Layer) -> int:
 
 
 def _add(found: Array, operand: Operand, amounts: Array) -> None:
-    np.add.at(found, operand.slots, np.minimum(amounts / len(operand.slots), 1e100))
+    shares = np.broadcast_to(np.minimum(amounts / len(operand.slots), 1e100), operand.slots.shape)
+    np.add.at(found, operand.slots.ravel(), shares.ravel())  # NumPy's `at` misreads values that it must broadcast.
 
 
 def _slope_squared(layer: Layer, busy: Array, statistics: Statistics) -> Array | float:
@@ -87,7 +88,8 @@ def _through_kernel(found: Array, layer: Layer, accumulator: Array, slots: Slots
         gains = slots.variance[layer.y.slots].mean(0) / (layer.gain**2 * slots.variance[x.slots].mean(0) + 1e-100)
         _add(found, x, accumulator * np.median(gains))
     elif other and kernel.kind == Kind.MATMUL:
-        x_power, other_power = (slots.power[each.slots].mean(0) * x.view.shape[3] for each in (x, other))
+        # What all keys or all values have in common cancels in attention, so variances count, not powers.
+        x_power, other_power = (slots.variance[each.slots].mean(0) * x.view.shape[3] for each in (x, other))
         _add(found, x, (accumulator * other_power).sum(keepdims=True))
         _add(found, other, accumulator * x_power)
     elif other and kernel.kind == Kind.MULTIPLY:

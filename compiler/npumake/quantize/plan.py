@@ -1,5 +1,7 @@
-"""Every slot's bit width, scale and zero point."""
+"""Every slot's scale and zero point, for given bit widths, and the noise that they are predicted to add."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,52 +9,100 @@ import numpy as np
 from npumake.config.settings import Quantization
 from npumake.errors import listing, warn
 from npumake.numerics import Array
-from npumake.qir.layers import ROW_KINDS, Kind, Network
+from npumake.qir.layers import Layer, Network, Operand
 from npumake.qir.statistics import Statistics
 from npumake.qir.view import Buffer
 from npumake.quantize.importance import importance_of
 from npumake.quantize.ranges import LEAST_WIDTH, RangeSearch
 from npumake.quantize.slots import Slots, mask_slots, slots_of
 from npumake.quantize.ties import ties_of
+from npumake.quantize.weights import Rounded, Source, across, largest_weights, limits, round_weights
+
+MASK_STEP = 2.0**-8
+
+
+@dataclass(frozen=True)
+class Precision:
+    wide: frozenset[int]
+    """The families of activations that have 16 bits, not 8."""
+    weight_bits: Mapping[Layer, int]
 
 
 @dataclass(frozen=True)
 class Plan:
     """The arrays are by slot."""
 
+    precision: Precision
     slots: Slots
     scale: Array
     zero_point: Array
     bits: dict[Buffer, int]
+    largest_weight: dict[str, float]
+    """By node, where a node's weights have only one scale."""
+    noise: Array
+    """By family: the share of the outputs' power that its rounding and clipping are predicted to add."""
+
+    def source(self, operand: Operand) -> Source:
+        scale = self.scale[operand.slots[0]]
+        mean, variance = (moment[operand.slots].mean(0) for moment in (self.slots.mean, self.slots.variance))
+        return Source(scale, mean / scale, variance / scale**2)
+
+    def rounded(self, layer: Layer) -> Rounded:
+        """The layer's weights, as the statistics alone can round them."""
+        shared = self.largest_weight.get(layer.node) if layer.kernel.filters else None
+        largest = None if shared is None else np.full(len(layer.gain), shared)
+        return round_weights(layer.kernel, self.source(layer.kernel.x), self.precision.weight_bits[layer], largest)
 
 
-def plan_quantization(network: Network, statistics: Statistics, settings: Quantization) -> Plan:
-    slots, ties = slots_of(network, statistics), ties_of(network, settings.channel_scales)
-    if dead := {o.tensor: None for o in network.origins if o.tensor and not slots.peak[:, o.slots].any()}:
-        names = listing(f'"{name}"' for name in dead)
-        warn(f"dead tensors, which were 0 on every calibration sample: {names}\n  check the weights and the samples")
-    search = RangeSearch(network, statistics, slots, ties, importance_of(network, slots, statistics), settings)
+class Planner:
+    """Holds what all plans for one network share."""
 
-    wide = np.zeros(ties.family.max() + 1, bool)
-    wide[[ties.buffer_family[value.view.buffer] for value in network.outputs.values()]] = True
-    wide[[ties.family[origin.slots[0]] for origin in network.origins if origin.wide]] = True
-    for layer in network.layers:
-        if layer.kernel.kind in ROW_KINDS:
-            ends = [layer.kernel.x, layer.kernel.other, layer.y if layer.kernel.kind == Kind.SOFTMAX else None]
-            wide[[ties.buffer_family[each.view.buffer] for each in ends if each]] = True
-    group_family = np.zeros(ties.group.max() + 1, int)
-    group_family[ties.group] = ties.family
-    bits = np.where(wide, 16, 8)
-    ranges = search.run(bits[group_family])
+    def __init__(self, network: Network, statistics: Statistics, settings: Quantization) -> None:
+        self.network, self.settings = network, settings
+        self.slots = slots_of(network, statistics)
+        self.ties = ties_of(network, settings.channel_scales and not settings.is_symmetric)
+        self.importance = importance_of(network, self.slots, statistics)
+        self._search = RangeSearch(network, statistics, self.slots, self.ties, self.importance, settings)
+        self._masks = mask_slots(network)
+        self._family = np.zeros(self.ties.group.max() + 1, int)
+        self._family[self.ties.group] = self.ties.family
+        live = self.slots.peak.any(0) | self._masks
+        if dead := {
+            origin.tensor: None for origin in network.origins if origin.tensor and not live[origin.slots].any()
+        }:
+            names = listing(f'"{name}"' for name in dead)
+            warn(
+                f"dead tensors, which were 0 on every calibration sample: {names}\n  check the weights and the samples"
+            )
 
-    scale, zero_point = _affine(ranges.reach, bits[group_family])
-    masks = ties.group[mask_slots(network)]
-    scale[masks], zero_point[masks] = np.maximum(2.0**-8, ranges.reach[1, masks] / 32767).astype(np.float32), 0
-    buffer_bits = {buffer: int(bits[family]) for buffer, family in ties.buffer_family.items()}
-    return Plan(slots, scale[ties.group], zero_point[ties.group], buffer_bits)
+    def plan(self, precision: Precision) -> Plan:
+        group = self.ties.group
+        bits = np.where(np.isin(self._family, list(precision.wide)), 16, 8)
+        ranges = self._search.run(bits, precision.weight_bits)
+        scale, zero_point = _affine(ranges.reach, bits, self.settings.is_symmetric)
+        masks = group[self._masks]
+        scale[masks], zero_point[masks] = np.maximum(MASK_STEP, ranges.reach[1, masks] / 32767).astype(np.float32), 0
+
+        largest: dict[str, float] = {}
+        for layer in self.network.layers if self.settings.profile == "symmetric_per_tensor" else ():
+            if layer.kernel.filters:
+                own = largest_weights(layer.kernel, scale[group[layer.kernel.x.slots[0]]]).max()
+                largest[layer.node] = max(largest.get(layer.node, 0), float(own))
+        held = {buffer: 16 if family in precision.wide else 8 for buffer, family in self.ties.buffer_family.items()}
+        noise = np.bincount(self._family, ranges.noise)
+        return Plan(precision, self.slots, scale[group], zero_point[group], held, largest, noise)
+
+    def weight_noise(self, plan: Plan, layer: Layer) -> float:
+        """The share of the outputs' power that rounding this layer's weights is predicted to add."""
+        kernel, source = layer.kernel, plan.source(layer.kernel.x)
+        step = largest_weights(kernel, source.scale) / limits(plan.precision.weight_bits[layer])[1]
+        signal = math.prod(kernel.window.kernel) * across(kernel, source.variance).sum(1)
+        return float((self.importance.accumulators[layer] * step**2 / 12 * signal).sum())
 
 
-def _affine(reach: Array, bits: Array) -> tuple[Array, Array]:
+def _affine(reach: Array, bits: Array, symmetric: bool) -> tuple[Array, Array]:
     """0 is always exact. Scales are float32 numbers, as the host and ONNX hold them."""
-    scale = (np.maximum(reach.sum(0), LEAST_WIDTH) / (2.0**bits - 1)).astype(np.float32).astype(np.float64)
-    return scale, (np.minimum(np.rint(reach[0] / scale), 2.0**bits - 1) - 2.0 ** (bits - 1)).astype(np.int64)
+    steps = 2.0**bits - 1 - symmetric
+    scale = (np.maximum(reach.sum(0), LEAST_WIDTH) / steps).astype(np.float32).astype(np.float64)
+    zero_point = np.minimum(np.rint(reach[0] / scale), steps) - 2.0 ** (bits - 1)
+    return scale, (0 * zero_point if symmetric else zero_point).astype(np.int64)

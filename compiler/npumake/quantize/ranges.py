@@ -5,6 +5,7 @@ where a wide range coarsens the other channels' weights. All three are weighed, 
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,7 +23,6 @@ RATIOS = np.exp2(np.concatenate([np.arange(-32, -8, 4), np.arange(-8, 16), np.ar
 ROUNDS = 8
 CLIPPING_WEIGHT = 8
 """Peaks come in patches and mark what matters, so clipping harms more than its mean square says."""
-WEIGHT_WEIGHT = 1
 LEAST_WIDTH = 1e-24
 
 
@@ -34,7 +34,6 @@ class Ranges:
     """How far below and above 0 the range goes."""
     noise: Array
     """The predicted share of the outputs' power that rounding and clipping add."""
-    weight_noise: dict[Layer, float]
 
 
 class RangeSearch:
@@ -55,6 +54,7 @@ class RangeSearch:
         lean = tail + self._peak * 1e-6 + self._base * 1e-12
         room = RATIOS[:, None, None] * self._base - self._peak.sum(0)
         self._candidates = np.maximum(self._peak + room * lean / lean.sum(0), 0)
+        self._symmetric = settings.is_symmetric
         self._limits = None if settings.range == "mse" else self._largest(_limits(network, statistics, slots, settings))
         self._readers = [
             _Reader(layer, ties.group, self._base, slots, importance.accumulators[layer])
@@ -62,12 +62,14 @@ class RangeSearch:
             if layer.kernel.kind == Kind.CONV
         ]
 
-    def run(self, bits: Array) -> Ranges:
+    def run(self, bits: Array, weight_bits: Mapping[Layer, int]) -> Ranges:
         """`bits` is by group."""
         candidates, allowed = self._candidates, np.where(bits > 8, RATIOS[:, None] >= 2, True)
         if self._limits is not None:
             limited = np.clip(candidates, np.minimum(self._peak, self._limits), self._limits)
             candidates = np.where((bits > 8) | (self._limits.sum(0) == 0), candidates, limited)
+        if self._symmetric:
+            candidates = np.repeat(candidates.max(1, keepdims=True), 2, axis=1)
         ratio = np.maximum(candidates.sum(1) / self._base, RATIOS[0] / 16)
         own = np.where(allowed, self._own_noise(candidates, bits), np.inf)
         groups, steep, inverse = np.arange(len(bits)), _eighth_power(ratio), 1 / ratio**2
@@ -75,11 +77,9 @@ class RangeSearch:
         for _ in range(ROUNDS if self._readers else 0):
             pressure = np.zeros((2, len(bits)))
             for reader in self._readers:
-                reader.press(ratio[choice[reader.groups], reader.groups], pressure)
+                reader.press(ratio[choice[reader.groups], reader.groups], weight_bits[reader.layer], pressure)
             choice = (own + pressure[0] * steep + pressure[1] * inverse).argmin(0)
-        chosen, unused = ratio[choice, groups], np.zeros((2, len(bits)))
-        weight_noise = {reader.layer: reader.press(chosen[reader.groups], unused) for reader in self._readers}
-        return Ranges(candidates[choice, :, groups].T, own[choice, groups], weight_noise)
+        return Ranges(candidates[choice, :, groups].T, own[choice, groups])
 
     def _own_noise(self, candidates: Array, bits: Array) -> Array:
         """[candidate, group]."""
@@ -127,20 +127,19 @@ class _Reader:
         folded = np.abs(weights).max((1, 2)) * (widths / widths.max()).astype(np.float32)
         largest = folded.max(1)
         self._shares = _eighth_power(np.maximum(folded / np.maximum(largest, 1e-30)[:, None], np.float32(1e-3)))
-        self._outputs = WEIGHT_WEIGHT * importance * (largest.astype(np.float64) * widths.max() / 127) ** 2 / 12
+        self._outputs = importance * (largest.astype(np.float64) * widths.max()) ** 2 / 12
         self._inputs = math.prod(weights.shape[1:3]) * slots.variance[x].mean(0) / widths**2
 
-    def press(self, ratio: Array, pressure: Array) -> float:
-        """Returns the noise at these widths, and adds its slopes by ratio**8 and by ratio**-2 to `pressure`."""
+    def press(self, ratio: Array, bits: int, pressure: Array) -> None:
+        """Adds the noise's slopes at these widths, by ratio**8 and by ratio**-2, to `pressure`."""
         norms = np.einsum("oi,i->o", self._shares, _eighth_power(ratio).astype(np.float32)).astype(np.float64)
         norms = np.maximum(norms, 1e-30)
-        steps = self._outputs * np.sqrt(np.sqrt(norms))
+        steps = self._outputs * np.sqrt(np.sqrt(norms)) / 4 ** (bits - 1)
         signal, slopes = (self._inputs / ratio**2).sum(), steps / norms / 4
         if slopes.max() > 0:
             by_input = np.einsum("oi,o->i", self._shares, (slopes / slopes.max()).astype(np.float32))
             np.add.at(pressure[0], self.groups, by_input * slopes.max() * signal)
             np.add.at(pressure[1], self.groups, self._inputs * steps.sum())
-        return float(signal * steps.sum())
 
 
 def _eighth_power(values: Array) -> Array:

@@ -5,11 +5,23 @@ from functools import cache
 
 import numpy as np
 
-from npumake.numerics import Array, integer_type
+from npumake.numerics import Array, integer_range, integer_type
+from npumake.qir.layers import Kernel, Kind
 
 NEIGHBOUR_CORRELATION = 0.6
 """How alike neighbouring pixels are taken to be."""
 MAX_DIFFUSED_TAPS = 81
+CLIPPINGS = np.linspace(1, 0.3, 15, dtype=np.float32)
+"""With 4 bits, the shares of its largest weight at which a channel's range may end."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """A kernel's input by channel. The moments count steps of the scale, from the zero point."""
+
+    scale: Array
+    mean: Array
+    variance: Array
 
 
 @dataclass(frozen=True)
@@ -22,31 +34,72 @@ class Rounded:
     """By output channel: the mean error that rounding adds, for the bias to take away."""
 
 
-def round_weights(weights: Array, input_scale: Array, input_mean: Array, bits: int) -> Rounded:
-    """`input_scale` and `input_mean` are [output or 1, input]. The scale is folded into the weights."""
-    outputs, height, width, inputs = weights.shape
-    unit = input_scale.max(1, keepdims=True)
-    taps = np.moveaxis(weights.reshape(outputs, -1, inputs), 1, 0)
-    steps = np.multiply(taps, (input_scale / unit).astype(np.float32), order="C", dtype=np.float32)
-    limit = (1 << bits - 1) - 1
-    largest = np.maximum(steps.max((0, 2)), -steps.min((0, 2)))
-    scale = np.where(largest > 1e-35, largest, np.float32(1e-35)) / np.float32(limit)
-    steps /= scale[:, None]
+def across(kernel: Kernel, by_channel: Array) -> Array:
+    """A figure for each input channel, as [output or 1, input of the weights]."""
+    return by_channel.reshape((1, -1) if kernel.kind == Kind.CONV else (-1, 1))
+
+
+def limits(bits: int) -> tuple[int, int]:
+    """Symmetric, but for 4 bits, where one more level is worth having."""
+    low, high = integer_range(bits)
+    return low if bits == 4 else -high, high
+
+
+def largest_weights(kernel: Kernel, input_scale: Array) -> Array:
+    """By output channel, with the input's scales folded in, and over all the node's taps."""
+    weights = kernel.weights if kernel.filters is None else kernel.filters.whole[kernel.filters.outputs]
+    assert weights is not None
+    scale = across(kernel, input_scale)
+    unit = scale.max(1)
+    magnitudes = np.abs(weights[:, 0, 0]) if weights[0, :, :, 0].size == 1 else np.abs(weights).max((1, 2))
+    relative = (magnitudes * (scale / unit[:, None]).astype(np.float32)).max(1)
+    return np.asarray(np.maximum(relative.astype(np.float64), 1e-35) * unit)
+
+
+def in_steps(kernel: Kernel, input_scale: Array, scale: Array) -> Array:
+    """[tap, output, input]: the weights, not yet rounded, that take the stored input to an accumulator of `scale`."""
+    assert kernel.weights is not None
+    outputs, inputs = len(kernel.weights), kernel.weights.shape[3]
+    folded = across(kernel, input_scale)
+    unit = folded.max(1, keepdims=True)
+    taps = np.moveaxis(kernel.weights.reshape(outputs, -1, inputs), 1, 0)
+    steps: Array = np.multiply(taps, (folded / unit).astype(np.float32), order="C", dtype=np.float32)
+    steps /= (scale[:, None] / unit).astype(np.float32)
+    return steps
+
+
+def round_weights(kernel: Kernel, source: Source, bits: int, largest: Array | None = None) -> Rounded:
+    """`largest` replaces each output channel's own largest weight, where channels must share a scale."""
+    assert kernel.weights is not None
+    (low, high), own = limits(bits), largest is None
+    scale = (largest_weights(kernel, source.scale) if largest is None else largest) / high
+    steps = in_steps(kernel, source.scale, scale)
+    if bits == 4 and own and kernel.filters and kernel.filters.taps is None:
+        shares = _least_error_clipping(steps, across(kernel, source.variance), bits)
+        scale, steps = scale * shares, steps / shares[:, None]
 
     before = steps.sum(0)
-    feedback = _feedback(height, width) if 1 < len(steps) <= MAX_DIFFUSED_TAPS else None
+    feedback = _feedback(*kernel.weights.shape[1:3]) if 1 < len(steps) <= MAX_DIFFUSED_TAPS else None
     for index, tap in enumerate(steps):
-        whole = np.clip(np.rint(tap), -limit, limit)
+        whole = np.clip(np.rint(tap), low, high)
         if feedback is not None:
             error = tap - whole
             for later in np.flatnonzero(feedback[index]):
                 steps[later] += error * feedback[index, later]
         tap[...] = whole
-    accumulator_scale = scale.astype(np.float64) * unit[:, 0]
-    mean_steps = np.broadcast_to((input_mean / input_scale).astype(np.float32), before.shape)
-    drift = np.einsum("oi,oi->o", steps.sum(0) - before, mean_steps) * accumulator_scale
-    integers = np.moveaxis(steps, 0, 1).astype(integer_type(bits), order="C").reshape(weights.shape)
-    return Rounded(integers, accumulator_scale, drift)
+    mean = np.broadcast_to(across(kernel, source.mean).astype(np.float32), before.shape)
+    drift = np.einsum("oi,oi->o", steps.sum(0) - before, mean) * scale
+    integers = np.moveaxis(steps, 0, 1).astype(integer_type(bits), order="C").reshape(kernel.weights.shape)
+    return Rounded(integers, scale, drift)
+
+
+def _least_error_clipping(steps: Array, variance: Array, bits: int) -> Array:
+    weight = np.broadcast_to(variance.astype(np.float32) + np.float32(1e-6), steps.shape[1:])
+    errors = []
+    for share in CLIPPINGS:
+        error = np.clip(np.rint(steps / share), *limits(bits)) * share - steps
+        errors.append(np.einsum("toi,toi,oi->o", error, error, weight))
+    return np.asarray(CLIPPINGS[np.argmin(errors, axis=0)])
 
 
 @cache

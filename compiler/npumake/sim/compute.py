@@ -44,6 +44,9 @@ class ComputeEngine:
         match name:
             case "CONV":
                 return self._convolve(operands, window)
+            case "CONV4":
+                weights = numerics.unpack(operands["w"], operands["x"].shape[3])
+                return self._convolve({**operands, "w": weights}, window)
             case "DEPTHWISE" | "MAXPOOL" | "SUMPOOL":
                 return self._slide(operands, window, largest=name == "MAXPOOL")
             case "MEANPOOL":

@@ -8,7 +8,7 @@ from npumake.isa.table import Engine, Instruction, Region
 PIPELINE_CYCLES = 16
 """From issue to the first result, on the vector unit and the output stage."""
 ROW_CYCLES = 8
-_ON_THE_ARRAY = ("CONV", "MATMUL")
+_ON_THE_ARRAY = ("CONV", "CONV4", "MATMUL")
 
 
 def macs(instruction: Instruction) -> int:

@@ -135,7 +135,10 @@ def normalize(rows: Array, epsilon: int, centred: bool) -> None:
             squares += (row[c] - mean) * (row[c] - mean)
         scaled = max(squares // count + epsilon, 1) << 14
         root = np.int64(np.sqrt(scaled))
-        root += ((root + 1) * (root + 1) <= scaled) - (root * root > scaled)  # A float's root may be 1 off.
+        if root * root > scaled:  # A float's root may be 1 off.
+            root -= 1
+        elif (root + 1) * (root + 1) <= scaled:
+            root += 1
         reciprocal = (1 << 37 + NORMALIZED_BITS) // root
         for c in range(count):
             row[c] = ((row[c] - mean) * reciprocal + (1 << 29)) >> 30

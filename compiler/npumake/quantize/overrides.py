@@ -1,0 +1,58 @@
+"""Finds the stored tensors and the weights that a user's overrides name."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Any
+
+from npumake.errors import ConfigError, suggestion
+from npumake.graph.interface import source_names
+from npumake.graph.model import Graph, Node, Tensor
+from npumake.qir.layers import Network
+
+
+@dataclass(frozen=True)
+class Pins:
+    """Bit widths that are given, not chosen. Later entries win."""
+
+    tensors: dict[str, int] = field(default_factory=dict)
+    weights: dict[str, int] = field(default_factory=dict)
+    """By node."""
+
+
+def resolve_overrides(graph: Graph, network: Network, overrides: Sequence[Mapping[str, Any]]) -> Pins:
+    named: dict[str, list[Node | Tensor]] = {tensor.name: [tensor] for tensor in graph.inputs}
+    for node, names in source_names(graph).items() if overrides else ():
+        for name in names:
+            named.setdefault(name, []).append(node)
+    weighted = {layer.node for layer in network.layers if layer.kernel.filters}
+    pins, problems = Pins(), []
+    for override in overrides:
+        for pattern in [override["match"]] if isinstance(override["match"], str) else override["match"]:
+            names = [pattern] if pattern in named else [name for name in named if fnmatchcase(name, pattern)]
+            found = [each for name in names for each in named[name]]
+            tensors = [name for each in found for name in _stored(graph, network, each)]
+            nodes = [each.name for each in found if isinstance(each, Node) and each.name in weighted]
+            for key, chosen, matched in (("activation", pins.tensors, tensors), ("weight", pins.weights, nodes)):
+                if bits := override.get(f"{key}_bits"):
+                    for name in matched:
+                        chosen.pop(name, None)
+                        chosen[name] = bits
+                    if found and not matched:
+                        problems.append(f'"{pattern}" matches no {key}s on the NPU\n  remove its {key}_bits')
+            if not found:
+                problems.append(f'"{pattern}" matches nothing in the model\n  {suggestion(pattern, named)}')
+    if problems:
+        raise ConfigError("\n".join(f"quantization.overrides: {problem}" for problem in problems))
+    return pins
+
+
+def _stored(graph: Graph, network: Network, source: Node | Tensor) -> Iterator[str]:
+    """A result that never leaves the accumulator stands for the tensor that it becomes."""
+    waiting = list(source.outputs) if isinstance(source, Node) else [source]
+    while waiting:
+        tensor = waiting.pop()
+        if tensor.name in network.tensors:
+            yield tensor.name
+        elif tensor.name in network.unstored:
+            waiting += [each for node in graph.consumers[tensor] for each in node.outputs]

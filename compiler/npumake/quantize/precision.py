@@ -1,0 +1,182 @@
+"""Chooses bit widths: what must be wide, what the user pinned, and what the predicted noise pays for."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from npumake.errors import listing, warn
+from npumake.qir.layers import ROW_KINDS, Kind, Layer, Operand, Value
+from npumake.quantize.overrides import Pins
+from npumake.quantize.plan import Plan, Planner, Precision
+
+MACS_PER_BYTE = 64
+"""About what an edge NPU computes while it moves one byte. No target is asked, so all get the same numbers."""
+QUIET_ENOUGH = 1e-6
+"""Predicted noise, as a share of the outputs' power, below which no more bits are spent."""
+LEAST_RETURN = 2.0
+"""Widening must take away this many per cent of the noise for each per cent that it adds to the work."""
+WIDE_MACS = 0.1
+WIDE_MACS_WITH_ATTENTION = 0.5
+"""Outliers in a few tokens, which scales by channel cannot tame, make transformers need more."""
+SPARED_WEIGHTS = 1 / 16
+"""With 4-bit weights, the share that may keep 8 bits."""
+
+
+@dataclass(frozen=True)
+class Widening:
+    """One family of activations, or one node's weights, at twice the bits."""
+
+    family: int | None
+    layers: tuple[Layer, ...]
+    """Those that multiply with it."""
+    bits: int
+    noise: float
+    """What it is predicted to take away."""
+    macs: int
+    """What it adds, counted in 8-bit products."""
+    bytes: int
+
+    def work(self, macs_per_byte: float) -> float:
+        return self.macs + self.bytes * macs_per_byte
+
+
+def widened(precision: Precision, widenings: Iterable[Widening]) -> Precision:
+    wide, weight_bits = set(precision.wide), dict(precision.weight_bits)
+    for each in widenings:
+        if each.family is None:
+            weight_bits |= {layer: max(each.bits, weight_bits[layer]) for layer in each.layers}
+        else:
+            wide.add(each.family)
+    return Precision(frozenset(wide), weight_bits)
+
+
+class Mixer:
+    def __init__(self, planner: Planner, pins: Pins) -> None:
+        self._planner, self._layers = planner, planner.network.layers
+        self._pinned = {self.family(planner.network.tensors[name]): bits for name, bits in pins.tensors.items()}
+        self._pinned_weights = pins.weights
+        required = self._required()
+        if names := [f'"{n}"' for n, v in planner.network.tensors.items() if self._refused(n, v, pins, required)]:
+            warn(
+                f"quantization.overrides: {listing(names)} cannot have the bits asked for\n"
+                "  outputs and the operands of softmax and normalization have 16 bits, and joined tensors one width"
+            )
+        weight_bits = {layer: self._weight_bits(layer) for layer in self._layers if layer.kernel.weights is not None}
+        self.least = Precision(frozenset(required | {f for f, bits in self._pinned.items() if bits > 8}), weight_bits)
+        self.most = Precision(frozenset(planner.ties.family.tolist()), dict.fromkeys(weight_bits, 16))
+
+    def family(self, stored: Operand | Value) -> int:
+        return self._planner.ties.buffer_family[stored.view.buffer]
+
+    def default_plan(self) -> Plan:
+        plan, settings = self._planner.plan(self.least), self._planner.settings
+        if not settings.mixed_precision:
+            return plan
+        if spared := self._spared(plan):
+            plan = self._planner.plan(widened(plan.precision, spared))
+        chosen = [] if settings.is_symmetric else self._worthwhile(plan)
+        return self._planner.plan(widened(plan.precision, chosen)) if chosen else plan
+
+    def activation_widenings(self, plan: Plan) -> list[Widening]:
+        """A wide input also frees its readers' scales to suit their weights, which is counted as its gain."""
+        planner = self._planner
+        free = sorted(self.most.wide - plan.precision.wide - self._pinned.keys())
+        wide = planner.plan(Precision(self.most.wide, plan.precision.weight_bits))
+        readers: dict[int, list[Layer]] = defaultdict(list)
+        moved: dict[int, int] = defaultdict(int)
+        for layer in self._layers:
+            for family in self._multiplied(layer):
+                readers[family].append(layer)
+            for operand in layer.operands():
+                moved[self.family(operand)] += operand.view.compact().size
+
+        def widening(family: int) -> Widening:
+            layers = readers[family]
+            convolutions = [layer for layer in layers if layer.kernel.kind == Kind.CONV]
+            relief = sum(planner.weight_noise(plan, each) - planner.weight_noise(wide, each) for each in convolutions)
+            noise = float(plan.noise[family] - wide.noise[family]) + relief
+            return Widening(family, tuple(layers), 16, noise, sum(layer.macs for layer in layers), moved[family])
+
+        return [widening(family) for family in free]
+
+    def weight_widenings(self, plan: Plan, bits: int) -> list[Widening]:
+        """From half of `bits`, as if the narrower ones had been taken."""
+        nodes: dict[str, list[Layer]] = defaultdict(list)
+        for layer, now in plan.precision.weight_bits.items():
+            if now < bits and layer.node not in self._pinned_weights:
+                nodes[layer.node].append(layer)
+        return [
+            Widening(
+                None,
+                tuple(layers),
+                bits,
+                sum(self._planner.weight_noise(plan, each) for each in layers)
+                / 4 ** (bits // 2 - plan.precision.weight_bits[layers[0]]),
+                sum(layer.macs for layer in layers) if bits > 8 else 0,
+                sum(map(_weight_count, layers)) * bits // 16,
+            )
+            for layers in nodes.values()
+        ]
+
+    def _required(self) -> set[int]:
+        network = self._planner.network
+        wide: list[Operand | Value | None] = [*network.outputs.values()]
+        for layer in (layer for layer in self._layers if layer.kernel.kind in ROW_KINDS):
+            wide += [layer.kernel.x, layer.kernel.other, layer.y if layer.kernel.kind == Kind.SOFTMAX else None]
+        fixed = {int(self._planner.ties.family[origin.slots[0]]) for origin in network.origins if origin.wide}
+        return fixed | {self.family(each) for each in wide if each}
+
+    def _refused(self, name: str, value: Value, pins: Pins, required: set[int]) -> bool:
+        family = self.family(value)
+        return name in pins.tensors and pins.tensors[name] != (16 if family in required else self._pinned[family])
+
+    def _weight_bits(self, layer: Layer) -> int:
+        """Depthwise weights are too few to be worth packing."""
+        if layer.kernel.filters is None:
+            return 16
+        bits = self._pinned_weights.get(layer.node, self._planner.settings.weight_bits)
+        return bits if layer.kernel.kind == Kind.CONV else max(bits, 8)
+
+    def _multiplied(self, layer: Layer) -> set[int]:
+        return {self.family(each) for each in (layer.kernel.x, layer.kernel.other) if each and layer.macs}
+
+    def _spared(self, plan: Plan) -> list[Widening]:
+        room, chosen = SPARED_WEIGHTS * sum(map(_weight_count, plan.precision.weight_bits)), []
+        for each in sorted(self.weight_widenings(plan, 8), key=lambda each: -each.noise / max(each.bytes, 1)):
+            if (count := sum(map(_weight_count, each.layers))) <= room:
+                room -= count
+                chosen.append(each)
+        return chosen
+
+    def _worthwhile(self, plan: Plan) -> list[Widening]:
+        precision, layers = plan.precision, self._layers
+        noise = float(plan.noise.sum()) + sum(self._planner.weight_noise(plan, each) for each in precision.weight_bits)
+        if noise <= QUIET_ENOUGH:
+            return []
+        macs = sum(layer.macs for layer in layers)
+        moved = sum(_weight_count(each) + sum(o.view.compact().size for o in each.operands()) for each in layers)
+        work = macs + moved * MACS_PER_BYTE
+        attends = {Kind.MATMUL, Kind.SOFTMAX} <= {layer.kernel.kind for layer in layers}
+        allowed = macs * (WIDE_MACS_WITH_ATTENTION if attends else WIDE_MACS)
+        slow = {each for each in layers if self._multiplied(each) & precision.wide}
+        slow |= {layer for layer, bits in precision.weight_bits.items() if bits > 8}
+        chosen, room = [], max(allowed - sum(layer.macs for layer in slow), 0)
+        # Products are the scarcer of the two, so they are charged at what their allowance is of the work.
+        order = sorted(
+            self.activation_widenings(plan),
+            key=lambda each: -each.noise / (each.work(MACS_PER_BYTE) + each.macs * work / max(allowed, 1) / 4 + 1),
+        )
+        for each in order:
+            more = sum(layer.macs for layer in set(each.layers) - slow)
+            pays = each.noise / noise >= LEAST_RETURN * each.work(MACS_PER_BYTE) / work
+            if noise > QUIET_ENOUGH and pays and more <= room:
+                chosen.append(each)
+                slow.update(each.layers)
+                noise, room = max(noise - each.noise, QUIET_ENOUGH), room - more
+        return chosen
+
+
+def _weight_count(layer: Layer) -> int:
+    return 0 if layer.kernel.weights is None else int(np.size(layer.kernel.weights))
