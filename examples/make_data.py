@@ -1,8 +1,12 @@
-"""Writes the example fleet's samples to examples/data, from what scikit-learn and scikit-image ship."""
+"""Writes the example fleet's samples to examples/data, from what Python, scikit-learn and scikit-image ship."""
 
 import csv
+import random
+import re
+from collections.abc import Iterable
 from importlib import resources
 from pathlib import Path
+from pydoc_data.topics import topics
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -11,6 +15,7 @@ from train_digits import TRAINING_SAMPLES
 
 DATA = Path(__file__).parent / "data"
 CALIBRATION_DIGITS = 200
+SENTENCES = {"calib": slice(100), "eval": slice(100, 132)}
 PHOTOS = {
     "calib": [
         ("skimage.data", "astronaut.png"),
@@ -50,6 +55,24 @@ def write_photos(folder: Path) -> None:
                     ImageOps.cover(view, (256, 256)).save(folder / part / f"{Path(name).stem}_{number}.png")
 
 
+def write_sentences(folder: Path) -> None:
+    """Plain prose from scikit-learn's descriptions of its data sets and from Python's help."""
+    descriptions = (file for file in resources.files("sklearn.datasets.descr").iterdir() if file.name.endswith(".rst"))
+    sentences = prose([*(file.read_text("utf-8") for file in descriptions), *topics.values()])
+    folder.mkdir(parents=True, exist_ok=True)
+    for part, chosen in SENTENCES.items():
+        (folder / f"{part}.txt").write_text("".join(f"{sentence}\n" for sentence in sentences[chosen]), "utf-8")
+
+
+def prose(texts: Iterable[str]) -> list[str]:
+    """The sentences that hold no markup or code, in a fixed, shuffled order."""
+    paragraphs = (" ".join(paragraph.split()) for text in texts for paragraph in text.split("\n\n"))
+    sentences = {sentence for paragraph in paragraphs for sentence in re.split(r"(?<=[a-z]\.) ", paragraph)}
+    plain = sorted(sentence for sentence in sentences if re.fullmatch(r"[A-Z][a-z ][\w ,;'()-]{30,400}\.", sentence))
+    return random.Random(0).sample(plain, len(plain))
+
+
 if __name__ == "__main__":
     write_digits(DATA / "digits")
     write_photos(DATA / "photos")
+    write_sentences(DATA / "sentences")

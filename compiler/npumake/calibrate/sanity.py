@@ -16,7 +16,7 @@ Range = tuple[float, float]
 
 class SanityCheck:
     def __init__(self, steps: Sequence[Step]) -> None:
-        self._steps = steps
+        self._steps = [step for step in steps if step["op"] != "tokenize"]
         self._normalizing = [step for step in steps if step["op"] == "normalize"]
         self._brightest: float | None = None
         self._photo_ranges: dict[str, Range] = {}

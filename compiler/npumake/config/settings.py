@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from npumake.config.document import Document, Location, merged, read_document
+from npumake.config.document import Document, KeyPath, Location, merged, read_document
 from npumake.config.named import find
 from npumake.config.schema import validate
+from npumake.errors import ConfigError
+from npumake.hub import PREFIX, HubFile
 
 Step = Mapping[str, Any]
 """One preprocessing step, keyed by `op`."""
@@ -59,6 +61,8 @@ class Settings:
     scheme: str = "single"
     body: Body = field(default_factory=Body)
     preprocessing: list[Step] = field(default_factory=list)
+    tokenizer: str | None = None
+    """Where the tokenize step's file is. The step keeps only its name, since steps go into the package."""
     sample_layout: str = "auto"
     quantization: Quantization = field(default_factory=Quantization)
 
@@ -68,14 +72,47 @@ class Settings:
             "body": Body(**data.get("body", {})),
             "quantization": Quantization(**data.get("quantization", {})),
         }
-        return cls(**{**data, **sections})
+        return cls(**{**data, **sections, **_tokenizing(data)})
+
+
+def _tokenizing(data: Mapping[str, Any]) -> dict[str, Any]:
+    steps = data.get("preprocessing")
+    if not (steps and steps[0]["op"] == "tokenize"):
+        return {"tokenizer": None}
+    step = dict(steps[0])
+    if (source := step.pop("tokenizer", None)) is None:
+        return {}  # These settings have been through here before.
+    name = source if source.startswith(PREFIX) else Path(source).name
+    return {"tokenizer": source, "preprocessing": [step | {"name": name}]}
+
+
+def located(document: Document, given: Mapping[str, Any], *at: str) -> dict[str, Any]:
+    """The settings found at `at`, with the tokenizer's path taken from the file that gives it."""
+    steps = given.get("preprocessing", [])
+    if all(step["op"] != "tokenize" for step in steps):
+        return dict(given)
+    if len(steps) > 1:
+        raise ConfigError(document.problem((*at, "preprocessing"), "tokenize must be the only step", "remove the rest"))
+    written = steps[0]["tokenizer"]
+    source = source_at(document, (*at, "preprocessing", 0, "tokenizer"), written)
+    tokenizer = str(source.absolute()) if isinstance(source, Path) else written
+    return {**given, "preprocessing": [steps[0] | {"tokenizer": tokenizer}]}
+
+
+def source_at(document: Document, at: KeyPath, written: str) -> Path | HubFile:
+    if not written.startswith(PREFIX):
+        return document.file_at(at, written)
+    try:
+        return HubFile.parse(written)
+    except ConfigError as error:
+        raise ConfigError(document.problem(at, *str(error).split("\n  ", 1))) from error
 
 
 def read_settings(file: Path) -> dict[str, Any]:
     """Only the keys that the file sets."""
     document = read_document(file)
     validate(document, "compile")
-    return dict(document.data)
+    return located(document, document.data)
 
 
 def given_settings(preset: str | None, config: Path | Mapping[str, Any] | None) -> dict[str, Any]:
@@ -83,6 +120,6 @@ def given_settings(preset: str | None, config: Path | Mapping[str, Any] | None) 
     base = read_settings(find("preset", preset)) if preset else {}
     if isinstance(config, Path):
         return dict(merged(base, read_settings(config)))
-    given = dict(config or {})
-    validate(Document(given, {(): Location(Path("<compile_config>"), 1)}), "compile")
-    return dict(merged(base, given))
+    document = Document(dict(config or {}), {(): Location(Path("<compile_config>"), 1)})
+    validate(document, "compile")
+    return dict(merged(base, located(document, document.data)))

@@ -2,27 +2,47 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from npumake.errors import NpumakeError, listing
 from npumake.files import read_text
+from npumake.hub import PREFIX, HubFile
 
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".gif")
 ARRAY_SUFFIXES = (".npy", ".npz")
+TEXT_SUFFIXES = (".txt", ".tsv", ".csv")
+TOKENIZER = "tokenizer.json"
 MAX_FILES = 1_000_000
 MAX_LISTING_BYTES = 256 << 20
 _WHAT_TO_GIVE = "give photos, .npy or .npz files, a folder of them, or a .txt list of them"
+_FOR_TEXT = "sentences need a tokenize step in compile.preprocessing"
+_TEXT_TO_GIVE = "the tokenize step takes .txt, .tsv or .csv files, or a folder of them"
 
 
-def find_files(sources: Sequence[Path], limit: int | None = None) -> list[Path]:
-    """In the order given, and by name within a folder, so that the order is the same on every machine."""
-    files: list[Path] = []
-    for source in sources:
-        found = _in_source(source)
-        if not found:
-            raise NpumakeError(f"{source}: holds no samples\n  {_WHAT_TO_GIVE}")
-        files += found
-    return files[:limit]
+def find_files(sources: Sequence[Path], limit: int | None = None, text: bool | None = None) -> list[Path]:
+    """In the order given, and by name within a folder, so that the order is the same on every machine.
+
+    `text` says whether the samples are sentences. Where that is not known yet, they are if they are nothing else.
+    """
+    if text is None:
+        try:
+            return find_files(sources, limit, text=False)
+        except NpumakeError:
+            with suppress(NpumakeError):
+                return find_files(sources, limit, text=True)
+            raise
+    return [file for source in sources for file in _in_source(source, text)][:limit]
+
+
+def tokenizer_source(written: str) -> Path | HubFile:
+    """A repository or a folder stands for the tokenizer.json in it."""
+    if written.startswith(PREFIX):
+        reference = HubFile.parse(written)
+        return replace(reference, file=reference.file or TOKENIZER)
+    return Path(written) / TOKENIZER if Path(written).is_dir() else Path(written)
 
 
 def is_photo(file: Path) -> bool:
@@ -46,25 +66,27 @@ def read_listing(file: Path) -> str:
     return read_text(file)
 
 
-def _is_sample(name: str) -> bool:
-    return name.lower().endswith(PHOTO_SUFFIXES + ARRAY_SUFFIXES)
+def _is_sample(name: str, text: bool = False) -> bool:
+    return name.lower().endswith(TEXT_SUFFIXES if text else PHOTO_SUFFIXES + ARRAY_SUFFIXES)
 
 
-def _in_source(source: Path) -> list[Path]:
+def _in_source(source: Path, text: bool) -> list[Path]:
+    remedy = _TEXT_TO_GIVE if text else f"{_WHAT_TO_GIVE}; {_FOR_TEXT}"
     if source.is_dir():
-        files = []
-        for file in _walk(source, frozenset()):
-            files.append(file)
-            if len(files) > MAX_FILES:
-                raise NpumakeError(f"{source}: holds over {MAX_FILES:,} samples\n  name a smaller folder")
-        return files
-    if not source.exists():
-        raise NpumakeError(f"{source}: does not exist\n  {_WHAT_TO_GIVE}")
-    if source.suffix.lower() == ".txt":
-        return _listed(source)
-    if not _is_sample(source.name):
-        raise NpumakeError(f"{source}: is not a kind of sample\n  {_WHAT_TO_GIVE}")
-    return [source]
+        files = list(islice((f for f in _walk(source, frozenset()) if _is_sample(f.name, text)), MAX_FILES + 1))
+    elif not source.exists():
+        raise NpumakeError(f"{source}: does not exist\n  check the path")
+    elif _is_sample(source.name, text):
+        files = [source]
+    elif source.suffix.lower() == ".txt":
+        files = _listed(source)
+    else:
+        raise NpumakeError(f"{source}: is not a kind of sample\n  {remedy}")
+    if len(files) > MAX_FILES:
+        raise NpumakeError(f"{source}: holds over {MAX_FILES:,} samples\n  give a part of them")
+    if not files:
+        raise NpumakeError(f"{source}: holds no samples\n  {remedy}")
+    return files
 
 
 def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
@@ -80,7 +102,7 @@ def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
             continue
         if entry.is_dir():
             yield from _walk(folder / entry.name, above | {real})
-        elif _is_sample(entry.name):
+        else:
             yield folder / entry.name
 
 
@@ -99,6 +121,6 @@ def _listed(file: Path) -> list[Path]:
     if missing:
         raise NpumakeError(
             f"{file}: no photo, .npy or .npz file is at {listing(missing, most=5)}\n"
-            "  write one path a line, absolute or relative to the list's folder"
+            f"  write one path a line, absolute or relative to the list's folder; {_FOR_TEXT}"
         )
     return files

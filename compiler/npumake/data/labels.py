@@ -1,4 +1,4 @@
-"""Class numbers for samples, from a table or from the folders that they are in."""
+"""Class numbers for samples: from a table, from the folders that they are in, or from beside a sentence."""
 
 import csv
 import re
@@ -8,12 +8,12 @@ from pathlib import Path
 from npumake.data.find import class_folders, read_listing
 from npumake.data.names import base_name, mentions
 from npumake.data.samples import Sample
+from npumake.data.sentences import LABEL_TITLE
 from npumake.errors import NpumakeError, listing
 
 _SEPARATORS = ",;\t| "
 _NUMBER = re.compile(r"(\d{1,9})(?![.,]000$)(?:[.,]0*)?")
 """Spreadsheets write 3 as 3.0 or 3,00. But 1,000 could be a thousand."""
-_LABEL_TITLE = re.compile(r"label|class|target|category", re.IGNORECASE)
 _FORM = "write a row for each sample, as in  cat.jpg,281"
 
 Rows = dict[int, dict[int, str]]
@@ -41,6 +41,19 @@ def labels_from_table(table: Path, samples: Sequence[Sample]) -> list[int]:
     if twice := [s.file.name for s in samples if s.row is None and len(set(found[s.file])) > 1]:
         raise NpumakeError(f"{table}: gives two different classes for {listing(twice)}\n  keep one row for each")
     return [found[sample.file][sample.row or 0] for sample in samples]
+
+
+def labels_from_sentences(samples: Sequence[Sample]) -> list[int]:
+    cells = [sample.sentence.label if sample.sentence else None for sample in samples]
+    if bare := [str(sample.file) for sample, cell in zip(samples, cells, strict=True) if cell is None]:
+        raise NpumakeError(
+            f"{listing(dict.fromkeys(bare), most=3)}: metric top1 needs one column of classes\n"
+            '  give the title "label" to just one, which holds class numbers'
+        )
+    numbers = [_NUMBER.fullmatch(cell or "") for cell in cells]
+    if wrong := [f'{s} ("{cell}")' for s, cell, number in zip(samples, cells, numbers, strict=True) if not number]:
+        raise NpumakeError(f"{listing(wrong, most=3)}: the class is not a whole number from 0\n  number the classes")
+    return [int(number[1]) for number in numbers if number]
 
 
 def labels_from_folders(sources: Sequence[Path], samples: Sequence[Sample]) -> list[int]:
@@ -92,7 +105,7 @@ def _label_column(table: Path, rows: Rows, named: list[int], file_column: int) -
     filled = {column for line in named for column in rows[line]} - {file_column}
     numeric = {column for column in filled if any(_NUMBER.fullmatch(rows[line].get(column, "")) for line in named)}
     headers = [cells for line, cells in rows.items() if line < named[0] and file_column in cells and len(cells) > 1]
-    titled = {column for column in numeric if any(_LABEL_TITLE.search(cells.get(column, "")) for cells in headers)}
+    titled = {column for column in numeric if any(LABEL_TITLE.search(cells.get(column, "")) for cells in headers)}
     columns = titled or numeric or filled
     if not columns:
         raise NpumakeError(f"{table}:{named[0]}: no column holds the class\n  {_FORM}")

@@ -12,9 +12,11 @@ from npumake.config.data import Data
 from npumake.config.settings import Settings
 from npumake.data.array_files import UNNAMED, ArrayFile
 from npumake.data.arrays import Input, conformed, pixel_stack, stacked
-from npumake.data.find import find_files, is_photo
+from npumake.data.find import find_files, is_photo, tokenizer_source
 from npumake.data.geometry import Frame, frame_of
 from npumake.data.photos import as_photo, preprocess, read_photo
+from npumake.data.sentences import Sentence, read_sentences
+from npumake.data.tokens import Tokenizer
 from npumake.errors import NpumakeError, listing, warn
 from npumake.graph.interface import fixed_inputs
 from npumake.graph.model import Graph, Tensor
@@ -27,8 +29,11 @@ class Sample:
     file: Path
     row: int | None = None
     """Its place in a file that holds several."""
+    sentence: Sentence | None = None
 
     def __str__(self) -> str:
+        if self.sentence:
+            return f"{self.file}:{self.sentence.line}"
         return str(self.file) if self.row is None else f"{self.file}[{self.row}]"
 
 
@@ -54,6 +59,7 @@ class Reader:
         self._inputs = [_input(tensor, axes[tensor]) for tensor in graph.inputs]
         self._fixed = fixed_inputs(graph)
         self._steps, self._layout = settings.preprocessing, settings.sample_layout
+        self._tokenizer = Tokenizer(tokenizer_source(settings.tokenizer), self._inputs) if settings.tokenizer else None
         self._lock = threading.Lock()
         self._open: ArrayFile | None = None
 
@@ -62,13 +68,12 @@ class Reader:
         sources, limit = data.sources, data.limit
         found: list[Sample] = []
         problems: list[NpumakeError] = []
-        for file in find_files(sources, limit):
+        for file in find_files(sources, limit, text=bool(self._tokenizer)):
             if limit is not None and len(found) >= limit:
                 break
             try:
                 with naming(file):
-                    count = 1 if is_photo(file) else len(next(iter(self._stacks(file).values())))
-                found += [Sample(file)] if count == 1 else [Sample(file, row) for row in range(count)]
+                    found += self._samples_in(file)
             except NpumakeError as error:
                 problems.append(error)
         if problems:
@@ -78,9 +83,20 @@ class Reader:
             warn(f"{sources[0]}: {limit} samples were asked for, but there are only {len(found)}")
         return found[:limit]
 
+    def _samples_in(self, file: Path) -> list[Sample]:
+        if self._tokenizer:
+            columns = self._steps[0].get("column", [])
+            if not (sentences := read_sentences(file, [columns] if isinstance(columns, str) else columns)):
+                raise NpumakeError("holds no sentences\n  fill it in or remove it")
+            return [Sample(file, row, sentence) for row, sentence in enumerate(sentences)]
+        count = 1 if is_photo(file) else len(next(iter(self._stacks(file).values())))
+        return [Sample(file)] if count == 1 else [Sample(file, row) for row in range(count)]
+
     def prepare(self, sample: Sample) -> Prepared:
         photo = read_photo(sample.file) if is_photo(sample.file) else None
         with naming(sample):
+            if self._tokenizer and sample.sentence:
+                return Prepared(self._tokenizer.tensors(sample.sentence.texts))
             if photo is None:
                 arrays = {name: stack[sample.row or 0] for name, stack in self._stacks(sample.file).items()}
                 if not self._are_pixels(arrays):

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from npumake.config.data import Evaluation, Function
-from npumake.data.labels import labels_from_folders, labels_from_table
+from npumake.data.labels import labels_from_folders, labels_from_sentences, labels_from_table
 from npumake.data.samples import Prepared, Sample
 from npumake.errors import NpumakeError, listing
 from npumake.evaluate.detection import MeanAveragePrecision
@@ -60,10 +60,7 @@ class Top1:
                 f'metric top1 needs a vector of class scores, but the first output "{output.name}" is '
                 f"{output.dtype} {list(output.shape)}\n  choose another metric, or none and no labels for SQNR alone"
             )
-        if evaluation.labels:
-            self._labels = labels_from_table(evaluation.labels, samples)
-        else:
-            self._labels = labels_from_folders(evaluation.data.sources, samples)
+        self._labels = _class_labels(evaluation, samples)
         if over := [
             f"{label} ({s.file.name})" for s, label in zip(samples, self._labels, strict=True) if label >= classes
         ]:
@@ -77,6 +74,16 @@ class Top1:
 
     def score(self, predictions: Sequence[int]) -> dict[str, float]:
         return {self.name: 100 * float(np.mean(np.equal(predictions, self._labels)))}
+
+
+def _class_labels(evaluation: Evaluation, samples: Sequence[Sample]) -> list[int]:
+    """A table of sentences holds its own labels, whether or not it is named again as the labels."""
+    files = {sample.file for sample in samples}
+    if evaluation.labels and evaluation.labels not in files:
+        return labels_from_table(evaluation.labels, samples)
+    if samples[0].sentence and any(file.suffix.lower() != ".txt" for file in files):
+        return labels_from_sentences(samples)
+    return labels_from_folders(evaluation.data.sources, samples)
 
 
 class UserMetric:

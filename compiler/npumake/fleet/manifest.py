@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from npumake.config.data import METRICS, Data, Evaluation, Function
-from npumake.config.document import Document, KeyPath, merged, read_document
+from npumake.config.document import Document, merged, read_document
 from npumake.config.named import find
 from npumake.config.schema import validate
-from npumake.config.settings import read_settings
+from npumake.config.settings import located, read_settings, source_at
 from npumake.config.target import Target, read_target
 from npumake.data.label_files import is_coco
 from npumake.errors import ConfigError, suggestion
-from npumake.hub import PREFIX, HubFile
+from npumake.hub import HubFile
 
 Source = Path | HubFile
 
@@ -57,7 +57,7 @@ def read_manifest(file: Path) -> Manifest:
         backend=data.get("backend"),
         inputs=data.get("inputs", {}),
         targets=_targets(document),
-        settings=merged(preset, data.get("compile", {})),
+        settings=merged(preset, located(document, data.get("compile", {}), "compile")),
         calibration=calibration,
         evaluation=evaluation,
         gates=data.get("gates", {}),
@@ -80,20 +80,11 @@ def _inherited(file: Path, children: tuple[Path, ...]) -> Document:
     return document.over(inherited)
 
 
-def _source(document: Document, at: KeyPath, written: str) -> Source:
-    if not written.startswith(PREFIX):
-        return document.file_at(at, written)
-    try:
-        return HubFile.parse(written)
-    except ConfigError as error:
-        raise ConfigError(document.problem(at, *str(error).split("\n  ", 1))) from error
-
-
 def _model(document: Document) -> Source | Script:
     model = document.data["model"]
     if isinstance(model, str):
-        return _source(document, ("model",), model)
-    inputs = (_source(document, ("model", "inputs", i), each) for i, each in enumerate(model.get("inputs", [])))
+        return source_at(document, ("model",), model)
+    inputs = (source_at(document, ("model", "inputs", i), each) for i, each in enumerate(model.get("inputs", [])))
     script = document.file_at(("model", "script"), model["script"])
     return Script(script, tuple(inputs), tuple(map(str, model.get("args", []))))
 

@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from npumake.config.data import Data, Evaluation, Function
 from npumake.config.settings import Settings
 from npumake.config.target import Target
-from npumake.data.find import class_folders, find_files, is_litter
+from npumake.data.find import class_folders, find_files, is_litter, tokenizer_source
 from npumake.data.label_files import is_coco, label_files
 from npumake.errors import ConfigError, NpumakeError
 from npumake.files import canonical_json, digest_json
@@ -85,12 +86,12 @@ class Recipes:
             )
         recipe.arguments["hold_out"] = bool(manifest.evaluation and manifest.evaluation.held_out)
         _add_values(recipe, "calibration.last_tenth_held_out", recipe.arguments["hold_out"])
-        self._add_data(recipe, "calibration", manifest.calibration)
+        self._add_data(recipe, "calibration", manifest.calibration, self._add_tokenizer(recipe, manifest))
 
     def _add_evaluation(self, recipe: Recipe, manifest: Manifest) -> None:
         if (evaluation := manifest.evaluation) is None:
             return  # There are no calibration data either, so this step will be skipped.
-        self._add_data(recipe, "evaluation", evaluation.data)
+        self._add_data(recipe, "evaluation", evaluation.data, self._add_tokenizer(recipe, manifest))
         _add_values(recipe, "evaluation.held_out", evaluation.held_out)
         recipe.arguments["evaluation"] = {
             "held_out": evaluation.held_out,
@@ -114,7 +115,7 @@ class Recipes:
         if evaluation.scores_boxes and not is_coco(labels):
             photos = [Path(file) for file in recipe.arguments["files"]]
             found = label_files(labels, photos)
-            for name, photo in zip(self._samples("evaluation", evaluation.data)[0], photos, strict=False):
+            for name, photo in zip(self._samples("evaluation", evaluation.data, False)[0], photos, strict=False):
                 if photo in found:
                     self._add_file(recipe, f"label file of {name}", found[photo])
         elif labels and labels.is_dir() and isinstance(evaluation.metric, Function):
@@ -126,16 +127,25 @@ class Recipes:
         elif evaluation.metric == "top1":
             _add_values(recipe, "evaluation.class_folders", class_folders(evaluation.data.sources))
 
-    def _add_data(self, recipe: Recipe, section: str, data: Data) -> None:
+    def _add_tokenizer(self, recipe: Recipe, manifest: Manifest) -> bool:
+        """Whether there is one."""
+        if (written := Settings.from_data(manifest.settings).tokenizer) is None:
+            return False
+        recipe.arguments["settings"]["tokenizer"] = self._add_file(recipe, "tokenizer file", tokenizer_source(written))
+        if find_spec("tokenizers"):  # Else the step says how to install it.
+            recipe.ingredients["library tokenizers"] = library_version("tokenizers")
+        return True
+
+    def _add_data(self, recipe: Recipe, section: str, data: Data, text: bool) -> None:
         recipe.arguments |= {"data": [str(source.absolute()) for source in data.sources], "limit": data.limit}
         _add_values(recipe, f"{section}.samples", data.limit)
-        ingredients, recipe.arguments["files"] = self._samples(section, data)
+        ingredients, recipe.arguments["files"] = self._samples(section, data, text)
         recipe.ingredients |= ingredients
         recipe.sources |= zip(recipe.arguments["files"], ingredients.values(), strict=False)
 
-    def _named_samples(self, section: str, data: Data) -> tuple[dict[str, str], list[str]]:
+    def _named_samples(self, section: str, data: Data, text: bool) -> tuple[dict[str, str], list[str]]:
         """The files' digests in order, then one of that order; and their paths."""
-        files, named = find_files(data.sources, data.limit), dict[str, str]()
+        files, named = find_files(data.sources, data.limit, text), dict[str, str]()
         for file in files:
             root = next((source for source in data.sources if source in file.parents), file.parent.parent)
             name = f"{section} sample {(file.name if file in data.sources else file.relative_to(root))}"

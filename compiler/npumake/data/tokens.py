@@ -1,0 +1,79 @@
+"""Sentences to a model's inputs, through a Transformers tokenizer."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from npumake.data.arrays import Input, conformed
+from npumake.errors import ConfigError, NpumakeError, listing
+from npumake.files import read_text
+from npumake.hub import HubFile
+from npumake.numerics import Array
+
+_ROLES = {"attention_mask": "mask", "type_ids": "type|segment", "positions": "position"}
+"""What an input takes, by the words that its name may hold."""
+_PAD_TOKENS = ("[PAD]", "<pad>", "<|endoftext|>")
+
+
+class Tokenizer:
+    """Pads and truncates to the model's length. Safe to call from several threads."""
+
+    def __init__(self, source: Path | HubFile, inputs: Sequence[Input]) -> None:
+        try:
+            import tokenizers
+        except ImportError as error:
+            raise ConfigError(
+                "the tokenize step needs the tokenizers library\n  install it:  pip install 'npumake[text]'"
+            ) from error
+        self._roles, length = _roles(inputs), _length(inputs)
+        text = read_text(source.fetch()[1] if isinstance(source, HubFile) else source)
+        try:
+            self._tokenizer = tokenizer = tokenizers.Tokenizer.from_str(text)
+        except Exception as error:  # The library raises nothing narrower.
+            raise NpumakeError(
+                f"{source}: is not a tokenizer: {error}\n  name the tokenizer.json that save_pretrained writes"
+            ) from error
+        if length <= max(tokenizer.num_special_tokens_to_add(True), 1):
+            raise ConfigError(f"{inputs[0]}, which leaves no room for text\n  give its shape more tokens")
+        pad_ids = (number for token in _PAD_TOKENS if (number := tokenizer.token_to_id(token)) is not None)
+        padding = tokenizer.padding or {"pad_id": next(pad_ids, 0)}
+        tokenizer.enable_padding(**padding | {"length": length, "pad_to_multiple_of": None})
+        tokenizer.enable_truncation(length, direction=(tokenizer.truncation or {}).get("direction", "right"))
+
+    def tensors(self, texts: Sequence[str]) -> dict[str, Array]:
+        """A model with a fixed batch gets so many copies."""
+        try:
+            encoding = self._tokenizer.encode(texts[0], texts[1] if len(texts) > 1 else None)
+        except Exception as error:
+            raise NpumakeError(f"cannot be tokenized: {error}\n  use the model's own tokenizer") from error
+        tensors = {}
+        for each, role in self._roles.items():
+            values = range(len(encoding)) if role == "positions" else getattr(encoding, role)
+            tensors[each.name] = conformed(np.broadcast_to(values, each.shape), each, "auto")
+        return tensors
+
+
+def _roles(inputs: Sequence[Input]) -> dict[Input, str]:
+    """The ids may go by any name, where only one input is left for them."""
+    roles = {
+        each: next((role for role, words in _ROLES.items() if re.search(words, each.name, re.IGNORECASE)), "ids")
+        for each in inputs
+    }
+    if "ids" not in roles.values() or len(set(roles.values())) < len(roles):
+        names = listing(f'"{each.name}"' for each in inputs)
+        raise ConfigError(
+            "the tokenize step fills input_ids, attention_mask, token_type_ids and position_ids, but the model "
+            f"takes {names}\n  fix the others with  inputs: {{NAME: {{value: V}}}},  or give .npz samples instead"
+        )
+    return roles
+
+
+def _length(inputs: Sequence[Input]) -> int:
+    if any(len(each.shape) not in (1, 2) or each.shape[-1] != inputs[0].shape[-1] for each in inputs):
+        raise ConfigError(
+            f"the tokenize step needs inputs of one length, as [batch, tokens], but {listing(map(str, inputs))}\n"
+            "  set their shapes under  inputs:"
+        )
+    return inputs[0].shape[-1]
