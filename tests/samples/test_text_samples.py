@@ -109,6 +109,12 @@ def test_every_spelling_of_a_table_gives_the_same_samples(tmp_path, name, text):
     assert labels_from_sentences([Sample(tmp_path / name, 0, each) for each in sentences]) == [1, 0]
 
 
+def test_a_total_is_no_sample(tmp_path):
+    (tmp_path / "a.csv").write_text("text,label\ntotal,1\nTotal,1\n")
+    with pytest.warns(npumake.NpumakeWarning, match=r"a\.csv:3: the last row is taken for a total"):
+        assert [each.line for each in read_sentences(tmp_path / "a.csv", [])] == [2]
+
+
 def test_quotes_in_a_tsv_do_not_swallow_rows(tmp_path):
     (tmp_path / "a.tsv").write_text('sentence\tlabel\n"open\t1\nclose"\t0\n')
     assert [each.texts for each in read_sentences(tmp_path / "a.tsv", [])] == [('"open',), ('close"',)]

@@ -27,6 +27,7 @@ def labels(tmp_path, text, samples=SAMPLES):
         "cat 1.jpg 281\ndog.JPEG 7\n7.png 0\n",
         ",file,width,class_id\n0,cat 1.jpg,500,281\n1,dog.JPEG,375,7\n2,7.png,64,0\n",
         "file,name,number\ncat 1.jpg,tabby,281\ndog.JPEG,cock,7\n7.png,tench,0\n",
+        "cat 1.jpg,2.81E+02\ndog.JPEG,7.000000000000000000e+00\n7.png,0e0\n",
         "cat 1 , 281\rdog , 7\r7 , 0\r",
         "C:\\data\\val\\cat 1.jpg,281\nC:\\data\\train\\dog.JPEG,1\nC:\\data\\val\\dog.JPEG,7\n./7.png,0\n",
     ],
@@ -57,6 +58,11 @@ def test_namesakes_are_told_apart_by_folder(tmp_path):
     assert labels(tmp_path, "b/1.png,4\na/1.png,9\n", samples) == [9, 4]
     with pytest.raises(NpumakeError, match=r'"1\.png" could be a/1\.png, b/1\.png'):
         labels(tmp_path, "1.png,4\n", samples)
+
+
+def test_accents_match_in_either_form(tmp_path):
+    samples = [Sample(Path("cafe\u0301.png")), Sample(Path("th\u00e9.png"))]
+    assert labels(tmp_path, "caf\u00e9.png,4\nthe\u0301.png,9\n", samples) == [4, 9]
 
 
 def test_a_stack_has_a_row_for_each_sample(tmp_path):

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
+from npumake.data.names import folded
 from npumake.errors import NpumakeError
 
 
@@ -21,12 +22,12 @@ def label_files(labels: Path | None, photos: Iterable[Path]) -> dict[Path, Path]
     def texts_for(folder: Path) -> dict[str, Path]:
         place = _mirror(labels, folder) if labels else _usual_place(folder)
         texts = sorted(file for file in place.glob("*") if file.suffix.lower() == ".txt")
-        return {file.stem.casefold(): file for file in texts} | {file.stem: file for file in texts}
+        return {folded(file.stem): file for file in texts} | {file.stem: file for file in texts}
 
     found = {}
     for photo in photos:
         texts = texts_for(photo.absolute().parent)
-        if file := texts.get(photo.stem) or texts.get(photo.stem.casefold()):
+        if file := texts.get(photo.stem) or texts.get(folded(photo.stem)):
             found[photo] = file
     return found
 

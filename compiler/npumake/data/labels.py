@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from npumake.data.find import class_folders, read_listing
-from npumake.data.names import base_name, mentions
+from npumake.data.names import base_name, folded, mentions
 from npumake.data.samples import Sample
 from npumake.data.sentences import LABEL_TITLE
 from npumake.errors import NpumakeError, listing
 
 _SEPARATORS = ",;\t| "
-_NUMBER = re.compile(r"(\d{1,9})(?![.,]000$)(?:[.,]0*)?")
-"""Spreadsheets write 3 as 3.0 or 3,00. But 1,000 could be a thousand."""
+_NUMBER = re.compile(r"\d{1,9}(?![.,]000$)([.,]\d*)?(e\+?0?\d)?", re.IGNORECASE)
+"""Spreadsheets write 3 as 3.0 or 3,00, and numpy.savetxt as 3.00e+00. But 1,000 could be a thousand."""
 _FORM = "write a row for each sample, as in  cat.jpg,281"
 
 Rows = dict[int, dict[int, str]]
@@ -31,7 +31,7 @@ def labels_from_table(table: Path, samples: Sequence[Sample]) -> list[int]:
         raise NpumakeError(f"{table}: names none of the samples, such as {files[0].name}\n  {_FORM}")
     column = _label_column(table, rows, named, file_column)
     cells = {line: rows[line].get(column, "") for line in named}
-    numbers = {line: int(number[1]) for line, cell in cells.items() if (number := _NUMBER.fullmatch(cell))}
+    numbers = {line: number for line, cell in cells.items() if (number := _class_number(cell)) is not None}
     if wrong := [f'line {line} ("{cell}")' for line, cell in cells.items() if line not in numbers]:
         raise NpumakeError(f"{table}: the class is not a whole number from 0 on {listing(wrong)}\n  {_FORM}")
 
@@ -50,10 +50,10 @@ def labels_from_sentences(samples: Sequence[Sample]) -> list[int]:
             f"{listing(dict.fromkeys(bare), most=3)}: metric top1 needs one column of classes\n"
             '  give the title "label" to just one, which holds class numbers'
         )
-    numbers = [_NUMBER.fullmatch(cell or "") for cell in cells]
-    if wrong := [f'{s} ("{cell}")' for s, cell, number in zip(samples, cells, numbers, strict=True) if not number]:
+    numbers = [_class_number(cell or "") for cell in cells]
+    if wrong := [f'{s} ("{cell}")' for s, cell, n in zip(samples, cells, numbers, strict=True) if n is None]:
         raise NpumakeError(f"{listing(wrong, most=3)}: the class is not a whole number from 0\n  number the classes")
-    return [int(number[1]) for number in numbers if number]
+    return [number for number in numbers if number is not None]
 
 
 def labels_from_folders(sources: Sequence[Path], samples: Sequence[Sample]) -> list[int]:
@@ -70,13 +70,19 @@ def labels_from_folders(sources: Sequence[Path], samples: Sequence[Sample]) -> l
     return [numbers[top] for top in tops]
 
 
+def _class_number(cell: str) -> int | None:
+    if _NUMBER.fullmatch(cell) and (number := float(cell.replace(",", "."))).is_integer():
+        return int(number)
+    return None
+
+
 def _best_reading(table: Path, files: Sequence[Path]) -> tuple[Rows, int]:
     """The separator and the column under which the most files are named.
 
     Whole names outweigh stems, since a column of classes or of row numbers can look like the stems of 0.npy, 1.npy.
     """
     text = read_listing(table)
-    names, stems = {file.name.casefold() for file in files}, {file.stem.casefold() for file in files}
+    names, stems = {folded(file.name) for file in files}, {folded(file.stem) for file in files}
 
     def files_named(reading: tuple[Rows, int]) -> tuple[int, int]:
         rows, column = reading
@@ -103,7 +109,7 @@ def _rows(table: Path, text: str, separator: str) -> Rows:
 def _label_column(table: Path, rows: Rows, named: list[int], file_column: int) -> int:
     """The one column of numbers or, among several, the one with a fitting title."""
     filled = {column for line in named for column in rows[line]} - {file_column}
-    numeric = {column for column in filled if any(_NUMBER.fullmatch(rows[line].get(column, "")) for line in named)}
+    numeric = {c for c in filled if any(_class_number(rows[line].get(c, "")) is not None for line in named)}
     headers = [cells for line, cells in rows.items() if line < named[0] and file_column in cells and len(cells) > 1]
     titled = {column for column in numeric if any(LABEL_TITLE.search(cells.get(column, "")) for cells in headers)}
     columns = titled or numeric or filled

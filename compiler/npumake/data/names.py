@@ -1,5 +1,6 @@
 """Matches the file names that label files give with the samples' paths."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -7,8 +8,13 @@ from pathlib import Path
 from npumake.errors import NpumakeError, listing
 
 
+def folded(name: str) -> str:
+    """Without letter case, and with accents in one form: macOS stores them apart from their letters."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
 def base_name(written: str) -> str:
-    return written.replace("\\", "/").rpartition("/")[2].casefold()
+    return folded(written.replace("\\", "/").rpartition("/")[2])
 
 
 def mentions(written: Sequence[str], files: Iterable[Path], source: Path) -> dict[Path, list[int]]:
@@ -20,8 +26,8 @@ def mentions(written: Sequence[str], files: Iterable[Path], source: Path) -> dic
     namesakes: dict[str, list[Path]] = defaultdict(list)
     found: dict[Path, dict[tuple[int, bool], list[int]]] = {file: defaultdict(list) for file in files}
     for file in found:
-        namesakes[file.name.casefold()].append(file)
-        namesakes[file.stem.casefold()].append(file)
+        namesakes[folded(file.name)].append(file)
+        namesakes[folded(file.stem)].append(file)
     for place, name in enumerate(written):
         parts = name.replace("\\", "/").split("/")
         agreements = {file: _agreement(parts, file) for file in namesakes.get(base_name(name), [])}
@@ -37,5 +43,5 @@ def mentions(written: Sequence[str], files: Iterable[Path], source: Path) -> dic
 def _agreement(parts: list[str], file: Path) -> tuple[int, bool]:
     """How many folders agree, from the innermost; then whether the letter case does."""
     pairs = zip(reversed(parts[:-1]), reversed(file.absolute().parent.parts), strict=False)
-    same = [ours.casefold() == theirs.casefold() for ours, theirs in pairs]
+    same = [folded(ours) == folded(theirs) for ours, theirs in pairs]
     return [*same, False].index(False), parts[-1] in (file.name, file.stem)

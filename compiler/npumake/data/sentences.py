@@ -9,12 +9,13 @@ from itertools import islice
 from pathlib import Path
 
 from npumake.data.find import MAX_FILES, read_listing
-from npumake.errors import NpumakeError, listing
+from npumake.errors import NpumakeError, listing, warn
 
 LABEL_TITLE = re.compile(r"label|class|target|category", re.IGNORECASE)
 SENTENCE_TITLES = ("sentence", "sentences", "text")
 MAX_TITLE_ROWS = 20
 MAX_CHARACTERS = csv.field_size_limit()
+_FOOTERS = ("total", "totals", "grand total")
 
 Row = tuple[int, list[str]]
 """A line's number, and its cells."""
@@ -55,6 +56,8 @@ def _from_table(file: Path, text: str, columns: Sequence[str]) -> list[Sentence]
     labelled = [n for n, title in enumerate(titles) if n not in places and LABEL_TITLE.search(title)]
     labelled = [n for n in labelled if titles[n] == "label"] or labelled
     rows = [(line, cells) for line, cells in _rows(file, text, separator) if line > top and cells != header]
+    if rows and rows[-1][1][0].casefold().rstrip(":") in _FOOTERS:
+        warn(f"{file}:{rows.pop()[0]}: the last row is taken for a total, not a sample\n  remove it, or move it up")
     if wide := [f"line {line}" for line, cells in rows if len(cells) > len(header)]:
         raise NpumakeError(
             f"{file}: {listing(wide, most=5)}: more cells than the header has\n"
