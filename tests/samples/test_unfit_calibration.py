@@ -9,7 +9,7 @@ from PIL import Image
 from sample_reading import imported, one_conv
 
 from commands import npumake
-from nets import small_cnn
+from nets import Net, small_cnn
 from npumake import api
 from npumake.config.data import Data, Evaluation
 from npumake.config.named import find
@@ -64,6 +64,21 @@ def test_held_out_arrays_show_a_wrong_range(tmp_path, top, said):
         result = api.evaluate(mblt, api.build_package(mblt, statistics, settings), settings, evaluation, 1)
     assert [said in each and "wrong range" in each for each in warnings] == ([True] if said else [])
     assert (result["min_sqnr_db"] < 25) == bool(said)
+
+
+def test_an_attention_mask_is_not_out_of_range(tmp_path):
+    net = Net()
+    scores = net.MatMul(net.input("x", [1, 4, 8]), net.weights(8, 8))
+    mask = net.Where(net.input("keep", [1, 1, 8], bool), 0.0, -10000.0)
+    graph = imported(net.model(net.MatMul(net.Softmax(net.Add(scores, mask)), net.weights(8, 8))), tmp_path)
+    np.savez(tmp_path / "a.npz", x=net.random.normal(size=(8, 4, 8)), keep=np.tri(8, dtype=bool)[:, None])
+    settings, data = api.read_options(None, None, None), Data((tmp_path / "a.npz",))
+    mblt = api.place(graph, read_target(find("target", "aries-rb")), settings)
+    with collected_warnings():
+        package = api.build_package(mblt, api.calibrate(graph, settings, data, False, 1), settings)
+    with collected_warnings() as warnings:
+        api.evaluate(mblt, package, settings, Evaluation(data), 1)
+    assert (len(package.body.inputs), warnings) == (2, [])
 
 
 def test_near_black_photos_fail_the_gate(tmp_path):

@@ -12,7 +12,7 @@ from npumake.config.settings import Settings
 from npumake.data.parallel import ordered_map
 from npumake.data.samples import Prepared, Reader, Sample, held_out, naming
 from npumake.errors import NpumakeError, warn
-from npumake.evaluate.coverage import coverage, warn_of_coverage
+from npumake.evaluate.coverage import calibrated_ports, coverage, warn_of_coverage
 from npumake.evaluate.metrics import Metric, class_count, metric_for, top_class
 from npumake.evaluate.noise import gauges_for
 from npumake.graph.mblt import Mblt
@@ -47,6 +47,7 @@ def compare(mblt: Mblt, package: Package, settings: Settings, evaluation: Evalua
     metric = metric_for(graph, evaluation, samples, examples) if evaluation.metric else None
     # Without offload the application runs the head and the tail, so here they come from the MBLT.
     executor = Executor(replace(package, head=cpu_segment(mblt, "cpu_head"), tail=cpu_segment(mblt, "cpu_tail")))
+    ports = calibrated_ports(graph, package.body.inputs)
 
     def trial(sample: Sample) -> _Trial:
         prepared = reader.prepare(sample)
@@ -54,14 +55,14 @@ def compare(mblt: Mblt, package: Package, settings: Settings, evaluation: Evalua
             both = expected, actual = reference.run(prepared.tensors), executor.run(prepared.tensors)
             return _Trial(
                 [gauge.measure(expected[gauge.tensor.name], actual[gauge.tensor.name]) for gauge in gauges],
-                coverage(package.body.inputs, actual),
+                coverage(ports, actual),
                 bool(class_count(first)) and len({top_class(first, each[first.name]) for each in both}) == 1,
                 [_predict(metric, graph, prepared, each) for each in both] if metric else [],
             )
 
     with threadpool_limits(1):  # Samples run side by side, which scales better than BLAS does on tiles.
         trials = list(ordered_map(trial, samples, threads))
-    warn_of_coverage(package.body.inputs, [each.coverage for each in trials])
+    warn_of_coverage(ports, [each.coverage for each in trials])
     outputs = {g.tensor.name: g.summary(np.sum([t.sums[i] for t in trials], axis=0)) for i, g in enumerate(gauges)}
     return {
         "version": VERSION,

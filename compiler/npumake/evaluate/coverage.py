@@ -5,12 +5,24 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from npumake.errors import warn
+from npumake.graph.interface import LOWEST
+from npumake.graph.model import Graph
 from npumake.isa.binary import Port
 from npumake.numerics import Array, integer_range
 
 MOST_CLIPPED = 0.05
 FEWEST_STEPS = 6
 """Of 256. A spread of 6 steps leaves about 15 dB."""
+
+
+def calibrated_ports(graph: Graph, ports: Sequence[Port]) -> list[Port]:
+    """All but attention masks, whose lower end is meant to clip."""
+    masks = {
+        node.output.name
+        for node in graph.nodes
+        if node.op == "Max" and node.inputs[-1].is_constant and (node.inputs[-1].array == LOWEST).all()
+    }
+    return [port for port in ports if port.name not in masks]
 
 
 def coverage(ports: Sequence[Port], tensors: Mapping[str, Array]) -> Array:
@@ -21,7 +33,7 @@ def coverage(ports: Sequence[Port], tensors: Mapping[str, Array]) -> Array:
         steps = np.nan_to_num(tensors[port.name] / port.scale.astype(np.float64))
         stored = steps + port.zero_point
         rows.append((np.mean((stored < low - 2) | (stored > high + 2)), np.abs(steps).max() / (high - low)))
-    return np.array(rows)
+    return np.reshape(rows, (-1, 2))
 
 
 def warn_of_coverage(ports: Sequence[Port], by_sample: Sequence[Array]) -> None:
