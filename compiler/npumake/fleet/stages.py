@@ -22,7 +22,7 @@ class Stage:
 _EVERY = ("api", "config", "errors", "files", "fleet/work", "graph", "numerics", "version")
 _PLACING = (*_EVERY, "ops", "partition", "qir")
 _PACKING = (*_EVERY, "codegen", "isa", "link", "ops", "package", "qir", "quantize", "sim")
-_FLOAT = ("numpy", "onnx", "onnxruntime")
+_FLOAT = ("numpy", "onnx", "onnxruntime", "protobuf")
 
 STAGES = {
     stage.name: stage
@@ -31,8 +31,8 @@ STAGES = {
         Stage(
             "stats", "stats.npz", ("import",), False, (*_EVERY, "calibrate", "data", "ops", "qir"), (*_FLOAT, "pillow")
         ),
-        Stage("mblt", "model.mblt", ("import",), True, _PLACING, ("numpy", "onnx", "scipy")),
-        Stage("partition", "partition.json", ("mblt",), True, _PLACING, ("numpy", "onnx", "scipy")),
+        Stage("mblt", "model.mblt", ("import",), True, _PLACING, (*_FLOAT, "scipy")),
+        Stage("partition", "partition.json", ("mblt",), True, _PLACING, (*_FLOAT, "scipy")),
         Stage("mxq", "model.mxq", ("mblt", "stats"), True, _PACKING, _FLOAT),
         Stage(
             "eval", "eval.json", ("mblt", "mxq"), True, (*_PACKING, "data", "evaluate", "runtime"), (*_FLOAT, "pillow")

@@ -1,0 +1,90 @@
+"""A user's project folder, and what a build did in it."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import chdir, contextmanager
+
+import onnx
+import yaml
+
+from commands import npumake
+from nets import small_cnn
+from npumake.fleet.build import Build
+
+MANIFEST = {"model": "net.onnx", "targets": ["aries-rb"], "calibration": {"data": "calib"}}
+EVERY_STAGE = {"import", "stats", "mblt", "partition", "mxq", "eval"}
+PACKAGE = "build/net/aries-rb/model.mxq"
+
+
+def save_with_sidecar(model, file):
+    onnx.save(model, file, save_as_external_data=True, location=f"{file.stem}.weights", size_threshold=512)
+
+
+def model_bytes(seed=0):
+    return small_cnn(seed).SerializeToString()
+
+
+def wait_for(condition):
+    """The limit only keeps a broken test from hanging."""
+    for _ in range(6000):
+        if condition():
+            return
+        time.sleep(0.05)
+    raise TimeoutError
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder, self.printed = folder, ""
+
+    def __truediv__(self, name):
+        return self.folder / name
+
+    def manifest(self, name="net", **keys):
+        (self / f"{name}.yaml").write_text(yaml.safe_dump(MANIFEST | keys))
+
+    def scripted(self, name, code, **keys):
+        """A model whose script runs `code`, and then gives the model in whole.onnx."""
+        (self / "whole.onnx").write_bytes(model_bytes())
+        head = "import pathlib, shutil, sys, time\n"
+        (self / f"{name}.py").write_text(f"{head}{code}\nshutil.copyfile(sys.argv[2], sys.argv[1])\n")
+        self.manifest(name, model={"script": f"{name}.py", "inputs": ["whole.onnx"]}, **keys)
+
+    def build(self, *arguments, **options):
+        """Runs `npumake build`. Gives the stages that it built, with their reasons."""
+        self.printed = npumake("build", *arguments, cwd=self.folder, **options)
+        return self.steps("built")
+
+    @contextmanager
+    def building(self, *arguments, **options):
+        command = [sys.executable, "-m", "npumake", "build", *arguments]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        with subprocess.Popen(command, cwd=self.folder, **pipes, **options) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+    def stale(self, until="eval"):
+        """The stages that a build would run now, with their reasons. Planning alone needs no new process."""
+        with chdir(self.folder), Build([], until) as build:
+            assert not [step.problem for step in build.steps if step.problem]
+            return {step.stage.name: step.why for step in build.missing}
+
+    @property
+    def report(self):
+        return json.loads((self / "build/report.json").read_text())
+
+    def steps(self, status, **where):
+        wanted = where | {"status": status}
+        return {step["stage"]: step["reason"] for step in self.report["steps"] if wanted.items() <= step.items()}
+
+    def has(self, name):
+        """Also true of a link that leads nowhere."""
+        return os.path.lexists(self / name)
+
+    def read(self, name=PACKAGE):
+        return (self / name).read_bytes()
