@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from npumake.graph.model import Graph
     from npumake.package.mxq import Package
     from npumake.qir.statistics import Statistics
+    from npumake.quantize.tuning import Tuning
     from npumake.runtime.model import Model
 
 BACKENDS = ("onnx",)
@@ -80,22 +81,32 @@ def calibrate(graph: Graph, settings: Settings, data: Data, hold_out: bool, thre
     return collect(graph, settings, data, hold_out, threads)
 
 
-def build_package(mblt: Mblt, statistics: Statistics, settings: Settings) -> Package:
-    from npumake.codegen.generate import generate
-    from npumake.link import link
-    from npumake.quantize.encode import Encoder
+def tune(mblt: Mblt, statistics: Statistics, settings: Settings, calibration: Evaluation, threads: int) -> Tuning:
+    """For settings that need it: high effort, or a budget."""
+    from npumake.tune.tuner import tune
+
+    return tune(mblt, statistics, settings, calibration, threads)
+
+
+def build_package(mblt: Mblt, statistics: Statistics, settings: Settings, tuning: Tuning | None = None) -> Package:
+    from npumake.assemble import assemble
     from npumake.quantize.quantizer import Quantizer
 
-    quantizer = Quantizer(mblt, statistics, settings.quantization)
-    plan = quantizer.mixer.default_plan()
-    weights = {layer: plan.rounded(layer) for layer in plan.precision.weight_bits}
-    program = Encoder(quantizer.network, statistics, plan).program(weights)
+    chosen = tuning.settings if tuning else settings.quantization
+    quantizer = Quantizer(mblt, statistics, chosen)
+    quantized = quantizer.quantized(quantizer.mixer.default_plan(), tuning.weights if tuning else ())
     provenance = {
         "npumake": __version__,
-        "quantization": asdict(settings.quantization),
+        "quantization": asdict(chosen),
         "calibration": {"samples": statistics.samples, "sha256": statistics.digest},
-    }
-    return link(mblt, generate(program, mblt.target), settings, provenance)
+    } | ({"budget": tuning.budget} if tuning and tuning.budget else {})
+    return assemble(mblt, quantized, settings, provenance)
+
+
+def export(package: Package) -> Graph:
+    from npumake.export.qdq import qdq_graph
+
+    return qdq_graph(package)
 
 
 def evaluate(mblt: Mblt, package: Package, settings: Settings, evaluation: Evaluation, threads: int) -> dict[str, Any]:
@@ -155,7 +166,10 @@ def write_package(mblt: Mblt, data: Data, settings: Settings, output: Path, thre
     """The second half of `compile`."""
     from npumake.package.mxq import save_mxq
 
-    package = build_package(mblt, calibrate(mblt.graph, settings, data, False, threads or all_cores()), settings)
+    threads = threads or all_cores()
+    statistics = calibrate(mblt.graph, settings, data, False, threads)
+    tuning = tune(mblt, statistics, settings, Evaluation(data), threads) if settings.quantization.needs_tuning else None
+    package = build_package(mblt, statistics, settings, tuning)
     save_mxq(package, output)
     return package
 

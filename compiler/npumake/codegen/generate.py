@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from npumake.codegen.dram import Layout, lay_out
+from npumake.codegen.dram import Layout
 from npumake.codegen.schedule import schedule
 from npumake.codegen.tiles import four_dimensional
 from npumake.codegen.tiling import Tiler
@@ -17,8 +17,8 @@ from npumake.sim.dependencies import IllegalAccessError, Memories, Ordering
 from npumake.sim.hazards import find_hazards
 
 
-def generate(program: Program, target: Target) -> Binary:
-    dram, tiler = lay_out(program), Tiler(target)
+def generate(program: Program, dram: Layout, target: Target) -> Binary:
+    tiler = Tiler(target)
     primitives = [part for primitive in program.primitives for part in four_dimensional(primitive)]
     work = [
         (primitive.node, instruction)

@@ -41,6 +41,8 @@ class Evaluation:
     metric: str | Function | None = None
     labels: Path | None = None
     postprocess: Function | None = None
+    first: int = 0
+    """How many samples, from the start, are passed over."""
 
     @property
     def scores_boxes(self) -> bool:

@@ -18,9 +18,9 @@ from npumake.evaluate.noise import gauges_for
 from npumake.graph.mblt import Mblt
 from npumake.graph.model import Graph
 from npumake.graph.session import Session
-from npumake.link import cpu_segment
 from npumake.numerics import Array
 from npumake.package.mxq import Package
+from npumake.package.segment import cpu_segment
 from npumake.runtime.executor import Executor
 
 VERSION = 1
@@ -112,4 +112,4 @@ def _samples(reader: Reader, evaluation: Evaluation) -> list[Sample]:
     samples = reader.samples(evaluation.data)
     if evaluation.held_out and len(samples) == 1:
         warn("the only sample serves for both calibration and evaluation, so the figures flatter\n  give more samples")
-    return samples[-held_out(len(samples)) :] if evaluation.held_out else samples
+    return samples[-held_out(len(samples)) :] if evaluation.held_out else samples[evaluation.first :]

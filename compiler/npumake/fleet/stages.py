@@ -21,7 +21,7 @@ class Stage:
 
 _EVERY = ("api", "config", "errors", "files", "fleet/work", "graph", "numerics", "version")
 _PLACING = (*_EVERY, "ops", "partition", "qir")
-_PACKING = (*_EVERY, "codegen", "isa", "link", "ops", "package", "qir", "quantize", "sim")
+_PACKING = (*_EVERY, "assemble", "codegen", "export", "isa", "ops", "package", "qir", "quantize", "sim")
 _FLOAT = ("numpy", "onnx", "onnxruntime", "protobuf")
 
 STAGES = {

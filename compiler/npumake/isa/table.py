@@ -1,6 +1,6 @@
 """The instruction set. The codec, the disassembler and the ISA page all come from this table."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
@@ -25,6 +25,10 @@ class Region(NamedTuple):
     bits: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
+
+    @classmethod
+    def of_fields(cls, address: int, bits: int, shape: Sequence[int], strides: Sequence[int]) -> "Region":
+        return cls(address, bits, tuple(shape), tuple(strides))
 
     @property
     def extent(self) -> tuple[int, int]:

@@ -12,8 +12,9 @@ from npumake.config.target import Target
 from npumake.errors import NpumakeError
 from npumake.isa.binary import Binary, Port
 from npumake.isa.table import Region
-from npumake.numerics import Array
+from npumake.package.annotation import Annotation
 from npumake.package.container import Payload, array_at, read_container, write_container
+from npumake.package.segment import Segment
 from npumake.qir.layers import distinct
 
 
@@ -23,13 +24,6 @@ class TensorType:
     dtype: str | None
     shape: list[int | None] | None
     """None stands for a size, or a rank, that depends on the data."""
-
-
-@dataclass(frozen=True)
-class CpuSegment:
-    model: bytes
-    """ONNX, without its large weights."""
-    weights: Mapping[str, Array]
 
 
 @dataclass(frozen=True)
@@ -52,9 +46,10 @@ class Package:
     outputs: tuple[TensorType, ...]
     fixed_inputs: Mapping[str, Any]
     preprocessing: list[Step]
-    head: CpuSegment | None
+    head: Segment | None
     body: Binary
-    tail: CpuSegment | None
+    tail: Segment | None
+    annotation: Annotation
     figures: Figures
     provenance: Mapping[str, Any]
 
@@ -69,8 +64,8 @@ def save_mxq(package: Package, path: Path) -> None:
         "figures": asdict(package.figures),
         "inputs": [asdict(each) for each in package.inputs],
         "outputs": [asdict(each) for each in package.outputs],
-        "head": package.head and _write_segment(package.head, payload),
-        "tail": package.tail and _write_segment(package.tail, payload),
+        "head": package.head and package.head.write(payload),
+        "tail": package.tail and package.tail.write(payload),
         "body": {
             "code": payload.add(body.code),
             "constants": payload.add(body.constants),
@@ -79,6 +74,7 @@ def save_mxq(package: Package, path: Path) -> None:
             "outputs": [_write_port(port, payload) for port in body.outputs],
             "labels": body.labels,
         },
+        "annotation": package.annotation.write(payload),
     }
     write_container(path, header, payload)
 
@@ -92,8 +88,9 @@ def load_mxq(path: Path) -> Package:
             figures=Figures(**header["figures"]),
             inputs=tuple(TensorType(**each) for each in header["inputs"]),
             outputs=tuple(TensorType(**each) for each in header["outputs"]),
-            head=header["head"] and _read_segment(header["head"], payload),
-            tail=header["tail"] and _read_segment(header["tail"], payload),
+            head=header["head"] and Segment.read(header["head"], payload),
+            tail=header["tail"] and Segment.read(header["tail"], payload),
+            annotation=Annotation.read(header["annotation"], payload),
             body=Binary(
                 code=array_at(payload, body["code"]).tobytes(),
                 constants=array_at(payload, body["constants"]).tobytes(),
@@ -108,16 +105,6 @@ def load_mxq(path: Path) -> Package:
         raise NpumakeError(
             f"{path}: this MXQ file is damaged: its header is wrong\n  copy or build it again"
         ) from error
-
-
-def _write_segment(segment: CpuSegment, payload: Payload) -> dict[str, Any]:
-    weights = {name: payload.add(segment.weights[name]) for name in sorted(segment.weights)}
-    return {"model": payload.add(segment.model), "weights": weights}
-
-
-def _read_segment(entry: dict[str, Any], payload: memoryview) -> CpuSegment:
-    weights = {name: array_at(payload, reference) for name, reference in entry["weights"].items()}
-    return CpuSegment(array_at(payload, entry["model"]).tobytes(), weights)
 
 
 def _write_port(port: Port, payload: Payload) -> dict[str, Any]:
@@ -140,6 +127,4 @@ def _read_port(entry: dict[str, Any], payload: memoryview) -> Port:
     pairs = array_at(payload, entry["quantization"])
     for axis, pick in enumerate(entry["picks"]):
         pairs = pairs.take(array_at(payload, pick), axis)
-    where = entry["region"]
-    region = Region(where["address"], where["bits"], tuple(where["shape"]), tuple(where["strides"]))
-    return Port(entry["name"], region, pairs[..., 0].copy(), pairs[..., 1].copy())
+    return Port(entry["name"], Region.of_fields(**entry["region"]), pairs[..., 0].copy(), pairs[..., 1].copy())

@@ -11,23 +11,33 @@ from npumake.qir.program import Primitive, Program
 from npumake.qir.view import Buffer, Shape, View
 
 
+class Memory:
+    """One sample's buffers, each made when it is first used."""
+
+    def __init__(self) -> None:
+        self._buffers: dict[Buffer, Array] = {}
+
+    def __getitem__(self, view: View) -> Array:
+        buffer = view.buffer
+        if buffer.data is not None:
+            return view.of(buffer.data)
+        if buffer not in self._buffers:
+            self._buffers[buffer] = np.zeros(buffer.size, numerics.integer_type(buffer.bits))
+        return view.of(self._buffers[buffer])
+
+    def free(self, buffer: Buffer) -> None:
+        self._buffers.pop(buffer, None)
+
+
 def run_reference(program: Program, inputs: Mapping[str, Array]) -> dict[str, Array]:
     """From the stored integers of the inputs to those of the outputs."""
-    memory: dict[Buffer, Array] = {}
-
-    def elements(view: View) -> Array:
-        buffer = view.buffer
-        if buffer not in memory:
-            unwritten = np.zeros(buffer.size, numerics.integer_type(buffer.bits))
-            memory[buffer] = unwritten if buffer.data is None else buffer.data
-        return view.of(memory[buffer])
-
+    memory = Memory()
     for port in program.inputs:
-        elements(port.view)[...] = inputs[port.name]
+        memory[port.view][...] = inputs[port.name]
     for primitive in program.primitives:
-        operands = {role: elements(view) for role, view in primitive.operands.items()}
+        operands = {role: memory[view] for role, view in primitive.operands.items()}
         operands["y"][...] = _result(primitive, operands)
-    return {port.name: elements(port.view).copy() for port in program.outputs}
+    return {port.name: memory[port.view].copy() for port in program.outputs}
 
 
 def _result(primitive: Primitive, operands: dict[str, Array]) -> Array:

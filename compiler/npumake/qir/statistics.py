@@ -1,16 +1,13 @@
 """What calibration saw of each tensor, and the stats.npz file that holds it."""
 
-import json
-import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from npumake.errors import NpumakeError
-from npumake.files import canonical_json, replacing
 from npumake.numerics import Array
+from npumake.qir.archive import load_archive, save_archive
 
 VERSION = 1
 PEAKS = 8
@@ -60,32 +57,15 @@ def save_statistics(statistics: Statistics, path: Path) -> None:
     """Each field is one array over all tensors, since a member of a zip file costs far more than its bytes."""
     seen = statistics.tensors
     index = [[name, each.axis, each.positions, len(each.mean), len(each.bins)] for name, each in seen.items()]
-    header = {
-        "version": VERSION,
-        "samples": statistics.samples,
-        "digest": statistics.digest,
-        "tensors": index,
+    header = {"samples": statistics.samples, "digest": statistics.digest, "tensors": index}
+    arrays = {
+        name: np.concatenate([getattr(each, name) for each in seen.values()] or [[]], axis=-1) for name in _ARRAYS
     }
-    arrays = {"header": np.frombuffer(canonical_json(header), np.uint8)} | {
-        field: np.concatenate([getattr(each, field) for each in seen.values()] or [[]], axis=-1) for field in _ARRAYS
-    }
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
+    save_archive(path, VERSION, header, arrays)
 
 
 def load_statistics(path: Path) -> Statistics:
-    try:
-        with np.load(path, allow_pickle=False) as archive:
-            header, arrays = (
-                json.loads(archive["header"].tobytes()),
-                {field: archive[field] for field in _ARRAYS},
-            )
-    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        raise NpumakeError(f"{path}: is not npumake's statistics, or is damaged\n  calibrate again") from error
-    if header["version"] != VERSION:
-        raise NpumakeError(f"{path}: is version {header['version']} of the statistics\n  calibrate again")
+    header, arrays = load_archive(path, VERSION, "statistics")
     tensors, channel, bin_ = {}, 0, 0
     for name, axis, positions, channels, bins in header["tensors"]:
         per_channel = [arrays[field][..., channel : channel + channels] for field in _ARRAYS[:4]]

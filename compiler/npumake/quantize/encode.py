@@ -51,12 +51,12 @@ class Encoder:
 
     def boundary(self, name: str, value: Value) -> Boundary:
         scale, zero_point = (np.asarray(a[value.slots], np.float32) for a in (self._plan.scale, self._plan.zero_point))
-        return Boundary(name, self._view(value), scale, zero_point)
+        return Boundary(name, self.view(value), scale, zero_point)
 
     def primitive(self, layer: Layer, rounded: Rounded | None) -> Primitive:
         """`rounded` is for a layer that has weights."""
         kernel = layer.kernel
-        operands = {"x": self._view(kernel.x), "y": self._view(layer.y)}
+        operands = {"x": self.view(kernel.x), "y": self.view(layer.y)}
         if kernel.kind != Kind.COPY:
             accumulator = self._accumulator(layer, rounded)
             operands |= accumulator.operands | self._output_stage(layer, accumulator)
@@ -70,7 +70,7 @@ class Encoder:
         view.of(data)[...] = numerics.quantize(constant.data, plan.scale[slots], plan.zero_point[slots], bits)
         return Buffer(len(data), bits, data)
 
-    def _view(self, stored: Operand | Value) -> View:
+    def view(self, stored: Operand | Value) -> View:
         return replace(stored.view, buffer=self._buffers[stored.view.buffer])
 
     def _affine(self, operand: Operand) -> tuple[Array, Array, int]:
@@ -97,7 +97,7 @@ class Encoder:
             return _Accumulator(operands, scale, terms * 2.0 ** (16 if kind == Kind.MAXPOOL else bits))
         other_scale, other_zero, other_bits = self._affine(kernel.other)
         shape = (1, 1, -1, 1) if kind == Kind.MATMUL else (1, 1, 1, -1)
-        operands |= {"w": self._view(kernel.other), "w_zero": _zero_points(other_zero.reshape(shape))}
+        operands |= {"w": self.view(kernel.other), "w_zero": _zero_points(other_zero.reshape(shape))}
         if kind in (Kind.MAXIMUM, Kind.MINIMUM):
             return _Accumulator(operands, scale, 2.0**bits)
         terms = depth if kind == Kind.MATMUL else 1
@@ -115,7 +115,7 @@ class Encoder:
             operands["epsilon"] = _packed(np.array([[round(kernel.epsilon / step**2)]], "<i8"))
         if kernel.other:
             total = replace(total, addend_gain=self._affine(kernel.other)[0], addend_bound=2.0**16)
-            operands["mask"] = self._view(kernel.other)
+            operands["mask"] = self.view(kernel.other)
         return operands | {"align": _packed(records(total, step, 0, -limit, limit, None)[:, None])}
 
     def _output_stage(self, layer: Layer, accumulator: _Accumulator) -> dict[str, View]:
@@ -124,7 +124,7 @@ class Encoder:
         if layer.addend and layer.addend_gain is not None:
             scale, zero, bits = self._affine(layer.addend)
             total = replace(total, addend_gain=layer.addend_gain * scale, addend_bound=2.0**bits, addend_zero=zero)
-            operands["addend"] = self._view(layer.addend)
+            operands["addend"] = self.view(layer.addend)
 
         scale, zero, bits = self._affine(layer.y)
         stages = []

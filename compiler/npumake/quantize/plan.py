@@ -60,7 +60,7 @@ class Planner:
     def __init__(self, network: Network, statistics: Statistics, settings: Quantization) -> None:
         self.network, self.settings = network, settings
         self.slots = slots_of(network, statistics)
-        self.ties = ties_of(network, settings.channel_scales and not settings.is_symmetric)
+        self.ties = ties_of(network, settings)
         self.importance = importance_of(network, self.slots, statistics)
         self._search = RangeSearch(network, statistics, self.slots, self.ties, self.importance, settings)
         self._masks = mask_slots(network)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from npumake.config.settings import Quantization
 from npumake.numerics import Array
 from npumake.qir.layers import Kind, Layer, Network, Operand, Value
 from npumake.qir.view import Buffer
@@ -22,7 +23,7 @@ class Ties:
     buffer_family: dict[Buffer, int]
 
 
-def ties_of(network: Network, channel_scales: bool) -> Ties:
+def ties_of(network: Network, settings: Quantization) -> Ties:
     tensors = [np.array(origin.slots)[:, None] for origin in network.origins]
     columns = [tied for layer in network.layers for tied in _tied_columns(layer)]
     held: dict[Buffer, list[Array]] = defaultdict(list)
@@ -32,8 +33,9 @@ def ties_of(network: Network, channel_scales: bool) -> Ties:
     for each in stored:
         held[each.view.buffer].append(each.slots.reshape(-1))
     buffers = [np.unique(np.concatenate(slots))[:, None] for slots in held.values()]
-    group = _components(network.slot_count, columns + ([] if channel_scales else tensors))
-    family = _components(network.slot_count, columns + tensors + buffers)
+    group = family = _components(network.slot_count, columns + tensors + buffers)
+    if not settings.is_symmetric:
+        group = _components(network.slot_count, columns + ([] if settings.channel_scales else tensors))
     return Ties(group, family, {buffer: int(family[slots[0][0]]) for buffer, slots in held.items()})
 
 

@@ -4,13 +4,12 @@ import threading
 from collections.abc import Mapping
 
 import numpy as np
-import onnx
 
 from npumake import numerics
-from npumake.graph.model import Graph
 from npumake.graph.session import Session
 from npumake.numerics import Array
-from npumake.package.mxq import CpuSegment, Package
+from npumake.package.mxq import Package
+from npumake.package.segment import Segment
 from npumake.sim.machine import Machine
 
 
@@ -50,5 +49,5 @@ class Executor:
         }
 
 
-def _session(segment: CpuSegment | None) -> Session | None:
-    return None if segment is None else Session(Graph(onnx.ModelProto.FromString(segment.model), segment.weights))
+def _session(segment: Segment | None) -> Session | None:
+    return None if segment is None else Session(segment.graph())

@@ -1,24 +1,34 @@
-"""Joins a compiled body and the CPU segments into a package."""
+"""Generates a quantized body's code, and joins it and the CPU segments into a package."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from npumake.codegen.dram import lay_out
+from npumake.codegen.generate import generate
 from npumake.config.settings import Settings
+from npumake.export.annotate import annotate
 from npumake.graph.interface import fixed_inputs
-from npumake.graph.mblt import Kind, Mblt
+from npumake.graph.mblt import Mblt
 from npumake.graph.model import Tensor
-from npumake.graph.session import require_known_operators
-from npumake.isa.binary import Binary
 from npumake.isa.codec import decode
 from npumake.ops.registry import mac_share, macs_of
-from npumake.package.mxq import CpuSegment, Figures, Package, TensorType
+from npumake.package.mxq import Figures, Package, TensorType
+from npumake.package.segment import cpu_segment
+from npumake.quantize.quantizer import Quantized
 from npumake.sim.timing import estimate
 
 
-def link(mblt: Mblt, binary: Binary, settings: Settings, provenance: Mapping[str, Any]) -> Package:
-    graph, whole = mblt.graph, mblt.cpu_offload
+def assemble(mblt: Mblt, quantized: Quantized, settings: Settings, provenance: Mapping[str, Any]) -> Package:
+    graph, whole, program = mblt.graph, mblt.cpu_offload, quantized.program()
+    dram = lay_out(program)
+    binary = generate(program, dram, mblt.target)
     timing = estimate(binary, decode(binary.code), mblt.target, sum(map(macs_of, mblt.body.nodes)))
+    weights = {
+        layer: dram.region(primitive.operands["w"])
+        for layer, primitive in zip(quantized.network.layers, program.primitives, strict=True)
+        if layer.kernel.filters
+    }
     return Package(
         target=mblt.target,
         scheme=settings.scheme,
@@ -30,18 +40,10 @@ def link(mblt: Mblt, binary: Binary, settings: Settings, provenance: Mapping[str
         head=cpu_segment(mblt, "cpu_head") if whole else None,
         body=binary,
         tail=cpu_segment(mblt, "cpu_tail") if whole else None,
+        annotation=annotate(mblt, quantized, weights, settings.quantization.is_symmetric),
         figures=Figures(macs=sum(map(macs_of, graph.nodes)), npu_mac_share=mac_share(mblt), **asdict(timing)),
         provenance=provenance,
     )
-
-
-def cpu_segment(mblt: Mblt, kind: Kind) -> CpuSegment | None:
-    for segment in mblt.segments:
-        if segment.kind == kind:
-            graph = mblt.graph.extract(segment.nodes, segment.inputs, segment.outputs)
-            require_known_operators(graph)
-            return CpuSegment(graph.proto.SerializeToString(), graph.weights)
-    return None
 
 
 def _types(tensors: Sequence[Tensor]) -> tuple[TensorType, ...]:

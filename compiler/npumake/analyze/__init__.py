@@ -1,0 +1,1 @@
+"""Where a quantized model's noise comes from."""

@@ -1,0 +1,1 @@
+"""The quantized model as standard ONNX, with QuantizeLinear and DequantizeLinear."""

@@ -1,0 +1,76 @@
+"""Puts a package's head, body and tail together again as one float model, less the body's learnt weights."""
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx import helper, version_converter
+
+from npumake.errors import NpumakeError
+from npumake.graph.model import Graph
+from npumake.package.mxq import Package
+from npumake.passes.convert import new_constant
+
+
+def joined_model(package: Package, least_opset: int) -> tuple[ir.Model, set[ir.Node]]:
+    """Also gives the body's nodes."""
+    body = package.annotation.graph.graph()
+    parts = (
+        [each.graph() for each in (package.head,) if each] + [body] + [each.graph() for each in (package.tail,) if each]
+    )
+    model = ir.from_proto(_converted(_merged(package, parts), least_opset))
+    graph, weights = model.graph, {name: array for part in parts for name, array in part.weights.items()}
+    for value in [value for value in graph.inputs if value.name in weights]:
+        graph.inputs.remove(value)
+        value.replace_all_uses_with(new_constant(graph, str(value.name), weights[str(value.name)]))
+    # The converter renames no tensor, but may put nodes of its own before those that it changes.
+    made = {tensor.name for tensor in body.producer}
+    inside: set[ir.Node] = set()
+    known = {tensor.name for part in parts for tensor in part.producer}
+    for node in reversed(graph):
+        names = {each.name for each in node.outputs}
+        if names & made or (not names & known and inside.intersection(node.successors())):
+            inside.add(node)
+    return model, inside
+
+
+def _merged(package: Package, parts: list[Graph]) -> onnx.ModelProto:
+    """Large weights are inputs for now, which keeps the model small enough for ONNX's converter."""
+    graphs = [part.proto.graph for part in parts]
+    made = {tensor.name for part in parts for tensor in part.producer}
+    typed = {each.name: each for graph in graphs for each in (*graph.input, *graph.output)}
+    for each in package.inputs:
+        typed.setdefault(each.name, helper.make_tensor_value_info(each.name, _element(each.dtype), each.shape))
+    weights = {name: array for part in parts for name, array in part.weights.items()}
+    typed |= {name: helper.make_tensor_value_info(name, _element(a.dtype.name), a.shape) for name, a in weights.items()}
+    inputs = dict.fromkeys([*(each.name for each in package.inputs), *(name for name in typed if name not in made)])
+    small = {each.name: each for graph in graphs for each in graph.initializer if each.name not in weights}
+    graph = helper.make_graph(
+        [node for graph in graphs for node in graph.node],
+        "graph",
+        [typed[name] for name in inputs],
+        [typed[each.name] for each in package.outputs],
+        list(small.values()),
+    )
+    return onnx.ModelProto(
+        ir_version=10, producer_name="npumake", opset_import=parts[0].proto.opset_import, graph=graph
+    )
+
+
+def _converted(model: onnx.ModelProto, least_opset: int) -> onnx.ModelProto:
+    opset = Graph(model, {}).opset
+    if opset >= least_opset:
+        model.ir_version = max(
+            model.ir_version, helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
+        )
+        return model
+    try:
+        return version_converter.convert_version(model, least_opset)
+    except (RuntimeError, version_converter.ConvertError) as error:
+        raise NpumakeError(
+            f"the export needs opset {least_opset}, and ONNX cannot convert this model from opset {opset}: {error}\n"
+            f"  export the source model with opset {least_opset} or later"
+        ) from error
+
+
+def _element(dtype: str | None) -> int:
+    return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))

@@ -1,0 +1,132 @@
+"""Writes a package's quantization into its graph, as QuantizeLinear and DequantizeLinear nodes."""
+
+from dataclasses import replace
+
+import ml_dtypes
+import numpy as np
+import onnx_ir as ir
+
+from npumake.export.joining import joined_model
+from npumake.export.weights import as_given, integers_of
+from npumake.graph.model import Graph
+from npumake.numerics import Array
+from npumake.package.annotation import Affine, Weights
+from npumake.package.mxq import Package
+from npumake.passes.convert import constant_of, freeze, new_constant
+from npumake.passes.names import name_nodes
+
+PER_AXIS_OPSET = 13
+WIDE_AND_NARROW_OPSET = 21
+"""The first that has 16-bit and 4-bit integers."""
+
+
+def qdq_graph(package: Package) -> Graph:
+    annotation = package.annotation
+    tensors = {name: each for name, each in annotation.tensors.items() if each.bits == 8 or not annotation.only_8_bits}
+    bits = {each.bits for each in tensors.values()} | {b.bits for w in annotation.weights.values() for b in w.blocks}
+    model, body = joined_model(package, PER_AXIS_OPSET if bits <= {8} else WIDE_AND_NARROW_OPSET)
+    writer = _Writer(model.graph, body, package)
+    values = ir.convenience.create_value_mapping(model.graph)
+    layers = [(values[name].producer(), weights) for name, weights in annotation.weights.items()]
+    for name, affine in tensors.items():
+        writer.store(values[name], affine)
+    for node, weights in layers:
+        assert node is not None
+        writer.weigh(node, weights)
+    model.graph.sort()
+    name_nodes(model)
+    ir.passes.common.RemoveUnusedNodesPass()(model)
+    return freeze(model)
+
+
+class _Writer:
+    def __init__(self, graph: ir.Graph, body: set[ir.Node], package: Package) -> None:
+        self._graph, self._body, self._package = graph, body, package
+        self._stored: dict[ir.Value, tuple[ir.Value, Affine]] = {}
+
+    def store(self, value: ir.Value, affine: Affine) -> None:
+        """All read the rounded tensor, but for the CPU's reads of what the CPU made."""
+        made_here = value.producer() in self._body
+        uses = [use for use in value.uses() if made_here or use.node in self._body]
+        integers = self._linear("QuantizeLinear", value, affine)
+        rounded = self._linear("DequantizeLinear", integers, affine)
+        self._stored[rounded] = integers, affine
+        for node, index in uses:
+            node.replace_input_with(index, rounded)
+        if made_here:  # Outputs and subgraphs know the tensor by its name.
+            rounded.name, value.name = value.name, f"{value.name}.exact"
+            rounded.type, rounded.shape = value.type, value.shape
+            self._graph.outputs[:] = [rounded if each is value else each for each in self._graph.outputs]
+
+    def weigh(self, node: ir.Node, weights: Weights) -> None:
+        placeholder, x = node.inputs[weights.input], node.inputs[1 - weights.input]
+        assert placeholder is not None and placeholder.shape is not None and x is not None
+        source, depthwise = weights.source, weights.blocks[0].depthwise
+        # The integer weights already hold the ratios between the channels' scales, so the input must not.
+        read = source if depthwise else replace(source, scale=np.full_like(source.scale, source.scale.max()))
+        if source.bits == 8 or not self._package.annotation.only_8_bits:
+            node.replace_input_with(1 - weights.input, self._requantized(x, source, read))
+        unit = np.repeat(read.scale, len(weights.scale) // len(read.scale)) if depthwise else read.scale[0]
+        integers = integers_of(weights, self._package.body.constants)
+        integers, scale = as_given(node, weights, integers, weights.scale / unit, placeholder.shape.numpy())
+        integers = integers.astype(ml_dtypes.int4) if weights.blocks[0].bits == 4 else integers
+        stored = new_constant(self._graph, f"{placeholder.name}.quantized", integers)
+        node.replace_input_with(weights.input, self._dequantized(stored, integers.dtype, scale))
+        self._graph.inputs.remove(placeholder)
+        self._correct_bias(node, weights)
+
+    def _requantized(self, x: ir.Value, written: Affine, read: Affine) -> ir.Value:
+        integers, known = self._stored.get(x, (None, None))
+        if integers is None or known is None or not _same(known, written):
+            integers = self._linear("QuantizeLinear", x, written)
+        elif _same(written, read):
+            return x
+        return self._linear("DequantizeLinear", integers, read)
+
+    def _dequantized(self, stored: ir.Value, kind: np.dtype[np.generic], scale: Array) -> ir.Value:
+        """`scale` broadcasts to the weights."""
+        axes = [] if (scale == scale.flat[0]).all() else [axis for axis, size in enumerate(scale.shape) if size > 1]
+        flat = {0: scale.reshape(-1)[:1], 1: scale.reshape(-1)}.get(len(axes), np.ones(1, np.float32))
+        real = self._linear(
+            "DequantizeLinear", stored, Affine(0, max(axes, default=0), flat, np.zeros(len(flat), kind))
+        )
+        return real if len(axes) < 2 else self._node("Mul", real, scale)
+
+    def _correct_bias(self, node: ir.Node, weights: Weights) -> None:
+        correction = -weights.drift * np.float32(node.attributes.get_float("alpha", 1.0))
+        correction = correction if weights.input else correction[:, None]
+        result, readers = node.outputs[0], node.outputs[0].uses()
+        adding, index, gain = node, 2, node.attributes.get_float("beta", 1.0)
+        if node.op_type != "MatMul":
+            node.resize_inputs(3)
+        elif [use.node.op_type for use in readers] == ["Add"] and not result.is_graph_output():
+            adding, index = next((use.node, 1 - use.idx) for use in readers)
+        given = adding.inputs[index] if index < len(adding.inputs) else result
+        bias = np.zeros((), np.float32) if given is None else constant_of(given)
+        if bias is not None and gain:
+            corrected = new_constant(self._graph, f"{result.name}.bias", bias + correction / np.float32(gain))
+            adding.replace_input_with(index, corrected)
+            return
+        uses, total = list(readers), self._node("Add", result, correction)
+        for reader, position in uses:
+            reader.replace_input_with(position, total)
+        if result.is_graph_output():
+            total.name, total.type, total.shape, result.name = result.name, result.type, result.shape, total.name
+            self._graph.outputs[:] = [total if each is result else each for each in self._graph.outputs]
+
+    def _linear(self, op: str, x: ir.Value, affine: Affine) -> ir.Value:
+        if len(affine.scale) == 1:
+            return self._node(op, x, affine.scale.reshape(()), affine.zero_point.reshape(()))
+        return self._node(op, x, affine.scale, affine.zero_point, axis=affine.axis)
+
+    def _node(self, op: str, x: ir.Value, *constants: Array, **attributes: int) -> ir.Value:
+        name = f"{op}_{len(self._graph)}"
+        inputs = [new_constant(self._graph, f"{name}.{number}", array) for number, array in enumerate(constants, 1)]
+        node = ir.node(op, [x, *inputs], attributes, outputs=[ir.Value(name=f"{name}.output")], name=name)
+        self._graph.append(node)
+        return node.outputs[0]
+
+
+def _same(first: Affine, second: Affine) -> bool:
+    alike = np.array_equal(first.scale, second.scale) and np.array_equal(first.zero_point, second.zero_point)
+    return alike and first.bits == second.bits and (len(first.scale) == 1 or first.axis == second.axis)

@@ -1,0 +1,45 @@
+"""A part of the float model, as a package holds it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import onnx
+
+from npumake.graph.mblt import Kind, Mblt
+from npumake.graph.model import Graph
+from npumake.graph.session import require_known_operators
+from npumake.numerics import Array
+from npumake.package.container import Payload, array_at
+
+
+@dataclass(frozen=True)
+class Segment:
+    model: bytes
+    """ONNX, without its large weights."""
+    weights: Mapping[str, Array]
+
+    @classmethod
+    def of(cls, graph: Graph) -> "Segment":
+        return cls(graph.proto.SerializeToString(), graph.weights)
+
+    def graph(self) -> Graph:
+        return Graph(onnx.ModelProto.FromString(self.model), self.weights)
+
+    def write(self, payload: Payload) -> dict[str, Any]:
+        weights = {name: payload.add(self.weights[name]) for name in sorted(self.weights)}
+        return {"model": payload.add(self.model), "weights": weights}
+
+    @classmethod
+    def read(cls, entry: dict[str, Any], payload: memoryview) -> "Segment":
+        weights = {name: array_at(payload, reference) for name, reference in entry["weights"].items()}
+        return cls(array_at(payload, entry["model"]).tobytes(), weights)
+
+
+def cpu_segment(mblt: Mblt, kind: Kind) -> Segment | None:
+    for segment in mblt.segments:
+        if segment.kind == kind:
+            graph = mblt.graph.extract(segment.nodes, segment.inputs, segment.outputs)
+            require_known_operators(graph)
+            return Segment.of(graph)
+    return None

@@ -1,0 +1,107 @@
+"""Runs a quantized network on many samples, one layer at a time, so that each layer can be looked at or changed."""
+
+import threading
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from npumake import numerics
+from npumake.config.data import Data
+from npumake.config.settings import Settings
+from npumake.data.parallel import ordered_map
+from npumake.data.samples import Reader
+from npumake.graph.mblt import Mblt
+from npumake.graph.session import Session
+from npumake.numerics import Array
+from npumake.qir.layers import Kind, Layer, Network, Operand
+from npumake.qir.program import Primitive
+from npumake.qir.reference import Memory
+from npumake.qir.view import Buffer
+from npumake.quantize.encode import Encoder
+from npumake.quantize.plan import Plan
+from npumake.quantize.quantizer import Quantizer
+from npumake.quantize.weights import Rounded
+from npumake.sim.compute import ComputeEngine
+
+MEMORY_BYTES = 1 << 30
+"""For the activations that are alive at once, over all samples."""
+FEWEST_SAMPLES = 8
+
+
+def body_inputs(mblt: Mblt, network: Network, settings: Settings, data: Data) -> list[dict[str, Array]]:
+    """What the body reads, for as many of the samples as there is memory for."""
+    graph, reader = mblt.graph, Reader(mblt.graph, settings)
+    computed = [tensor for tensor in mblt.body.inputs if tensor in graph.producer]
+    head = Session(graph.exposing(computed)) if computed else None
+    # A float for each input, and a narrow and a wide integer for each activation.
+    each = 4 * sum(tensor.size for tensor in mblt.body.inputs) + 3 * _most_alive(network)
+    found = []
+    for sample in reader.samples(data)[: max(MEMORY_BYTES // each, FEWEST_SAMPLES)]:
+        tensors = reader.prepare(sample).tensors
+        tensors = tensors | head.run(tensors) if head else tensors
+        found.append({name: np.nan_to_num(tensors[name]) for name in network.inputs})
+    return found
+
+
+class Run:
+    """Call `step` for each of the network's layers in turn."""
+
+    def __init__(self, quantizer: Quantizer, plan: Plan, inputs: Sequence[Mapping[str, Array]], threads: int) -> None:
+        network = quantizer.network
+        self.plan, self._threads, self._engines = plan, threads, threading.local()
+        self._encoder, self._last_use = Encoder(network, quantizer.statistics, plan), _last_uses(network)
+        self._memories = [Memory() for _ in inputs]
+        for name, value in network.inputs.items():
+            port = self._encoder.boundary(name, value)
+            for memory, tensors in zip(self._memories, inputs, strict=True):
+                stored = numerics.quantize(tensors[name], port.scale, port.zero_point, port.view.buffer.bits)
+                memory[port.view][...] = stored
+
+    def steps(self, operand: Operand, sample: int) -> Array:
+        """The stored integers, less their zero points."""
+        stored = self._memories[sample][self._encoder.view(operand)]
+        return np.asarray(np.subtract(stored, self.plan.zero_point[operand.slots[0]], dtype=np.float32))
+
+    def read(self, operand: Operand, sample: int) -> Array:
+        return np.asarray(self.steps(operand, sample) * self.plan.scale[operand.slots[0]].astype(np.float32))
+
+    def write(self, operand: Operand, sample: int, real: Array) -> None:
+        view, slots = self._encoder.view(operand), operand.slots[0]
+        if view.buffer.data is None:
+            stored = numerics.quantize(real, self.plan.scale[slots], self.plan.zero_point[slots], view.buffer.bits)
+            self._memories[sample][view][...] = stored
+
+    def step(self, layer: Layer, rounded: Rounded | None = None) -> None:
+        if rounded is None and layer.kernel.weights is not None:
+            rounded = self.plan.rounded(layer)
+        primitive = self._encoder.primitive(layer, rounded)
+        list(ordered_map(lambda memory: self._execute(primitive, memory), self._memories, self._threads))
+
+    def release(self, layer: Layer) -> None:
+        """Frees what no later layer reads."""
+        for operand in layer.operands():
+            if self._last_use[operand.view.buffer] is layer:
+                for memory in self._memories:
+                    memory.free(self._encoder.view(operand).buffer)
+
+    def _execute(self, primitive: Primitive, memory: Memory) -> None:
+        operands = {role: memory[view] for role, view in primitive.operands.items()}
+        result = operands["x"]
+        if primitive.kind != Kind.COPY:
+            engine = vars(self._engines).setdefault("engine", ComputeEngine())
+            result = np.empty(operands["y"].shape, operands["y"].dtype)
+            engine.execute(primitive.kind, operands | {"y": result}, primitive.window)
+        operands["y"][...] = result
+
+
+def _last_uses(network: Network) -> dict[Buffer, Layer]:
+    return {operand.view.buffer: layer for layer in network.layers for operand in layer.operands()}
+
+
+def _most_alive(network: Network) -> int:
+    last_use, alive, most = _last_uses(network), set[Buffer](), 1
+    for layer in network.layers:
+        alive.update(operand.view.buffer for operand in layer.operands())
+        most = max(most, sum(buffer.size for buffer in alive))
+        alive = {buffer for buffer in alive if last_use[buffer] is not layer}
+    return most

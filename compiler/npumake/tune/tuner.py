@@ -1,0 +1,53 @@
+"""Joins the budget and the fitting into one stage."""
+
+from dataclasses import replace
+from typing import Any
+
+from npumake.assemble import assemble
+from npumake.config.data import Evaluation
+from npumake.config.settings import Settings
+from npumake.errors import ConfigError, collected_warnings
+from npumake.evaluate.compare import compare
+from npumake.graph.mblt import Mblt
+from npumake.qir.statistics import Statistics
+from npumake.quantize.quantizer import Quantizer
+from npumake.quantize.tuning import Tuning
+from npumake.tune.budget import Overrides, meet_budget
+from npumake.tune.fit import fit_weights
+from npumake.tune.layerwise import body_inputs
+
+
+def tune(mblt: Mblt, statistics: Statistics, settings: Settings, calibration: Evaluation, threads: int) -> Tuning:
+    """Only the samples behind the statistics are read, so never those that an evaluation holds out."""
+    given, data = settings.quantization, replace(calibration.data, limit=statistics.samples)
+    scored = "max_accuracy_drop" in given.budget
+    if scored and not calibration.metric:
+        raise ConfigError(
+            "quantization.budget: max_accuracy_drop needs a metric, and labels for the calibration samples\n"
+            "  set them in a manifest:  calibration: {data: ..., labels: ...}  and  evaluation: {metric: ...}"
+        )
+    quantizer = Quantizer(mblt, statistics, given)
+    inputs = body_inputs(mblt, quantizer.network, settings, data) if given.effort == "high" else []
+    # Fitted weights flatter the samples that they were fitted to, so trials are fitted to half, and judged on the rest.
+    fitting = min(len(inputs), statistics.samples // 2)
+    judging = replace(
+        calibration, data=data, held_out=False, first=fitting, metric=calibration.metric if scored else None
+    )
+
+    def measure(overrides: Overrides) -> dict[str, Any]:
+        with collected_warnings():
+            plan = quantizer.planner.plan(quantizer.mixer_with(overrides).least)
+            fitted = fit_weights(quantizer, plan, inputs[:fitting], threads) if fitting else ()
+            package = assemble(mblt, quantizer.quantized(plan, fitted), settings, {})
+            found = compare(mblt, package, settings, judging, threads)
+        figures = {"cycles": package.figures.cycles, "samples": found["samples"], "min_sqnr_db": found["min_sqnr_db"]}
+        return figures | ({"accuracy_drop": found["metric"]["drop"]} if scored else {})
+
+    tuning = Tuning(given)
+    if given.budget:
+        overrides, record = meet_budget(quantizer, measure)
+        tuning = Tuning(replace(given, mixed_precision=False, overrides=overrides, budget={}), budget=record)
+        quantizer = Quantizer(mblt, statistics, tuning.settings)
+    if not inputs:
+        return tuning
+    return replace(tuning, weights=fit_weights(quantizer, quantizer.mixer.default_plan(), inputs, threads))
