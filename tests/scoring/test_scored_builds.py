@@ -100,13 +100,12 @@ def test_detectors_are_scored_and_their_code_and_labels_are_keyed(tmp_path):
     (tmp_path / "data/coco.json").write_text(
         (tmp_path / "data/coco.json").read_text().replace('y_id": 31', 'y_id": 21')
     )
+    (tmp_path / "data/0.txt").unlink()
     again = built(tmp_path)
     assert again.keys() == {("nms", "eval"), ("raw", "eval")}
     assert "postprocess file" in again["raw", "eval"]
+    assert "label file of evaluation sample 0.png" in again["raw", "eval"]
     assert (metric_of(tmp_path, "raw")["float"], metric_of(tmp_path, "nms")["float"]) == (0, 100)
-
-    (tmp_path / "data/0.txt").unlink()
-    assert built(tmp_path).keys() == {("raw", "eval")}
 
 
 @pytest.fixture
