@@ -68,3 +68,29 @@ def write_samples(folder, count=12, shape=(1, 3, 16, 16), seed=0):
     for number, sample in enumerate(np.random.default_rng(seed).normal(size=(count, *shape))):
         np.save(folder / f"{number:03}.npy", sample.astype(np.float32))
     return folder
+
+
+def attention(net, x, tokens, width, heads, masked=lambda scores: scores):
+    """On x of [1, tokens, width]. Gives the result and the probabilities."""
+
+    def split(order):
+        projected = net.Add(net.MatMul(x, net.weights(width, width)), net.weights(width) / 4)
+        return net.Transpose(net.Reshape(projected, [1, tokens, heads, -1]), perm=order)
+
+    scores = net.Div(net.MatMul(split([0, 2, 1, 3]), split([0, 2, 3, 1])), np.sqrt(width / heads))
+    probabilities = net.Softmax(masked(scores), axis=-1)
+    mixed = net.Transpose(net.MatMul(probabilities, split([0, 2, 1, 3])), perm=[0, 2, 1, 3])
+    return net.MatMul(net.Reshape(mixed, [1, tokens, width]), net.weights(width, width)), probabilities
+
+
+def small_transformer(seed=0, tokens=10, width=16):
+    """One pre-norm block, from "x" to "y", both [1, tokens, width]."""
+    net = Net(opset=20, seed=seed)
+
+    def normalized(x):
+        return net.LayerNormalization(x, *net.random.uniform(0.5, 1.5, (2, width)))
+
+    x = net.input("x", [1, tokens, width])
+    x = net.Add(x, attention(net, normalized(x), tokens, width, 2)[0])
+    hidden = net.Gelu(net.MatMul(normalized(x), net.weights(2 * width, width).T))
+    return net.model(net.Add(x, net.MatMul(hidden, net.weights(width, 2 * width).T), out="y"))

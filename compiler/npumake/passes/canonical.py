@@ -22,7 +22,7 @@ def canonicalize(model: ir.Model) -> None:
     if gather_masks(model):
         _fold(model)
     absorbed = fold_batch_norms(model)
-    common.OutputFixPass()(model)
+    _separate_outputs(model)
     _compute_constant_outputs(model.graph)
     common.RemoveUnusedNodesPass()(model)
     common.RemoveUnusedOpsetsPass()(model)
@@ -39,6 +39,17 @@ def _fold(model: ir.Model) -> None:
         if not fold_constants(model):
             break
     common.IdentityEliminationPass()(model)
+
+
+def _separate_outputs(model: ir.Model) -> None:
+    """An input that is also an output is kept from the pass, which would rename the input."""
+    outputs = model.graph.outputs
+    passed = {index: value for index, value in enumerate(outputs) if value.is_graph_input()}
+    for index in reversed(passed):
+        outputs.pop(index)
+    common.OutputFixPass()(model)
+    for index, value in passed.items():
+        outputs.insert(index, value)
 
 
 def _compute_constant_outputs(graph: ir.Graph) -> None:

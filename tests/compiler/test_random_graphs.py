@@ -1,0 +1,49 @@
+"""Whatever is placed on the NPU compiles, equals the integer reference, and tracks the float model.
+
+For a longer run:  NPUMAKE_RANDOM_GRAPHS=5000 pytest -n auto tests/compiler/test_random_graphs.py
+"""
+
+import os
+
+import pytest
+
+from harness import ALL_WIDE, Built, onnxruntime_of, sqnr
+from npumake.ops.registry import operators
+from random_graphs import random_graph
+
+COUNT = int(os.environ.get("NPUMAKE_RANDOM_GRAPHS", "60"))
+VARIANTS = [
+    {},
+    {},
+    {"range": "minmax"},
+    {"effort": "high"},
+    {"weight_bits": 4},
+    {"profile": "symmetric_per_tensor"},
+    {},
+]
+BODY = {"float_decode": False}
+
+
+@pytest.mark.parametrize("seed", range(COUNT))
+def test_a_random_graph(seed, tmp_path):
+    model, target, variant = random_graph(seed), ("aries-rb", "tiny")[seed % 2], VARIANTS[seed % len(VARIANTS)]
+    built = Built(model, tmp_path / "narrow", target, count=8, body=BODY, quantization=variant)
+    built.assert_exact()
+    assert target == "tiny" or all(each.is_supported for each in built.mblt.placements.values())
+
+    # With 16 bits throughout, rounding cannot hide a wrong lowering.
+    wide = Built(model, tmp_path / "wide", target, count=8, body=BODY, quantization=ALL_WIDE)
+    wide.assert_exact()
+    assert wide.worst_db(wide.samples) > 40
+
+    expected, actual = built.expected(built.samples), built.actual(built.samples)
+    exported = built.outputs(onnxruntime_of(built.export()), built.samples)
+    for name in expected:
+        tracking = sqnr(expected[name], actual[name])
+        assert tracking > (3 if variant.keys() & {"weight_bits", "profile"} else 12)
+        assert sqnr(actual[name], exported[name]) > min(tracking - 1, 40)
+
+
+def test_the_graphs_use_every_operator():
+    used = {node.op_type for seed in range(250) for node in random_graph(seed).graph.node}
+    assert operators().keys() - used == {"Upsample"}  # Resize replaced it in opset 10.
