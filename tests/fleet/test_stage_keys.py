@@ -18,10 +18,10 @@ PLUMBING = {"fleet/digests", "fleet/stages", "fleet/store", "fleet/worker", "dat
 DISPATCHERS = {"npumake", "npumake.api", "npumake.fleet.work"}
 """These import each stage when it is called."""
 
-WITHOUT_EFFECT = {"jsonschema", "numba", "pyyaml", "referencing", "threadpoolctl"}
-"""Settings enter the key as values, and the simulator's results are exact however it is compiled or threaded."""
+WITHOUT_EFFECT = {"huggingface-hub", "jsonschema", "numba", "pyyaml", "referencing", "threadpoolctl"}
+"""Fetched files and settings are in the key, and the simulator is exact however it is compiled or threaded."""
 
-ADDED_WHEN_USED = {"faster-coco-eval"}
+ADDED_WHEN_USED = {"faster-coco-eval", "tokenizers"}
 """A recipe adds these to the keys of the models that need them."""
 
 
