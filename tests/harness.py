@@ -15,7 +15,7 @@ from npumake.errors import collected_warnings
 from npumake.graph.storage import save_graph
 from npumake.package.mxq import save_mxq
 from npumake.qir.reference import run_reference
-from npumake.quantize.quantizer import Quantizer
+from npumake.quantize.tuning import quantize
 from npumake.sim.machine import Machine
 
 TARGETS = {name: read_target(find("target", name)) for name in ("aries-rb", "regulus-rb", "regulus-ra")}
@@ -95,14 +95,9 @@ class Built:
         onnx.checker.check_model(self.folder / "qdq.onnx", full_check=True)
         return self.folder / "qdq.onnx"
 
-    def program(self):
+    def quantized(self):
         with collected_warnings():
-            quantizer = Quantizer(
-                self.mblt, self.statistics, self.tuning.settings if self.tuning else self.settings.quantization
-            )
-            return quantizer.quantized(
-                quantizer.mixer.default_plan(), self.tuning.weights if self.tuning else ()
-            ).program()
+            return quantize(self.mblt, self.statistics, self.settings.quantization, self.tuning)[1]
 
     def stored_inputs(self, seed=0):
         """Integers over the whole range, which also saturate."""
@@ -114,7 +109,7 @@ class Built:
         }
 
     def assert_exact(self):
-        program, machine = self.program(), Machine(self.package.body, self.package.target)
+        program, machine = self.quantized().program(), Machine(self.package.body, self.package.target)
         for divisor in (1, 8):
             inputs = {name: each // divisor for name, each in self.stored_inputs().items()}
             expected, actual = run_reference(program, inputs), machine.run(inputs)

@@ -90,14 +90,12 @@ def tune(mblt: Mblt, statistics: Statistics, settings: Settings, calibration: Ev
 
 def build_package(mblt: Mblt, statistics: Statistics, settings: Settings, tuning: Tuning | None = None) -> Package:
     from npumake.assemble import assemble
-    from npumake.quantize.quantizer import Quantizer
+    from npumake.quantize.tuning import quantize
 
-    chosen = tuning.settings if tuning else settings.quantization
-    quantizer = Quantizer(mblt, statistics, chosen)
-    quantized = quantizer.quantized(quantizer.mixer.default_plan(), tuning.weights if tuning else ())
+    quantizer, quantized = quantize(mblt, statistics, settings.quantization, tuning)
     provenance = {
         "npumake": __version__,
-        "quantization": asdict(chosen),
+        "quantization": asdict(quantizer.planner.settings),
         "calibration": {"samples": statistics.samples, "sha256": statistics.digest},
     } | ({"budget": tuning.budget} if tuning and tuning.budget else {})
     return assemble(mblt, quantized, settings, provenance)
@@ -113,6 +111,15 @@ def evaluate(mblt: Mblt, package: Package, settings: Settings, evaluation: Evalu
     from npumake.evaluate.compare import compare
 
     return compare(mblt, package, settings, evaluation, threads)
+
+
+def analyze(
+    mblt: Mblt, statistics: Statistics, settings: Settings, tuning: Tuning | None, evaluation: Evaluation, threads: int
+) -> dict[str, Any]:
+    from npumake.analyze.analysis import analyze
+    from npumake.quantize.tuning import quantize
+
+    return analyze(*quantize(mblt, statistics, settings.quantization, tuning), settings, evaluation, threads)
 
 
 def load(path: File) -> Model:
@@ -140,7 +147,7 @@ def compile(
     """Compiles one model to the MXQ file `output`, in this process, calibrating on every sample."""
     check_output(Path(output), model)
     settings = read_options(config_preset, compile_config, cpu_offload)
-    data = calibration_data(calib_data_path)
+    data = calibration_data(calib_data_path, settings)
     shapes, values = input_shapes or {}, input_values or {}
     inputs = {n: InputSetting(list(shapes[n]) if n in shapes else None, values.get(n)) for n in {**shapes, **values}}
     mblt = parse(model, target_device, backend, inputs, settings, threads)
@@ -189,12 +196,12 @@ def check_output(output: Path, source: File) -> None:
         raise ConfigError(f"{output}: the output is {what}\n  name a new file")
 
 
-def calibration_data(paths: File | Sequence[File]) -> Data:
+def calibration_data(paths: File | Sequence[File], settings: Settings) -> Data:
     """Fails at once where there are no samples, before the model is imported."""
     from npumake.data.find import find_files
 
     data = Data((Path(paths),) if isinstance(paths, str | os.PathLike) else tuple(map(Path, paths)))
-    if not find_files(data.sources):
+    if not find_files(data.sources, text=bool(settings.tokenizer)):
         raise ConfigError("no calibration data were given\n  name a folder of samples")
     return data
 

@@ -35,7 +35,7 @@ def compile(
     """Compiles one model to an MXQ package."""
     api.check_output(output, model)
     settings = api.read_options(config_preset, compile_config, cpu_offload)
-    inputs, data = options.input_settings(input_shape, input_value), api.calibration_data(calib_data_path)
+    inputs, data = options.input_settings(input_shape, input_value), api.calibration_data(calib_data_path, settings)
     mblt = api.parse(model, target_device, backend, inputs, settings, cores)
     for warning in api.review_partition(mblt):
         warn(warning)
@@ -83,7 +83,7 @@ def quantize(
     from npumake.graph.mblt import load_mblt
 
     api.check_output(output, mblt)
-    data, parsed = api.calibration_data(calib_data_path), load_mblt(mblt)
+    parsed = load_mblt(mblt)
     settings = api.read_options(config_preset, compile_config, None, over=parsed.settings)
     remembered = api.read_options(None, None, None, over=parsed.settings)
     placing = {
@@ -94,7 +94,24 @@ def quantize(
     for name, (old, new) in placing.items():
         if old != new:
             raise ConfigError(f"{mblt}: was parsed with {name} {old}, but {new} is asked for\n  parse the model again")
-    _finish(parsed, data, settings, output, cores)
+    _finish(parsed, api.calibration_data(calib_data_path, settings), settings, output, cores)
+
+
+def export(
+    package: Annotated[Path, typer.Argument(help="An MXQ file.")],
+    output: options.Output,
+) -> None:
+    """Writes the same quantized model as standard QDQ ONNX.
+
+    For a runtime that takes only plain int8, compile with  quantization: {profile: symmetric}  or symmetric_per_tensor.
+    """
+    from npumake.graph.storage import save_graph
+    from npumake.package.mxq import load_mxq
+
+    api.check_output(output, package)
+    graph = api.export(load_mxq(package))
+    save_graph(graph, output)
+    print_line(f"wrote {output}: QDQ ONNX, opset {graph.opset}")
 
 
 def _finish(mblt: Mblt, data: Data, settings: Settings, output: Path, cores: int | None) -> None:

@@ -17,7 +17,9 @@ def build(
         list[Path] | None, typer.Argument(help="Manifests or folders of them. By default configs/models, else here.")
     ] = None,
     cores: options.Cores = None,
-    until: Annotated[str, typer.Option(help="Stop after import, stats, mblt, partition, mxq or eval.")] = "eval",
+    until: Annotated[
+        str, typer.Option(help="Stop after import, stats, mblt, partition, tune, mxq, export or eval.")
+    ] = "eval",
     dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="Say what would be built and why.")] = False,
 ) -> None:
     """Builds manifests into ./build, redoing only what changed."""

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+import yaml
 
 from npumake import api
 from npumake.errors import ConfigError, NpumakeError
@@ -15,6 +16,7 @@ def inspect(
     file: Annotated[Path, typer.Argument(help="An MBLT or MXQ file.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     disassemble: Annotated[bool, typer.Option("--disassemble", "-d", help="List an MXQ's instructions.")] = False,
+    settings: Annotated[bool, typer.Option("--settings", help="Print YAML that pins an MXQ's quantization.")] = False,
 ) -> None:
     """Summarizes an MBLT or an MXQ."""
     from npumake.graph.mblt import is_mblt, load_mblt
@@ -26,13 +28,21 @@ def inspect(
 
     start = read_bytes(file)[:64]
     if is_mblt(start) or (not is_mxq(start) and file.suffix.lower() == ".mblt"):
-        if disassemble:
-            raise ConfigError(f"{file}: an MBLT has no instructions yet\n  give an MXQ, or leave out --disassemble")
+        if disassemble or settings:
+            option = "--disassemble" if disassemble else "--settings"
+            raise ConfigError(f"{file}: an MBLT is not compiled yet\n  give an MXQ, or leave out {option}")
         report = {"format": "mblt"} | api.report_partition(load_mblt(file))
         return typer.echo(json.dumps(report, indent=2)) if as_json else print_partition(report, file.name)
     if not is_mxq(start) and file.suffix.lower() != ".mxq":
         raise NpumakeError(f"{file}: is neither an npumake MBLT nor an MXQ file\n  for a model, use:  npumake parse")
     package = load_mxq(file)
+    if settings:
+        if disassemble:
+            raise ConfigError("--settings and --disassemble print different things\n  give one of them")
+        pinned = {"quantization": package.provenance["quantization"]}
+        return typer.echo(
+            json.dumps(pinned, indent=2) if as_json else yaml.safe_dump(pinned, allow_unicode=True).rstrip()
+        )
     summary, lines = describe_package(package), list(listing(package.body)) if disassemble else []
     if as_json:
         return typer.echo(json.dumps(summary | ({"disassembly": lines} if disassemble else {}), indent=2))

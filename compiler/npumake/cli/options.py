@@ -13,7 +13,8 @@ from npumake.fleet.stages import STAGES
 
 Model = Annotated[str, Option("--model", help="An ONNX file, or hf://owner/repo[@revision][/file].")]
 Samples = Annotated[
-    list[Path], Option("--calib-data-path", help="A folder or .txt list of photos, .npy or .npz files. Repeatable.")
+    list[Path],
+    Option("--calib-data-path", help="A folder or .txt list of photos, .npy or .npz files; or sentences. Repeatable."),
 ]
 TargetDevice = Annotated[
     str, Option("--target-device", help="aries-rb, regulus-rb, regulus-ra, or a target's YAML file.")

@@ -1,7 +1,7 @@
 """Which samples are used, and how a package is scored on them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -41,8 +41,8 @@ class Evaluation:
     metric: str | Function | None = None
     labels: Path | None = None
     postprocess: Function | None = None
-    first: int = 0
-    """How many samples, from the start, are passed over."""
+    part: slice = field(default_factory=lambda: slice(None))
+    """Which of these samples are used."""
 
     @property
     def scores_boxes(self) -> bool:

@@ -40,7 +40,7 @@ class _Trial:
 
 def compare(mblt: Mblt, package: Package, settings: Settings, evaluation: Evaluation, threads: int) -> dict[str, Any]:
     graph, reader = mblt.graph, Reader(mblt.graph, settings)
-    samples = _samples(reader, evaluation)
+    samples = chosen_samples(reader, evaluation)
     gauges, first = gauges_for(mblt), graph.outputs[0]
     reference = Session(graph.exposing([*dict.fromkeys([*graph.outputs, *(each.tensor for each in gauges)])]))
     examples = (reference.run(reader.prepare(sample).tensors) for sample in samples)
@@ -83,7 +83,7 @@ def score_outputs(
 ) -> dict[str, float]:
     """The metric's scores by name, for outputs from any runtime: a dict for each evaluation sample, in order."""
     reader = Reader(graph, settings)
-    samples = _samples(reader, evaluation)
+    samples = chosen_samples(reader, evaluation)
     if len(outputs) != len(samples):
         raise NpumakeError(f"there are {len(outputs)} outputs for {len(samples)} samples\n  give one for each")
     metric = metric_for(graph, evaluation, samples, outputs)
@@ -108,8 +108,8 @@ def _side_by_side(metric: Metric, trials: Sequence[_Trial]) -> dict[str, Any]:
     return {"name": metric.name, **scores[metric.name], "scores": scores, "reading": metric.reading}
 
 
-def _samples(reader: Reader, evaluation: Evaluation) -> list[Sample]:
+def chosen_samples(reader: Reader, evaluation: Evaluation) -> list[Sample]:
     samples = reader.samples(evaluation.data)
     if evaluation.held_out and len(samples) == 1:
         warn("the only sample serves for both calibration and evaluation, so the figures flatter\n  give more samples")
-    return samples[-held_out(len(samples)) :] if evaluation.held_out else samples[evaluation.first :]
+    return (samples[-held_out(len(samples)) :] if evaluation.held_out else samples)[evaluation.part]

@@ -64,16 +64,22 @@ class _Writer:
         source, depthwise = weights.source, weights.blocks[0].depthwise
         # The integer weights already hold the ratios between the channels' scales, so the input must not.
         read = source if depthwise else replace(source, scale=np.full_like(source.scale, source.scale.max()))
+        integers, drift = integers_of(weights, self._package.body.constants), weights.drift
+        if node.op_type in ("Gemm", "MatMul") and source.bits == 8 and len(source.scale) > 1:
+            # With no padding, the zero points can go into the bias. OpenVINO's integer products need that.
+            drift = (drift + (integers[:, 0, 0] @ source.zero_point.astype(np.int64)) * weights.scale).astype(
+                np.float32
+            )
+            read = replace(read, scale=read.scale[:1], zero_point=np.zeros(1, np.int8))
         if source.bits == 8 or not self._package.annotation.only_8_bits:
             node.replace_input_with(1 - weights.input, self._requantized(x, source, read))
         unit = np.repeat(read.scale, len(weights.scale) // len(read.scale)) if depthwise else read.scale[0]
-        integers = integers_of(weights, self._package.body.constants)
         integers, scale = as_given(node, weights, integers, weights.scale / unit, placeholder.shape.numpy())
         integers = integers.astype(ml_dtypes.int4) if weights.blocks[0].bits == 4 else integers
         stored = new_constant(self._graph, f"{placeholder.name}.quantized", integers)
         node.replace_input_with(weights.input, self._dequantized(stored, integers.dtype, scale))
         self._graph.inputs.remove(placeholder)
-        self._correct_bias(node, weights)
+        self._correct_bias(node, -drift if weights.input else -drift[:, None])
 
     def _requantized(self, x: ir.Value, written: Affine, read: Affine) -> ir.Value:
         integers, known = self._stored.get(x, (None, None))
@@ -92,9 +98,8 @@ class _Writer:
         )
         return real if len(axes) < 2 else self._node("Mul", real, scale)
 
-    def _correct_bias(self, node: ir.Node, weights: Weights) -> None:
-        correction = -weights.drift * np.float32(node.attributes.get_float("alpha", 1.0))
-        correction = correction if weights.input else correction[:, None]
+    def _correct_bias(self, node: ir.Node, product_correction: Array) -> None:
+        correction = product_correction * np.float32(node.attributes.get_float("alpha", 1.0))
         result, readers = node.outputs[0], node.outputs[0].uses()
         adding, index, gain = node, 2, node.attributes.get_float("beta", 1.0)
         if node.op_type != "MatMul":

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from npumake.config.resources import SNAKEFILE
+from npumake.errors import ConfigError, NpumakeError
 from npumake.fleet.digests import Digests
 from npumake.fleet.plan import Step, plan
 from npumake.fleet.publish import last_keys, publish
@@ -23,10 +24,10 @@ Watcher = Callable[[list[StepRecord], list[Step]], None]
 
 
 class Build:
-    def __init__(self, paths: Sequence[Path], until: str = "eval") -> None:
+    def __init__(self, paths: Sequence[Path], until: str = "eval", target: str | None = None) -> None:
         self._store, self._until = Store.here(), until
         self._digests = Digests(self._store.digest_index)
-        self.steps = plan(paths, until, self._store, last_keys(), self._digests)
+        self.steps = plan(paths, until, target, self._store, last_keys(), self._digests)
         self.missing = [step for step in self.steps if step.why]
         self._run: Run | None = None
         self._held = ExitStack()
@@ -54,6 +55,14 @@ class Build:
                 waiting = [step for step in waiting if not outcomes.get(step)]
                 ended = [record_of(step, outcome) for step, outcome in outcomes.items() if outcome]
                 watch(ended, [step for step, outcome in outcomes.items() if not outcome])
+
+    def files(self) -> dict[str, Path]:
+        """Instead of `finish`, for one model and target: its files in the store, by stage. Nothing is published."""
+        report, finished = judge(self.steps, self._run, self._store)
+        self._digests.save()
+        if failures := [step.reason for step in report.steps if step.status == "failed"]:
+            raise (ConfigError if report.exit_status == ConfigError.exit_status else NpumakeError)(failures[0])
+        return {s.stage.name: self._store.entry(s.stage.name, str(s.key)) / s.stage.file for s in finished}
 
     def finish(self) -> BuildReport:
         """Whether or not steps have failed."""

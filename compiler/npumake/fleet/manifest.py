@@ -9,7 +9,7 @@ from npumake.config.data import METRICS, Data, Evaluation, Function
 from npumake.config.document import Document, merged, read_document
 from npumake.config.named import find
 from npumake.config.schema import validate
-from npumake.config.settings import located, read_settings, source_at
+from npumake.config.settings import Quantization, Settings, located, read_settings, source_at
 from npumake.config.target import Target, read_target
 from npumake.data.label_files import is_coco
 from npumake.errors import ConfigError, suggestion
@@ -38,6 +38,15 @@ class Manifest:
     calibration: Data | None
     evaluation: Evaluation | None
     gates: Mapping[str, float]
+    calibration_labels: Path | None
+    export: str | None
+
+    def asks_for(self, optional_stage: str) -> bool:
+        return bool(self.export) if optional_stage == "export" else self.quantization.needs_tuning
+
+    @property
+    def quantization(self) -> Quantization:
+        return Settings.from_data(self.settings).quantization
 
 
 def read_manifest(file: Path) -> Manifest:
@@ -50,7 +59,8 @@ def read_manifest(file: Path) -> Manifest:
     if "max_accuracy_drop" in data.get("gates", {}) and not (evaluation and evaluation.metric):
         remedy = "add  evaluation: {labels: FILE}  or a metric, or use the gate min_sqnr_db"
         raise ConfigError(document.problem(("gates", "max_accuracy_drop"), "there is no accuracy to check", remedy))
-    return Manifest(
+    labels = data.get("calibration", {}).get("labels")
+    manifest = Manifest(
         name=file.stem,
         file=file,
         model=_model(document),
@@ -61,7 +71,24 @@ def read_manifest(file: Path) -> Manifest:
         calibration=calibration,
         evaluation=evaluation,
         gates=data.get("gates", {}),
+        calibration_labels=labels and document.file_at(("calibration", "labels"), labels),
+        export=data.get("export"),
     )
+    _check_budget(document, manifest)
+    return manifest
+
+
+def _check_budget(document: Document, manifest: Manifest) -> None:
+    scored, evaluation = "max_accuracy_drop" in manifest.quantization.budget, manifest.evaluation
+    if manifest.calibration_labels and not scored:
+        remedy = "remove it, or set  compile: {quantization: {budget: {max_accuracy_drop: 1}}}"
+        raise ConfigError(document.problem(("calibration", "labels"), "only an accuracy budget reads it", remedy))
+    if not (scored and evaluation):
+        return
+    if not evaluation.metric or (evaluation.labels and not evaluation.held_out and not manifest.calibration_labels):
+        what = "the budget max_accuracy_drop is measured on these samples, which needs a metric and their labels"
+        remedy = "add  labels: FILE  under both calibration and evaluation, or use the budget min_sqnr_db"
+        raise ConfigError(document.problem(("calibration",), what, remedy))
 
 
 def _inherited(file: Path, children: tuple[Path, ...]) -> Document:

@@ -44,7 +44,9 @@ class Step:
         return self.recipe.ingredients | {f"stage {step.stage.name}": str(step.key) for step in self.upstream}
 
 
-def plan(paths: Sequence[Path], until: str, store: Store, last_keys: LastKeys, digests: Digests) -> list[Step]:
+def plan(
+    paths: Sequence[Path], until: str, target: str | None, store: Store, last_keys: LastKeys, digests: Digests
+) -> list[Step]:
     """One model's problem becomes its own step's, so that the others go on."""
     recipes, steps = Recipes(digests), []
     for file in find_manifests(paths):
@@ -53,7 +55,9 @@ def plan(paths: Sequence[Path], until: str, store: Store, last_keys: LastKeys, d
         except (NpumakeError, OSError) as error:
             steps.append(Step(file.stem, None, STAGES["import"], problem=_problem(error)))
             continue
-        for step in _steps(manifest, stages_until(until), recipes):
+        stages = [stage for stage in stages_until(until) if not stage.optional or manifest.asks_for(stage.name)]
+        targets = [each for each in manifest.targets if target in (None, each.name)]
+        for step in _steps(manifest, stages, [None, *targets], recipes):
             if step.key and not store.whole(step.stage.name, step.key, digests.of):
                 last_key = last_keys.get(step.model, {}).get(step.path)
                 last = store.receipt(step.stage.name, last_key) if last_key else None
@@ -62,12 +66,11 @@ def plan(paths: Sequence[Path], until: str, store: Store, last_keys: LastKeys, d
     return steps
 
 
-def _steps(manifest: Manifest, stages: list[Stage], recipes: Recipes) -> Iterator[Step]:
+def _steps(manifest: Manifest, stages: list[Stage], targets: list[Target | None], recipes: Recipes) -> Iterator[Step]:
     made: dict[str, Step] = {}
-    targets: list[Target | None] = [None, *manifest.targets]
     for target in targets:
         for stage in (stage for stage in stages if stage.per_target == (target is not None)):
-            upstream = [made[name] for name in stage.needs]
+            upstream = [made[name] for name in stage.needs if STAGES[name] in stages]
             made[stage.name] = step = Step(manifest.name, target.name if target else None, stage, upstream)
             step.gates = manifest.gates if stage is stages[-1] and target else {}
             if all(each.key for each in upstream):

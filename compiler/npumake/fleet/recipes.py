@@ -1,7 +1,7 @@
 """For each stage of a manifest: what the step is told, and all that its result depends on."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -22,6 +22,7 @@ from npumake.hub import HubFile
 SETTINGS_READ = {
     "stats": ("preprocessing", "sample_layout", "body.inputs", "body.outputs"),
     "mblt": ("cpu_offload", "body"),
+    "tune": ("scheme", "preprocessing", "sample_layout", "quantization"),
     "mxq": ("scheme", "preprocessing", "quantization"),
     "eval": ("preprocessing", "sample_layout"),
 }
@@ -55,8 +56,10 @@ class Recipes:
             _add_values(recipe, "target", asdict(target))
         elif stage.name == "stats":
             self._add_calibration(recipe, manifest)
+        elif stage.name == "tune":
+            self._add_evaluation(recipe, manifest, "calibration", _tuning_samples(manifest))
         elif stage.name == "eval":
-            self._add_evaluation(recipe, manifest)
+            self._add_evaluation(recipe, manifest, "evaluation", manifest.evaluation)
         return recipe
 
     def _add_model(self, recipe: Recipe, manifest: Manifest) -> None:
@@ -88,10 +91,10 @@ class Recipes:
         _add_values(recipe, "calibration.last_tenth_held_out", recipe.arguments["hold_out"])
         self._add_data(recipe, "calibration", manifest.calibration, self._add_tokenizer(recipe, manifest))
 
-    def _add_evaluation(self, recipe: Recipe, manifest: Manifest) -> None:
-        if (evaluation := manifest.evaluation) is None:
+    def _add_evaluation(self, recipe: Recipe, manifest: Manifest, section: str, evaluation: Evaluation | None) -> None:
+        if evaluation is None:
             return  # There are no calibration data either, so this step will be skipped.
-        self._add_data(recipe, "evaluation", evaluation.data, self._add_tokenizer(recipe, manifest))
+        self._add_data(recipe, section, evaluation.data, self._add_tokenizer(recipe, manifest))
         _add_values(recipe, "evaluation.held_out", evaluation.held_out)
         recipe.arguments["evaluation"] = {
             "held_out": evaluation.held_out,
@@ -99,7 +102,7 @@ class Recipes:
             "postprocess": self._add_choice(recipe, "postprocess", evaluation.postprocess),
             "labels": evaluation.labels and str(evaluation.labels.absolute()),
         }
-        self._add_labels(recipe, evaluation)
+        self._add_labels(recipe, section, evaluation)
         if evaluation.scores_boxes:
             recipe.ingredients["library faster-coco-eval"] = library_version("faster-coco-eval")
 
@@ -110,12 +113,12 @@ class Recipes:
         _add_values(recipe, f"evaluation.{key}", f"{choice.file.name}:{choice.name}")
         return f"{self._add_file(recipe, f'{key} file', choice.file)}:{choice.name}"
 
-    def _add_labels(self, recipe: Recipe, evaluation: Evaluation) -> None:
+    def _add_labels(self, recipe: Recipe, section: str, evaluation: Evaluation) -> None:
         labels = evaluation.labels
         if evaluation.scores_boxes and not is_coco(labels):
             photos = [Path(file) for file in recipe.arguments["files"]]
             found = label_files(labels, photos)
-            for name, photo in zip(self._samples("evaluation", evaluation.data, False)[0], photos, strict=False):
+            for name, photo in zip(self._samples(section, evaluation.data, False)[0], photos, strict=False):
                 if photo in found:
                     self._add_file(recipe, f"label file of {name}", found[photo])
         elif labels and labels.is_dir() and isinstance(evaluation.metric, Function):
@@ -159,6 +162,14 @@ class Recipes:
             raise NpumakeError(f"{path}: is a folder, but the {name} must be a file\n  name the file in it")
         recipe.ingredients[name] = recipe.sources[str(path.absolute())] = self._digests.of(path)
         return str(path.absolute())
+
+
+def _tuning_samples(manifest: Manifest) -> Evaluation | None:
+    """The calibration's, scored as the evaluation scores its own where a budget asks for that."""
+    data, evaluation = manifest.calibration, manifest.evaluation
+    if not (data and evaluation and "max_accuracy_drop" in manifest.quantization.budget):
+        return Evaluation(data) if data else None
+    return replace(evaluation, data=data, held_out=False, labels=manifest.calibration_labels or evaluation.labels)
 
 
 def _add_settings(recipe: Recipe, manifest: Manifest, names: tuple[str, ...]) -> None:

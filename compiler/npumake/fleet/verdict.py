@@ -43,7 +43,7 @@ def judge(steps: Sequence[Step], run: Run | None, store: Store) -> tuple[BuildRe
             records[last] = _gated(records[last], last.gates, figures)
         statuses = {records[step].status for step in own}
         if "failed" in statuses:
-            withheld.update(step for step in own if step.stage.name == "mxq")
+            withheld.update(step for step in own if step.stage.name in ("mxq", "export"))
         order: tuple[Status, ...] = ("failed", "built", "cached")
         packages.append(PackageRecord(model, target, next(each for each in order if each in statuses), figures))
     failed = [step.problem.exit_status if step.problem else 1 for step in steps if records[step].status == "failed"]

@@ -36,6 +36,10 @@ class Job:
     def data(self) -> Data:
         return Data(tuple(map(Path, self.arguments["data"])), self.arguments["limit"])
 
+    @property
+    def evaluation(self) -> Evaluation:
+        return Evaluation.from_data(self.data, self.arguments["evaluation"])
+
 
 def _import(job: Job) -> Summary:
     inputs = {name: InputSetting(**setting) for name, setting in job.arguments["inputs"].items()}
@@ -80,21 +84,39 @@ def _partition(job: Job) -> Summary:
     return {"npu_mac_share": report["npu_mac_share"]}
 
 
+def _tune(job: Job) -> Summary:
+    from npumake.qir.statistics import load_statistics
+    from npumake.quantize.tuning import save_tuning
+
+    mblt, statistics = load_mblt(job.upstream["mblt"]), load_statistics(job.upstream["stats"])
+    save_tuning(api.tune(mblt, statistics, job.settings, job.evaluation, job.threads), job.output)
+    return {}
+
+
 def _mxq(job: Job) -> Summary:
     from npumake.package.mxq import save_mxq
     from npumake.qir.statistics import load_statistics
+    from npumake.quantize.tuning import load_tuning
 
-    package = api.build_package(load_mblt(job.upstream["mblt"]), load_statistics(job.upstream["stats"]), job.settings)
+    mblt, statistics = load_mblt(job.upstream["mblt"]), load_statistics(job.upstream["stats"])
+    tuning = load_tuning(job.upstream["tune"]) if "tune" in job.upstream else None
+    package = api.build_package(mblt, statistics, job.settings, tuning)
     save_mxq(package, job.output)
     return asdict(package.figures) | {"bytes": job.output.stat().st_size}
+
+
+def _export(job: Job) -> Summary:
+    from npumake.package.mxq import load_mxq
+
+    save_graph(api.export(load_mxq(job.upstream["mxq"])), job.output)
+    return {}
 
 
 def _eval(job: Job) -> Summary:
     from npumake.package.mxq import load_mxq
 
-    evaluation = Evaluation.from_data(job.data, job.arguments["evaluation"])
     mblt, package = load_mblt(job.upstream["mblt"]), load_mxq(job.upstream["mxq"])
-    result = api.evaluate(mblt, package, job.settings, evaluation, job.threads)
+    result = api.evaluate(mblt, package, job.settings, job.evaluation, job.threads)
     write_json(job.output, result)
     return {name: result[name] for name in ("sqnr_db", "min_sqnr_db", "metric")}
 
@@ -104,6 +126,8 @@ WORK: dict[str, Callable[[Job], Summary]] = {
     "stats": _stats,
     "mblt": _mblt,
     "partition": _partition,
+    "tune": _tune,
     "mxq": _mxq,
+    "export": _export,
     "eval": _eval,
 }

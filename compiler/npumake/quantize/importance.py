@@ -4,6 +4,7 @@ An importance times a noise variance is a share of the outputs' power. Noise is 
 """
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,9 @@ from npumake.qir.layers import ROW_KINDS, Kind, Layer, Network, Operand
 from npumake.qir.statistics import Statistics
 from npumake.quantize.slots import Slots, observed, spread
 
+POOLING_EXPONENT = 1.5
+"""Independent noise adds up with a power of 1, and equal noise with 2. Earlier layers make neighbours partly alike."""
+
 
 @dataclass(frozen=True)
 class Importance:
@@ -21,8 +25,11 @@ class Importance:
     """For each output channel, of the kernel's result before the gain."""
 
 
-def importance_of(network: Network, slots: Slots, statistics: Statistics) -> Importance:
-    found, busy = _at_outputs(network, slots), slots.busy
+def importance_of(network: Network, slots: Slots, statistics: Statistics, parts: Collection[Array]) -> Importance:
+    """Each of the output's `parts` counts alike, so that scores are not drowned by boxes."""
+    found, busy = np.zeros(network.slot_count), slots.busy
+    for part in parts:
+        found[part] = 1 / (slots.power[part].sum() * len(parts))
     accumulators: dict[Layer, Array] = {}
     written = np.zeros(network.slot_count)
     computing = [layer for layer in network.layers if layer.kernel.kind != Kind.COPY]
@@ -38,17 +45,13 @@ def importance_of(network: Network, slots: Slots, statistics: Statistics) -> Imp
     return Importance(found, accumulators)
 
 
-def _at_outputs(network: Network, slots: Slots) -> Array:
-    """Each tensor that reaches an output counts alike, so that scores are not drowned by boxes."""
+def output_parts(network: Network, slots: Slots) -> dict[str, Array]:
+    """For each tensor that is, or is joined into, an output: the slots that get there."""
     reaching = np.zeros(network.slot_count, bool)
     for value in network.outputs.values():
         reaching[value.slots] = True
-    parts = [np.array(origin.slots)[reaching[origin.slots]] for origin in network.origins if origin.tensor]
-    parts = [part for part in parts if slots.power[part].sum() > 0]
-    found = np.zeros(network.slot_count)
-    for part in parts:
-        found[part] = 1 / (slots.power[part].sum() * len(parts))
-    return found
+    parts = [(each.tensor, np.array(each.slots)[reaching[each.slots]]) for each in network.origins if each.tensor]
+    return {name: part for name, part in parts if slots.power[part].sum() > 0}
 
 
 def _pixels(layer: Layer) -> int:
@@ -99,8 +102,9 @@ def _through_kernel(found: Array, layer: Layer, accumulator: Array, slots: Slots
         _add(found, x, accumulator / 2)
         _add(found, other, accumulator / 2)
     else:
+        summed = taps**POOLING_EXPONENT
         _add(
             found,
             x,
-            accumulator * {Kind.SUMPOOL: taps, Kind.MEANPOOL: 4**MEAN_BITS / taps}.get(kernel.kind, 1),
+            accumulator * {Kind.SUMPOOL: summed, Kind.MEANPOOL: summed * 4**MEAN_BITS / taps**2}.get(kernel.kind, 1),
         )

@@ -12,7 +12,7 @@ from npumake.numerics import Array
 from npumake.qir.layers import Layer, Network, Operand
 from npumake.qir.statistics import Statistics
 from npumake.qir.view import Buffer
-from npumake.quantize.importance import importance_of
+from npumake.quantize.importance import importance_of, output_parts
 from npumake.quantize.ranges import LEAST_WIDTH, RangeSearch
 from npumake.quantize.slots import Slots, mask_slots, slots_of
 from npumake.quantize.ties import ties_of
@@ -61,7 +61,7 @@ class Planner:
         self.network, self.settings = network, settings
         self.slots = slots_of(network, statistics)
         self.ties = ties_of(network, settings)
-        self.importance = importance_of(network, self.slots, statistics)
+        self.importance = importance_of(network, self.slots, statistics, output_parts(network, self.slots).values())
         self._search = RangeSearch(network, statistics, self.slots, self.ties, self.importance, settings)
         self._masks = mask_slots(network)
         self._family = np.zeros(self.ties.group.max() + 1, int)

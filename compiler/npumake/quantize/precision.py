@@ -20,7 +20,7 @@ LEAST_RETURN = 2.0
 WIDE_MACS = 0.1
 WIDE_MACS_WITH_ATTENTION = 0.5
 """Outliers in a few tokens, which scales by channel cannot tame, make transformers need more."""
-SPARED_WEIGHTS = 1 / 16
+SPARED_WEIGHTS = 0.1
 """With 4-bit weights, the share that may keep 8 bits."""
 
 

@@ -1,5 +1,6 @@
 """An MXQ's summary, as data and in the terminal."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -17,6 +18,9 @@ def describe_package(package: Package) -> dict[str, Any]:
         side: [{"name": port.name, "shape": list(port.region.shape), "bits": port.region.bits} for port in each]
         for side, each in (("body_inputs", body.inputs), ("body_outputs", body.outputs))
     }
+    weights: Counter[int] = Counter()
+    for each in package.annotation.weights.values():
+        weights[each.blocks[0].bits] += math.prod(each.shape)
     return {
         "format": "mxq",
         "target": package.target.name,
@@ -29,6 +33,7 @@ def describe_package(package: Package) -> dict[str, Any]:
         "segments": [kind for kind, part in parts.items() if part],
         **ports,
         "instructions": dict(Counter(each.opcode.name for each in decode(body.code)).most_common()),
+        "weights": dict(sorted(weights.items())),
         "code_bytes": len(body.code),
         "constant_bytes": len(body.constants),
         "dram_bytes": body.dram_bytes,
@@ -54,10 +59,16 @@ def print_package(summary: Mapping[str, Any], title: str) -> None:
         ("roofline", f"{summary['roofline_cycles']:,} cycles"),
         ("memory", f"{code} of code, {constants} of constants, {dram} of DRAM in all"),
         ("instructions", ", ".join(f"{count:,} {name}" for name, count in summary["instructions"].items()) or "none"),
+        ("weights", ", ".join(f"{count:,} at {bits} bits" for bits, count in summary["weights"].items()) or "none"),
         ("calibration", f"{summary['provenance']['calibration']['samples']} samples"),
     ]
     if summary["preprocessing"]:
-        rows.append(("photos", ", ".join(step["op"] for step in summary["preprocessing"])))
+        rows.append(("preprocessing", ", ".join(step["op"] for step in summary["preprocessing"])))
+    if budget := summary["provenance"].get("budget"):
+        measured = budget["measured"]
+        drop = f" and a drop of {measured['accuracy_drop']:.2f}" if "accuracy_drop" in measured else ""
+        met = f"met with {measured['min_sqnr_db']:.1f} dB{drop} on {measured['samples']} calibration samples"
+        rows.append(("budget", f"{met}; to pin the choice, see  npumake inspect --settings"))
     print_line(f"{title}: an MXQ for {summary['target']}, scheme {summary['scheme']}", "bold")
     for name, text in rows:
         print_line(f"  {name:13} {text}")

@@ -48,18 +48,29 @@ def fit_weights(
 def _fitted(layer: Layer, plain: Rounded, plan: Plan, seen: Array, meant: Array) -> Rounded:
     """`seen` and `meant` are [group, row, term]. A convolution is one group, and each depthwise channel is one."""
     kernel, shape = layer.kernel, plain.integers.shape
+    plain = replace(plain, scale=plain.scale * (WIDER if plan.precision.weight_bits[layer] == 4 else 1))
     steps = np.moveaxis(in_steps(kernel, plan.source(kernel.x).scale, plain.scale), 0, 1)
     weights = steps.reshape(len(seen), -1, seen.shape[2])
+    if OWN:
+        meant[...] = seen
     means = [each.mean(1, keepdims=True, dtype=np.float64) for each in (seen, meant)]
-    integers = plain.integers.reshape(weights.shape)
+    seen -= means[0].astype(np.float32)
+    meant -= means[1].astype(np.float32)
+    wanted = meant @ weights.swapaxes(1, 2)
+    integers = plain.integers.reshape(weights.shape).astype(np.float32)
     if seen.shape[2] <= DEEPEST:
-        seen -= means[0].astype(np.float32)
-        meant -= means[1].astype(np.float32)
-        meant -= seen
-        shortfall = meant @ weights.swapaxes(1, 2)
+        shortfall = wanted - seen @ weights.swapaxes(1, 2)
         integers = round_jointly(weights, seen, shortfall, limits(plan.precision.weight_bits[layer]))
-    drift = ((integers * means[0]).sum(2) - (weights * means[1]).sum(2)).reshape(-1) * plain.scale
-    return replace(plain, integers=integers.reshape(shape).astype(plain.integers.dtype), drift=drift)
+    got = seen @ integers.swapaxes(1, 2)
+    gain = np.sqrt((np.square(wanted).sum(1) + len(got[0])) / (np.square(got).sum(1) + len(got[0]))).clip(0.8, 1.25)
+    drift = (gain * (integers * means[0]).sum(2) - (weights * means[1]).sum(2)).reshape(-1) * plain.scale
+    return Rounded(integers.reshape(shape).astype(plain.integers.dtype), plain.scale * gain.reshape(-1), drift)
+
+
+OWN = False
+WIDER = 1
+BLUR = 0
+SIZE = 3
 
 
 def _patches(layer: Layer, runs: Sequence[Run], samples: int) -> Iterator[Array]:
@@ -80,6 +91,11 @@ def _patches(layer: Layer, runs: Sequence[Run], samples: int) -> Iterator[Array]
             )
             inside = ((rows >= 0) & (rows < height))[:, :, None] & ((columns >= 0) & (columns < width))[:, None]
             index = batch[:, None, None], rows.clip(0, height - 1)[:, :, None], columns.clip(0, width - 1)[:, None]
-            found[sample] = run.steps(kernel.x, sample)[index] * unit * inside[..., None]
+            steps = run.steps(kernel.x, sample)
+            if BLUR:
+                from scipy.ndimage import uniform_filter
+
+                steps = steps * (1 - BLUR) + BLUR * uniform_filter(steps, (1, SIZE, SIZE, 1), mode="nearest")
+            found[sample] = steps[index] * unit * inside[..., None]
         flat = found.reshape(samples * count, taps, channels)
         yield flat.reshape(1, len(flat), -1) if kernel.kind == Kind.CONV else flat.transpose(2, 0, 1).copy()

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from npumake import numerics
-from npumake.config.data import Data
+from npumake.config.data import Evaluation
 from npumake.config.settings import Settings
 from npumake.data.parallel import ordered_map
 from npumake.data.samples import Reader
-from npumake.graph.mblt import Mblt
+from npumake.evaluate.compare import chosen_samples
 from npumake.graph.session import Session
 from npumake.numerics import Array
 from npumake.qir.layers import Kind, Layer, Network, Operand
@@ -28,15 +28,16 @@ MEMORY_BYTES = 1 << 30
 FEWEST_SAMPLES = 8
 
 
-def body_inputs(mblt: Mblt, network: Network, settings: Settings, data: Data) -> list[dict[str, Array]]:
+def body_inputs(quantizer: Quantizer, settings: Settings, samples: Evaluation) -> list[dict[str, Array]]:
     """What the body reads, for as many of the samples as there is memory for."""
+    mblt, network = quantizer.mblt, quantizer.network
     graph, reader = mblt.graph, Reader(mblt.graph, settings)
     computed = [tensor for tensor in mblt.body.inputs if tensor in graph.producer]
     head = Session(graph.exposing(computed)) if computed else None
     # A float for each input, and a narrow and a wide integer for each activation.
     each = 4 * sum(tensor.size for tensor in mblt.body.inputs) + 3 * _most_alive(network)
     found = []
-    for sample in reader.samples(data)[: max(MEMORY_BYTES // each, FEWEST_SAMPLES)]:
+    for sample in chosen_samples(reader, samples)[: max(MEMORY_BYTES // each, FEWEST_SAMPLES)]:
         tensors = reader.prepare(sample).tensors
         tensors = tensors | head.run(tensors) if head else tensors
         found.append({name: np.nan_to_num(tensors[name]) for name in network.inputs})

@@ -27,11 +27,11 @@ def tune(mblt: Mblt, statistics: Statistics, settings: Settings, calibration: Ev
             "  set them in a manifest:  calibration: {data: ..., labels: ...}  and  evaluation: {metric: ...}"
         )
     quantizer = Quantizer(mblt, statistics, given)
-    inputs = body_inputs(mblt, quantizer.network, settings, data) if given.effort == "high" else []
+    inputs = body_inputs(quantizer, settings, Evaluation(data)) if given.effort == "high" else []
     # Fitted weights flatter the samples that they were fitted to, so trials are fitted to half, and judged on the rest.
     fitting = min(len(inputs), statistics.samples // 2)
     judging = replace(
-        calibration, data=data, held_out=False, first=fitting, metric=calibration.metric if scored else None
+        calibration, data=data, held_out=False, part=slice(fitting, None), metric=calibration.metric if scored else None
     )
 
     def measure(overrides: Overrides) -> dict[str, Any]:

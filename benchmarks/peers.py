@@ -1,0 +1,58 @@
+"""Quantizes a model with a peer, in a process of its own:  peers.py TOOL MODEL.onnx SAMPLES OUTPUT.onnx
+
+SAMPLES is a folder of .npz files that are already preprocessed, so the peers do not pay for decoding photos.
+"""
+
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+PER_CHANNEL_OPSET = 13
+
+
+def samples_in(folder: Path) -> Iterator[dict[str, Any]]:
+    return (dict(np.load(file)) for file in sorted(folder.iterdir()))
+
+
+def with_onnxruntime(model: Path, samples: Path, output: Path) -> None:
+    from onnxruntime import quantization
+
+    class Reader(quantization.CalibrationDataReader):
+        def __init__(self) -> None:
+            self._samples = samples_in(samples)
+
+        def get_next(self) -> dict[str, Any] | None:
+            return next(self._samples, None)
+
+    quantization.quantize_static(model, output, Reader(), per_channel=True)
+
+
+def with_nncf(model: Path, samples: Path, output: Path) -> None:
+    os.environ["NNCF_CI"] = "1"  # Else it sends telemetry.
+    import nncf
+
+    loaded, data = onnx.load(model), list(samples_in(samples))
+    transformer = any(node.op_type == "LayerNormalization" for node in loaded.graph.node)
+    kind = nncf.ModelType.TRANSFORMER if transformer else None
+    onnx.save(nncf.quantize(loaded, nncf.Dataset(data), subset_size=len(data), model_type=kind), output)
+
+
+def recent_enough(model: Path, folder: Path) -> Path:
+    """Both peers need opset 13 for per-channel weights."""
+    if max(each.version for each in onnx.load(model, load_external_data=False).opset_import) >= PER_CHANNEL_OPSET:
+        return model
+    converted = onnx.version_converter.convert_version(onnx.load(model), PER_CHANNEL_OPSET)
+    converted.ir_version = max(converted.ir_version, 7)
+    onnx.save(converted, folder / "converted.onnx")
+    return folder / "converted.onnx"
+
+
+PEERS = {"onnxruntime": with_onnxruntime, "nncf": with_nncf}
+
+if __name__ == "__main__":
+    PEERS[sys.argv[1]](*map(Path, sys.argv[2:]))
