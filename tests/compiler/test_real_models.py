@@ -71,6 +71,7 @@ def test_yolox_with_nms_finds_the_bear(shared):
     (photo,) = (shared / "data/coco").rglob("000000000285.jpg")
     outputs = Model(package).run(Reader(mblt.graph, settings).prepare(Sample(photo)).tensors)
     print(outputs)
+    assert 0
     assert package.figures.npu_mac_share >= 0.99
 
 

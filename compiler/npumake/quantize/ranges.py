@@ -23,6 +23,8 @@ RATIOS = np.exp2(np.concatenate([np.arange(-32, -8, 4), np.arange(-8, 16), np.ar
 ROUNDS = 8
 CLIPPING_WEIGHT = 8
 """Peaks come in patches and mark what matters, so clipping harms more than its mean square says."""
+FEWEST_WEIGHT_BITS = 6
+"""Coarser weights press no harder. Much of their noise is rounded away later, and none of the activations' is."""
 LEAST_WIDTH = 1e-24
 
 
@@ -134,7 +136,7 @@ class _Reader:
         """Adds the noise's slopes at these widths, by ratio**8 and by ratio**-2, to `pressure`."""
         norms = np.einsum("oi,i->o", self._shares, _eighth_power(ratio).astype(np.float32)).astype(np.float64)
         norms = np.maximum(norms, 1e-30)
-        steps = self._outputs * np.sqrt(np.sqrt(norms)) / 4 ** (bits - 1)
+        steps = self._outputs * np.sqrt(np.sqrt(norms)) / 4 ** (max(bits, FEWEST_WEIGHT_BITS) - 1)
         signal, slopes = (self._inputs / ratio**2).sum(), steps / norms / 4
         if slopes.max() > 0:
             by_input = np.einsum("oi,o->i", self._shares, (slopes / slopes.max()).astype(np.float32))

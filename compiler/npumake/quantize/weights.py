@@ -11,8 +11,9 @@ from npumake.qir.layers import Kernel, Kind
 NEIGHBOUR_CORRELATION = 0.6
 """How alike neighbouring pixels are taken to be."""
 MAX_DIFFUSED_TAPS = 81
-CLIPPINGS = np.linspace(1, 0.3, 15, dtype=np.float32)
-"""With 4 bits, the shares of its largest weight at which a channel's range may end."""
+CLIPPINGS = np.linspace(1, 0.8, 5, dtype=np.float32)
+"""With 4 bits, the shares of its largest weight at which a channel's range may end. Least squares would cut deeper,
+but the largest weights matter more than their squares say."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
-"""Rounds a layer's weights one term at a time, and lets the terms that remain make up for each error.
+"""Rounds a layer's weights one term at a time, and lets the other terms make up for each error.
 
-This is the method of GPTQ (Frantar et al., 2022), in the form that needs one Cholesky factor and no inverse.
+The first sweep is GPTQ (Frantar et al., 2022), in the form that needs one Cholesky factor and no inverse. Further
+sweeps round each term again, given all the others.
 """
 
 import numpy as np
@@ -8,41 +9,51 @@ from scipy import linalg
 
 from npumake.numerics import Array
 
-DAMPING = 0.01
-DAMPING_PER_TERM = 0.5
+NEIGHBOUR_CORRELATION = 0.7
+PRIOR = 0.3
+PRIOR_PER_TERM = 2
 """Times the terms for each row. With few rows, most of the correlations seen are chance."""
+QUIET_CHANNELS = 0.1
+"""The share of the mean energy that each channel is taken to have besides its own, since it may wake on other data."""
+FURTHER_SWEEPS = 2
 BLOCK = 128
-ALPHA = 0
-PASSES = 2
 
 
-def round_jointly(weights: Array, inputs: Array, shortfall: Array, limits: tuple[int, int]) -> Array:
-    """The integers W that best make `inputs` @ W.T equal `inputs` @ `weights`.T + `shortfall`.
+def round_jointly(weights: Array, inputs: Array, kernel: tuple[int, int], limits: tuple[int, int]) -> Array:
+    """The integers that best stand for `weights`, which are [group, output, term].
 
-    `weights` is [group, output, term], `inputs` is [group, row, term] with its mean taken away, and `shortfall` is
-    [group, row, output].
+    `inputs` is [group, row, term], with its mean taken away. The terms run by tap, and then by channel.
     """
-    rows, terms = inputs.shape[1:]
+    hessian = _hessian(inputs, kernel)
     # The last term is rounded first, so the strongest inputs go last: all the others can make up for them.
-    order = np.argsort(np.einsum("grt,grt->t", inputs, inputs), kind="stable")
-    inputs = inputs.take(order, 2)
-    hessian = inputs.swapaxes(1, 2) @ inputs
-    energy = np.einsum("gii->gi", hessian)
-    energy += energy * DAMPING_PER_TERM * terms / rows + energy.mean(1, keepdims=True) * DAMPING + 1e-6
+    order = np.argsort(np.einsum("gii->i", hessian), kind="stable")
+    hessian = hessian.take(order, 1).take(order, 2)
     target, feedback = weights.take(order, 2).swapaxes(1, 2).copy(), np.empty_like(hessian)
     for group, square in enumerate(hessian):
         lower = linalg.cholesky(square.T, lower=True, check_finite=False)
-        if ALPHA:
-            target[group] += ALPHA * linalg.cho_solve(
-                (lower, True), inputs[group].T @ shortfall[group], check_finite=False
-            )
         feedback[group] = lower.T / lower.diagonal()[:, None]
+    hessian /= np.einsum("gii->gi", hessian)[:, :, None].copy()
 
     errors, integers = np.zeros_like(target), np.empty_like(target)
-    for coupling in (feedback, *[hessian / energy[:, :, None]] * PASSES):
+    for coupling in (feedback, *[hessian] * FURTHER_SWEEPS):
         np.einsum("gii->gi", coupling)[...] = 0
         _sweep(target, coupling, integers, errors, limits)
     return np.asarray(integers[:, np.argsort(order)].swapaxes(1, 2))
+
+
+def _hessian(inputs: Array, kernel: tuple[int, int]) -> Array:
+    """What was measured, and a prior in which channels are independent and neighbouring pixels alike.
+
+    GPTQ's diagonal damping would deny that likeness, and then does worse on unseen photos than no fitting at all.
+    """
+    (groups, rows, terms), taps = inputs.shape, kernel[0] * kernel[1]
+    hessian: Array = inputs.swapaxes(1, 2) @ inputs
+    within_channels = np.einsum("gacbc->gabc", hessian.reshape(groups, taps, -1, taps, terms // taps))
+    energy = np.einsum("gaac->gc", within_channels) / taps
+    energy += energy.mean(1, keepdims=True) * QUIET_CHANNELS + 1e-6
+    likeness = np.kron(*(linalg.toeplitz(NEIGHBOUR_CORRELATION ** np.arange(size)) for size in kernel))
+    within_channels += (PRIOR + PRIOR_PER_TERM * terms / rows) * likeness[:, :, None] * energy[:, None, None]
+    return hessian
 
 
 def _sweep(target: Array, coupling: Array, integers: Array, errors: Array, limits: tuple[int, int]) -> None:

@@ -34,8 +34,7 @@ def body_inputs(quantizer: Quantizer, settings: Settings, samples: Evaluation) -
     graph, reader = mblt.graph, Reader(mblt.graph, settings)
     computed = [tensor for tensor in mblt.body.inputs if tensor in graph.producer]
     head = Session(graph.exposing(computed)) if computed else None
-    # A float for each input, and a narrow and a wide integer for each activation.
-    each = 4 * sum(tensor.size for tensor in mblt.body.inputs) + 3 * _most_alive(network)
+    each = 4 * sum(tensor.size for tensor in mblt.body.inputs) + 2 * _most_alive(network)
     found = []
     for sample in chosen_samples(reader, samples)[: max(MEMORY_BYTES // each, FEWEST_SAMPLES)]:
         tensors = reader.prepare(sample).tensors

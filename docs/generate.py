@@ -1,0 +1,64 @@
+"""Rewrites the tables in docs/ that are made from the code:  make docs"""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from npumake.config.named import find
+from npumake.config.target import read_target
+from npumake.isa import codec
+from npumake.isa.table import OPCODES, OPTIONAL, Opcode
+from npumake.numerics import RESCALE
+from npumake.report.operators import grouped, operator_table
+
+_MARKED = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def _table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [headers, ["---"] * len(headers), *rows]
+    return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
+
+
+def _operators() -> str:
+    rows = grouped(operator_table(read_target(find("target", "aries-rb"))))
+    return _table(("Operators", "Limits"), ((names, "<br>".join(limits)) for names, limits in rows))
+
+
+def _length(opcode: Opcode) -> int:
+    fields = codec.REGION.size * len(opcode.regions) + codec.WINDOW.size * opcode.windowed
+    return codec.OPCODE.size + (codec.WAIT.size if opcode.engine is None else fields)
+
+
+def _opcodes() -> str:
+    return _table(
+        ("Byte", "Name", "Engine", "Operands, in order", "Bytes", "Does"),
+        (
+            (
+                f"{each.number:#04x}",
+                f"`{each.name}`",
+                "any" if each.engine is None else each.engine.name.lower(),
+                ", ".join([*(f"[{r}]" if r in OPTIONAL else r for r in each.regions), *["window"] * each.windowed]),
+                _length(each),
+                each.summary,
+            )
+            for each in OPCODES.values()
+        ),
+    )
+
+
+def _record() -> str:
+    return _table(
+        ("Field", "At byte", "Type"), ((f"`{name}`", at, kind) for name, (kind, at) in RESCALE.fields.items())
+    )
+
+
+TABLES: dict[str, Callable[[], str]] = {"operators": _operators, "opcodes": _opcodes, "record": _record}
+
+
+def refreshed(page: str) -> str:
+    return _MARKED.sub(lambda found: found[1] + TABLES[found[2]]() + found[3], page)
+
+
+if __name__ == "__main__":
+    for file in Path(__file__).parent.glob("*.md"):
+        file.write_text(refreshed(file.read_text()))
