@@ -23,7 +23,7 @@ def layer(form):
         return net.model(make.get(form, lambda: net.MatMul(net.weights(7, 6), x))())
     x = net.input("x", [1, 6, 9, 9])
     if form == "ConvTranspose":
-        return net.model(net.ConvTranspose(x, net.weights(6, 2, 3, 3), group=2))
+        return net.model(net.ConvTranspose(x, net.weights(6, 2, 3, 3), group=2, strides=[2, 2]))
     return net.model(net.conv(x, 6, 12, group={"Conv": 1, "grouped": 2, "depthwise": 6}[form]))
 
 

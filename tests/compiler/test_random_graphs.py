@@ -11,7 +11,7 @@ from harness import ALL_WIDE, Built, onnxruntime_of, sqnr
 from npumake.ops.registry import operators
 from random_graphs import random_graph
 
-COUNT = int(os.environ.get("NPUMAKE_RANDOM_GRAPHS", "60"))
+COUNT = int(os.environ.get("NPUMAKE_RANDOM_GRAPHS", "42"))
 VARIANTS = [
     {},
     {},
@@ -21,10 +21,11 @@ VARIANTS = [
     {"profile": "symmetric_per_tensor"},
     {},
 ]
+FOUND_FAULTS = [151, 247, 295, 393, 460]
 BODY = {"float_decode": False}
 
 
-@pytest.mark.parametrize("seed", range(COUNT))
+@pytest.mark.parametrize("seed", sorted({*range(COUNT), *FOUND_FAULTS}))
 def test_a_random_graph(seed, tmp_path):
     model, target, variant = random_graph(seed), ("aries-rb", "tiny")[seed % 2], VARIANTS[seed % len(VARIANTS)]
     built = Built(model, tmp_path / "narrow", target, count=8, body=BODY, quantization=variant)

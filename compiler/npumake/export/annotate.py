@@ -51,23 +51,21 @@ def _weights(node: Node, layers: Sequence[Layer], quantized: Quantized, regions:
     assert first.filters is not None
     shape, groups = first.filters.whole.shape, node.attributes.get("group", 1)
     scale, drift = np.zeros((2, shape[0]), np.float32)
-    slots, blocks, covered = np.zeros((groups, shape[3]), np.int32), [], np.zeros(shape[0])
+    slots, blocks = np.zeros((groups, shape[3]), np.int32), []
     for layer in layers:
         kernel, rounded = layer.kernel, quantized.weights[layer]
         assert kernel.filters is not None
         outputs, taps, depthwise = kernel.filters.outputs, kernel.filters.taps, kernel.kind == Kind.DEPTHWISE
         start, stop, step = outputs.indices(shape[0])
         slots[slice(None) if depthwise else start * groups // shape[0]] = kernel.x.slots[0].reshape(-1, shape[3])
-        scale[outputs] = rounded.scale
-        drift[outputs] += rounded.drift  # The phases of a transposed convolution must share one bias.
-        covered[outputs] += 1
+        scale[outputs], drift[outputs] = rounded.scale, rounded.drift
         bits = plan.precision.weight_bits[layer]
         blocks.append(Block(regions[layer], bits, depthwise, [start, stop, step], taps and [*taps]))
     index = int(node.inputs[1].is_constant)
     flipped = bool(node.attributes.get("transA" if index else "transB"))
     axis = 1 if node.op.startswith("Conv") else len(node.inputs[1 - index].shape) - 1 - (bool(index) == flipped)
     source = _affine(slots.reshape(-1), axis, plan.bits[first.x.view.buffer], plan)
-    return Weights(index, list(shape), blocks, source, scale, (drift / covered).astype(np.float32))
+    return Weights(index, list(shape), blocks, source, scale, drift)
 
 
 def _without(graph: Graph, weights: Mapping[str, Weights]) -> Graph:

@@ -1,5 +1,6 @@
 """Encodes the way from an accumulator to a stored integer: rescale records, and tables."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ from npumake.qir.layers import Function
 MAX_SHIFT = 62
 ACCUMULATOR_BITS = 48
 MAX_POSITION = 1 << 30
+_TOLERANCE = 2.0**-17
 
 
 @dataclass(frozen=True)
@@ -78,9 +80,16 @@ def table_for(function: Function, seen: tuple[float, float], output: tuple[float
     low, high = _, furthest = _with_headroom(function, *seen)
     for _ in range(3):  # Each pass looks closer.
         low, high = _curved_part(exact, low, high, output)
+    # A bend may be a point, but the way past the table's end must still be counted in positions.
+    high = max(high, low + (furthest - low) * (1 << 17) / MAX_POSITION)
+    if low < 0 < high:  # Many functions bend at 0, so one of the points goes there.
+        step = (high - low) / (TABLE_POINTS - 2)
+        low = math.floor(low / step) * step
+        high = low + step * (TABLE_POINTS - 1)
     values = np.clip(exact(np.linspace(low, high, TABLE_POINTS)), *output)
-    goes_on = high < furthest and output[0] < values[-1] < output[1]
-    onward = float(np.diff(exact(np.array([high, furthest])))[0]) / (furthest - high) if goes_on else 0.0
+    ends = exact(np.array([high, furthest]))
+    goes_on = high < furthest and np.ptp(np.clip(ends, *output)) > np.ptp(values) * _TOLERANCE
+    onward = float(ends[1] - ends[0]) / (furthest - high) if goes_on else 0.0
 
     value_centre, value_step = (values.max() + values.min()) / 2, max(np.ptp(values), 1e-30) / (2 * TABLE_END)
     points = np.rint((values - value_centre) / value_step).astype("<i2")
@@ -104,7 +113,7 @@ def _curved_part(function: Function, low: float, high: float, output: tuple[floa
     arguments = np.linspace(low, high, 2049)
     exact = function(arguments)
     values = np.clip(exact, *output)
-    tolerance = np.ptp(values) * 2.0**-17
+    tolerance = np.ptp(values) * _TOLERANCE
     line = exact[-1] + (exact[-1] - exact[-65]) / (high - arguments[-65]) * (arguments - high)
     before, flat, straight = (
         np.flatnonzero(np.abs(error) > tolerance) for error in (values - values[0], values - values[-1], exact - line)

@@ -1,8 +1,11 @@
 """Quantization from end to end: an MBLT's body and its statistics become scales and integer weights."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from npumake.config.settings import Quantization
 from npumake.graph.mblt import Mblt
@@ -41,4 +44,16 @@ class Quantizer:
         """`fitted` has the weights of every layer that has some, in order, or else nothing."""
         layers = plan.precision.weight_bits
         weights = dict(zip(layers, fitted or map(plan.rounded, layers), strict=True))
-        return Quantized(self.network, self.statistics, plan, weights)
+        return Quantized(self.network, self.statistics, plan, _with_one_bias(weights))
+
+
+def _with_one_bias(weights: dict[Layer, Rounded]) -> dict[Layer, Rounded]:
+    """The phases of a transposed convolution share their correction, since an exported node has one bias."""
+    phases: dict[tuple[str, int], list[Layer]] = defaultdict(list)
+    for layer in weights:
+        if (filters := layer.kernel.filters) and filters.taps is not None:
+            phases[layer.node, filters.outputs.start].append(layer)
+    for layers in phases.values():
+        drift = np.mean([weights[each].drift for each in layers], axis=0)
+        weights |= {each: replace(weights[each], drift=drift) for each in layers}
+    return weights
