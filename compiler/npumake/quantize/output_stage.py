@@ -78,8 +78,7 @@ def table_for(function: Function, seen: tuple[float, float], output: tuple[float
             return np.asarray(np.clip(np.nan_to_num(function(arguments)), -1e100, 1e100))
 
     low, high = _, furthest = _with_headroom(function, *seen)
-    for _ in range(3):  # Each pass looks closer.
-        low, high = _curved_part(exact, low, high, output)
+    low, high = _curved_part(exact, low, high, output)
     # A bend may be a point, but the way past the table's end must still be counted in positions.
     high = max(high, low + (furthest - low) * (1 << 17) / MAX_POSITION)
     if low < 0 < high:  # Many functions bend at 0, so one of the points goes there.
@@ -110,15 +109,18 @@ def _with_headroom(function: Function, low: float, high: float) -> tuple[float, 
 
 def _curved_part(function: Function, low: float, high: float, output: tuple[float, float]) -> tuple[float, float]:
     """Leaves out where the function is flat at the low end, and flat or straight at the high end."""
-    arguments = np.linspace(low, high, 2049)
-    exact = function(arguments)
-    values = np.clip(exact, *output)
-    tolerance = np.ptp(values) * _TOLERANCE
-    line = exact[-1] + (exact[-1] - exact[-65]) / (high - arguments[-65]) * (arguments - high)
-    before, flat, straight = (
-        np.flatnonzero(np.abs(error) > tolerance) for error in (values - values[0], values - values[-1], exact - line)
-    )
-    if not (len(before) and len(flat) and len(straight)):
-        return low, high
-    start, end = before[0] - 1, min(flat[-1], straight[-1]) + 1
-    return (float(arguments[start]), float(arguments[min(end, 2048)])) if start < end else (low, high)
+    furthest, near = high, high - (high - low) / 32
+    first, before_last, last = function(np.array([low, near, furthest]))
+    for _ in range(3):  # Each pass looks closer.
+        arguments = np.linspace(low, high, 2049)
+        exact = function(arguments)
+        values, line = np.clip(exact, *output), last + (last - before_last) / (furthest - near) * (arguments - furthest)
+        errors = values - np.clip(first, *output), values - np.clip(last, *output), exact - line
+        before, flat, straight = (np.flatnonzero(np.abs(error) > np.ptp(values) * _TOLERANCE) for error in errors)
+        if not (len(before) and len(flat) and len(straight)):
+            break
+        start, end = max(before[0] - 1, 0), min(flat[-1] + 1, straight[-1] + 1, 2048)
+        if start >= end:
+            break
+        low, high = float(arguments[start]), float(arguments[end])
+    return low, high
