@@ -70,8 +70,8 @@ def test_yolox_with_nms_finds_the_bear(shared):
     mblt, package, settings = compiled("yolox_nano_416_nms")
     (photo,) = (shared / "data/coco").rglob("000000000285.jpg")
     outputs = Model(package).run(Reader(mblt.graph, settings).prepare(Sample(photo)).tensors)
-    print(outputs)
-    assert 0
+    assert outputs["batchno_classid_x1y1x2y2"][:, 1].tolist() == [BEAR]
+    assert outputs["score"].item() > 0.6
     assert package.figures.npu_mac_share >= 0.99
 
 

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from harness import sqnr
+from harness import ALL_WIDE, Built, sqnr
+from nets import Net
 from npumake import numerics
 from npumake.quantize.output_stage import MAX_POSITION, table_for
 
@@ -31,3 +32,12 @@ def test_any_range(name):
         inside = np.minimum(position, numerics.TABLE_END)
         read = numerics.interpolate(inside, table.points) * table.value_step + table.value_centre
         assert sqnr(exact, read + (position - inside) * table.onward_step) > 50, (low, high)
+
+
+def test_the_magnitude_of_quiet_channels_beside_loud_ones(tmp_path):
+    net, sizes = Net(), np.geomspace(0.01, 10, 8)[:, None, None]
+    x = net.input("x", [1, 4, 64])
+    real, imaginary = (net.Pow(net.Conv(x, net.weights(8, 4, 3) * sizes), 2.0) for _ in range(2))
+    built = Built(net.model(net.Sqrt(net.Add(real, imaginary), out="y")), tmp_path, quantization=ALL_WIDE)
+    expected, actual = built.expected()["y"], built.actual()["y"]
+    assert min(sqnr(expected[:, :, each], actual[:, :, each]) for each in range(8)) > 25

@@ -33,12 +33,15 @@ _LEFT_TO_ONNXRUNTIME = frozenset(
 
 def fold_constants(model: ir.Model) -> bool:
     """Returns whether anything changed."""
+    names = {node: node.name for node in model.graph.all_nodes()}
     changed = optimizer.fold_constants_ir(
         model,
         onnx_shape_inference=True,
         output_size_limit=MAX_FOLDED_ELEMENTS,
         should_fold=lambda node: node.op_type not in _LEFT_TO_ONNXRUNTIME and _is_small_enough(node),
     ).modified
+    for node, name in names.items():  # The nodes of a branch that was taken have been given a prefix.
+        node.name = name
     LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     RemoveUnusedNodesPass()(model)
     return _fold_in_onnxruntime(model) or changed

@@ -23,10 +23,12 @@ from npumake.qir.layers import ROW_KINDS, Constant, Kernel, Kind, Layer, Network
 from npumake.qir.program import Boundary, Primitive, Program
 from npumake.qir.statistics import Statistics
 from npumake.qir.view import Buffer, View
-from npumake.quantize.output_stage import MAX_POSITION, Sum, records, table_for
+from npumake.quantize.output_stage import MAX_POSITION, Sum, exponent_of, records, table_for
 from npumake.quantize.plan import Plan
 from npumake.quantize.slots import observed
 from npumake.quantize.weights import Rounded, limits
+
+TAILS_OF_ROOM = 6
 
 
 class _Accumulator(NamedTuple):
@@ -129,20 +131,28 @@ class Encoder:
         scale, zero, bits = self._affine(layer.y)
         stages = []
         if activation.function and activation.argument:
-            seen, (least, most) = (
-                observed(self._statistics, activation.argument),
-                numerics.integer_range(bits),
-            )
-            held = float(((least - zero) * scale).min()), float(((most - zero) * scale).max())
-            table = table_for(activation.function, (float(seen.lows.min()), float(seen.highs.max())), held)
-            centred = replace(total, bias=total.bias - table.centre)
-            stages.append(records(centred, table.position_step, 0, -TABLE_END - 1, MAX_POSITION, None))
-            gain, bias = (np.full(len(scale), number) for number in (table.value_step, table.value_centre))
-            total = Sum(gain, TABLE_END + 1 << TABLE_FRACTION_BITS, bias, table.onward_step, MAX_POSITION)
+            seen, (least, most) = observed(self._statistics, activation.argument), numerics.integer_range(bits)
+            span = float(seen.lows.min()), float(seen.highs.max())
+            inner = outer = np.ones(len(scale))
+            if exponent := exponent_of(activation.function):  # Then one table serves each channel at its own size.
+                outer = self._relative_sizes(layer.y)
+                inner, span = outer ** (1 / exponent), (min(span[0], -span[1] * (span[0] < 0)), max(span[1], -span[0]))
+            held = float(((least - zero) * scale / outer).min()), float(((most - zero) * scale / outer).max())
+            table = table_for(activation.function, span, held)
+            centred = replace(total, bias=total.bias - table.centre * inner)
+            stages.append(records(centred, table.position_step * inner, 0, -TABLE_END - 1, MAX_POSITION, None))
+            gain, bias, onward = (outer * each for each in (table.value_step, table.value_centre, table.onward_step))
+            total = Sum(gain, TABLE_END + 1 << TABLE_FRACTION_BITS, bias, onward, MAX_POSITION)
             operands["table"] = View.constant(table.points.reshape(1, 1, 1, -1))
         low, high = (numerics.quantize(np.array(b), scale, zero, bits) for b in (activation.low, activation.high))
         stages.append(records(total, scale, zero, low, high, activation.slope))
         return operands | {"rescale": _packed(np.stack(stages, axis=1))}
+
+    def _relative_sizes(self, y: Operand) -> Array:
+        """How far each channel may reach, as a share of the furthest that any was seen to."""
+        slots = self._plan.slots
+        reach, peak = ((slots.peak + tails * slots.tail)[:, y.slots].max((0, 1)) for tails in (TAILS_OF_ROOM, 0))
+        return np.asarray(np.clip(reach / max(peak.max(), 1e-300), 1e-4, 1))
 
 
 def _packed(table: Array) -> View:

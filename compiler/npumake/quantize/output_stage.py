@@ -97,6 +97,17 @@ def table_for(function: Function, seen: tuple[float, float], output: tuple[float
     return Table(points, (low + high) / 2, position_step, value_centre, value_step, onward * position_step)
 
 
+def exponent_of(function: Function) -> float | None:
+    """The p above 0 for which function(c * x) is c**p * function(x), as with a root or a square, if there is one."""
+    x = np.geomspace(2.0**-20, 2.0**20, 41) * np.array([[1], [-1]])
+    with np.errstate(all="ignore"):
+        values = function(x)
+        exponents = np.log2(values[:, 1:] / values[:, :-1])
+    alike = np.isclose(exponents, exponents[0, 0]).all(1)
+    negatives = alike[1] or not np.nan_to_num(values[1]).any()
+    return float(exponents[0, 0]) if alike[0] and negatives and 0.1 < exponents[0, 0] < 10 else None
+
+
 def _with_headroom(function: Function, low: float, high: float) -> tuple[float, float]:
     """Half as much again on each side, but not across 0 where the function ends or has a pole there."""
     room = max((high - low) / 2, abs(high) * 1e-3, 1e-12)

@@ -1,7 +1,7 @@
 """Chooses bit widths: what must be wide, what the user pinned, and what the predicted noise pays for."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +20,9 @@ LEAST_RETURN = 2.0
 WIDE_MACS = 0.1
 WIDE_MACS_WITH_ATTENTION = 0.5
 """Outliers in a few tokens, which scales by channel cannot tame, make transformers need more."""
+FEW_USES = 8
+LOUD = 10**-3.5
+"""A body that uses each weight only a few times waits for DRAM anyway, so if it is this noisy, all may be wide."""
 SPARED_WEIGHTS = 0.1
 """With 4-bit weights, the share that may keep 8 bits."""
 
@@ -158,8 +161,7 @@ class Mixer:
         macs = sum(layer.macs for layer in layers)
         moved = sum(_weight_count(each) + sum(o.view.compact().size for o in each.operands()) for each in layers)
         work = macs + moved * MACS_PER_BYTE
-        attends = {Kind.MATMUL, Kind.SOFTMAX} <= {layer.kernel.kind for layer in layers}
-        allowed = macs * (WIDE_MACS_WITH_ATTENTION if attends else WIDE_MACS)
+        allowed = macs * _wide_share(layers, noise)
         slow = {each for each in layers if self._multiplied(each) & precision.wide}
         slow |= {layer for layer, bits in precision.weight_bits.items() if bits > 8}
         chosen, room = [], max(allowed - sum(layer.macs for layer in slow), 0)
@@ -176,6 +178,14 @@ class Mixer:
                 slow.update(each.layers)
                 noise, room = max(noise - each.noise, QUIET_ENOUGH), room - more
         return chosen
+
+
+def _wide_share(layers: Sequence[Layer], noise: float) -> float:
+    """The share of the MACs that may have a 16-bit operand."""
+    if noise > LOUD and sum(layer.macs for layer in layers) < FEW_USES * sum(map(_weight_count, layers)):
+        return 1
+    attends = {Kind.MATMUL, Kind.SOFTMAX} <= {layer.kernel.kind for layer in layers}
+    return WIDE_MACS_WITH_ATTENTION if attends else WIDE_MACS
 
 
 def _weight_count(layer: Layer) -> int:
