@@ -95,6 +95,10 @@ class Built:
         onnx.checker.check_model(self.folder / "qdq.onnx", full_check=True)
         return self.folder / "qdq.onnx"
 
+    def analysis(self):
+        with collected_warnings():
+            return api.analyze(self.mblt, self.statistics, self.settings, self.tuning, Evaluation(self.data), 1)
+
     def quantized(self):
         with collected_warnings():
             return quantize(self.mblt, self.statistics, self.settings.quantization, self.tuning)[1]

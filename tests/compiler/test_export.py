@@ -90,7 +90,9 @@ def test_the_symmetric_profiles_have_only_plain_int8(tmp_path, name, profile):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize("options", [{}, {"profile": "symmetric_per_tensor"}, {"weight_bits": 4}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"profile": "symmetric"}, {"profile": "symmetric_per_tensor"}, {"weight_bits": 4}], ids=str
+)
 def test_it_runs_in_openvino(tmp_path, name, options, monkeypatch):
     monkeypatch.setenv("CI", "true")  # Else it sends telemetry.
     openvino = pytest.importorskip("openvino")
@@ -100,3 +102,12 @@ def test_it_runs_in_openvino(tmp_path, name, options, monkeypatch):
     exported = built.outputs(lambda sample: dict(zip(expected, compiled(sample).to_tuple(), strict=True)))
     for output in expected:
         assert sqnr(expected[output], exported[output]) > sqnr(expected[output], actual[output]) - 2
+
+
+@pytest.mark.parametrize("opset", [7, 9])
+def test_operators_that_the_version_converter_replaces(tmp_path, opset):
+    net, twice = Net(opset), [1.0, 1.0, 2.0, 2.0]
+    x = net.conv(net.input("x", [1, 3, 6, 6]), 3, 4)
+    x = net.Upsample(x, scales=twice, mode="linear") if opset < 9 else net.Upsample(x, twice, mode="linear")
+    built = Built(net.model(net.conv(x, 4, 2, out="y")), tmp_path)
+    assert sqnr(built.actual()["y"], built.outputs(onnxruntime_of(built.export()))["y"]) > 40

@@ -127,3 +127,31 @@ def test_the_size_of_the_numbers_does_not_matter(tmp_path, factor):
     x = net.Relu(net.Conv(net.input("x", [1, 3, 8, 8]), net.weights(8, 3, 3, 3)))
     model = net.model(net.Conv(x, net.weights(4, 8, 1, 1)))
     assert Built(model, tmp_path, draw=lambda random, t: random.normal(size=t.shape) * factor).worst_db() > 30
+
+
+@pytest.mark.parametrize("low", [-1e4, -1e9, -3.4e38])
+@pytest.mark.parametrize("form", ["attention pooling", "maximum", "whole rows"])
+def test_masks_in_other_places(tmp_path, form, low):
+    net = Net()
+    x, mask = net.input("x", [1, 12, 16]), net.Cast(net.input("mask", [1, 1, 12], np.int64), to=onnx.TensorProto.FLOAT)
+    by_token, hidden = net.Transpose(mask, perm=[0, 2, 1]), net.MatMul(x, net.weights(16, 16))
+
+    def filled(scores, kept):
+        return net.Add(scores, net.Mul(net.Sub(1.0, kept), low))
+
+    if form == "attention pooling":
+        y = net.Mul(hidden, net.Softmax(filled(net.MatMul(hidden, net.weights(1, 16).T), by_token), axis=1))
+    elif form == "maximum":
+        y = net.ReduceMax(filled(hidden, by_token), [1])
+    else:
+        y, _ = attention(net, x, 12, 16, 2, lambda scores: filled(scores, net.Mul(mask, by_token)))
+    built = Built(net.model(y), tmp_path, draw=tokens_and_mask)
+    assert built.worst_db() > RIGHT_DB
+    assert not {"MatMul", "Softmax"} & set(built.cpu_ops)
+
+
+@pytest.mark.parametrize("opset", [8, 18])
+def test_a_low_bias_before_a_softmax_is_no_mask(tmp_path, opset):
+    net = Net(opset)
+    logits = net.Add(net.MatMul(net.input("x", [4, 16]), net.weights(8, 16).T), net.weights(8) - 130)
+    assert Built(net.model(net.Softmax(logits, axis=1)), tmp_path).worst_db() > RIGHT_DB

@@ -163,3 +163,12 @@ def test_a_budget_out_of_reach_says_how_far_it_got(tmp_path):
         Built(small_cnn(), tmp_path, quantization={"budget": {"min_sqnr_db": 150}})
     with pytest.raises(ConfigError, match="needs a metric"):
         Built(small_cnn(), tmp_path, quantization={"budget": {"max_accuracy_drop": 1}})
+
+
+def test_settings_that_would_do_nothing_are_named(tmp_path):
+    with pytest.raises(ConfigError, match="set  range: percentile"):
+        Built(small_cnn(), tmp_path, quantization={"percentile": 99})
+    net = Net()
+    model = net.model(net.conv(net.input("x", [1, 4, 6, 6]), 4, 4, group=4, name="thin"))
+    built = Built(model, tmp_path, quantization={"overrides": [{"match": "thin", "weight_bits": 4}]})
+    assert [each for each in built.warnings if 'keep 8 bits, in "thin"' in each]

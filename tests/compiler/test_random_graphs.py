@@ -41,8 +41,9 @@ def test_a_random_graph(seed, tmp_path):
     exported = built.outputs(onnxruntime_of(built.export()), built.samples)
     for name in expected:
         tracking = sqnr(expected[name], actual[name])
-        assert tracking > (3 if variant.keys() & {"weight_bits", "profile"} else 12)
+        assert tracking > (8 if variant.keys() & {"weight_bits", "profile"} else 12)
         assert sqnr(actual[name], exported[name]) > min(tracking - 1, 40)
+    assert round(sum(row["share"] for row in built.analysis()["layers"]), 6) in (0, 1)
 
 
 def test_the_graphs_use_every_operator():

@@ -102,3 +102,9 @@ def test_what_torch_exports(tmp_path, family, attention, dynamo):
     assert built.package.figures.npu_mac_share == 1
     assert "Softmax" not in built.cpu_ops
     assert built.worst_db() > 25
+
+
+def test_the_analysis_follows_attention(tmp_path):
+    analysis = Built(small_transformer(), tmp_path, quantization={"mixed_precision": False}).analysis()
+    assert min(row["added_sqnr_db"] for row in analysis["layers"] if row["kind"] == "MATMUL") > 30
+    assert analysis["body_outputs"][0]["sqnr_db"] == pytest.approx(analysis["outputs"]["y"]["sqnr_db"], abs=0.2)

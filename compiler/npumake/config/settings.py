@@ -35,6 +35,12 @@ class Quantization:
     overrides: list[Mapping[str, Any]] = field(default_factory=list)
     budget: Mapping[str, float] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        if self.percentile != Quantization.percentile and self.range != "percentile":
+            raise ConfigError(
+                f"quantization.percentile: has no effect with range: {self.range}\n  set  range: percentile"
+            )
+
     @property
     def is_symmetric(self) -> bool:
         """The symmetric profiles have one scale for each activation, and no zero point."""

@@ -17,12 +17,20 @@ def joined_model(package: Package, least_opset: int) -> tuple[ir.Model, set[ir.N
     parts = (
         [each.graph() for each in (package.head,) if each] + [body] + [each.graph() for each in (package.tail,) if each]
     )
-    model = ir.from_proto(_converted(_merged(package, parts), least_opset))
+    merged = _merged(package, parts)
+    # The converter renames what it replaces, unless that is an output.
+    named = sorted(
+        {tensor.name for part in parts for tensor in part.producer} - {each.name for each in package.outputs}
+    )
+    merged.graph.output.extend(onnx.ValueInfoProto(name=name) for name in named)
+    merged = _converted(merged, least_opset)
+    del merged.graph.output[len(package.outputs) :]
+    model = ir.from_proto(merged)
     graph, weights = model.graph, {name: array for part in parts for name, array in part.weights.items()}
     for value in [value for value in graph.inputs if value.name in weights]:
         graph.inputs.remove(value)
         value.replace_all_uses_with(new_constant(graph, str(value.name), weights[str(value.name)]))
-    # The converter renames no tensor, but may put nodes of its own before those that it changes.
+    # The converter may put nodes of its own before those that it changes.
     made = {tensor.name for tensor in body.producer}
     inside: set[ir.Node] = set()
     known = {tensor.name for part in parts for tensor in part.producer}

@@ -140,7 +140,11 @@ class Recipes:
         return True
 
     def _add_data(self, recipe: Recipe, section: str, data: Data, text: bool) -> None:
-        recipe.arguments |= {"data": [str(source.absolute()) for source in data.sources], "limit": data.limit}
+        recipe.arguments |= {
+            "data": [str(source.absolute()) for source in data.sources],
+            "limit": data.limit,
+            "text": text,
+        }
         _add_values(recipe, f"{section}.samples", data.limit)
         ingredients, recipe.arguments["files"] = self._samples(section, data, text)
         recipe.ingredients |= ingredients

@@ -102,7 +102,9 @@ def _check_code(spec: Mapping[str, Any]) -> None:
 def _signatures(spec: Mapping[str, Any]) -> dict[str, list[int]]:
     """Of every source. Fails if the folders no longer hold just the samples that were planned."""
     if "files" in (arguments := spec["arguments"]):
-        found = [str(file) for file in find_files([*map(Path, arguments["data"])], arguments["limit"])]
+        found = [
+            str(file) for file in find_files([*map(Path, arguments["data"])], arguments["limit"], arguments["text"])
+        ]
         if found != arguments["files"]:
             raise _edited(sorted(set(found) ^ set(arguments["files"])) or arguments["data"])
     return {path: signature(Path(path)) if Path(path).is_file() else [] for path in spec["sources"]}

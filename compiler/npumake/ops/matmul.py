@@ -82,7 +82,7 @@ def _by_activation(lowering: Lowering, node: Node, left: Value, right: Value) ->
     for batch in itertools.product(*batches):
         index = (*batch, slice(None), slice(None))
         first = Operand(x[index].view, np.unique(x[index].slots)[:, None])
-        second = replace(Operand.of(_swapped(w[index])), view=w[index].view)
+        second = replace(Operand.of(_swapped(w[index])), view=w[index].view, axis=2)
         parts.append(Part(Kernel(Kind.MATMUL, first, second), index))
     return lowering.result(shape, axis, parts)
 

@@ -32,7 +32,7 @@ def _lower(lowering: Lowering, node: Node, scores: Tensor | None = None, mask: T
 def _is_mask(graph: Graph, tensor: Tensor) -> bool:
     """In the form that the import gives every attention mask."""
     if tensor.is_constant:
-        return bool((tensor.array <= MASKED_BELOW).any())
+        return bool(tensor.array.min() <= MASKED_BELOW and tensor.array.max() > MASKED_BELOW / 2)
     node = graph.producer.get(tensor)
     return bool(node and node.op == "Max" and node.inputs[-1].is_constant and (node.inputs[-1].array == LOWEST).all())
 

@@ -12,6 +12,7 @@ from npumake.ops.registry import fusions, macs_of, moves_data, rejections
 from npumake.partition.bounds import check_bounds, out_of_bounds
 from npumake.partition.convex import heaviest_body
 from npumake.partition.decode import decode_nodes
+from npumake.partition.fills import filled_nodes
 
 MAX_LISTED = 50
 MAX_SWITCH_SIZE = 16
@@ -22,7 +23,9 @@ def place(graph: Graph, target: Target, settings: Settings) -> Mblt:
     reasons = {node: rejections(node, target) for node in graph.nodes}
     # Named outputs say exactly where the body ends, so they overrule the search for decoding.
     decoding = decode_nodes(graph) if settings.body.float_decode and not settings.body.outputs else {}
-    for node, reason in (decoding | _branches_on_inputs(graph) | out_of_bounds(graph, settings.body)).items():
+    for node, reason in (
+        decoding | filled_nodes(graph) | _branches_on_inputs(graph) | out_of_bounds(graph, settings.body)
+    ).items():
         reasons[node].append(reason)
     _judge_fusions(graph, target, reasons)
     heaviest = heaviest_body(graph, {node: macs_of(node) for node in graph.nodes if not reasons[node]})

@@ -4,7 +4,6 @@ Exporters mask by Add, Sub or Where, with -inf, the lowest float or -10000, and 
 form the mask is an operand of the NPU's softmax, so no tensor that is calibrated ever holds such numbers.
 """
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +12,8 @@ import onnx_ir as ir
 from npumake.graph.interface import LOWEST, MASKED_BELOW
 from npumake.passes.convert import constant_of, new_constant
 
-MAX_CHAIN = 12
+ABSORBING = -1e5
+"""Below this, float32 loses the scores in the sum, so a row that is wholly masked comes out uniform."""
 _LAYERS = ("Conv", "Einsum", "Gemm", "MatMul")
 _BETWEEN = ("Add", "Cast", "Clip", "Div", "Max", "Mul", "Reshape", "Sub", "Tanh", "Where")
 
@@ -47,7 +47,12 @@ class _Rewriter:
 
     def rewrite(self, softmax: ir.Node) -> bool:
         logits = softmax.inputs[0]
-        if logits is None or logits.dtype != ir.DataType.FLOAT or not _is_scores(logits):
+        if (
+            logits is None
+            or logits.dtype != ir.DataType.FLOAT
+            or not _shape(softmax.outputs[0])
+            or not self._is_scores(logits)
+        ):
             return False
         shape = _shape(logits)
         masks, name = self._detached(softmax), str(logits.name)
@@ -57,17 +62,33 @@ class _Rewriter:
             total = additive if total is None else self._node("Add", total, additive)
         if total is not None:
             scores = softmax.inputs[0]
-            masked = ir.node("Add", [scores, self._node("Max", total, LOWEST)], name=f"{softmax.name}.mask")
+            masked = ir.node(
+                "Add", [scores, self._node("Max", self._levelled(total, softmax), LOWEST)], name=f"{softmax.name}.mask"
+            )
             masked.outputs[0].name = f"{name}.masked"
             self._graph.append(masked)
             softmax.replace_input_with(0, masked.outputs[0])
         return self._unguarded(softmax, total) or bool(masks)
 
+    def _is_scores(self, value: ir.Value | None) -> bool:
+        return value is not None and value in self._learned and bool(_shape(value))
+
+    def _levelled(self, mask: ir.Value, softmax: ir.Node) -> ir.Value:
+        """Each row less its largest entry, which changes no probability. The NPU's masks reach down only to -128."""
+        rank = len(_shape(softmax.outputs[0]))
+        axis = softmax.attributes.get_int("axis", -1 if self._opset >= 13 else 1) % rank
+        mask = self._node("Expand", mask, (1,) * rank)
+        largest = self._largest(mask, (axis,) if self._opset >= 13 else tuple(range(axis, rank)))
+        return self._node("Sub", mask, self._node("Where", self._node("Greater", largest, ABSORBING), largest, 0.0))
+
+    def _largest(self, mask: ir.Value, axes: tuple[int, ...]) -> ir.Value:
+        return self._node("ReduceMax", mask, axes) if self._opset >= 18 else self._node("ReduceMax", mask, axes=axes)
+
     def _detached(self, softmax: ir.Node) -> list[_Mask]:
         """Takes the masks out of the chain above `softmax`, as far up as they could move down to it."""
         masks, value, factor, reshaped = [], softmax.inputs[0], 1.0, False
         while value and (node := value.producer()) and len(value.uses()) == 1 and not value.is_graph_output():
-            side = next((i for i, each in enumerate(node.inputs) if _is_scores(each)), None)
+            side = next((i for i, each in enumerate(node.inputs) if self._is_scores(each)), None)
             if side is None or node.op_type not in _BETWEEN:
                 break
             scores, others = node.inputs[side], [each for i, each in enumerate(node.inputs) if i != side and each]
@@ -121,8 +142,7 @@ class _Rewriter:
         if guard.inputs[0] is not readers["IsNaN"].outputs[0] or zero is None or zero.size != 1 or zero.any():
             return False
         if mask is not None and not _is_finite(mask):
-            axes: tuple[Sequence[Any], dict[str, Any]] = ([(-1,)], {}) if self._opset >= 18 else ([], {"axes": (-1,)})
-            seen = self._node("Greater", self._node("ReduceMax", mask, *axes[0], **axes[1]), -np.inf)
+            seen = self._node("Greater", self._largest(mask, (-1,)), -np.inf)
             probabilities = self._node("Mul", probabilities, self._node("Where", seen, 1.0, 0.0))
         guard.op_type = "Identity"
         guard.resize_inputs(1)
@@ -131,7 +151,7 @@ class _Rewriter:
 
     def _node(self, op: str, *inputs: ir.Value | float | tuple[int, ...], **attributes: Any) -> ir.Value:
         """Layers share one mask, so each node is made once."""
-        if (key := (op, *inputs)) not in self._made:
+        if (key := (op, *inputs, *attributes.values())) not in self._made:
             name = f"attention_mask.{op}_{len(self._made)}"
             values = [
                 each
@@ -150,16 +170,6 @@ class _Rewriter:
 
 def _shape(value: ir.Value) -> tuple[int, ...]:
     return tuple(value.shape.numpy()) if value.shape is not None and value.shape.is_static() else ()
-
-
-def _is_scores(value: ir.Value | None, depth: int = 0) -> bool:
-    """Whether it is a product of two activations, or follows from one element by element."""
-    node = value.producer() if value else None
-    if value is None or node is None or depth > MAX_CHAIN or not _shape(value):
-        return False
-    if node.op_type in _LAYERS[1:]:
-        return all(constant_of(each) is None for each in node.inputs[:2])
-    return node.op_type in _BETWEEN and any(_is_scores(each, depth + 1) for each in node.inputs)
 
 
 def _is_finite(mask: ir.Value) -> bool:

@@ -85,6 +85,12 @@ class Operand:
 
     view: View
     slots: Array
+    axis: int = 3
+    """Which axis of the view is the channel."""
+
+    def spread(self, by_slot: Array) -> Array:
+        """Its channels' entries, in a shape that broadcasts to the view's."""
+        return by_slot[self.slots[0]].reshape(-1, *[1] * (3 - self.axis))
 
     @classmethod
     def of(cls, value: Value) -> "Operand":

@@ -67,6 +67,14 @@ class Mixer:
                 "  outputs and the operands of softmax and normalization have 16 bits, and joined tensors one width"
             )
         weight_bits = {layer: self._weight_bits(layer) for layer in self._layers if layer.kernel.weights is not None}
+        if names := [
+            *{
+                f'"{x.node}"': 0
+                for x, bits in weight_bits.items()
+                if x.kernel.filters and pins.weights.get(x.node, bits) != bits
+            }
+        ]:
+            warn(f"quantization.overrides: depthwise weights keep 8 bits, in {listing(names)}\n  leave these out")
         self.least = Precision(frozenset(required | {f for f, bits in self._pinned.items() if bits > 8}), weight_bits)
         self.most = Precision(frozenset(planner.ties.family.tolist()), dict.fromkeys(weight_bits, 16))
 

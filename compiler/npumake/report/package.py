@@ -67,7 +67,9 @@ def print_package(summary: Mapping[str, Any], title: str) -> None:
     if budget := summary["provenance"].get("budget"):
         measured = budget["measured"]
         drop = f" and a drop of {measured['accuracy_drop']:.2f}" if "accuracy_drop" in measured else ""
-        met = f"met with {measured['min_sqnr_db']:.1f} dB{drop} on {measured['samples']} calibration samples"
+        met = (
+            f"met in a trial, with {measured['min_sqnr_db']:.1f} dB{drop} on {measured['samples']} calibration samples"
+        )
         rows.append(("budget", f"{met}; to pin the choice, see  npumake inspect --settings"))
     print_line(f"{title}: an MXQ for {summary['target']}, scheme {summary['scheme']}", "bold")
     for name, text in rows:

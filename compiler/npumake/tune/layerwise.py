@@ -60,16 +60,18 @@ class Run:
     def steps(self, operand: Operand, sample: int) -> Array:
         """The stored integers, less their zero points."""
         stored = self._memories[sample][self._encoder.view(operand)]
-        return np.asarray(np.subtract(stored, self.plan.zero_point[operand.slots[0]], dtype=np.float32))
+        return np.asarray(np.subtract(stored, operand.spread(self.plan.zero_point), dtype=np.float32))
 
     def read(self, operand: Operand, sample: int) -> Array:
-        return np.asarray(self.steps(operand, sample) * self.plan.scale[operand.slots[0]].astype(np.float32))
+        return np.asarray(self.steps(operand, sample) * operand.spread(self.plan.scale).astype(np.float32))
 
     def write(self, operand: Operand, sample: int, real: Array) -> None:
-        view, slots = self._encoder.view(operand), operand.slots[0]
+        view, scale, zero_point = (
+            self._encoder.view(operand),
+            *map(operand.spread, (self.plan.scale, self.plan.zero_point)),
+        )
         if view.buffer.data is None:
-            stored = numerics.quantize(real, self.plan.scale[slots], self.plan.zero_point[slots], view.buffer.bits)
-            self._memories[sample][view][...] = stored
+            self._memories[sample][view][...] = numerics.quantize(real, scale, zero_point, view.buffer.bits)
 
     def step(self, layer: Layer, rounded: Rounded | None = None) -> None:
         if rounded is None and layer.kernel.weights is not None:
