@@ -28,8 +28,8 @@ def place(graph: Graph, target: Target, settings: Settings) -> Mblt:
     ).items():
         reasons[node].append(reason)
     _judge_fusions(graph, target, reasons)
-    heaviest = heaviest_body(graph, {node: macs_of(node) for node in graph.nodes if not reasons[node]})
-    body = _worthwhile(graph, heaviest)
+    candidates = _worthwhile(graph, {node for node in graph.nodes if not reasons[node]})
+    body = _worthwhile(graph, heaviest_body(graph, {node: macs_of(node) for node in graph.nodes if node in candidates}))
     if not body:
         raise NpumakeError(_nothing_runs(target, reasons))
 
