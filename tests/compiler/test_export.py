@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 import pytest
 from onnx import numpy_helper
 
@@ -50,7 +51,19 @@ def with_head_and_tail():
     return net.model(net.CumSum(net.conv(x, 8, 4), 1), x)
 
 
-MODELS = {"cnn": small_cnn(), "transformer": small_transformer(), "head and tail": with_head_and_tail()}
+def with_concat():
+    net = Net()
+    x = net.input("x", [1, 3, 12, 12])
+    branches = [net.HardSwish(net.conv(x, 3, width)) for width in (8, 16)]
+    return net.model(net.conv(net.Concat(*branches, axis=1), 24, 4))
+
+
+MODELS = {
+    "concat": with_concat(),
+    "cnn": small_cnn(),
+    "transformer": small_transformer(),
+    "head and tail": with_head_and_tail(),
+}
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -63,6 +76,15 @@ def test_the_command_needs_only_the_package(tmp_path, name):
     assert list(exported) == list(expected)
     for output in expected:
         assert sqnr(actual[output], exported[output]) > sqnr(expected[output], actual[output]) + 6
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("options", [{}, {"channel_scales": False}], ids=str)
+def test_it_runs_with_onnxruntimes_optimizations(tmp_path, name, options):
+    built = Built(MODELS[name], tmp_path, quantization=options)
+    session, expected = ort.InferenceSession(built.export()), built.expected()
+    exported = built.outputs(lambda sample: dict(zip(expected, session.run(None, sample), strict=True)))
+    assert min(sqnr(expected[output], exported[output]) for output in expected) > built.worst_db() - 2
 
 
 def test_without_offload_only_the_body_is_exported(tmp_path):
@@ -91,13 +113,16 @@ def test_the_symmetric_profiles_have_only_plain_int8(tmp_path, name, profile):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize(
-    "options", [{}, {"profile": "symmetric"}, {"profile": "symmetric_per_tensor"}, {"weight_bits": 4}], ids=str
+    "options",
+    [{}, {"channel_scales": False}, {"profile": "symmetric"}, {"profile": "symmetric_per_tensor"}, {"weight_bits": 4}],
+    ids=str,
 )
 def test_it_runs_in_openvino(tmp_path, name, options, monkeypatch):
     monkeypatch.setenv("CI", "true")  # Else it sends telemetry.
     openvino = pytest.importorskip("openvino")
     built = Built(MODELS[name], tmp_path, quantization=options)
-    compiled = openvino.Core().compile_model(built.export(), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    config = {"INFERENCE_PRECISION_HINT": "f32"} | ({"LP_TRANSFORMS_MODE": False} if "profile" in options else {})
+    compiled = openvino.Core().compile_model(built.export(), "CPU", config)
     expected, actual = built.expected(), built.actual()
     exported = built.outputs(lambda sample: dict(zip(expected, compiled(sample).to_tuple(), strict=True)))
     for output in expected:

@@ -108,3 +108,20 @@ def test_the_analysis_follows_attention(tmp_path):
     analysis = Built(small_transformer(), tmp_path, quantization={"mixed_precision": False}).analysis()
     assert min(row["added_sqnr_db"] for row in analysis["layers"] if row["kind"] == "MATMUL") > 30
     assert analysis["body_outputs"][0]["sqnr_db"] == pytest.approx(analysis["outputs"]["y"]["sqnr_db"], abs=0.2)
+
+
+@pytest.mark.parametrize("opset", [11, 18])
+@pytest.mark.parametrize("op", ["InstanceNormalization", "ReduceL2"])
+def test_norms_between_convolutions(tmp_path, op, opset):
+    net = Net(opset)
+    x = net.conv(net.input("x", [1, 3, 9, 9]), 3, 6)
+    if op == "ReduceL2":
+        x = net.Mul(
+            x, net.ReduceL2(x, axes=[2, 3], name="norm") if opset < 18 else net.ReduceL2(x, [2, 3], name="norm")
+        )
+    else:
+        x = net.Relu(net.InstanceNormalization(x, *net.random.uniform(0.5, 1.5, (2, 6)), name="norm"))
+    built = Built(net.model(net.conv(x, 6, 4)), tmp_path)
+    assert not built.cpu_ops
+    assert "norm" in [node.name for node in built.mblt.body.nodes]
+    assert built.worst_db() > 30

@@ -59,6 +59,9 @@ def _validator(name: str) -> Validator:
     return validator
 
 
+_COMPILE_KEYS = ("body", "cpu_offload", "preprocessing", "quantization", "sample_layout", "scheme")
+
+
 def _word(error: ValidationError) -> Iterator[tuple[KeyPath, str, str]]:
     path: KeyPath = tuple(error.absolute_path)
     schema: Any = error.schema
@@ -70,7 +73,9 @@ def _word(error: ValidationError) -> Iterator[tuple[KeyPath, str, str]]:
         case "additionalProperties":
             for key in instance:
                 if key not in schema["properties"]:
-                    yield (*path, key), "unknown key", suggestion(key, schema["properties"])
+                    misplaced = "compile" in schema["properties"] and key in _COMPILE_KEYS
+                    remedy = "it belongs under  compile:" if misplaced else suggestion(key, schema["properties"])
+                    yield (*path, key), "unknown key", remedy
         case "required":
             for key in expected:
                 if key not in instance:

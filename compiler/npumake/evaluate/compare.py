@@ -25,6 +25,7 @@ from npumake.runtime.executor import Executor
 
 VERSION = 1
 LEAST_MAP50 = 2
+FEW_SAMPLES = 3
 
 
 @dataclass(frozen=True)
@@ -112,4 +113,6 @@ def chosen_samples(reader: Reader, evaluation: Evaluation) -> list[Sample]:
     samples = reader.samples(evaluation.data)
     if evaluation.held_out and len(samples) == 1:
         warn("the only sample serves for both calibration and evaluation, so the figures flatter\n  give more samples")
+    elif evaluation.held_out and (count := held_out(len(samples))) < FEW_SAMPLES:
+        warn(f"the figures rest on {count} held-out sample(s)\n  give more samples, or  evaluation: {{data: FOLDER}}")
     return (samples[-held_out(len(samples)) :] if evaluation.held_out else samples)[evaluation.part]

@@ -34,16 +34,20 @@ def annotate(mblt: Mblt, quantized: Quantized, regions: Mapping[Layer, Region], 
     return Annotation(Segment.of(graph), tensors, weights, only_8_bits)
 
 
-def _affine(slots: Array, axis: int, bits: int, plan: Plan) -> Affine:
+def _affine(slots: Array, shape: Sequence[int], axis: int, bits: int, plan: Plan) -> Affine:
     scale, zero_point = plan.scale[slots].astype(np.float32), plan.zero_point[slots].astype(integer_type(bits))
     count = 1 if (scale == scale[0]).all() and (zero_point == zero_point[0]).all() else len(slots)
-    return Affine(bits, axis, scale[:count], zero_point[:count])
+    return Affine(bits, list(shape), axis, scale[:count], zero_point[:count])
 
 
 def _stored(value: Value, plan: Plan) -> Affine | None:
     """None where scales change along several axes, which ONNX cannot say."""
     axes = [axis for axis, size in enumerate(value.slots.shape) if size > 1] or [0]
-    return _affine(value.slots.reshape(-1), axes[0], plan.bits[value.view.buffer], plan) if len(axes) == 1 else None
+    return (
+        _affine(value.slots.reshape(-1), value.shape, axes[0], plan.bits[value.view.buffer], plan)
+        if len(axes) == 1
+        else None
+    )
 
 
 def _weights(node: Node, layers: Sequence[Layer], quantized: Quantized, regions: Mapping[Layer, Region]) -> Weights:
@@ -64,7 +68,7 @@ def _weights(node: Node, layers: Sequence[Layer], quantized: Quantized, regions:
     index = int(node.inputs[1].is_constant)
     flipped = bool(node.attributes.get("transA" if index else "transB"))
     axis = 1 if node.op.startswith("Conv") else len(node.inputs[1 - index].shape) - 1 - (bool(index) == flipped)
-    source = _affine(slots.reshape(-1), axis, plan.bits[first.x.view.buffer], plan)
+    source = _affine(slots.reshape(-1), node.inputs[1 - index].shape, axis, plan.bits[first.x.view.buffer], plan)
     return Weights(index, list(shape), blocks, source, scale, drift)
 
 

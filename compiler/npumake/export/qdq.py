@@ -1,5 +1,6 @@
 """Writes a package's quantization into its graph, as QuantizeLinear and DequantizeLinear nodes."""
 
+import math
 from dataclasses import replace
 
 import ml_dtypes
@@ -7,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from npumake.export.joining import joined_model
-from npumake.export.weights import as_given, integers_of
+from npumake.export.weights import as_given, integers_of, scales_of
 from npumake.graph.model import Graph
 from npumake.numerics import Array
 from npumake.package.annotation import Affine, Weights
@@ -42,15 +43,13 @@ def qdq_graph(package: Package) -> Graph:
 class _Writer:
     def __init__(self, graph: ir.Graph, body: set[ir.Node], package: Package) -> None:
         self._graph, self._body, self._package = graph, body, package
-        self._stored: dict[ir.Value, tuple[ir.Value, Affine]] = {}
+        self._rounded: set[ir.Value] = set()
 
     def store(self, value: ir.Value, affine: Affine) -> None:
         """All read the rounded tensor, but for the CPU's reads of what the CPU made."""
         made_here = value.producer() in self._body
         uses = [use for use in value.uses() if made_here or use.node in self._body]
-        integers = self._linear("QuantizeLinear", value, affine)
-        rounded = self._linear("DequantizeLinear", integers, affine)
-        self._stored[rounded] = integers, affine
+        rounded = self._round(value, affine)
         for node, index in uses:
             node.replace_input_with(index, rounded)
         if made_here:  # Outputs and subgraphs know the tensor by its name.
@@ -61,40 +60,42 @@ class _Writer:
     def weigh(self, node: ir.Node, weights: Weights) -> None:
         placeholder, x = node.inputs[weights.input], node.inputs[1 - weights.input]
         assert placeholder is not None and placeholder.shape is not None and x is not None
-        source, depthwise = weights.source, weights.blocks[0].depthwise
-        # The integer weights already hold the ratios between the channels' scales, so the input must not.
-        read = source if depthwise else replace(source, scale=np.full_like(source.scale, source.scale.max()))
-        integers, drift = integers_of(weights, self._package.body.constants), weights.drift
-        if node.op_type in ("Gemm", "MatMul") and source.bits == 8 and len(source.scale) > 1:
-            # With no padding, the zero points can go into the bias. OpenVINO's integer products need that.
-            drift = (drift + (integers[:, 0, 0] @ source.zero_point.astype(np.int64)) * weights.scale).astype(
-                np.float32
-            )
-            read = replace(read, scale=read.scale[:1], zero_point=np.zeros(1, np.int8))
-        if source.bits == 8 or not self._package.annotation.only_8_bits:
-            node.replace_input_with(1 - weights.input, self._requantized(x, source, read))
-        unit = np.repeat(read.scale, len(weights.scale) // len(read.scale)) if depthwise else read.scale[0]
-        integers, scale = as_given(node, weights, integers, weights.scale / unit, placeholder.shape.numpy())
+        source, shape = weights.source, placeholder.shape.numpy()
+        is_plain = len(source.scale) == 1 and (source.bits == 8 or not self._package.annotation.only_8_bits)
+        if is_plain and x not in self._rounded:  # Runtimes pick an integer kernel by the pair just before it.
+            node.replace_input_with(1 - weights.input, self._round(x, source))
+        integers = as_given(node, weights, integers_of(weights, self._package.body.constants), shape)
         integers = integers.astype(ml_dtypes.int4) if weights.blocks[0].bits == 4 else integers
+        zero_point = np.zeros(1, integers.dtype)
+        if is_plain and source.bits == weights.blocks[0].bits == 8 and not self._package.annotation.only_8_bits:
+            # On CPUs without VNNI, kernels for uint8 by int8 saturate.
+            integers, zero_point = _unsigned(integers), _unsigned(zero_point)
         stored = new_constant(self._graph, f"{placeholder.name}.quantized", integers)
-        node.replace_input_with(weights.input, self._dequantized(stored, integers.dtype, scale))
+        scale, unfolding = scales_of(node, weights, shape)
+        real = self._dequantized(stored, zero_point, scale)
+        node.replace_input_with(weights.input, real if (unfolding == 1).all() else self._node("Mul", real, unfolding))
         self._graph.inputs.remove(placeholder)
-        self._correct_bias(node, -drift if weights.input else -drift[:, None])
+        self._correct_bias(node, -weights.drift if weights.input else -weights.drift[:, None])
 
-    def _requantized(self, x: ir.Value, written: Affine, read: Affine) -> ir.Value:
-        integers, known = self._stored.get(x, (None, None))
-        if integers is None or known is None or not _same(known, written):
-            integers = self._linear("QuantizeLinear", x, written)
-        elif _same(written, read):
-            return x
-        return self._linear("DequantizeLinear", integers, read)
+    def _round(self, x: ir.Value, affine: Affine) -> ir.Value:
+        if affine.bits == 8 and not self._package.annotation.only_8_bits:
+            # onnxruntime turns int8 activations into uint8, and from opset 21 on gets that wrong.
+            affine = replace(affine, zero_point=_unsigned(affine.zero_point))
+        shape, axis = affine.shape, affine.axis
+        if regrouped := len(affine.scale) > 1 and axis != 1:  # OpenVINO misreads scales along any other axis.
+            inner = [math.prod(shape[axis + 1 :])] * (axis + 1 < len(shape))
+            x, affine = self._node("Reshape", x, np.array([-1, shape[axis], *inner])), replace(affine, axis=1)
+        rounded = self._linear("DequantizeLinear", self._linear("QuantizeLinear", x, affine), affine)
+        rounded = self._node("Reshape", rounded, np.array(shape)) if regrouped else rounded
+        self._rounded.add(rounded)
+        return rounded
 
-    def _dequantized(self, stored: ir.Value, kind: np.dtype[np.generic], scale: Array) -> ir.Value:
+    def _dequantized(self, stored: ir.Value, zero_point: Array, scale: Array) -> ir.Value:
         """`scale` broadcasts to the weights."""
         axes = [] if (scale == scale.flat[0]).all() else [axis for axis, size in enumerate(scale.shape) if size > 1]
         flat = {0: scale.reshape(-1)[:1], 1: scale.reshape(-1)}.get(len(axes), np.ones(1, np.float32))
         real = self._linear(
-            "DequantizeLinear", stored, Affine(0, max(axes, default=0), flat, np.zeros(len(flat), kind))
+            "DequantizeLinear", stored, Affine(0, [], max(axes, default=0), flat, zero_point.repeat(len(flat)))
         )
         return real if len(axes) < 2 else self._node("Mul", real, scale)
 
@@ -132,6 +133,5 @@ class _Writer:
         return node.outputs[0]
 
 
-def _same(first: Affine, second: Affine) -> bool:
-    alike = np.array_equal(first.scale, second.scale) and np.array_equal(first.zero_point, second.zero_point)
-    return alike and first.bits == second.bits and (len(first.scale) == 1 or first.axis == second.axis)
+def _unsigned(integers: Array) -> Array:
+    return (integers.astype(np.int16) + 128).astype(np.uint8)

@@ -6,6 +6,7 @@ import onnx_ir as ir
 from npumake import numerics
 from npumake.numerics import Array
 from npumake.package.annotation import Weights
+from npumake.qir.view import narrowed
 
 
 def integers_of(weights: Weights, constants: bytes) -> Array:
@@ -21,19 +22,29 @@ def integers_of(weights: Weights, constants: bytes) -> Array:
     return whole
 
 
-def as_given(
-    node: ir.Node, weights: Weights, integers: Array, scale: Array, shape: tuple[int, ...]
-) -> tuple[Array, Array]:
-    """The integers in the node's own `shape`, and their scales in one that broadcasts to it."""
-    ones = [1] * (len(shape) - 2)
+def as_given(node: ir.Node, weights: Weights, array: Array, shape: tuple[int, ...]) -> Array:
+    """From [output, height, width, input of its group] to the node's own `shape`."""
     if node.op_type == "Conv":
-        return integers.transpose(0, 3, 1, 2).reshape(shape), scale.reshape(-1, 1, *ones)
+        return array.transpose(0, 3, 1, 2).reshape(shape)
     if node.op_type == "ConvTranspose":
-        groups = node.attributes.get_int("group", 1)
-        grouped = integers.reshape(groups, -1, *integers.shape[1:]).transpose(0, 4, 1, 2, 3)
-        by_input = np.repeat(scale.reshape(groups, -1), shape[0] // groups if groups > 1 else 1, axis=0)
-        return grouped.reshape(shape), by_input.reshape(*by_input.shape, *ones)
-    matrix = integers[:, 0, 0]
-    if bool(weights.input) == bool(node.attributes.get_int("transB" if weights.input else "transA")):
-        return matrix.reshape(shape), scale.reshape(*ones, -1, 1)
-    return matrix.T.reshape(shape), scale.reshape(*ones, 1, -1)
+        grouped = array.reshape(node.attributes.get_int("group", 1), -1, *array.shape[1:])
+        return grouped.transpose(0, 4, 1, 2, 3).reshape(shape)
+    by_rows = bool(weights.input) == bool(node.attributes.get_int("transB" if weights.input else "transA"))
+    return (array[:, 0, 0] if by_rows else array[:, 0, 0].T).reshape(shape)
+
+
+def scales_of(node: ir.Node, weights: Weights, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    """The integers' scales by output channel, and what takes the input channels' scales out of them again.
+
+    Both broadcast to `shape`.
+    """
+    outputs, groups = weights.shape[0], node.attributes.get_int("group", 1)
+    inputs = np.broadcast_to(weights.source.scale, groups * weights.shape[3]).reshape(groups, -1)
+    unit = inputs.max(1, keepdims=True)
+    unit, unfolding = (np.repeat(each, outputs // groups, axis=0) for each in (unit, unit / inputs))
+    scale = np.broadcast_to(weights.scale[:, None] / unit, unfolding.shape)
+    without_taps = (*shape[:2], *[1] * (len(shape) - 2)) if node.op_type.startswith("Conv") else shape
+    first, second = (
+        narrowed(as_given(node, weights, each[:, None, None], without_taps)) for each in (scale, unfolding)
+    )
+    return first, second

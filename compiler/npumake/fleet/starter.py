@@ -16,7 +16,7 @@ targets: [aries-rb]  # also regulus-rb and regulus-ra
 calibration: {{data: {data}}}  # photos, .npy or .npz files; the last tenth is kept for evaluation
 
 # Sizes that the model leaves open:
-# inputs: {{images: {{shape: [1, 3, 224, 224]}}}}
+# inputs: {{NAME: {{shape: [1, 3, 224, 224]}}}}
 
 # How a photo becomes the model's input:
 # compile:

@@ -82,5 +82,5 @@ def _refusal(verb: str, error: Exception) -> NpumakeError:
     # Drop onnxruntime's status prefix and its C++ source locations.
     cause = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |/\S+\.(?:cc|h):\d+ .*?\) ", "", str(error)).strip()
     return NpumakeError(
-        f"onnxruntime cannot {verb} the float model: {cause}\n  check the input shapes, or export the model again"
+        f"onnxruntime cannot {verb} the float model: {cause}\n  check the inputs, or export the model again"
     )

@@ -15,6 +15,7 @@ class Affine:
     """How a tensor is stored: with one scale and zero point, or with one for each position along `axis`."""
 
     bits: int
+    shape: list[int]
     axis: int
     scale: Array
     zero_point: Array
@@ -77,7 +78,10 @@ class Annotation:
     def read(cls, entry: dict[str, Any], payload: memoryview) -> "Annotation":
         def affine(each: dict[str, Any]) -> Affine:
             return Affine(
-                each["bits"], each["axis"], *(array_at(payload, each[key]) for key in ("scale", "zero_point"))
+                each["bits"],
+                each["shape"],
+                each["axis"],
+                *(array_at(payload, each[key]) for key in ("scale", "zero_point")),
             )
 
         def weights(each: dict[str, Any]) -> Weights:

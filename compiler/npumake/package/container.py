@@ -53,7 +53,7 @@ def read_container(path: Path) -> tuple[dict[str, Any], memoryview]:
     data = memoryview(read_bytes(path))
     if not is_mxq(bytes(data[: len(MAGIC)])):
         raise NpumakeError(
-            f"{path}: is not an npumake MXQ file\n  npumake runs only its own packages: build one from the model"
+            f"{path}: is not an npumake MXQ file\n  npumake build writes one at build/MODEL/TARGET/model.mxq"
         )
     if len(data) < PREFIX.size:
         raise NpumakeError(f"{path}: this MXQ file is truncated\n  copy or build it again")

@@ -10,6 +10,7 @@ from npumake.passes.batch_norm import fold_batch_norms
 from npumake.passes.constants import fold_constants
 from npumake.passes.masks import gather_masks
 from npumake.passes.names import name_nodes, strip_notes
+from npumake.passes.norms import spell_out_norms
 from npumake.passes.shapes import infer_shapes
 from npumake.passes.windows import explicit_windows
 
@@ -19,8 +20,9 @@ MAX_ROUNDS = 32
 def canonicalize(model: ir.Model) -> None:
     """The opset stays the source's: version converters change the meaning of some operators."""
     _fold(model)
-    if gather_masks(model):
-        _fold(model)
+    for rewrite in (spell_out_norms, gather_masks):
+        if rewrite(model):
+            _fold(model)
     absorbed = fold_batch_norms(model)
     _separate_outputs(model)
     _compute_constant_outputs(model.graph)

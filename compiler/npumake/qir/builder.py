@@ -19,7 +19,7 @@ from npumake.qir.layers import (
     Origin,
     Value,
 )
-from npumake.qir.view import Index, Shape, View, along, last
+from npumake.qir.view import Index, Shape, View, along, last, narrowed
 
 WHOLE: Index = (slice(None),) * 4
 
@@ -139,7 +139,7 @@ class Builder:
         for place, value in parts:
             slots[along(axis, place, rank)] = value.slots
             self.copy(value, view[along(axis, place, rank)])
-        return Value(view, _narrowed(slots))
+        return Value(view, narrowed(slots))
 
     def take(self, value: Value, indices: Sequence[int], axis: int, channel_axis: int) -> Value:
         """These positions along `axis`: a view where they are evenly spaced, else copies of runs that are."""
@@ -210,13 +210,4 @@ def _reshaped(slots: Array, old: Shape, new: Shape) -> Array:
     spread = View.allocate(slots.shape).broadcast_to(old).reshape(new)
     if spread is not None:
         return spread.compact().of(np.ascontiguousarray(slots).reshape(-1))
-    return _narrowed(np.broadcast_to(slots, old).reshape(new))
-
-
-def _narrowed(slots: Array) -> Array:
-    """Down to size 1 along each axis on which nothing changes."""
-    for axis in range(slots.ndim):
-        first = slots[along(axis, slice(1), slots.ndim)]
-        if (slots == first).all():
-            slots = first
-    return slots.copy()
+    return narrowed(np.broadcast_to(slots, old).reshape(new))

@@ -90,7 +90,7 @@ class Operand:
 
     def spread(self, by_slot: Array) -> Array:
         """Its channels' entries, in a shape that broadcasts to the view's."""
-        return by_slot[self.slots[0]].reshape(-1, *[1] * (3 - self.axis))
+        return np.asarray(by_slot[self.slots[0]]).reshape(-1, *[1] * (3 - self.axis))
 
     @classmethod
     def of(cls, value: Value) -> "Operand":

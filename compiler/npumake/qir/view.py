@@ -110,3 +110,12 @@ def along(axis: int, part: slice, rank: int) -> Index:
 def last(axis: int, rank: int) -> list[int]:
     """The order of axes that moves `axis` to the end."""
     return [*(each for each in range(rank) if each != axis), axis][:rank]
+
+
+def narrowed(array: Array) -> Array:
+    """Down to size 1 along each axis on which nothing changes."""
+    for axis in range(array.ndim):
+        first = array[along(axis, slice(1), array.ndim)]
+        if (array == first).all():
+            array = first
+    return array.copy()

@@ -16,7 +16,7 @@ _QUIET_DB = 80
 
 
 def print_analysis(analysis: Mapping[str, Any], title: str, top: int) -> None:
-    print_line(f"{title} on {analysis['target']}, measured on {analysis['samples']} samples", "bold")
+    print_line(f"{title} on {analysis['target']}, measured on {analysis['samples']} sample(s)", "bold")
     rows = []
     for name, output in analysis["outputs"].items():
         rows += [(name, _db(output["sqnr_db"])), *((f"  {n}", _db(db)) for n, db in output.get("slices", {}).items())]
@@ -45,7 +45,7 @@ def print_analysis(analysis: Mapping[str, Any], title: str, top: int) -> None:
     for advice in analysis["advice"]:
         print_line(f"about {advice['share']:.0%} of the noise: {advice['why']}", "bold")
         if advice["setting"]:
-            print_line(f"  set  quantization: {{{advice['setting']}}}")
+            print_line(f"  set  compile: {{quantization: {{{advice['setting']}}}}}")
 
 
 def _cells(row: Mapping[str, Any]) -> list[str]:

@@ -1,9 +1,9 @@
 """A build in the terminal: live progress, what went wrong, and the closing table."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
-from typing import Self
+from typing import Any, Self
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Column
@@ -117,8 +117,14 @@ def _row(package: PackageRecord) -> list[Text]:
         package.target or "-",
         terminal.share_text(figures["npu_mac_share"]) if "npu_mac_share" in figures else "-",
         f"{metric['name']} {metric['quantized']:.1f} ({metric['float']:.1f})" if metric else "-",
-        f"{figures['sqnr_db']:.1f} dB" if "sqnr_db" in figures else "-",
+        _sqnr(figures) if "sqnr_db" in figures else "-",
         f"{figures['latency_ms']:.3f} ms" if "latency_ms" in figures else "-",
         terminal.size_text(figures["bytes"]) if "bytes" in figures else "-",
     ]
     return [*map(terminal.plain, cells), Text(package.status, _STYLES[package.status])]
+
+
+def _sqnr(figures: Mapping[str, Any]) -> str:
+    """The first output's, and the worst output's or slice's where that is clearly lower."""
+    first, worst = figures["sqnr_db"], figures["min_sqnr_db"]
+    return f"{first:.1f} dB" + (f" (worst {worst:.1f})" if worst < first - 1 else "")

@@ -49,6 +49,8 @@ def _shown(wanted: TensorType) -> str:
 def _mismatch(array: Array, wanted: TensorType) -> list[str]:
     if list(array.shape) != wanted.shape or not np.can_cast(array.dtype, np.dtype(wanted.dtype), "same_kind"):
         return [f'the input "{wanted.name}" is {array.dtype} of the shape {list(array.shape)}\n  give {_shown(wanted)}']
+    if array.dtype == np.uint8 and np.dtype(wanted.dtype).kind == "f":
+        return [f'the input "{wanted.name}" is uint8, and run does no preprocessing\n  give {_shown(wanted)}']
     if array.dtype.kind == "f" and np.isnan(array).any():
         return [f'the input "{wanted.name}" holds NaN\n  give numbers']
     return []
