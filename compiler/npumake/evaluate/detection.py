@@ -74,7 +74,8 @@ class MeanAveragePrecision:
             for x1, y1, x2, y2, score, label in each.rows.tolist()
         ]
         sides = ([each | {"id": number} for number, each in enumerate(side, 1)] for side in (labelled, detected))
-        scorer = COCOeval_faster(*(COCO(common | {"annotations": side}) for side in sides), "bbox", ranges={})
+        areas = {"any": [0, 1e5**2]}  # With none at all, the library logs a warning.
+        scorer = COCOeval_faster(*(COCO(common | {"annotations": side}) for side in sides), "bbox", ranges=areas)
         scorer.params.maxDets = [MAX_DETECTIONS]
         scorer.evaluate()
         scorer.accumulate()
