@@ -33,7 +33,10 @@ def first_build(tmp_path_factory):
             (root / "imports/sitecustomize.py").write_text(RECORD_IMPORTS)
             path = os.pathsep.join(filter(None, [str(root / "imports"), os.environ.get("PYTHONPATH")]))
             env = {"PYTHONPATH": path, "NPUMAKE_STORE": "", "PYTHONHASHSEED": "1"}
-            project.build("--cores", 2, env=env)
+            tuned = Project(shutil.copytree(project.folder, root / "tuned"))
+            tuned.manifest(export="qdq", compile={"quantization": {"effort": "high", "budget": {"min_sqnr_db": 0}}})
+            for each in (tuned, project):
+                each.build("--cores", 2, env=env)
     assert project.report["exit_status"] == 0
     return project
 

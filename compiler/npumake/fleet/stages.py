@@ -41,7 +41,7 @@ STAGES = {
         Stage("tune", "tuning.npz", ("mblt", "stats"), True, _TUNING, (*_FLOAT, "pillow", "scipy"), optional=True),
         Stage("mxq", "model.mxq", ("mblt", "stats", "tune"), True, _PACKING, _FLOAT),
         Stage("export", "model.qdq.onnx", ("mxq",), True, _EXPORTING, (*_FLOAT, "ml-dtypes", "onnx-ir"), optional=True),
-        Stage("eval", "eval.json", ("mblt", "mxq"), True, _RUNNING, (*_FLOAT, "pillow")),
+        Stage("eval", "eval.json", ("mblt", "mxq"), True, (*_RUNNING, "codegen"), (*_FLOAT, "pillow")),
     )
 }
 
