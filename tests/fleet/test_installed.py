@@ -26,7 +26,7 @@ def run(*command, cwd):
 def source(tmp_path):
     """A copy of what is being tested, committed or not."""
     folder = tmp_path / "source"
-    for name in ("compiler", "configs", "rules"):
+    for name in ("compiler", "configs", "rules", "profiles"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in (".gitignore", "LICENSE", "README.md", "Snakefile", "pyproject.toml"):
         shutil.copy(ROOT / name, folder)

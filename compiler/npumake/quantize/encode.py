@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from npumake import numerics
+from npumake.errors import warn
 from npumake.numerics import (
     LOGIT_BITS,
     LOWEST_LOGIT,
@@ -110,7 +111,10 @@ class Encoder:
         scale, _, bits = self._affine(kernel.x)
         total, operands = Sum(scale, 2.0**bits, np.zeros(1)), {}
         if kernel.kind == Kind.SOFTMAX:
-            step, limit = math.log(2) / (1 << LOGIT_BITS), -LOWEST_LOGIT // 2
+            # A masked logit stays 32 halvings below any other, so that its probability is 0.
+            step, limit = math.log(2) / (1 << LOGIT_BITS), -LOWEST_LOGIT - (32 << LOGIT_BITS)
+            if (peak := self._plan.slots.peak[:, kernel.x.slots].max()) > step * limit:
+                warn(f"a softmax reads logits of {peak:.0f}, and clips at {step * limit:.0f}\n  subtract their maximum")
         else:
             limit = 1 << NORM_INPUT_BITS
             step = max(scale.max() * 2**bits, math.sqrt(kernel.epsilon)) / limit
