@@ -13,6 +13,7 @@ import numpy as np
 from npumake import numerics
 from npumake.numerics import Array
 from npumake.qir.layers import Kind, Layer, Operand, Value
+from npumake.qir.view import last
 from npumake.quantize.plan import Plan
 from npumake.quantize.quantizer import Quantized, Quantizer
 from npumake.quantize.slots import mask_slots
@@ -36,9 +37,9 @@ class Measured:
 def measure_layers(
     quantizer: Quantizer, quantized: Quantized, inputs: Sequence[Mapping[str, Array]], threads: int
 ) -> Iterator[Measured]:
-    network, plan = quantized.network, quantized.plan
+    network, plan, masks = quantized.network, quantized.plan, mask_slots(quantized.network)
     for name, value in network.inputs.items():
-        if not mask_slots(network)[value.slots].any():
+        if not masks[value.slots].any():
             yield _input(name, value, plan, [each[name] for each in inputs])
     widest = quantizer.planner.plan(quantizer.mixer.most)
     actual, exact, alone = (Run(quantizer, each, inputs, threads) for each in (plan, widest, widest))
@@ -59,7 +60,7 @@ def measure_layers(
 
 def _input(name: str, value: Value, plan: Plan, samples: Sequence[Array]) -> Measured:
     axis = int(np.argmax(value.slots.shape or [0]))
-    order = [*(each for each in range(len(value.shape)) if each != axis), axis][: len(value.shape)]
+    order = last(axis, len(value.shape))
     operand = Operand(value.view, value.slots.reshape(1, -1))
     moved = (np.transpose(sample, order).reshape(-1, value.slots.size) for sample in samples)
     return _measured(name, None, operand, plan, ([each, each, _rounded(each, operand, plan)] for each in moved))

@@ -19,9 +19,8 @@ def joined_model(package: Package, least_opset: int) -> tuple[ir.Model, set[ir.N
     )
     merged = _merged(package, parts)
     # The converter renames what it replaces, unless that is an output.
-    named = sorted(
-        {tensor.name for part in parts for tensor in part.producer} - {each.name for each in package.outputs}
-    )
+    known = {tensor.name for part in parts for tensor in part.producer}
+    named = sorted(known - {each.name for each in package.outputs})
     merged.graph.output.extend(onnx.ValueInfoProto(name=name) for name in named)
     merged = _converted(merged, least_opset)
     del merged.graph.output[len(package.outputs) :]
@@ -33,7 +32,6 @@ def joined_model(package: Package, least_opset: int) -> tuple[ir.Model, set[ir.N
     # The converter may put nodes of its own before those that it changes.
     made = {tensor.name for tensor in body.producer}
     inside: set[ir.Node] = set()
-    known = {tensor.name for part in parts for tensor in part.producer}
     for node in reversed(graph):
         names = {each.name for each in node.outputs}
         if names & made or (not names & known and inside.intersection(node.successors())):

@@ -98,9 +98,9 @@ class Encoder:
         if kernel.other is None:
             terms = {Kind.SUMPOOL: taps, Kind.MEANPOOL: 1 << MEAN_BITS}.get(kind, 1)
             return _Accumulator(operands, scale, terms * 2.0 ** (16 if kind == Kind.MAXPOOL else bits))
-        other_scale, other_zero, other_bits = self._affine(kernel.other)
-        shape = (1, 1, -1, 1) if kind == Kind.MATMUL else (1, 1, 1, -1)
-        operands |= {"w": self.view(kernel.other), "w_zero": _zero_points(other_zero.reshape(shape))}
+        other_scale, _, other_bits = self._affine(kernel.other)
+        other_zero = np.array(kernel.other.spread(self._plan.zero_point), ndmin=4)
+        operands |= {"w": self.view(kernel.other), "w_zero": _zero_points(other_zero)}
         if kind in (Kind.MAXIMUM, Kind.MINIMUM):
             return _Accumulator(operands, scale, 2.0**bits)
         terms = depth if kind == Kind.MATMUL else 1

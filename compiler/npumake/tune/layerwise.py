@@ -73,9 +73,7 @@ class Run:
         if view.buffer.data is None:
             self._memories[sample][view][...] = numerics.quantize(real, scale, zero_point, view.buffer.bits)
 
-    def step(self, layer: Layer, rounded: Rounded | None = None) -> None:
-        if rounded is None and layer.kernel.weights is not None:
-            rounded = self.plan.rounded(layer)
+    def step(self, layer: Layer, rounded: Rounded | None) -> None:
         primitive = self._encoder.primitive(layer, rounded)
         list(ordered_map(lambda memory: self._execute(primitive, memory), self._memories, self._threads))
 
