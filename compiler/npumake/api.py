@@ -15,8 +15,9 @@ from npumake.config.data import Data, Evaluation
 from npumake.config.document import merged
 from npumake.config.named import find
 from npumake.config.settings import InputSetting, Settings, given_settings
+from npumake.config.source import Source, checked_options, source_of
 from npumake.config.target import Target, read_target
-from npumake.errors import ConfigError, suggestion, warn
+from npumake.errors import ConfigError, warn
 from npumake.hub import PREFIX, HubFile
 from npumake.version import __version__
 
@@ -28,32 +29,22 @@ if TYPE_CHECKING:
     from npumake.quantize.tuning import Tuning
     from npumake.runtime.model import Model
 
-BACKENDS = ("onnx",)
-_OTHER_FORMATS = (
-    ".pt",
-    ".pth",
-    ".pt2",
-    ".pb",
-    ".h5",
-    ".keras",
-    ".tflite",
-    ".cfg",
-    ".weights",
-    ".safetensors",
-)
-
 File = str | os.PathLike[str]
 Config = File | Mapping[str, Any] | None
+Options = Mapping[str, Any] | None
 
 
-def import_model(model: Path, inputs: Mapping[str, InputSetting], backend: str | None, threads: int) -> Graph:
-    from npumake.frontends.onnx_model import import_onnx
+def import_source(source: Source, threads: int) -> Graph:
+    from npumake.frontends.importer import import_source
 
-    if backend not in (None, *BACKENDS):
-        raise ConfigError(f'unknown backend "{backend}"\n  {suggestion(str(backend), BACKENDS)}')
-    if backend is None and model.suffix.lower() in _OTHER_FORMATS:
-        raise ConfigError(f"{model}: npumake takes ONNX, not {model.suffix} files\n  export the model to ONNX")
-    return import_onnx(model, inputs, threads)
+    return import_source(source, threads)
+
+
+def import_model(
+    model: File, inputs: Mapping[str, InputSetting], backend: str | None, threads: int, options: Options = None
+) -> Graph:
+    """Imports a model as the command line names it. `options` are the other keys of a manifest's `model:`."""
+    return import_source(source_of(_model_file(model), backend, inputs, checked_options(options)), threads)
 
 
 def place(graph: Graph, target: Target, settings: Settings) -> Mblt:
@@ -137,6 +128,7 @@ def compile(
     target_device: str,
     output: File,
     backend: str | None = None,
+    model_options: Options = None,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     input_values: Mapping[str, Any] | None = None,
     config_preset: str | None = None,
@@ -150,7 +142,7 @@ def compile(
     data = calibration_data(calib_data_path, settings)
     shapes, values = input_shapes or {}, input_values or {}
     inputs = {n: InputSetting(list(shapes[n]) if n in shapes else None, values.get(n)) for n in {**shapes, **values}}
-    mblt = parse(model, target_device, backend, inputs, settings, threads)
+    mblt = parse(model, target_device, backend, inputs, settings, threads, model_options)
     for warning in review_partition(mblt):
         warn(warning)
     write_package(mblt, data, settings, Path(output), threads)
@@ -163,10 +155,11 @@ def parse(
     inputs: Mapping[str, InputSetting],
     settings: Settings,
     threads: int | None,
+    options: Options = None,
 ) -> Mblt:
     """The first half of `compile`."""
     target = read_target(find("target", target_device))
-    return place(import_model(_model_file(model), inputs, backend, threads or all_cores()), target, settings)
+    return place(import_model(model, inputs, backend, threads or all_cores(), options), target, settings)
 
 
 def write_package(mblt: Mblt, data: Data, settings: Settings, output: Path, threads: int | None) -> Package:
@@ -216,5 +209,6 @@ def _model_file(model: File) -> Path:
     from npumake.graph.storage import sidecars
 
     reference, path = HubFile.parse(model).fetch()
-    reference.fetch_beside(sidecars(path))
+    if path.suffix.lower() == ".onnx":
+        reference.fetch_beside(sidecars(path))
     return path

@@ -25,7 +25,10 @@ def compile(
     target_device: options.TargetDevice,
     output: options.Output,
     backend: options.Backend = None,
+    weights: options.Weights = None,
+    model_option: options.ModelOptions = None,
     input_shape: options.Shapes = None,
+    input_dtype: options.Types = None,
     input_value: options.Values = None,
     config_preset: options.Preset = None,
     compile_config: options.Config = None,
@@ -35,8 +38,11 @@ def compile(
     """Compiles one model to an MXQ package."""
     api.check_output(output, model)
     settings = api.read_options(config_preset, compile_config, cpu_offload)
-    inputs, data = options.input_settings(input_shape, input_value), api.calibration_data(calib_data_path, settings)
-    mblt = api.parse(model, target_device, backend, inputs, settings, cores)
+    inputs = options.input_settings(input_shape, input_value, input_dtype)
+    data = api.calibration_data(calib_data_path, settings)
+    mblt = api.parse(
+        model, target_device, backend, inputs, settings, cores, options.model_options(weights, model_option)
+    )
     for warning in api.review_partition(mblt):
         warn(warning)
     _finish(mblt, data, settings, output, cores)
@@ -47,7 +53,10 @@ def parse(
     target_device: options.TargetDevice,
     output: options.Output,
     backend: options.Backend = None,
+    weights: options.Weights = None,
+    model_option: options.ModelOptions = None,
     input_shape: options.Shapes = None,
+    input_dtype: options.Types = None,
     input_value: options.Values = None,
     config_preset: options.Preset = None,
     compile_config: options.Config = None,
@@ -61,7 +70,10 @@ def parse(
 
     api.check_output(output, model)
     settings = api.read_options(config_preset, compile_config, cpu_offload)
-    mblt = api.parse(model, target_device, backend, options.input_settings(input_shape, input_value), settings, cores)
+    inputs = options.input_settings(input_shape, input_value, input_dtype)
+    mblt = api.parse(
+        model, target_device, backend, inputs, settings, cores, options.model_options(weights, model_option)
+    )
     save_mblt(mblt, output)
     partition = api.report_partition(mblt)
     if report:

@@ -5,13 +5,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
+import yaml
 from typer import Option
 
-from npumake.config.settings import InputSetting
+from npumake.config.backends import BACKENDS
+from npumake.config.document import merged
+from npumake.config.settings import DTYPES, InputSetting
 from npumake.errors import ConfigError, suggestion
 from npumake.fleet.stages import STAGES
 
-Model = Annotated[str, Option("--model", help="An ONNX file, or hf://owner/repo[@revision][/file].")]
+Model = Annotated[
+    str, Option("--model", help="A file, a folder, FILE.py:FUNCTION, or hf://owner/repo[@revision][/file].")
+]
 Samples = Annotated[
     list[Path],
     Option("--calib-data-path", help="A folder or .txt list of photos, .npy or .npz files; or sentences. Repeatable."),
@@ -20,10 +25,23 @@ TargetDevice = Annotated[
     str, Option("--target-device", help="aries-rb, regulus-rb, regulus-ra, or a target's YAML file.")
 ]
 Output = Annotated[Path, Option("--output", "-o", help="The file to write.")]
-Backend = Annotated[str | None, Option("--backend", help="The source's format. By default, from the file.")]
+Backend = Annotated[str | None, Option("--backend", help=f"{', '.join(BACKENDS)}. By default, from the file.")]
+Weights = Annotated[
+    str | None, Option("--weights", help="For a PyTorch factory, or a Darknet .cfg that is not beside them.")
+]
+ModelOptions = Annotated[
+    list[str] | None,
+    Option(
+        "--model-option", metavar="KEY=VALUE", help="Another key of a manifest's model, as in nms=true. Repeatable."
+    ),
+]
 Shapes = Annotated[
     list[str] | None,
     Option("--input-shape", metavar="NAME=1,3,32,32", help="Sizes that the model leaves open. Repeatable."),
+]
+Types = Annotated[
+    list[str] | None,
+    Option("--input-dtype", metavar="NAME=int64", help="For a PyTorch input that is not float32. Repeatable."),
 ]
 Values = Annotated[
     list[str] | None, Option("--input-value", metavar="NAME=16000", help="Makes an input a constant. Repeatable.")
@@ -37,10 +55,33 @@ Offload = Annotated[
 Cores = Annotated[int | None, Option("--cores", "-c", min=1, help="By default, all.")]
 
 
-def input_settings(shapes: list[str] | None, values: list[str] | None) -> dict[str, InputSetting]:
+def input_settings(
+    shapes: list[str] | None, values: list[str] | None, types: list[str] | None = None
+) -> dict[str, InputSetting]:
     sizes = _by_name("--input-shape", shapes, _shape, "images=1,3,640,640")
     constants = _by_name("--input-value", values, _value, "sr=16000")
-    return {name: InputSetting(sizes.get(name), constants.get(name)) for name in sizes | constants}
+    dtypes = _by_name("--input-dtype", types, lambda text: DTYPES[DTYPES.index(text)], "input_ids=int64")
+    return {n: InputSetting(sizes.get(n), constants.get(n), dtypes.get(n)) for n in sizes | constants | dtypes}
+
+
+def model_options(weights: str | None, given: list[str] | None) -> dict[str, Any]:
+    """Values are YAML, and a dotted key reaches into a mapping."""
+    options: dict[str, Any] = {"weights": weights} if weights else {}
+    for text in given or []:
+        key, _, written = text.partition("=")
+        try:
+            if not (key and written):
+                raise ValueError(text)
+            value = yaml.safe_load(written)
+        except (ValueError, yaml.YAMLError) as error:
+            raise ConfigError(
+                f'--model-option: cannot take "{text}"\n'
+                "  write KEY=VALUE, as in  signature=serve  or  nms.iou_threshold=0.5  or  'outputs=[boxes, scores]'"
+            ) from error
+        for part in reversed(key.split(".")):
+            value = {part: value}
+        options = merged(options, value)
+    return options
 
 
 def stage_named(name: str) -> str:

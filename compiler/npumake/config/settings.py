@@ -11,6 +11,8 @@ from npumake.config.schema import validate
 from npumake.errors import ConfigError
 from npumake.hub import PREFIX, HubFile
 
+DTYPES = ("float32", "float16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool")
+
 Step = Mapping[str, Any]
 """One preprocessing step, keyed by `op`."""
 
@@ -21,6 +23,8 @@ class InputSetting:
 
     shape: list[int] | None = None
     value: Any = None
+    dtype: str | None = None
+    """For a source that does not say, as PyTorch's do not."""
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,19 @@
 """Checks an imported graph numerically against its source."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from npumake.errors import CompilerError, NpumakeError, listing, warn
+from npumake.frontends.converted import Reference
+from npumake.frontends.framework_errors import reported
+from npumake.frontends.quiet import quiet
 from npumake.graph.model import Graph, Tensor
 from npumake.graph.session import Session
 from npumake.numerics import Array, sqnr_db
 from npumake.passes.constants import RANDOM
 
+TRIES = 3
 # After these, a difference in the last bit may choose another result.
 _DISCONTINUOUS = RANDOM | {
     *(
@@ -55,13 +59,43 @@ def check_import(source: Graph, imported: Graph, least_db: float, threads: int) 
         raise CompilerError(f"the imported graph does not compute what its source does: {listing(wrong)}")
 
 
-def _probe(inputs: Sequence[Tensor]) -> dict[str, Array]:
+def check_reference(
+    reference: Reference, source: Graph, imported: Graph, fixed: Mapping[str, Array], least_db: float, threads: int
+) -> None:
+    """A near tie may go either way, so a model that sorts or rounds has more than one try."""
+    jumps = any(node.op in _DISCONTINUOUS for node in imported.nodes)
+    for seed in range(TRIES if jumps else 1):
+        made_up = _probe(imported.inputs, seed, any_byte=True)
+        feeds = made_up | {name: array for name, array in reference.examples.items() if name in made_up}
+        with quiet(), reported(f"{reference.framework} cannot run the model", "check the inputs' shapes and types"):
+            expected = {name: np.asarray(array) for name, array in reference.run({**feeds, **fixed}).items()}
+        # Canonical passes keep the meaning of no names but the outputs'.
+        graph = imported if expected.keys() <= {tensor.name for tensor in imported.outputs} else source
+        if not expected or not expected.keys() <= graph.tensors.keys():
+            raise CompilerError(f"the import lacks what {reference.framework} gives: {listing(expected)}")
+        actual = Session(_with_outputs(graph, [*expected]), threads=threads, optimize=False).run(feeds)
+        limits = min(least_db, reference.least_db), reference.steps
+        wrong = [f'"{n}" {how}' for n in expected if (how := _difference(expected[n], actual[n], *limits))]
+        if not wrong:
+            return
+    raise NpumakeError(
+        f"the import does not compute what {reference.framework} does: {listing(wrong)}\n"
+        "  look for layers that are random or in training mode; if there are none, please report the model"
+    )
+
+
+def _probe(inputs: Sequence[Tensor], seed: int = 0, any_byte: bool = False) -> dict[str, Array]:
     """Integers may be indices, sizes or masks, and 1 suits all three."""
-    random = np.random.default_rng(0)
-    return {
-        t.name: (random.random(t.shape) if t.dtype and t.dtype.kind == "f" else np.ones(t.shape)).astype(t.dtype)
-        for t in inputs
-    }
+    random, feeds = np.random.default_rng(seed), dict[str, Array]()
+    for tensor in inputs:
+        dtype = np.dtype(tensor.dtype)
+        if any_byte and dtype.kind in "iu" and dtype.itemsize == 1:
+            feeds[tensor.name] = np.asarray(random.integers(0, 256, tensor.shape)).astype(dtype)
+        else:
+            feeds[tensor.name] = (random.random(tensor.shape) if dtype.kind == "f" else np.ones(tensor.shape)).astype(
+                dtype
+            )
+    return feeds
 
 
 def _runs(graph: Graph, feeds: dict[str, Array]) -> bool:
@@ -89,14 +123,19 @@ def _with_outputs(graph: Graph, names: list[str]) -> Graph:
     return graph if tensors == graph.outputs else graph.exposing(tensors)
 
 
-def _difference(expected: Array, actual: Array, least_db: float) -> str | None:
+def _difference(expected: Array, actual: Array, least_db: float, steps: int = 0) -> str | None:
     if not isinstance(expected, np.ndarray):
         return None  # A sequence or a map, which only the CPU makes.
     if (expected.shape, expected.dtype) != (actual.shape, actual.dtype):
         return f"is {actual.dtype}{list(actual.shape)}, not {expected.dtype}{list(expected.shape)}"
-    if expected.dtype.kind != "f":
+    quantized = steps > 0 and expected.dtype.kind in "iu"
+    if expected.dtype.kind != "f" and not quantized:
         return None if np.array_equal(expected, actual) else "has other values"
     finite = np.isfinite(expected)
     want, got = expected[finite].astype(np.float64), actual[finite].astype(np.float64)
+    if quantized:
+        if np.abs(want - got).max(initial=0) <= steps:
+            return None
+        want, got = want - want.mean(), got - want.mean()  # The zero point is no signal.
     db = sqnr_db(np.square(want).sum(), np.square(want - got).sum())
     return None if db >= least_db else f"agrees to only {db:.1f} dB"

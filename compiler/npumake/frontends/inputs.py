@@ -8,13 +8,14 @@ import onnx_ir as ir
 
 from npumake.config.settings import InputSetting
 from npumake.errors import ConfigError, suggestion, warn
+from npumake.numerics import Array
 from npumake.passes.convert import new_constant
 
 Dims = list[int | str]
 """A size, or the name of an open one."""
 
 
-def bind_inputs(model: ir.Model, settings: Mapping[str, InputSetting], label: str) -> dict[str, object]:
+def bind_inputs(model: ir.Model, settings: Mapping[str, InputSetting], label: str) -> dict[str, Array]:
     """Returns the values of the inputs that became constants."""
     graph = model.graph
     inputs = {str(value.name): value for value in graph.inputs}
@@ -22,12 +23,14 @@ def bind_inputs(model: ir.Model, settings: Mapping[str, InputSetting], label: st
         f'{label}: has no input "{name}"\n  {suggestion(name, inputs)}' for name in settings if name not in inputs
     ]
     known = _named_sizes(inputs, settings)
-    fixed: dict[str, object] = {}
+    fixed: dict[str, Array] = {}
     for name, value in inputs.items():
         setting = settings.get(name, InputSetting())
         try:
             if value.dtype is None or not isinstance(value.type, ir.TensorType):
                 raise ConfigError("is not a tensor\n  export the model with tensors as its inputs")
+            if setting.dtype not in (None, value.dtype.numpy().name):
+                raise ConfigError(f"is {value.dtype.numpy()}, not {setting.dtype}\n  remove its dtype")
             if setting.value is None:
                 value.shape = ir.Shape(_static_shape(name, _dims(value), setting.shape, known, label))
             else:
@@ -92,7 +95,7 @@ def _remedy(name: str, sizes: Dims) -> str:
     )
 
 
-def _fix(graph: ir.Graph, value: ir.Value, setting: InputSetting) -> object:
+def _fix(graph: ir.Graph, value: ir.Value, setting: InputSetting) -> Array:
     dims, dtype = _dims(value), (value.dtype or ir.DataType.FLOAT).numpy()
     shape = setting.shape or (dims if dims and all(isinstance(dim, int) for dim in dims) else None)
     try:
@@ -105,4 +108,4 @@ def _fix(graph: ir.Graph, value: ir.Value, setting: InputSetting) -> object:
     _check_fit(dims, list(array.shape))
     graph.inputs.remove(value)
     value.replace_all_uses_with(new_constant(graph, str(value.name), array), replace_graph_outputs=True)
-    return array.tolist()
+    return array

@@ -1,0 +1,118 @@
+"""The path that every source takes: converted to ONNX, made static and canonical, and checked."""
+
+import logging
+from importlib import import_module
+
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from npumake.config.backends import BACKENDS
+from npumake.config.source import Source
+from npumake.errors import ConfigError, NpumakeError, warn
+from npumake.files import canonical_json, refuse_lfs_pointer
+from npumake.frontends import limits, onnx_model
+from npumake.frontends.check import check_import, check_reference
+from npumake.frontends.converted import LEAST_AGREEMENT_DB, Converted
+from npumake.frontends.framework_errors import cause_of, reported
+from npumake.frontends.inputs import bind_inputs
+from npumake.frontends.quiet import quiet
+from npumake.graph.interface import FIXED_INPUTS
+from npumake.graph.model import Graph
+from npumake.graph.session import unknown_operators
+from npumake.passes.canonical import canonicalize
+from npumake.passes.convert import freeze, thaw
+from npumake.passes.names import name_nodes
+from npumake.passes.precision import widen_float16
+from npumake.passes.shapes import infer_shapes
+from npumake.passes.windows import defeats_onnxruntime, explicit_windows
+
+NEWEST_RUNNABLE_OPSET = 28
+LEAST_FLOAT16_AGREEMENT_DB = 25.0
+
+for _library in ("onnx_ir", "onnxscript"):
+    logging.getLogger(_library).setLevel(logging.ERROR)  # They warn of each node that they do not fold.
+
+
+def import_source(source: Source, threads: int) -> Graph:
+    converted = _convert(source)
+    limits.check_structure(converted.graph, source.label)
+    _check_connected(converted.graph, source.label)
+    try:
+        model = _runnable(converted.graph)
+        fixed = bind_inputs(model, source.inputs if converted.inputs is None else converted.inputs, source.label)
+        infer_shapes(model)
+        if any(map(defeats_onnxruntime, model.graph.all_nodes())):
+            explicit_windows(model)
+        plain = freeze(model)
+        limits.check_sizes(plain, source.label)
+        was_half = widen_float16(model)
+        canonicalize(model)
+    except (ir.serde.SerdeError, ir.passes.PassError, RuntimeError, ValueError) as error:
+        what = "is not" if source.backend == "onnx" else "does not convert to"
+        cause = error.__cause__ or error
+        raise NpumakeError(f"{source}: {what} a valid ONNX model: {cause}\n  export it again") from error
+    model.metadata_props.update(converted.metadata)
+    if fixed:
+        model.metadata_props[FIXED_INPUTS] = canonical_json({n: array.tolist() for n, array in fixed.items()}).decode()
+    graph = freeze(model)
+    limits.check_sizes(graph, source.label)
+    if unknown_operators(plain):
+        warn(f"{source.label}: has operators that onnxruntime cannot run, so the import was not checked against it")
+        return graph
+    least_db = LEAST_FLOAT16_AGREEMENT_DB if was_half else LEAST_AGREEMENT_DB
+    try:
+        check_import(plain, graph, least_db, threads)
+        if converted.reference:
+            check_reference(converted.reference, plain, graph, fixed, least_db, threads)
+    except NpumakeError as error:
+        raise NpumakeError(f"{source}: {error}") from error
+    return graph
+
+
+def _convert(source: Source) -> Converted:
+    backend = BACKENDS[source.backend]
+    backend.require()
+    if source.backend == "onnx":
+        return onnx_model.convert(source)
+    _check_present(source)
+    remedy = "check that the file is whole and is for this backend, or export the model to ONNX yourself"
+    with quiet(), reported(f"{source}: the {backend.name} backend cannot convert it", remedy):
+        try:
+            converted: Converted = import_module(f"npumake.frontends.{backend.front_end}").convert(source)
+        except ImportError as error:
+            raise ConfigError(
+                f"the {backend.name} backend cannot load its libraries: {cause_of(error)}\n"
+                f"  install them:  {backend.install_command}  and if that does not mend it:  npumake doctor"
+            ) from error
+    return converted
+
+
+def _check_present(source: Source) -> None:
+    if not source.path.exists():
+        raise NpumakeError(f"{source}: does not exist\n  check the path")
+    refuse_lfs_pointer(source.path)
+    if source.weights:
+        refuse_lfs_pointer(source.weights)
+
+
+def _check_connected(graph: Graph, label: str) -> None:
+    read = [*graph.outputs, *(tensor for node in graph.nodes for tensor in node.operands)]
+    loose = {t.name: None for t in read if not (t.is_constant or t in graph.producer or t in graph.inputs)}
+    problems = [f'{label}: nothing computes the tensor "{name}"' for name in loose]
+    if problems or not graph.outputs:
+        raise NpumakeError("\n".join(problems or [f"{label}: has no outputs"]) + "\n  export the model again")
+
+
+def _runnable(graph: Graph) -> ir.Model:
+    """The source with only the changes that it needs to be run and compared."""
+    model = thaw(graph)
+    model.ir_version = max(model.ir_version, 7)  # Before 4, every weight had to be an input too.
+    # Later opsets only add operators, or widen what the old ones accept.
+    model.opset_imports.pop("ai.onnx", None)
+    model.opset_imports[""] = min(graph.opset, NEWEST_RUNNABLE_OPSET)
+    common.RemoveInitializersFromInputsPass()(model)
+    common.TopologicalSortPass()(model)
+    common.InlinePass()(model)
+    common.RemoveUnusedNodesPass()(model)
+    name_nodes(model)
+    return model
