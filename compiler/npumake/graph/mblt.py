@@ -75,19 +75,11 @@ class Mblt:
     def segments(self) -> tuple[Segment, ...]:
         """In the order they run. A segment may read what any earlier one wrote."""
         groups = {k: tuple(n for n in self.graph.nodes if self.placements[n].segment == k) for k in KINDS}
-        return tuple(self._segment(kind, nodes) for kind, nodes in groups.items() if nodes)
+        return tuple(Segment(kind, nodes, *self.graph.boundary(nodes)) for kind, nodes in groups.items() if nodes)
 
     @property
     def body(self) -> Segment:
         return next(segment for segment in self.segments if segment.kind == "npu_body")
-
-    def _segment(self, kind: Kind, nodes: tuple[Node, ...]) -> Segment:
-        graph, inside = self.graph, set(nodes)
-        inputs = {t: None for node in nodes for t in node.operands if graph.producer.get(t) not in inside}
-        made = [tensor for node in nodes for tensor in node.outputs]
-        outputs = [t for t in graph.outputs if graph.producer.get(t) in inside]
-        outputs += [t for t in made if t not in outputs and not inside.issuperset(graph.consumers[t])]
-        return Segment(kind, nodes, tuple(inputs), tuple(outputs))
 
 
 def save_mblt(mblt: Mblt, path: Path) -> None:

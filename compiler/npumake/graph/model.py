@@ -121,8 +121,7 @@ class Graph:
         return tuple(self.tensors.setdefault(name, Tensor(name, None, None)) for name in names if name)
 
     def _node(self, node: onnx.NodeProto) -> Node:
-        op = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
-        captures = self._named(dict.fromkeys(_captures(node)))
+        op, captures = operator_name(node), self._named(dict.fromkeys(_captures(node)))
         return Node(node, node.name, op, self.opset, self._named(node.input), self._named(node.output), captures)
 
     def parents(self, node: Node) -> list[Node]:
@@ -146,6 +145,15 @@ class Graph:
             if node in found:
                 found.update(self.children(node))
         return found
+
+    def boundary(self, nodes: Sequence[Node]) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
+        """What `nodes` read from the rest of the graph at run time, and what they write for it."""
+        inside = set(nodes)
+        inputs = {t: None for node in nodes for t in node.operands if self.producer.get(t) not in inside}
+        made = [tensor for node in nodes for tensor in node.outputs]
+        outputs = [t for t in self.outputs if self.producer.get(t) in inside]
+        outputs += [t for t in made if t not in outputs and not inside.issuperset(self.consumers[t])]
+        return tuple(inputs), tuple(outputs)
 
     def extract(self, nodes: Sequence[Node], inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> "Graph":
         """The model made of `nodes`, which are in this graph's order."""
@@ -171,6 +179,10 @@ class Graph:
         """The same model with these tensors as its outputs, less the nodes that they do not need."""
         needed = self.ancestors(self.producer[tensor] for tensor in outputs if tensor in self.producer)
         return self.extract([node for node in self.nodes if node in needed], self.inputs, outputs)
+
+
+def operator_name(node: onnx.NodeProto) -> str:
+    return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
 
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:

@@ -53,6 +53,12 @@ class Package:
     figures: Figures
     provenance: Mapping[str, Any]
 
+    @property
+    def plugins(self) -> dict[str, list[str]]:
+        """The names of the plugins that it needs to run, each with its operators."""
+        needed = {op: name for part in (self.head, self.tail) if part for op, name in part.plugins.items()}
+        return {name: sorted(op for op in needed if needed[op] == name) for name in sorted(set(needed.values()))}
+
 
 _PLAIN = ("scheme", "cpu_offload", "fixed_inputs", "preprocessing", "provenance")
 

@@ -31,6 +31,7 @@ def describe_package(package: Package) -> dict[str, Any]:
         "outputs": [asdict(each) for each in package.outputs],
         "fixed_inputs": package.fixed_inputs,
         "segments": [kind for kind, part in parts.items() if part],
+        "plugins": package.plugins,
         **ports,
         "instructions": dict(Counter(each.opcode.name for each in decode(body.code)).most_common()),
         "weights": dict(sorted(weights.items())),
@@ -54,6 +55,7 @@ def print_package(summary: Mapping[str, Any], title: str) -> None:
             for t in summary[f"{side}s"]
         ),
         *(("fixed input", f"{name} = {value}") for name, value in summary["fixed_inputs"].items()),
+        *(("needs plugin", f"{name}, for {', '.join(operators)}") for name, operators in summary["plugins"].items()),
         ("MACs", f"{summary['macs']:,}: {npu} on the NPU, and {int8} of those at 8×8 bits"),
         ("estimate", f"{summary['cycles']:,} cycles, {summary['latency_ms']:.3f} ms"),
         ("roofline", f"{summary['roofline_cycles']:,} cycles"),

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from npumake import numerics
+from npumake.errors import NpumakeError, listing
+from npumake.graph.custom import providers
 from npumake.graph.session import Session
 from npumake.numerics import Array
 from npumake.package.mxq import Package
@@ -17,6 +19,7 @@ class Executor:
     """Threads that call `run` at once each get a machine of their own."""
 
     def __init__(self, package: Package) -> None:
+        _require_plugins(package)
         self._package = package
         self._head, self._tail = _session(package.head), _session(package.tail)
         self._idle = [Machine(package.body, package.target)]
@@ -51,3 +54,15 @@ class Executor:
 
 def _session(segment: Segment | None) -> Session | None:
     return None if segment is None else Session(segment.graph())
+
+
+def _require_plugins(package: Package) -> None:
+    """Any plugin that runs an operator will do, whatever its name."""
+    provided = {op for part in (package.head, package.tail) if part and part.plugins for op in providers(part.graph())}
+    missing = {name: ops for name, every in package.plugins.items() if (ops := [o for o in every if o not in provided])}
+    if missing:
+        lines = [f'the package needs the plugin "{name}", for {listing(ops)}' for name, ops in missing.items()]
+        raise NpumakeError(
+            "\n".join(lines) + "\n  a package holds no code: install the plugin or, if it is a file, give its path:  "
+            f"npumake.load(path, plugins={list(missing)!r})"
+        )

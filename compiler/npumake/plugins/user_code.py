@@ -1,0 +1,34 @@
+"""Runs a user's Python. What it raises is reported at its own file and line."""
+
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+
+from npumake.errors import NpumakeError
+from npumake.files import digest_json, read_bytes
+
+
+def run_file(file: Path) -> ModuleType:
+    """Not an import, which would write bytecode beside the file and trust it after a quick edit."""
+    source, module = read_bytes(file), ModuleType(f"npumake_user_{digest_json(str(file))[:12]}")
+    module.__file__, sys.modules[module.__name__] = str(file), module
+    with reporting(str(file), str(file), "mend the file"):
+        exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+@contextmanager
+def reporting(file: str, name: str, if_never_entered: str) -> Iterator[None]:
+    """`name` and `if_never_entered` are the place and the remedy when no line of `file` was running."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
+        cause = str(error)
+        if isinstance(error, SyntaxError) and error.filename == file:
+            lines, cause = [error.lineno], error.msg
+        where, remedy = (f"{file}:{lines[-1]}", "mend that line") if lines else (name, if_never_entered)
+        raise NpumakeError(f"{where}: {type(error).__name__}: {cause}\n  {remedy}") from error
