@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any
 from npumake.config.data import Data, Evaluation
 from npumake.config.document import merged
 from npumake.config.named import find
-from npumake.config.settings import InputSetting, Settings, given_settings
-from npumake.config.source import Source, checked_options, source_of
+from npumake.config.settings import InputSetting, Settings, given_settings, input_settings
+from npumake.config.source import Source, checked_options, in_memory
+from npumake.config.supplied import with_supplied
 from npumake.config.target import Target, read_target
 from npumake.errors import ConfigError, warn
-from npumake.hub import PREFIX, HubFile
 from npumake.version import __version__
 
 if TYPE_CHECKING:
@@ -41,10 +41,23 @@ def import_source(source: Source, threads: int) -> Graph:
 
 
 def import_model(
-    model: File, inputs: Mapping[str, InputSetting], backend: str | None, threads: int, options: Options = None
+    model: File | object,
+    inputs: Mapping[str, InputSetting],
+    backend: str | None,
+    threads: int,
+    options: Options = None,
+    examples: object = None,
 ) -> Graph:
-    """Imports a model as the command line names it. `options` are the other keys of a manifest's `model:`."""
-    return import_source(source_of(_model_file(model), backend, inputs, checked_options(options)), threads)
+    """Imports a model as `compile` takes it. `options` are the other keys of a manifest's `model:`."""
+    from npumake.config.locate import locate, model_named
+    from npumake.graph.storage import sidecars
+
+    options = checked_options(options)
+    if not isinstance(model, str | os.PathLike):
+        return import_source(in_memory(model, examples, backend, inputs, options), threads)
+    if examples is not None:
+        raise ConfigError(f"{model}: example_inputs is for a PyTorch module\n  give  input_shapes  instead")
+    return import_source(locate(model_named(os.fspath(model), Path()), backend, inputs, options, sidecars), threads)
 
 
 def place(graph: Graph, target: Target, settings: Settings) -> Mblt:
@@ -69,14 +82,14 @@ def review_partition(mblt: Mblt) -> list[str]:
 def calibrate(graph: Graph, settings: Settings, data: Data, hold_out: bool, threads: int) -> Statistics:
     from npumake.calibrate.collect import collect
 
-    return collect(graph, settings, data, hold_out, threads)
+    return collect(graph, with_supplied(settings, graph.metadata), data, hold_out, threads)
 
 
 def tune(mblt: Mblt, statistics: Statistics, settings: Settings, calibration: Evaluation, threads: int) -> Tuning:
     """For settings that need it: high effort, or a budget."""
     from npumake.tune.tuner import tune
 
-    return tune(mblt, statistics, settings, calibration, threads)
+    return tune(mblt, statistics, with_supplied(settings, mblt.graph.metadata), calibration, threads)
 
 
 def build_package(mblt: Mblt, statistics: Statistics, settings: Settings, tuning: Tuning | None = None) -> Package:
@@ -89,7 +102,7 @@ def build_package(mblt: Mblt, statistics: Statistics, settings: Settings, tuning
         "quantization": asdict(quantizer.planner.settings),
         "calibration": {"samples": statistics.samples, "sha256": statistics.digest},
     } | ({"budget": tuning.budget} if tuning and tuning.budget else {})
-    return assemble(mblt, quantized, settings, provenance)
+    return assemble(mblt, quantized, with_supplied(settings, mblt.graph.metadata), provenance)
 
 
 def export(package: Package) -> Graph:
@@ -101,7 +114,7 @@ def export(package: Package) -> Graph:
 def evaluate(mblt: Mblt, package: Package, settings: Settings, evaluation: Evaluation, threads: int) -> dict[str, Any]:
     from npumake.evaluate.compare import compare
 
-    return compare(mblt, package, settings, evaluation, threads)
+    return compare(mblt, package, with_supplied(settings, mblt.graph.metadata), evaluation, threads)
 
 
 def analyze(
@@ -110,6 +123,7 @@ def analyze(
     from npumake.analyze.analysis import analyze
     from npumake.quantize.tuning import quantize
 
+    settings = with_supplied(settings, mblt.graph.metadata)
     return analyze(*quantize(mblt, statistics, settings.quantization, tuning), settings, evaluation, threads)
 
 
@@ -122,44 +136,51 @@ def load(path: File) -> Model:
 
 
 def compile(
-    model: File,
+    model: File | object,
     *,
     calib_data_path: File | Sequence[File],
     target_device: str,
     output: File,
     backend: str | None = None,
+    weights: File | None = None,
     model_options: Options = None,
+    example_inputs: object = None,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
+    input_dtypes: Mapping[str, str] | None = None,
     input_values: Mapping[str, Any] | None = None,
     config_preset: str | None = None,
     compile_config: Config = None,
     cpu_offload: bool | None = None,
     threads: int | None = None,
 ) -> None:
-    """Compiles one model to the MXQ file `output`, in this process, calibrating on every sample."""
+    """Compiles one model to the MXQ file `output`, in this process, calibrating on every sample.
+
+    `model` is what `--model` takes, or a PyTorch module, with the arguments of one call of it as `example_inputs`.
+    """
     check_output(Path(output), model)
     settings = read_options(config_preset, compile_config, cpu_offload)
     data = calibration_data(calib_data_path, settings)
-    shapes, values = input_shapes or {}, input_values or {}
-    inputs = {n: InputSetting(list(shapes[n]) if n in shapes else None, values.get(n)) for n in {**shapes, **values}}
-    mblt = parse(model, target_device, backend, inputs, settings, threads, model_options)
+    inputs = input_settings(input_shapes or {}, input_values or {}, input_dtypes or {})
+    options = {**(model_options or {}), **({"weights": weights} if weights else {})}
+    mblt = parse(model, target_device, backend, inputs, settings, threads, options, example_inputs)
     for warning in review_partition(mblt):
         warn(warning)
     write_package(mblt, data, settings, Path(output), threads)
 
 
 def parse(
-    model: File,
+    model: File | object,
     target_device: str,
     backend: str | None,
     inputs: Mapping[str, InputSetting],
     settings: Settings,
     threads: int | None,
     options: Options = None,
+    examples: object = None,
 ) -> Mblt:
     """The first half of `compile`."""
     target = read_target(find("target", target_device))
-    return place(import_model(model, inputs, backend, threads or all_cores(), options), target, settings)
+    return place(import_model(model, inputs, backend, threads or all_cores(), options, examples), target, settings)
 
 
 def write_package(mblt: Mblt, data: Data, settings: Settings, output: Path, threads: int | None) -> Package:
@@ -183,8 +204,9 @@ def read_options(
     return Settings.from_data(given | ({} if cpu_offload is None else {"cpu_offload": cpu_offload}))
 
 
-def check_output(output: Path, source: File) -> None:
-    if output.is_dir() or (output.exists() and Path(source).exists() and output.samefile(source)):
+def check_output(output: Path, source: object) -> None:
+    is_file = isinstance(source, str | os.PathLike) and Path(source).exists()
+    if output.is_dir() or (is_file and output.exists() and output.samefile(str(source))):
         what = "a folder" if output.is_dir() else "the input itself"
         raise ConfigError(f"{output}: the output is {what}\n  name a new file")
 
@@ -194,21 +216,10 @@ def calibration_data(paths: File | Sequence[File], settings: Settings) -> Data:
     from npumake.data.find import find_files
 
     data = Data((Path(paths),) if isinstance(paths, str | os.PathLike) else tuple(map(Path, paths)))
-    if not find_files(data.sources, text=bool(settings.tokenizer)):
+    if not find_files(data.sources, text=settings.tokenizes or None):
         raise ConfigError("no calibration data were given\n  name a folder of samples")
     return data
 
 
 def all_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _model_file(model: File) -> Path:
-    if not (isinstance(model, str) and model.startswith(PREFIX)):
-        return Path(model)
-    from npumake.graph.storage import sidecars
-
-    reference, path = HubFile.parse(model).fetch()
-    if path.suffix.lower() == ".onnx":
-        reference.fetch_beside(sidecars(path))
-    return path

@@ -8,9 +8,10 @@ from typing import Annotated, Any
 import yaml
 from typer import Option
 
+from npumake.config import settings
 from npumake.config.backends import BACKENDS
 from npumake.config.document import merged
-from npumake.config.settings import DTYPES, InputSetting
+from npumake.config.settings import InputSetting
 from npumake.errors import ConfigError, suggestion
 from npumake.fleet.stages import STAGES
 
@@ -60,8 +61,8 @@ def input_settings(
 ) -> dict[str, InputSetting]:
     sizes = _by_name("--input-shape", shapes, _shape, "images=1,3,640,640")
     constants = _by_name("--input-value", values, _value, "sr=16000")
-    dtypes = _by_name("--input-dtype", types, lambda text: DTYPES[DTYPES.index(text)], "input_ids=int64")
-    return {n: InputSetting(sizes.get(n), constants.get(n), dtypes.get(n)) for n in sizes | constants | dtypes}
+    dtypes = _by_name("--input-dtype", types, str, "input_ids=int64")
+    return settings.input_settings(sizes, constants, dtypes)
 
 
 def model_options(weights: str | None, given: list[str] | None) -> dict[str, Any]:

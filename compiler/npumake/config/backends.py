@@ -24,6 +24,8 @@ class Backend:
     """The versions of those that are installed go in the import's key."""
     options: tuple[str, ...] = ()
     """The keys of `model:` that it has a use for."""
+    code: tuple[str, ...] = ()
+    """What its front end uses of npumake, beyond what every import does. It too goes in the key."""
 
     @property
     def install_command(self) -> str:
@@ -48,8 +50,9 @@ BACKENDS = {
             "pytorch",
             extra="torch",
             imports=("torch",),
-            distributions=("safetensors", "tokenizers", "torch", "transformers"),
+            distributions=("pillow", "safetensors", "tokenizers", "torch", "transformers"),
             options=("weights", "trust_remote_code"),
+            code=("data/geometry", "data/photos"),
         ),
         Backend(
             "torchscript",
@@ -85,13 +88,16 @@ BACKENDS = {
         ),
     )
 }
-_WEIGHTS_ALONE = {
+NEEDS_A_FACTORY = (
+    "name the function that builds the network:  model: {factory: net.py:build, weights: FILE}\n"
+    "  or on the command line:  --model net.py:build --weights FILE"
+)
+_PARTS = {
     ".weights": "name the .cfg beside it",
     **dict.fromkeys(
-        (".safetensors", ".ckpt", ".bin"),
-        "name the Transformers folder that holds it, or the function that builds the network:\n"
-        "  model: {factory: net.py:build, weights: FILE}  or  --model net.py:build --weights FILE",
+        (".safetensors", ".ckpt", ".bin"), f"name the Transformers folder that holds it, or {NEEDS_A_FACTORY}"
     ),
+    ".py": "name the function in it that builds the network, as in  net.py:build",
 }
 
 
@@ -106,8 +112,8 @@ def backend_of(path: Path) -> Backend:
     if path.is_dir():
         return _of_folder(path)
     suffix = path.suffix.lower()
-    if suffix in _WEIGHTS_ALONE:
-        raise ConfigError(f"{path}: holds weights, but no network\n  {_WEIGHTS_ALONE[suffix]}")
+    if suffix in _PARTS:
+        raise ConfigError(f"{path}: is not a whole model\n  {_PARTS[suffix]}")
     found = next((each for each in BACKENDS.values() if suffix in each.suffixes), BACKENDS["onnx"])
     return BACKENDS["torch"] if found.name == "torchscript" and torch_archive(path) == "exported" else found
 

@@ -1,6 +1,6 @@
 """Compile settings: a manifest's `compile` section, a `--compile-config` file and a preset share these keys."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 from npumake.config.document import Document, KeyPath, Location, merged, read_document
 from npumake.config.named import find
 from npumake.config.schema import validate
-from npumake.errors import ConfigError
+from npumake.errors import ConfigError, suggestion
 from npumake.hub import PREFIX, HubFile
 
 DTYPES = ("float32", "float16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool")
@@ -25,6 +25,20 @@ class InputSetting:
     value: Any = None
     dtype: str | None = None
     """For a source that does not say, as PyTorch's do not."""
+
+
+def input_settings(
+    shapes: Mapping[str, Sequence[int]], values: Mapping[str, Any], dtypes: Mapping[str, str]
+) -> dict[str, InputSetting]:
+    if wrong := [(name, dtype) for name, dtype in dtypes.items() if dtype not in DTYPES]:
+        problems = (
+            f'input "{name}": unknown dtype "{dtype}"\n  {suggestion(str(dtype), DTYPES)}' for name, dtype in wrong
+        )
+        raise ConfigError("\n".join(problems))
+    return {
+        name: InputSetting(list(shapes[name]) if name in shapes else None, values.get(name), dtypes.get(name))
+        for name in {**shapes, **values, **dtypes}
+    }
 
 
 @dataclass(frozen=True)
@@ -76,6 +90,10 @@ class Settings:
     sample_layout: str = "auto"
     quantization: Quantization = field(default_factory=Quantization)
 
+    @property
+    def tokenizes(self) -> bool:
+        return any(step["op"] == "tokenize" for step in self.preprocessing)
+
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> "Settings":
         sections = {
@@ -91,7 +109,7 @@ def _tokenizing(data: Mapping[str, Any]) -> dict[str, Any]:
         return {"tokenizer": None}
     step = dict(steps[0])
     if (source := step.pop("tokenizer", None)) is None:
-        return {}  # These settings have been through here before.
+        return {}  # It is the model's own, or these settings have been through here before.
     name = source if source.startswith(PREFIX) else Path(source).name
     return {"tokenizer": source, "preprocessing": [step | {"name": name}]}
 
@@ -103,7 +121,8 @@ def located(document: Document, given: Mapping[str, Any], *at: str) -> dict[str,
         return dict(given)
     if len(steps) > 1:
         raise ConfigError(document.problem((*at, "preprocessing"), "tokenize must be the only step", "remove the rest"))
-    written = steps[0]["tokenizer"]
+    if (written := steps[0].get("tokenizer")) is None:
+        return dict(given)
     source = source_at(document, (*at, "preprocessing", 0, "tokenizer"), written)
     tokenizer = str(source.absolute()) if isinstance(source, Path) else written
     return {**given, "preprocessing": [steps[0] | {"tokenizer": tokenizer}]}

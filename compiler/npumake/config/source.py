@@ -1,13 +1,15 @@
 """What to import: where the model is, its backend, and what the user says about it."""
 
+import json
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from npumake.config.backends import BACKENDS, SAVED_MODEL, backend_named, backend_of
 from npumake.config.document import Document, Location
+from npumake.config.factory import Factory
 from npumake.config.schema import validate
 from npumake.config.settings import InputSetting
 from npumake.errors import ConfigError, listing
@@ -26,8 +28,7 @@ class Source:
     path: Path
     """The model's file or folder; for a factory, its Python file."""
     inputs: Mapping[str, InputSetting] = field(default_factory=dict)
-    factory: str | None = None
-    """The function in `path` that builds the network."""
+    factory: Factory | None = None
     weights: Path | None = None
     """For a factory, where it names any. For Darknet, always."""
     outputs: tuple[str, ...] = ()
@@ -41,7 +42,7 @@ class Source:
 
     def __str__(self) -> str:
         """For messages."""
-        return self.origin or (f"{self.path}:{self.factory}" if self.factory else str(self.path))
+        return self.origin or (f"{self.path}:{self.factory.function}" if self.factory else str(self.path))
 
     @property
     def label(self) -> str:
@@ -49,19 +50,44 @@ class Source:
         return self.origin or Path(str(self)).name
 
     def to_data(self) -> dict[str, Any]:
-        paths = {"path": str(self.path), "weights": self.weights and str(self.weights)}
-        return asdict(self) | paths | {"outputs": list(self.outputs)}
+        return dict(json.loads(json.dumps(asdict(self), default=os.fspath)))
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> "Source":
         typed = {
             "path": Path(data["path"]),
             "inputs": {name: InputSetting(**setting) for name, setting in data["inputs"].items()},
+            "factory": data["factory"] and Factory.from_data(data["factory"]),
             "weights": data["weights"] and Path(data["weights"]),
             "outputs": tuple(data["outputs"]),
             "nms": data["nms"] and Nms(**data["nms"]),
         }
         return cls(**{**data, **typed})
+
+
+@dataclass(frozen=True)
+class InMemory(Source):
+    """A PyTorch network that a Python caller holds. It has no file, so no manifest can name it."""
+
+    module: Any = None
+    examples: Any = None
+    """The arguments of one call: a tensor, a tuple, or a dict by name."""
+
+
+def in_memory(
+    module: object,
+    examples: object,
+    backend: str | None,
+    inputs: Mapping[str, InputSetting],
+    options: Mapping[str, Any],
+) -> InMemory:
+    name = type(module).__name__
+    if not any(each.__module__.partition(".")[0] == "torch" for each in type(module).__mro__):
+        raise ConfigError(f"the model is a {name}\n  give a path, or a PyTorch module; save any other model to a file")
+    if backend not in (None, "torch", "torchscript") or options:
+        unused = listing(f'"{key}"' for key in options) or f"the {backend} backend"
+        raise ConfigError(f"{name}: a PyTorch module has no use for {unused}\n  remove it")
+    return InMemory(backend or "torch", Path(), inputs, origin=name, module=module, examples=examples)
 
 
 def checked_options(options: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -77,7 +103,7 @@ def source_of(
     backend: str | None = None,
     inputs: Mapping[str, InputSetting] | None = None,
     options: Mapping[str, Any] | None = None,
-    factory: str | None = None,
+    factory: Factory | None = None,
     origin: str | None = None,
 ) -> Source:
     """`options` are keys of `model:` that the schema has passed, with `weights` as a path on this machine."""
@@ -119,23 +145,3 @@ def _unused(source: Source, given: Iterable[str]) -> Iterable[str]:
         yield f"a factory needs the torch backend, not {source.backend}\n  remove the backend"
     if source.nms and not source.decode:
         yield '"nms" needs decoded boxes\n  remove  decode: false'
-
-
-def source_files(source: Source, sidecars: Callable[[Path], Iterable[str]]) -> dict[str, Path]:
-    """The files that the import reads, by a name that holds no path. Some may be missing.
-
-    `sidecars` gives an ONNX file's external data, which takes ONNX to find: a planner remembers its answers.
-    """
-    path, files = source.path, dict[str, Path]()
-    if path.is_dir():
-        inside = sorted(file.relative_to(path) for file in path.rglob("*") if file.is_file())
-        files |= {f"model file {file}": path / file for file in inside if not any(map(_is_litter, file.parts))}
-    else:
-        files["model file"] = path
-    if source.backend == "onnx" and path.is_file():
-        files |= {f"sidecar {name}": path.parent / name for name in sidecars(path)}
-    return files | ({"weights file": source.weights} if source.weights else {})
-
-
-def _is_litter(name: str) -> bool:
-    return name.startswith(".") or name == "__pycache__"

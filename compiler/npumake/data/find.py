@@ -45,6 +45,11 @@ def tokenizer_source(written: str) -> Path | HubFile:
     return Path(written) / TOKENIZER if Path(written).is_dir() else Path(written)
 
 
+def is_text(file: Path) -> bool:
+    """Of a file that `find_files` gave."""
+    return _is_sample(file.name, text=True)
+
+
 def is_photo(file: Path) -> bool:
     return file.suffix.lower() in PHOTO_SUFFIXES
 

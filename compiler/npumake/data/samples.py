@@ -4,15 +4,17 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from npumake.config.data import Data
 from npumake.config.settings import Settings
+from npumake.config.supplied import Supplied
 from npumake.data.array_files import UNNAMED, ArrayFile
 from npumake.data.arrays import Input, conformed, pixel_stack, stacked
-from npumake.data.find import find_files, is_photo, tokenizer_source
+from npumake.data.find import find_files, is_photo, is_text, tokenizer_source
 from npumake.data.geometry import Frame, frame_of
 from npumake.data.photos import as_photo, preprocess, read_photo
 from npumake.data.sentences import Sentence, read_sentences
@@ -59,16 +61,23 @@ class Reader:
         self._inputs = [_input(tensor, axes[tensor]) for tensor in graph.inputs]
         self._fixed = fixed_inputs(graph)
         self._steps, self._layout = settings.preprocessing, settings.sample_layout
-        self._tokenizer = Tokenizer(tokenizer_source(settings.tokenizer), self._inputs) if settings.tokenizer else None
+        self._tokenizes, self._metadata = settings.tokenizes, graph.metadata
+        self._named = Tokenizer(tokenizer_source(settings.tokenizer), self._inputs) if settings.tokenizer else None
         self._lock = threading.Lock()
         self._open: ArrayFile | None = None
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        return self._named or Tokenizer(Supplied.from_metadata(self._metadata), self._inputs)
 
     def samples(self, data: Data) -> list[Sample]:
         """Checks every array's names and shape, and lists all that are wrong."""
         sources, limit = data.sources, data.limit
         found: list[Sample] = []
         problems: list[NpumakeError] = []
-        for file in find_files(sources, limit, text=bool(self._tokenizer)):
+        # A model's own tokenizer was not asked for, so arrays of tokens will do as well as sentences.
+        files = find_files(sources, limit, text=None if self._tokenizes and not self._named else self._tokenizes)
+        for file in files:
             if limit is not None and len(found) >= limit:
                 break
             try:
@@ -84,7 +93,7 @@ class Reader:
         return found[:limit]
 
     def _samples_in(self, file: Path) -> list[Sample]:
-        if self._tokenizer:
+        if is_text(file):
             columns = self._steps[0].get("column", [])
             if not (sentences := read_sentences(file, [columns] if isinstance(columns, str) else columns)):
                 raise NpumakeError("holds no sentences\n  fill it in or remove it")
@@ -95,7 +104,7 @@ class Reader:
     def prepare(self, sample: Sample) -> Prepared:
         photo = read_photo(sample.file) if is_photo(sample.file) else None
         with naming(sample):
-            if self._tokenizer and sample.sentence:
+            if sample.sentence:
                 return Prepared(self._tokenizer.tensors(sample.sentence.texts))
             if photo is None:
                 arrays = {name: stack[sample.row or 0] for name, stack in self._stacks(sample.file).items()}

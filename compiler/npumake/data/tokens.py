@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from npumake.config.supplied import Supplied
 from npumake.data.arrays import Input, conformed
 from npumake.errors import ConfigError, NpumakeError, listing
 from npumake.files import read_text
@@ -20,7 +21,7 @@ _PAD_TOKENS = ("[PAD]", "<pad>", "<|endoftext|>")
 class Tokenizer:
     """Pads and truncates to the model's length. Safe to call from several threads."""
 
-    def __init__(self, source: Path | HubFile, inputs: Sequence[Input]) -> None:
+    def __init__(self, source: Path | HubFile | Supplied, inputs: Sequence[Input]) -> None:
         try:
             import tokenizers
         except ImportError as error:
@@ -28,7 +29,7 @@ class Tokenizer:
                 "the tokenize step needs the tokenizers library\n  install it:  pip install 'npumake[text]'"
             ) from error
         self._roles, length = _roles(inputs), _length(inputs)
-        text = read_text(source.fetch()[1] if isinstance(source, HubFile) else source)
+        text = _text_of(source)
         try:
             self._tokenizer = tokenizer = tokenizers.Tokenizer.from_str(text)
         except Exception as error:  # The library raises nothing narrower.
@@ -53,6 +54,17 @@ class Tokenizer:
             values = range(len(encoding)) if role == "positions" else getattr(encoding, role)
             tensors[each.name] = conformed(np.broadcast_to(values, each.shape), each, "auto")
         return tensors
+
+
+def _text_of(source: Path | HubFile | Supplied) -> str:
+    if not isinstance(source, Supplied):
+        return read_text(source.fetch()[1] if isinstance(source, HubFile) else source)
+    if source.tokenizer is None:
+        raise ConfigError(
+            'the tokenize step lacks the key "tokenizer", and the model comes with none\n'
+            "  add it:  {op: tokenize, tokenizer: tokenizer.json}"
+        )
+    return source.tokenizer
 
 
 def _roles(inputs: Sequence[Input]) -> dict[Input, str]:

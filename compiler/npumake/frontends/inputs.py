@@ -1,7 +1,7 @@
 """Makes a model's inputs static, from the user's settings."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -66,13 +66,13 @@ def _static_shape(
         _check_fit(dims, given)
         return given
     if dims is None:
-        raise ConfigError(f"has no shape\n{_remedy(name, ['N', 'N'])}")
+        raise ConfigError(f"has no shape\n{shape_remedy(name, ['N', 'N'])}")
     sizes: Dims = [known.get(dim, dim) if isinstance(dim, str) else dim for dim in dims]
     batch = [i for i, size in enumerate(sizes) if isinstance(size, str) and (i == 0 or "batch" in size.lower())]
     sizes = [1 if axis in batch else size for axis, size in enumerate(sizes)]
     if still_open := [f'"{s}"' if s else f"on axis {axis}" for axis, s in enumerate(sizes) if isinstance(s, str)]:
         what = f"the open size{'s' * (len(still_open) > 1)} {' and '.join(still_open)}"
-        raise ConfigError(f"has {what}\n{_remedy(name, sizes)}")
+        raise ConfigError(f"has {what}\n{shape_remedy(name, sizes)}")
     if batch:
         warn(f'{label}: input "{name}" has an open batch size, which is taken as 1')
     return [int(size) for size in sizes]
@@ -86,7 +86,7 @@ def _check_fit(dims: Dims | None, given: list[int]) -> None:
         raise ConfigError(f"has the shape [{shown}], which {given} does not fit\n  change only the open sizes")
 
 
-def _remedy(name: str, sizes: Dims) -> str:
+def shape_remedy(name: str, sizes: Sequence[int | str]) -> str:
     shown = [str(size).upper() or "N" for size in sizes]
     key = name if name.isidentifier() else json.dumps(name)
     return (

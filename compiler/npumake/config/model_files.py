@@ -1,0 +1,44 @@
+"""The files that a source consists of."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from npumake.config.source import Source
+
+Names = Callable[[Path], Iterable[str]]
+"""What takes a parser to find in a file. A planner remembers the answers."""
+
+SAVED_MODEL_FILES = ("*.pb", "variables/*", "assets/*")
+TRANSFORMERS_FILES = ("*config.json", "*token*.json", "vocab*", "merges.txt", "*.model", "*.spm", "*.codes", "*.py")
+TRANSFORMERS_WEIGHTS = (
+    ("model*.safetensors", "model.safetensors.index.json"),
+    ("pytorch_model*.bin", "pytorch_model.bin.index.json"),
+)
+"""In the order that Transformers prefers them."""
+
+
+def model_files(source: Source, sidecars: Names, imports: Names) -> dict[str, Path]:
+    """All that the import reads, by names that hold no path. Some may be missing."""
+    path = source.path
+    if source.factory:
+        files = {f"module {name}": file for name, file in source.factory.dependencies(imports)[0].items()}
+    elif path.is_dir():
+        files = {f"model file {file.relative_to(path)}": file for file in _in_folder(source)}
+    else:
+        files = {"model file": path}
+    if source.backend == "onnx" and path.is_file():
+        files |= {f"sidecar {name}": path.parent / name for name in sidecars(path)}
+    return files | ({"weights file": source.weights} if source.weights else {})
+
+
+def _in_folder(source: Source) -> list[Path]:
+    """Not its checkpoints, optimizer state or notes, which may be large, and change while the model does not."""
+    if source.backend != "torch":
+        return _matching(source.path, SAVED_MODEL_FILES)
+    weights = next(filter(None, (_matching(source.path, patterns) for patterns in TRANSFORMERS_WEIGHTS)), [])
+    return _matching(source.path, TRANSFORMERS_FILES) + weights
+
+
+def _matching(folder: Path, patterns: Iterable[str]) -> list[Path]:
+    found = {file for pattern in patterns for file in folder.glob(pattern)}
+    return sorted(file for file in found if file.is_file() and not file.name.startswith("."))

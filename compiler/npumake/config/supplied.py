@@ -1,0 +1,32 @@
+"""The preprocessing that comes with a model. The imported graph carries it, so later stages need no framework."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+
+from npumake.config.settings import Settings, Step
+from npumake.files import canonical_json
+
+KEY = "npumake.preprocessing"
+
+
+@dataclass(frozen=True)
+class Supplied:
+    steps: list[Step]
+    tokenizer: str | None = None
+    """The text of a tokenizer.json."""
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return {KEY: canonical_json(asdict(self)).decode()}
+
+    @classmethod
+    def from_metadata(cls, metadata: Mapping[str, str]) -> "Supplied":
+        return cls(**json.loads(metadata[KEY])) if KEY in metadata else cls([])
+
+
+def with_supplied(settings: Settings, metadata: Mapping[str, str]) -> Settings:
+    """The user's steps, if they gave any."""
+    return (
+        settings if settings.preprocessing else replace(settings, preprocessing=Supplied.from_metadata(metadata).steps)
+    )

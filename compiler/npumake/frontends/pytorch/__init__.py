@@ -1,0 +1,18 @@
+"""The torch front end: a module, a function that builds one, a Transformers folder or a torch.export file."""
+
+from npumake.config.source import InMemory, Source
+from npumake.frontends.converted import Converted
+
+
+def convert(source: Source) -> Converted:
+    from npumake.frontends.pytorch import eager, exported, factory
+
+    if isinstance(source, InMemory):
+        return eager.convert_object(source)
+    if source.factory:
+        return factory.convert(source, source.factory)
+    if source.path.is_dir():
+        from npumake.frontends.pytorch import pretrained  # Transformers takes seconds to load.
+
+        return pretrained.convert(source)
+    return exported.convert(source)

@@ -1,0 +1,103 @@
+"""A Transformers image processor, as an input size and npumake's preprocessing steps.
+
+Each family of processors reads the same keys in its own way, so the steps are chosen by trying them beside it.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import transformers
+from PIL import Image
+
+from npumake.config.settings import InputSetting, Step
+from npumake.config.source import Source
+from npumake.config.supplied import Supplied
+from npumake.data.photos import preprocess
+from npumake.errors import NpumakeError, warn
+from npumake.frontends.framework_errors import reported
+from npumake.numerics import Array, sqnr_db
+
+PIXELS = "pixel_values"
+LEAST_AGREEMENT_DB = 30.0
+"""Leaves room for a crop that is rounded the other way, and none for another crop or mean."""
+_CONFIGS = ("preprocessor_config.json", "processor_config.json")
+_FILTERS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
+
+
+def photo_defaults(
+    source: Source, config: Any, takes: Collection[str]
+) -> tuple[dict[str, InputSetting], Supplied | None]:
+    given = source.inputs.get(PIXELS, InputSetting()).shape
+    if not any((source.path / name).exists() for name in _CONFIGS):
+        return {PIXELS: InputSetting(given or _configured_shape(getattr(config, "vision_config", config)))}, None
+    with reported(f"{source}: its image processor cannot be loaded", f"check its {_CONFIGS[0]}"):
+        processor = transformers.AutoImageProcessor.from_pretrained(
+            source.path, trust_remote_code=source.trust_remote_code
+        )
+        square, wide = _photo(480, 480), _photo(480, 720)
+        processed = {photo.size: processor(photo, return_tensors="np")[PIXELS] for photo in (square, wide)}
+    shape, wide_shape = (list(each.shape) for each in processed.values())
+    inputs, options = {PIXELS: InputSetting(given or shape)}, processor.to_dict()
+    photo = wide if shape == wide_shape else square
+    steps = _fitting(_candidates(options, shape[-2:]), photo, processed[photo.size]) if len(shape) == 4 else None
+    if steps is None:
+        warn(f"{source.label}: no steps do what its {type(processor).__name__} does\n  set compile.preprocessing")
+        return inputs, None
+    size = (given or shape)[-2:]
+    if shape != wide_shape:
+        warn(
+            f"{source.label}: its image processor gives no one size, so photos are stretched to {size[0]} by {size[-1]}"
+        )
+    return inputs, Supplied([_for_size(step, shape[-2:], size) for step in steps])
+
+
+def _configured_shape(config: Any) -> list[int] | None:
+    size = getattr(config, "image_size", None)
+    return size and [1, getattr(config, "num_channels", 3), *([size] * 2 if isinstance(size, int) else size)]
+
+
+def _photo(height: int, width: int) -> Image.Image:
+    """Smooth, and different in every place and channel."""
+    y, x = np.mgrid[:height, :width] / height
+    planes = [np.sin(5 * x + 1), np.sin(5 * y + 2), np.sin(3 * x - 4 * y)]
+    return Image.fromarray(np.rint(127.5 + 127 * np.stack(planes, 2)).astype(np.uint8))
+
+
+def _candidates(options: Mapping[str, Any], size: Sequence[int]) -> Iterator[list[Step]]:
+    height, width = size
+    how = {"op": "resize", "interpolation": _FILTERS.get(int(options.get("resample", 2)), "bicubic")}
+    crop = {"op": "crop", "height": height, "width": width}
+    resized = options.get("size") or {}
+    edge = resized.get("shortest_edge") or resized.get("height") or min(size)
+    edges = dict.fromkeys((edge, int(edge / (options.get("crop_pct") or 0.875))))
+    geometries: list[list[Step]] = [[how | {"height": height, "width": width}]]
+    geometries += [[how | {"size": each}, crop] for each in edges]
+    geometries += [[how | {"height": each, "width": resized.get("width", edge) * each // edge}, crop] for each in edges]
+
+    divide = round(1 / options.get("rescale_factor", 1 / 255), 6) if options.get("do_rescale", True) else 1
+    normalize: dict[str, Any] = {"op": "normalize", "divide": divide}
+    if options.get("do_normalize"):
+        normalize |= {key: np.ravel(options[f"image_{key}"]).tolist() for key in ("mean", "std")}
+    for geometry in geometries:
+        yield [*geometry, normalize]
+        yield [*geometry, normalize, {"op": "color", "order": "bgr"}]
+
+
+def _fitting(candidates: Iterator[list[Step]], photo: Image.Image, expected: Array) -> list[Step] | None:
+    wanted, best, least = np.moveaxis(expected[0], 0, 2).astype(np.float64), None, LEAST_AGREEMENT_DB
+    for steps in candidates:
+        try:
+            pixels = preprocess(photo, steps, grey=wanted.shape[2] == 1)
+        except NpumakeError:
+            continue
+        if pixels.shape == wanted.shape and (db := sqnr_db(wanted.var(), np.square(wanted - pixels).mean())) > least:
+            best, least = steps, db
+    return best
+
+
+def _for_size(step: Step, usual: Sequence[int], size: Sequence[int]) -> Step:
+    """The same share of the photo, at the size that the user gives the input."""
+    down, across = size[0] / usual[0], size[-1] / usual[1]
+    scales = {"height": down, "width": across, "size": max(down, across)}
+    return {key: round(value * scales[key]) if key in scales else value for key, value in step.items()}

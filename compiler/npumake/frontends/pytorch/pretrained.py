@@ -1,0 +1,115 @@
+"""Converts a Transformers model, from the folder that `save_pretrained` writes."""
+
+import inspect
+import json
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import torch
+import transformers
+from safetensors import safe_open
+
+from npumake.config.backends import TRANSFORMERS_CONFIG
+from npumake.config.settings import InputSetting
+from npumake.config.source import Source
+from npumake.config.supplied import Supplied
+from npumake.errors import ConfigError, NpumakeError, listing, warn
+from npumake.files import read_text, refuse_lfs_pointer
+from npumake.frontends.converted import Converted
+from npumake.frontends.framework_errors import cause_of, reported
+from npumake.frontends.inputs import shape_remedy
+from npumake.frontends.pytorch.eager import convert_module
+from npumake.frontends.pytorch.image_processor import PIXELS, photo_defaults
+from npumake.frontends.pytorch.tokenizer import TOKENS, text_defaults
+from npumake.frontends.pytorch.weights import describe_misfits
+
+
+def convert(source: Source) -> Converted:
+    model = _load(source)
+    takes = inspect.signature(model.forward).parameters
+    main = [model.main_input_name] if isinstance(model.main_input_name, str) else list(model.main_input_name)
+    # A model that needs both, as CLIP does, has two towers and gives only one as its main input.
+    both = hasattr(model.config, "text_config") and hasattr(model.config, "vision_config")
+    defaults, supplied = dict[str, InputSetting](), list[Supplied | None]()
+    for name, defaults_of in ((TOKENS, text_defaults), (PIXELS, photo_defaults)):
+        if name in main or (both and name in takes):
+            inputs, preprocessing = defaults_of(source, model.config, takes)
+            defaults |= inputs
+            supplied.append(preprocessing)
+    inputs = _over(source, defaults, main)
+    converted = convert_module(source, model, inputs)
+    return replace(converted, metadata=supplied[0].metadata if len(supplied) == 1 and supplied[0] else {})
+
+
+def _over(source: Source, defaults: dict[str, InputSetting], needed: Collection[str]) -> dict[str, InputSetting]:
+    """The user's settings, filled in. Ids and masks are int64 throughout Transformers."""
+    inputs = dict(defaults)
+    for name, given in source.inputs.items():
+        default = defaults.get(name, InputSetting(dtype="int64" if name.endswith(("_ids", "attention_mask")) else None))
+        inputs[name] = InputSetting(given.shape or default.shape, given.value, given.dtype or default.dtype)
+    if missing := [name for name in needed if name not in inputs]:
+        problems = (
+            f'{source.label}: input "{name}" has no shape\n{shape_remedy(name, ["1", "N"])}' for name in missing
+        )
+        raise ConfigError("\n".join(problems))
+    return inputs
+
+
+def _load(source: Source) -> Any:
+    _check_files(source)
+    options = {"trust_remote_code": source.trust_remote_code, "local_files_only": not source.trust_remote_code}
+    with reported(f"{source}: Transformers cannot load it", "check that the folder is whole, or upgrade transformers"):
+        try:
+            config = transformers.AutoConfig.from_pretrained(source.path, **options)
+            config.use_cache, config.return_dict = False, True
+            model, report = _class_of(source, config).from_pretrained(
+                source.path,
+                config=config,
+                dtype=torch.float32,
+                attn_implementation="eager",
+                weights_only=True,
+                ignore_mismatched_sizes=True,  # So that all are reported, below.
+                output_loading_info=True,
+                **options,
+            )
+        except ImportError as error:
+            raise ConfigError(f"{source}: needs another library: {cause_of(error)}\n  install it with pip") from error
+    if misfits := describe_misfits(sorted(report["missing_keys"]), [], sorted(report["mismatched_keys"])):
+        raise NpumakeError(
+            f"{source}: its weights do not fit its {TRANSFORMERS_CONFIG}{misfits}\n  save the model again, whole"
+        )
+    if unused := sorted(report["unexpected_keys"]):
+        warn(f"{source.label}: {type(model).__name__} has no use for the weights {listing(unused, most=4)}")
+    return model
+
+
+def _check_files(source: Source) -> None:
+    """Transformers' errors do not say which file is at fault."""
+    for file in sorted(source.path.glob("model*.safetensors")):
+        refuse_lfs_pointer(file)
+        with reported(f"{source}/{file.name}: is truncated or damaged", "copy it again"), safe_open(file, "pt"):
+            pass
+    with reported(f"{source}/{TRANSFORMERS_CONFIG}: is not valid JSON", "copy it again"):
+        config = dict(json.loads(read_text(source.path / TRANSFORMERS_CONFIG)))
+    if "auto_map" in config and not source.trust_remote_code:
+        known = all(hasattr(transformers, name) for name in config.get("architectures") or ())
+        if not (known and config.get("model_type") in transformers.CONFIG_MAPPING):
+            raise ConfigError(
+                f"{source}: is defined by its own Python files, which could do anything when they run\n"
+                "  read them, and if you trust them set  model: {path: ..., trust_remote_code: true}\n"
+                "  or  --model-option trust_remote_code=true"
+            )
+
+
+def _class_of(source: Source, config: Any) -> Any:
+    """The one that the weights were saved from, with its head."""
+    name = next(iter(config.architectures or ()), "AutoModel")
+    remote = getattr(config, "auto_map", {}) if source.trust_remote_code else {}
+    name = next((auto for auto, code in remote.items() if str(code).endswith(f".{name}")), name)
+    if not hasattr(transformers, name):
+        raise NpumakeError(
+            f'{source}: is a "{name}", which Transformers {transformers.__version__} lacks\n'
+            "  upgrade it:  pip install --upgrade transformers"
+        )
+    return getattr(transformers, name)

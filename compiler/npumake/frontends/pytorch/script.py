@@ -1,0 +1,95 @@
+"""The torchscript front end, for traced and scripted modules."""
+
+from dataclasses import replace
+from functools import partial
+from inspect import Parameter
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+
+from npumake.config.settings import InputSetting
+from npumake.config.source import InMemory, Source
+from npumake.errors import NpumakeError
+from npumake.frontends.converted import Converted
+from npumake.frontends.framework_errors import reported
+from npumake.frontends.pytorch.archive import require_archive
+from npumake.frontends.pytorch.call import Call, call_for
+from npumake.frontends.pytorch.eager import Flat, convert_module, evaluating, reference_for
+from npumake.frontends.pytorch.exporter import OPSET, export
+from npumake.graph.model import Graph
+from npumake.graph.storage import load_graph
+
+
+def convert(source: Source) -> Converted:
+    if isinstance(source, InMemory):
+        return convert_module(source, source.module, source.inputs)
+    require_archive(source, "script")
+    with reported(f"{source}: cannot be loaded", "copy it again, or save it again with torch.jit.save"):
+        module = torch.jit.load(source.path, map_location="cpu", _restore_shapes=True)
+    return convert_script(source, module.float())
+
+
+def convert_script(source: Source, module: Any) -> Converted:
+    declared = module.forward.schema.arguments[1:]
+    parameters = [
+        Parameter(
+            each.name,
+            Parameter.POSITIONAL_OR_KEYWORD,
+            default=each.default_value if each.has_default_value() else Parameter.empty,
+        )
+        for each in declared
+    ]
+    inputs = _with_traced(source, module, [each.name for each in parameters])
+    call = call_for(source, parameters, inputs)
+    reference, outputs = reference_for(source, module, call)
+    with evaluating(module), torch.jit.optimized_execution(False):
+        try:
+            graph = _translated(source, module, call, outputs, len(parameters))
+        except NpumakeError as refusal:
+            try:
+                graph = _recorded(source, module, call, outputs)
+            except Exception:
+                raise refusal from refusal.__cause__  # The first names the operator that is at fault.
+    return Converted(graph, reference, call.settings(inputs))
+
+
+def _translated(source: Source, module: Any, call: Call, outputs: list[str], parameters: int) -> Graph:
+    """By the TorchScript exporter, which keeps the weights' names, and branches and loops that depend on values."""
+    tensors, remedy = tuple(call.tensors.values()), "rewrite that part, or give the network as a factory"
+    with TemporaryDirectory() as folder, reported(f"{source}: PyTorch cannot export it", remedy):
+        if len(tensors) < parameters:  # The exporter would make inputs of the other arguments.
+            module = torch.jit.trace(Flat(module, call), tensors, check_trace=False)
+        file = Path(folder, "model.onnx")  # Over 2 GB, the weights go beside it.
+        names = {"input_names": list(call.tensors), "output_names": outputs}
+        torch.onnx.export(module, tensors, str(file), opset_version=OPSET, dynamo=False, **names)
+        graph = load_graph(file)
+    if any(tensor.dtype is None for tensor in graph.outputs):
+        raise NpumakeError(f"{source}: returns a list\n  have it return a tuple")
+    return graph
+
+
+def _recorded(source: Source, module: Any, call: Call, outputs: list[str]) -> Graph:
+    """By torch.export, from the operators that one run calls. It takes dicts, lists and more operators."""
+    # Behind a function, the module's weights are plain constants: torch.export refuses them as parameters.
+    program = torch.export.export(Flat(partial(module), call), tuple(call.tensors.values()))
+    aten = torch.ops.aten  # A trace holds a private form of the convolution, with four more flags.
+    program = program.run_decompositions({aten._convolution.default: lambda *given: aten.convolution(*given[:9])})
+    return export(source, program, (), [*call.tensors], outputs)
+
+
+def _with_traced(source: Source, module: Any, names: list[str]) -> dict[str, InputSetting]:
+    """A trace remembers the sizes and types of its examples, which stand where the user gives none."""
+    inputs = dict(source.inputs)
+    if isinstance(source, InMemory) and source.examples is not None:
+        return inputs
+    if len(names) == len(inputs) == 1:
+        names = list(inputs)
+    for name, value in zip(names, list(module.graph.inputs())[1:], strict=True):
+        kind, given = value.type(), inputs.get(name, InputSetting())
+        if isinstance(kind, torch.TensorType) and kind.sizes() is not None:
+            dtype = str(kind.dtype()).removeprefix("torch.") if not kind.dtype().is_floating_point else "float32"
+            shape = kind.sizes() if given.shape is None else given.shape
+            inputs[name] = replace(given, shape=shape, dtype=given.dtype or dtype)
+    return inputs

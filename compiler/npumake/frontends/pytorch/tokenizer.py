@@ -1,0 +1,53 @@
+"""What a Transformers tokenizer says of its model's inputs."""
+
+from collections.abc import Collection
+from typing import Any
+
+import transformers
+
+from npumake.config.settings import InputSetting
+from npumake.config.source import Source
+from npumake.config.supplied import Supplied
+from npumake.errors import ConfigError, warn
+from npumake.frontends.framework_errors import reported
+
+TOKENS = "input_ids"
+DEFAULT_LENGTH = 128
+_VOCABULARIES = ("tokenizer.json", "vocab*", "*.model", "*.spm")
+
+
+def text_defaults(
+    source: Source, config: Any, takes: Collection[str]
+) -> tuple[dict[str, InputSetting], Supplied | None]:
+    """A shape that the user gives for one of the inputs holds for all."""
+    tokenizer = _load(source)
+    names = [
+        name for name in (tokenizer.model_input_names if tokenizer else (TOKENS, "attention_mask")) if name in takes
+    ]
+    positions = getattr(config.get_text_config(), "max_position_embeddings", None) or DEFAULT_LENGTH
+    given = (source.inputs[name].shape for name in names if name in source.inputs)
+    if not (shape := next(filter(None, given), None)):
+        shape = [1, min(DEFAULT_LENGTH, positions, tokenizer.model_max_length if tokenizer else positions)]
+        warn(
+            f"{source.label}: text is padded or cut to {shape[1]} tokens\n"
+            f"  for another length:  inputs: {{{TOKENS}: {{shape: [1, N]}}}}  or  --input-shape {TOKENS}=1,N"
+        )
+    if len(shape) != 2:
+        raise ConfigError(f'{source.label}: input "{TOKENS}" cannot have the shape {shape}\n  give [batch, tokens]')
+    inputs = dict.fromkeys(names, InputSetting(shape, dtype="int64"))
+    if not (backend := getattr(tokenizer, "backend_tokenizer", None)):
+        return inputs, None
+    pad = tokenizer.pad_token or tokenizer.eos_token
+    if pad is not None:
+        ids = {"pad_id": tokenizer.convert_tokens_to_ids(pad), "pad_type_id": tokenizer.pad_token_type_id}
+        backend.enable_padding(direction=tokenizer.padding_side, pad_token=pad, **ids)
+    backend.enable_truncation(shape[1], direction=tokenizer.truncation_side)
+    return inputs, Supplied([{"op": "tokenize", "name": type(tokenizer).__name__}], backend.to_str())
+
+
+def _load(source: Source) -> Any:
+    """Transformers would make an empty one where there is no vocabulary."""
+    if not any(any(source.path.glob(pattern)) for pattern in _VOCABULARIES):
+        return None
+    with reported(f"{source}: its tokenizer cannot be loaded", "check that its files are whole"):
+        return transformers.AutoTokenizer.from_pretrained(source.path, trust_remote_code=source.trust_remote_code)

@@ -1,0 +1,168 @@
+"""PyTorch networks as objects, torch.export files and TorchScript."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import npumake
+from harness import sqnr
+from npumake import api
+from npumake.config.settings import InputSetting
+from npumake.errors import ConfigError, NpumakeError, NpumakeWarning
+from npumake.graph.session import Session
+
+pytestmark = pytest.mark.slow
+torch = pytest.importorskip("torch")
+nn = torch.nn
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.stem = nn.Sequential(nn.Conv2d(3, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU(), nn.Dropout(0.5))
+        self.fc = nn.Linear(8, 5)
+
+    def forward(self, image):
+        return self.fc(self.stem(image).mean((2, 3)))
+
+
+class Pair(NamedTuple):
+    total: torch.Tensor
+    picked: torch.Tensor
+
+
+class Two(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(7, 4)
+
+    def forward(self, values, ids, scale: float = 2.0):
+        picked = self.table(ids)
+        return Pair(values * scale - picked, picked)
+
+
+IMAGE = torch.zeros(1, 3, 8, 8)
+TWO = torch.zeros(1, 3, 4), torch.tensor([[1, 5, 2]])
+
+
+def imported(model, backend=None, examples=None, **inputs):
+    return api.import_model(model, {n: InputSetting(**s) for n, s in inputs.items()}, backend, 1, None, examples)
+
+
+def ports(graph):
+    return {t.name: list(t.shape) for t in graph.inputs}, [t.name for t in graph.outputs]
+
+
+def test_a_module_compiles_quietly_and_is_left_in_training_mode(tmp_path, capfd):
+    net, samples = Net(), np.random.default_rng(0).normal(size=(9, 3, 8, 8)).astype(np.float32)
+    np.save(tmp_path / "calib.npy", samples[:8])
+    where = {"calib_data_path": tmp_path / "calib.npy", "target_device": "aries-rb", "output": tmp_path / "net.mxq"}
+    npumake.compile(net, example_inputs=IMAGE, **where)
+    assert capfd.readouterr() == ("", "")
+    assert net.stem[3].training and net.stem[1].num_batches_tracked == 0
+    actual = npumake.load(tmp_path / "net.mxq").run({"image": samples[8:]})
+    assert sqnr(net.eval()(torch.from_numpy(samples[8:])).detach(), actual["output"]) > 30
+
+
+def test_names_are_the_arguments_fields_and_weights_of_the_module():
+    two = Two()
+    graph = imported(two, examples={"scale": 3.0, "ids": TWO[1].numpy(), "values": TWO[0]})
+    assert ports(graph) == ({"values": [1, 3, 4], "ids": [1, 3]}, ["total", "picked"])
+    assert "table.weight" in graph.tensors
+    actual = Session(graph).run({"values": np.ones((1, 3, 4), np.float32), "ids": TWO[1].numpy()})
+    np.testing.assert_allclose(actual["total"], 3 - two.table(TWO[1]).detach().numpy(), atol=1e-6)
+
+
+def test_wrong_inputs_are_all_listed():
+    with pytest.raises(
+        ConfigError, match=r'(?s)no input "value"\n  did you mean "values".*"values" has no.*"ids" has no'
+    ):
+        imported(Two(), value={"shape": [1, 3, 4]})
+    with pytest.raises(NpumakeError, match=r"Two: does not run on values float32\[1, 3, 4\], ids float32\[1, 3\]"):
+        imported(Two(), values={"shape": [1, 3, 4]}, ids={"shape": [1, 3]})
+    with pytest.raises(ConfigError, match="takes 1 input"):
+        imported(Net(), examples=(IMAGE, IMAGE))
+
+
+def test_an_export_that_differs_from_pytorch_is_an_error():
+    class TwoFaced(nn.Module):
+        def forward(self, x):
+            return x * (1.01 if torch.compiler.is_exporting() else 1.0) + 1
+
+    with pytest.raises(NpumakeError, match=r'TwoFaced: the import does not compute what PyTorch does: "output"'):
+        imported(TwoFaced(), examples=IMAGE)
+
+
+def test_a_branch_on_values_is_refused_in_a_few_lines():
+    class Branching(nn.Module):
+        def forward(self, x):
+            return x + 1 if x.sum() > 0 else x
+
+    with pytest.raises(NpumakeError, match=r"Branching: PyTorch cannot export it: .*data-dependent.*\n  rewrite.*$"):
+        imported(Branching(), examples=IMAGE)
+
+
+def test_an_exported_program_keeps_its_names_and_open_sizes(tmp_path):
+    class Keyed(Two):
+        def forward(self, values, ids, scale):
+            return super().forward(values, ids, scale)._asdict()
+
+    batch = {0: torch.export.Dim("batch")}
+    examples = {"ids": TWO[1].repeat(2, 1), "scale": 3.0}
+    sizes = {"values": batch, "ids": batch, "scale": None}
+    torch.export.save(
+        torch.export.export(Keyed(), (torch.zeros(2, 3, 4),), examples, dynamic_shapes=sizes), tmp_path / "a.pt2"
+    )
+    file = (tmp_path / "a.pt2").rename(tmp_path / "two.pt")
+    with pytest.warns(NpumakeWarning, match="open batch size"):
+        assert ports(imported(file)) == ({"values": [1, 3, 4], "ids": [1, 3]}, ["total", "picked"])
+    with pytest.raises(ConfigError, match=r"two\.pt: is a torch\.export program"):
+        imported(file, "torchscript")
+
+
+def test_a_trace_knows_its_inputs_and_a_script_must_be_told(tmp_path):
+    torch.jit.trace(Net().eval(), IMAGE).save(tmp_path / "traced.pt")
+    torch.jit.script(Two()).save(tmp_path / "scripted.ts")
+    assert ports(imported(tmp_path / "traced.pt")) == ({"image": [1, 3, 8, 8]}, ["output"])
+    with pytest.warns(NpumakeWarning, match='forward calls its input "image"'):
+        assert ports(imported(tmp_path / "traced.pt", photo={"shape": [2, 3, 6, 6]}))[0] == {"photo": [2, 3, 6, 6]}
+
+    with pytest.raises(ConfigError, match=r"--input-shape values="):
+        imported(tmp_path / "scripted.ts")
+    graph = imported(tmp_path / "scripted.ts", values={"shape": [1, 3, 4]}, ids={"shape": [1, 3], "dtype": "int64"})
+    assert ports(graph) == ({"values": [1, 3, 4], "ids": [1, 3]}, ["total", "picked"])
+    assert ports(imported(torch.jit.script(Net()), examples=IMAGE)) == ({"image": [1, 3, 8, 8]}, ["output"])
+
+
+def test_a_file_that_is_cut_damaged_or_only_weights_is_named(tmp_path):
+    net = Net().eval()
+    torch.jit.trace(net, IMAGE).save(tmp_path / "whole.pt")
+    whole = (tmp_path / "whole.pt").read_bytes()
+    for name in ("cut.pt", "cut.pt2"):
+        (tmp_path / name).write_bytes(whole[: len(whole) // 2])
+        with pytest.raises(NpumakeError, match=f"{name}: is not .*, or is truncated"):
+            imported(tmp_path / name)
+    weight = net.fc.weight.detach().numpy().tobytes()
+    (tmp_path / "damaged.pt").write_bytes(whole.replace(weight, weight[::-1]))
+    with pytest.raises(NpumakeError, match=r"damaged\.pt: is damaged"):
+        imported(tmp_path / "damaged.pt")
+    torch.save(net.state_dict(), tmp_path / "state.pth")
+    with pytest.raises(ConfigError, match=r"(?s)state\.pth: is a checkpoint.*factory: net\.py:build"):
+        imported(tmp_path / "state.pth")
+
+
+def test_a_script_may_branch_on_values_and_a_trace_may_return_a_dict(tmp_path):
+    class Branching(nn.Module):
+        def forward(self, x):
+            return x + 1 if x.sum() > 0 else x
+
+    class Keyed(Net):
+        def forward(self, image):
+            return {"features": self.stem(image), "logits": super().forward(image)}
+
+    run = Session(imported(torch.jit.script(Branching()), x={"shape": [1]})).run
+    assert [run({"x": np.float32([x])})["output"][0] for x in (2, -2)] == [3, -2]
+    torch.jit.trace(Keyed().eval(), IMAGE, strict=False).save(tmp_path / "keyed.pt")
+    assert ports(imported(tmp_path / "keyed.pt"))[1] == ["features", "logits"]

@@ -1,0 +1,152 @@
+"""Transformers models, with the preprocessing that comes with them."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import npumake
+from npumake import api
+from npumake.config.data import Data
+from npumake.config.settings import InputSetting, Settings
+from npumake.config.source import source_of
+from npumake.config.supplied import Supplied, with_supplied
+from npumake.data.samples import Reader
+from npumake.errors import ConfigError, NpumakeError, NpumakeWarning
+from npumake.package.mxq import load_mxq
+
+pytestmark = pytest.mark.slow
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+
+WORDS = ["[UNK]", "[CLS]", "[SEP]", "[PAD]", "[MASK]", "good", "bad", "film", "a"]
+SENTENCES = ["A good film", "bad", "a bad bad film", "good good"]
+
+
+@pytest.fixture(scope="module")
+def bert(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bert")
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2, "max_position_embeddings": 12}
+    config = transformers.BertConfig(vocab_size=len(WORDS), num_hidden_layers=1, pad_token_id=3, **sizes)
+    transformers.BertForSequenceClassification(config).save_pretrained(folder)
+    (folder / "vocab.txt").write_text("\n".join(WORDS))
+    return folder
+
+
+def copy_of(folder, to, **config):
+    shutil.copytree(folder, to)
+    (to / "config.json").write_text(json.dumps(json.loads((to / "config.json").read_text()) | config))
+    return to
+
+
+def test_sentences_go_through_the_models_own_tokenizer(bert, tmp_path):
+    with pytest.warns(NpumakeWarning, match="padded or cut to 12 tokens"):
+        graph = api.import_model(bert, {}, None, 1)
+    assert [tensor.name for tensor in graph.outputs] == ["logits"]
+    (tmp_path / "calib.txt").write_text("\n".join(SENTENCES))
+    reader = Reader(graph, with_supplied(Settings(), graph.metadata))
+    actual = reader.prepare(reader.samples(Data((tmp_path / "calib.txt",)))[0]).tensors
+    expected = transformers.AutoTokenizer.from_pretrained(bert)(SENTENCES[:1], padding="max_length", max_length=12)
+    assert {name: array.tolist() for name, array in actual.items()} == dict(expected)
+
+    np.savez(tmp_path / "calib.npz", **actual)
+    from_text, from_arrays = (
+        api.calibrate(graph, Settings(), Data((tmp_path / name,), 1), False, 1) for name in ("calib.txt", "calib.npz")
+    )
+    assert from_text.digest == from_arrays.digest
+
+
+def test_photos_go_through_the_models_own_image_processor(tmp_path):
+    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1], layer_type="basic")
+    transformers.ResNetForImageClassification(config).save_pretrained(tmp_path / "net")
+    transformers.ConvNextImageProcessor(size={"shortest_edge": 56}, resample=3).save_pretrained(tmp_path / "net")
+    (tmp_path / "calib").mkdir()
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (70, 90, 3), np.uint8)).save(tmp_path / "calib/a.png")
+    where = {"calib_data_path": tmp_path / "calib", "target_device": "aries-rb", "output": tmp_path / "net.mxq"}
+    npumake.compile(tmp_path / "net", input_shapes={"pixel_values": [1, 3, 28, 28]}, **where)
+    assert load_mxq(tmp_path / "net.mxq").preprocessing == [
+        {"op": "resize", "size": 32, "interpolation": "bicubic"},
+        {"op": "crop", "height": 28, "width": 28},
+        {"op": "normalize", "divide": 255, "mean": [0.5] * 3, "std": [0.5] * 3},
+    ]
+
+
+def test_the_users_steps_win():
+    metadata, own = (
+        Supplied([{"op": "normalize", "divide": 255}]).metadata,
+        Settings(preprocessing=[{"op": "normalize"}]),
+    )
+    assert with_supplied(own, metadata) == own
+
+
+@pytest.mark.parametrize("family", ["ViT", "Bit", "CLIP", "DeiT", "Levit", "MobileNetV2", "MobileViT", "PoolFormer"])
+def test_the_steps_do_what_each_family_of_processors_does(family, tmp_path):
+    from npumake.data.photos import preprocess
+    from npumake.frontends.pytorch.image_processor import photo_defaults
+
+    processor = getattr(transformers, f"{family}ImageProcessor")(**{"size": 288} if family == "MobileViT" else {})
+    processor.save_pretrained(tmp_path)
+    inputs, supplied = photo_defaults(source_of(tmp_path, "torch"), None, ())
+    photo = Image.fromarray(np.random.default_rng(0).integers(0, 256, (4, 3, 3), np.uint8)).resize((400, 600), 3)
+    expected = processor(photo, return_tensors="np")["pixel_values"]
+    assert inputs == {"pixel_values": InputSetting(list(expected.shape))}
+    assert np.abs(preprocess(photo, supplied.steps, False).transpose(2, 0, 1) - expected[0]).mean() < 0.02
+
+
+def test_a_processor_that_no_steps_match_supplies_none(tmp_path):
+    from npumake.frontends.pytorch.image_processor import photo_defaults
+
+    transformers.EfficientNetImageProcessor(include_top=True).save_pretrained(tmp_path)
+    with pytest.warns(NpumakeWarning, match="no steps do what its EfficientNet"):
+        assert photo_defaults(source_of(tmp_path, "torch"), None, ())[1] is None
+
+
+def test_weights_that_are_cut_or_do_not_fit_are_named(bert, tmp_path):
+    deeper = copy_of(bert, tmp_path / "deeper", num_hidden_layers=2, vocab_size=20)
+    with pytest.raises(NpumakeError, match=r"(?s)16 missing: bert\.encoder\.layer\.1.*is \[9, 16\], not \[20, 16\]"):
+        api.import_model(deeper, {}, None, 1)
+    (deeper / "model.safetensors").write_bytes((bert / "model.safetensors").read_bytes()[:-100])
+    with pytest.raises(NpumakeError, match=r"deeper/model\.safetensors: is truncated"):
+        api.import_model(deeper, {}, None, 1)
+
+
+OWN_CODE = """\
+import pathlib, torch, transformers
+pathlib.Path({mark!r}).touch()
+
+class OwnConfig(transformers.PreTrainedConfig):
+    model_type = "own"
+
+class OwnModel(transformers.PreTrainedModel):
+    config_class, main_input_name = OwnConfig, "signal"
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.gain = torch.nn.Parameter(torch.ones(4))
+        self.post_init()
+
+    def forward(self, signal):
+        return {{"louder": signal * self.gain}}
+"""
+
+
+def test_a_models_own_code_runs_only_when_it_is_trusted(tmp_path, monkeypatch):
+    from safetensors.torch import save_file
+
+    monkeypatch.setattr(transformers.dynamic_module_utils, "HF_MODULES_CACHE", str(tmp_path / "modules"))
+    folder, inputs = tmp_path / "own", {"signal": InputSetting([1, 4])}
+    folder.mkdir()
+    (folder / "own.py").write_text(OWN_CODE.format(mark=str(tmp_path / "ran")))
+    code = {"AutoConfig": "own.OwnConfig", "AutoModel": "own.OwnModel"}
+    (folder / "config.json").write_text(
+        json.dumps({"model_type": "own", "architectures": ["OwnModel"], "auto_map": code})
+    )
+    save_file({"gain": torch.arange(4.0)}, folder / "model.safetensors")
+    with pytest.raises(ConfigError, match="trust_remote_code: true"):
+        api.import_model(folder, inputs, None, 1)
+    assert not (tmp_path / "ran").exists()
+    assert api.import_model(folder, inputs, None, 1, {"trust_remote_code": True}).outputs[0].name == "louder"
+    assert (tmp_path / "ran").exists()
