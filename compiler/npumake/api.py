@@ -19,6 +19,8 @@ from npumake.config.source import Source, checked_options, in_memory
 from npumake.config.supplied import with_supplied
 from npumake.config.target import Target, read_target
 from npumake.errors import ConfigError, warn
+from npumake.plugins.scope import activated
+from npumake.plugins.sources import Named
 from npumake.version import __version__
 
 if TYPE_CHECKING:
@@ -127,12 +129,13 @@ def analyze(
     return analyze(*quantize(mblt, statistics, settings.quantization, tuning), settings, evaluation, threads)
 
 
-def load(path: File) -> Model:
-    """Opens an MXQ package, to be run on the simulator."""
+def load(path: File, *, plugins: Named = None) -> Model:
+    """Opens an MXQ package, to be run on the simulator. `plugins` are the files that it needs, unless installed."""
     from npumake.package.mxq import load_mxq
     from npumake.runtime.model import Model
 
-    return Model(load_mxq(Path(path)))
+    with activated(plugins):
+        return Model(load_mxq(Path(path)))
 
 
 def compile(
@@ -145,6 +148,7 @@ def compile(
     weights: File | None = None,
     model_options: Options = None,
     example_inputs: object = None,
+    plugins: Named = None,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     input_dtypes: Mapping[str, str] | None = None,
     input_values: Mapping[str, Any] | None = None,
@@ -162,10 +166,11 @@ def compile(
     data = calibration_data(calib_data_path, settings)
     inputs = input_settings(input_shapes or {}, input_values or {}, input_dtypes or {})
     options = {**(model_options or {}), **({"weights": weights} if weights else {})}
-    mblt = parse(model, target_device, backend, inputs, settings, threads, options, example_inputs)
-    for warning in review_partition(mblt):
-        warn(warning)
-    write_package(mblt, data, settings, Path(output), threads)
+    with activated(plugins):
+        mblt = parse(model, target_device, backend, inputs, settings, threads, options, example_inputs)
+        for warning in review_partition(mblt):
+            warn(warning)
+        write_package(mblt, data, settings, Path(output), threads)
 
 
 def parse(

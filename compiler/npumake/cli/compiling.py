@@ -11,6 +11,7 @@ from npumake import api
 from npumake.cli import options
 from npumake.errors import ConfigError, warn
 from npumake.files import write_json
+from npumake.plugins.scope import activated
 from npumake.report.console import print_line
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ def compile(
     config_preset: options.Preset = None,
     compile_config: options.Config = None,
     cpu_offload: options.Offload = None,
+    plugin: options.Plugins = None,
     cores: options.Cores = None,
 ) -> None:
     """Compiles one model to an MXQ package."""
@@ -40,12 +42,13 @@ def compile(
     settings = api.read_options(config_preset, compile_config, cpu_offload)
     inputs = options.input_settings(input_shape, input_value, input_dtype)
     data = api.calibration_data(calib_data_path, settings)
-    mblt = api.parse(
-        model, target_device, backend, inputs, settings, cores, options.model_options(weights, model_option)
-    )
-    for warning in api.review_partition(mblt):
-        warn(warning)
-    _finish(mblt, data, settings, output, cores)
+    with activated(plugin):
+        mblt = api.parse(
+            model, target_device, backend, inputs, settings, cores, options.model_options(weights, model_option)
+        )
+        for warning in api.review_partition(mblt):
+            warn(warning)
+        _finish(mblt, data, settings, output, cores)
 
 
 def parse(
@@ -62,6 +65,7 @@ def parse(
     compile_config: options.Config = None,
     cpu_offload: options.Offload = None,
     report: Annotated[Path | None, typer.Option(help="Also write the partition report here, as JSON.")] = None,
+    plugin: options.Plugins = None,
     cores: options.Cores = None,
 ) -> None:
     """The first half of compile: writes an MBLT, and explains the CPU/NPU split. Needs no samples."""
@@ -71,9 +75,10 @@ def parse(
     api.check_output(output, model)
     settings = api.read_options(config_preset, compile_config, cpu_offload)
     inputs = options.input_settings(input_shape, input_value, input_dtype)
-    mblt = api.parse(
-        model, target_device, backend, inputs, settings, cores, options.model_options(weights, model_option)
-    )
+    with activated(plugin):
+        mblt = api.parse(
+            model, target_device, backend, inputs, settings, cores, options.model_options(weights, model_option)
+        )
     save_mblt(mblt, output)
     partition = api.report_partition(mblt)
     if report:
@@ -89,6 +94,7 @@ def quantize(
     target_device: Annotated[str | None, typer.Option(help="Must be the MBLT's, if given.")] = None,
     config_preset: options.Preset = None,
     compile_config: options.Config = None,
+    plugin: options.Plugins = None,
     cores: options.Cores = None,
 ) -> None:
     """The second half of compile: from an MBLT to an MXQ package, with the settings that parse was given."""
@@ -106,7 +112,8 @@ def quantize(
     for name, (old, new) in placing.items():
         if old != new:
             raise ConfigError(f"{mblt}: was parsed with {name} {old}, but {new} is asked for\n  parse the model again")
-    _finish(parsed, api.calibration_data(calib_data_path, settings), settings, output, cores)
+    with activated(plugin):
+        _finish(parsed, api.calibration_data(calib_data_path, settings), settings, output, cores)
 
 
 def export(

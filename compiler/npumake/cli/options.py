@@ -53,6 +53,10 @@ Offload = Annotated[
     bool | None,
     Option("--cpu-offload/--no-cpu-offload", help="Whether the CPU head and tail are packaged. By default they are."),
 ]
+Plugins = Annotated[
+    list[Path] | None,
+    Option("--plugin", help="Custom operators: a Python file or an onnxruntime operator library. Repeatable."),
+]
 Cores = Annotated[int | None, Option("--cores", "-c", min=1, help="By default, all.")]
 
 

@@ -8,11 +8,12 @@ from onnx_ir.passes import common
 
 from npumake.config.backends import BACKENDS
 from npumake.config.source import Source
-from npumake.errors import ConfigError, NpumakeError, warn
+from npumake.errors import ConfigError, NpumakeError, listing, warn
 from npumake.files import canonical_json, refuse_lfs_pointer
 from npumake.frontends import limits, onnx_model
 from npumake.frontends.check import check_import, check_reference
 from npumake.frontends.converted import LEAST_AGREEMENT_DB, Converted
+from npumake.frontends.custom_operators import resolve_custom_operators
 from npumake.frontends.framework_errors import cause_of, reported
 from npumake.frontends.inputs import bind_inputs
 from npumake.frontends.quiet import quiet
@@ -40,6 +41,7 @@ def import_source(source: Source, threads: int) -> Graph:
     try:
         model = _runnable(converted.graph)
         fixed = bind_inputs(model, source.inputs if converted.inputs is None else converted.inputs, source.label)
+        resolve_custom_operators(model)
         infer_shapes(model)
         if any(map(defeats_onnxruntime, model.graph.all_nodes())):
             explicit_windows(model)
@@ -56,8 +58,11 @@ def import_source(source: Source, threads: int) -> Graph:
         model.metadata_props[FIXED_INPUTS] = canonical_json({n: array.tolist() for n, array in fixed.items()}).decode()
     graph = freeze(model)
     limits.check_sizes(graph, source.label)
-    if unknown_operators(plain):
-        warn(f"{source.label}: has operators that onnxruntime cannot run, so the import was not checked against it")
+    if unknown := unknown_operators(plain):
+        warn(
+            f"{source.label}: has operators that onnxruntime cannot run, so the import was not checked against it: "
+            f"{listing(unknown)}\n  they need a plugin, of which compile and build print a skeleton"
+        )
         return graph
     least_db = LEAST_FLOAT16_AGREEMENT_DB if was_half else LEAST_AGREEMENT_DB
     try:
