@@ -7,6 +7,7 @@ from npumake.graph.model import Graph, Node
 
 FIXED_INPUTS = "npumake.fixed_inputs"
 ABSORBED = "npumake.absorbed"
+DECODING = "npumake.decoding"
 LOWEST = -3.4028234663852886e38
 """The lowest float32. Every attention mask passes through a Max with it, which is how later stages know a mask."""
 MASKED_BELOW = -100.0
@@ -15,6 +16,12 @@ MASKED_BELOW = -100.0
 def fixed_inputs(graph: Graph) -> dict[str, Any]:
     """The source's inputs that the user turned into constants, with their values."""
     return dict(json.loads(graph.metadata.get(FIXED_INPUTS, "{}")))
+
+
+def decoding_nodes(graph: Graph) -> list[Node]:
+    """Those that a front end added after the network's last layers, to decode their results."""
+    names = set(json.loads(graph.metadata.get(DECODING, "[]")))
+    return [node for node in graph.nodes if node.name in names]
 
 
 def source_names(graph: Graph) -> dict[Node, list[str]]:

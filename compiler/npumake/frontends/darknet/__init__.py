@@ -1,0 +1,28 @@
+"""The Darknet front end: a .cfg and its .weights, read without Darknet."""
+
+from functools import partial
+
+from npumake.config.source import Source
+from npumake.files import canonical_json
+from npumake.frontends.converted import Converted, Reference
+from npumake.frontends.darknet.boxes import add_decoding, add_nms
+from npumake.frontends.darknet.direct import run_directly
+from npumake.frontends.darknet.lowering import GraphWriter, lower
+from npumake.frontends.darknet.parsing import read_network
+from npumake.frontends.darknet.weights import read_weights
+from npumake.graph.interface import DECODING
+
+
+def convert(source: Source) -> Converted:
+    assert source.weights, "a Darknet source always names its weights"
+    network = read_network(source)
+    weights = read_weights(source.weights, network, source.path.name)
+    writer = GraphWriter(network)
+    outputs, metadata = lower(writer, network, weights), {}
+    if source.decode:
+        first = len(writer.graph)
+        outputs = add_decoding(writer, network, outputs)
+        outputs = [add_nms(writer, outputs[0], outputs[1], source.nms)] if source.nms else outputs
+        metadata[DECODING] = canonical_json([node.name for node in writer.graph][first:]).decode()
+    reference = Reference("a direct reading of its layers", partial(run_directly, network, weights))
+    return Converted(writer.finished(outputs), reference, metadata=metadata)
