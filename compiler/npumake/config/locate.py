@@ -1,6 +1,6 @@
 """From what the user names as a model to a source whose files are all on this machine."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -14,6 +14,7 @@ from npumake.errors import NpumakeError
 from npumake.hub import PREFIX, HubFile
 
 Model = Path | HubFile | Factory
+Fetch = Callable[[HubFile], tuple[HubFile, Path]]
 _FOLDERS = {"torch": TRANSFORMERS_CONFIG, "tf": SAVED_MODEL}
 """The file that marks a folder as one model."""
 
@@ -27,17 +28,23 @@ def model_named(written: str, folder: Path) -> Model:
 
 
 def locate(
-    model: Model, backend: str | None, inputs: Mapping[str, InputSetting], options: Mapping[str, Any], sidecars: Names
+    model: Model,
+    backend: str | None,
+    inputs: Mapping[str, InputSetting],
+    options: Mapping[str, Any],
+    sidecars: Names,
+    fetch: Fetch = HubFile.fetch,
 ) -> Source:
     """Fetches what is on the hub into the hub's cache."""
     backend = backend and backend_named(backend).name
     if str(weights := options.get("weights")).startswith(PREFIX):
-        options = {**options, "weights": _fetch_weights(HubFile.parse(str(weights)))}
+        reference = HubFile.parse(str(weights))
+        options = {**options, "weights": fetch(replace(reference, file=reference.file or "model.safetensors"))[1]}
     if isinstance(model, Factory):
         return source_of(model.file, backend, inputs, options, factory=model)
     if isinstance(model, Path):
         return source_of(model, backend, inputs, options)
-    found, path = _fetch_first(model, backend)
+    found, path = _fetch_first(model, backend, fetch)
     if path.name in _FOLDERS.values():
         _fetch_folder(found, path)
         path = path.parent
@@ -48,11 +55,7 @@ def locate(
     return source_of(path, backend, inputs, options, origin=str(model))
 
 
-def _fetch_weights(reference: HubFile) -> Path:
-    return replace(reference, file=reference.file or "model.safetensors").fetch()[1]
-
-
-def _fetch_first(reference: HubFile, backend: str | None) -> tuple[HubFile, Path]:
+def _fetch_first(reference: HubFile, backend: str | None, fetch: Fetch) -> tuple[HubFile, Path]:
     """A bare repository stands for its ONNX file or, where it has none or `backend` is another, for itself."""
     tries = [reference] if reference.file or backend in (None, "onnx") else []
     folder = PurePosixPath(reference.file or "")
@@ -60,7 +63,7 @@ def _fetch_first(reference: HubFile, backend: str | None) -> tuple[HubFile, Path
     failures = []
     for each in tries:
         try:
-            return each.fetch()
+            return fetch(each)
         except NpumakeError as error:
             failures.append(error)
     raise failures[0] if failures else NpumakeError(f"{reference}: is a repository\n  name the {backend} file in it")
@@ -76,7 +79,7 @@ def _fetch_folder(mark: HubFile, path: Path) -> None:
             return
 
 
-def _fetch_matching(mark: HubFile, path: Path, patterns: Iterable[str]) -> None:
+def _fetch_matching(mark: HubFile, path: Path, patterns: Sequence[str]) -> None:
     """From the commit that `path` is of, so that a folder is never half of one revision and half of the next."""
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars

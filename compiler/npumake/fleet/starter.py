@@ -4,21 +4,25 @@ import json
 import os
 from pathlib import Path
 
+from npumake.config.backends import BACKENDS, SAVED_MODEL, TRANSFORMERS_CONFIG, backend_of, torch_archive
 from npumake.config.document import SUFFIXES
+from npumake.config.factory import Factory
+from npumake.config.locate import Model, model_named
+from npumake.config.model_files import TRANSFORMERS_WEIGHTS
 from npumake.errors import ConfigError
 from npumake.files import write_bytes
 from npumake.hub import PREFIX, HubFile
 
 _TEXT = """\
 # The model's name is this file's stem. Paths are relative to this file.
-model: {model}
+{model}
 targets: [aries-rb]  # also regulus-rb and regulus-ra
-calibration: {{data: {data}}}  # photos, .npy or .npz files; the last tenth is kept for evaluation
+calibration: {{data: {data}}}  # {samples}; the last tenth is kept for evaluation
 
-# Sizes that the model leaves open:
+# {sizes}:
 # inputs: {{NAME: {{shape: [1, 3, 224, 224]}}}}
 
-# How a photo becomes the model's input:
+# How a photo becomes the model's input{unless}:
 # compile:
 #   preprocessing:
 #     - {{op: resize, size: 256}}
@@ -29,6 +33,20 @@ calibration: {{data: {data}}}  # photos, .npy or .npz files; the last tenth is k
 # evaluation: {{data: eval, labels: eval.csv, metric: top1}}
 # gates: {{max_accuracy_drop: 0.5, min_sqnr_db: 20, min_npu_share: 0.95}}
 """
+_USUAL = {"samples": "photos, .npy or .npz files", "sizes": "Sizes that the model leaves open", "unless": ""}
+_PRETRAINED = {
+    "samples": "photos, sentences, .npy or .npz files",
+    "sizes": "Sizes that the model leaves open, or in place of a Transformers model's usual ones",
+    "unless": ". A Transformers model brings its own steps, or its tokenizer",
+}
+_UNDECLARED = {"sizes": "Each argument of forward, with a dtype if it is not float32. Only a trace knows its own"}
+_OPTIONS = {
+    "factory": ("weights: weights.safetensors  # or a checkpoint",),
+    "saved_model": ("signature: serving_default",),
+    ".pb": ("outputs: [NAME]",),
+    ".cfg": ("decode: true  # boxes and scores, in place of the raw heads", "nms: true"),
+}
+"""The keys of `model:` to suggest, by the kind of model or its suffix."""
 
 
 def write_starter(given: str | None, model: str | None, data: Path | None) -> tuple[Path, list[str]]:
@@ -40,11 +58,9 @@ def write_starter(given: str | None, model: str | None, data: Path | None) -> tu
     path = Path(given or ".")
     in_folder = path.is_dir() or str(given).endswith("/")
     folder = path if in_folder else path.parent
-    beside = sorted(folder.glob("*.onnx"))
-    model = model or str(beside[0] if len(beside) == 1 else folder / "model.onnx")
-    name = Path(HubFile.parse(model).repository).name if model.startswith(PREFIX) else Path(model).stem
+    found = model_named(model, Path()) if model else _only_model(folder)
     if in_folder:
-        path = folder / f"{name}.yaml"
+        path = folder / f"{_name(found)}.yaml"
     elif path.suffix.lower() not in SUFFIXES[:2]:
         path = path.with_name(f"{path.name}.yaml")
     if path.exists():
@@ -52,18 +68,75 @@ def write_starter(given: str | None, model: str | None, data: Path | None) -> tu
             f"{path}: exists already, and was left as it is\n  give another name:  npumake init NAME.yaml"
         )
 
-    data, on_hub = data or folder / "calib", model.startswith(PREFIX)
-    written = {"model": model if on_hub else _seen_from(folder, Path(model)), "data": _seen_from(folder, data)}
-    write_bytes(
-        path, _TEXT.format(**{key: json.dumps(text, ensure_ascii=False) for key, text in written.items()}).encode()
-    )
-    missing = [] if on_hub or Path(model).exists() else [f"the model at {model}"]
+    data, kind = data or folder / "calib", _kind(found)
+    words = {"pretrained": _PRETRAINED, "factory": _UNDECLARED, "torchscript": _UNDECLARED}.get(kind, {})
+    lines = {"model": _model_lines(found, kind, folder), "data": _quoted(_seen_from(folder, data))}
+    write_bytes(path, _TEXT.format(**_USUAL | words | lines).encode())
+    file = found.file if isinstance(found, Factory) else found
+    missing = [] if isinstance(file, HubFile) or file.exists() else [f"the model at {file}"]
+    missing += ["the shapes of its inputs under  inputs:"] if isinstance(found, Factory) else []
     return path, missing + ([] if data.exists() else [f"calibration samples in {data}"])
 
 
 def _is_model(given: str) -> bool:
-    suffix = Path(given).suffix.lower()
-    return given.startswith(PREFIX) or suffix == ".onnx" or (suffix not in SUFFIXES and Path(given).is_file())
+    path = Path(given)
+    is_file = path.suffix.lower() not in SUFFIXES and path.is_file()
+    return given.startswith(PREFIX) or Factory.is_named_by(given) or is_file or _looks_like_model(path)
+
+
+def _looks_like_model(path: Path) -> bool:
+    if path.is_dir():
+        has_weights = any(any(path.glob(patterns[0])) for patterns in TRANSFORMERS_WEIGHTS)
+        return (path / SAVED_MODEL).exists() or (has_weights and (path / TRANSFORMERS_CONFIG).exists())
+    return any(path.suffix.lower() in backend.suffixes for backend in BACKENDS.values())
+
+
+def _only_model(folder: Path) -> Path:
+    """ONNX first, since a model's source often lies beside its export."""
+    beside = sorted(folder.glob("*.onnx")) or [
+        each for each in folder.glob("[!.]*") if _looks_like_model(each) and each.name != "setup.cfg"
+    ]
+    return beside[0] if len(beside) == 1 else folder / "model.onnx"
+
+
+def _name(model: Model) -> str:
+    if isinstance(model, HubFile):
+        return Path(model.repository).name
+    if isinstance(model, Factory):
+        return model.module.rpartition(".")[2]
+    folder = model.parent if model.name == SAVED_MODEL else model
+    return folder.resolve().name if folder.is_dir() else model.stem
+
+
+def _kind(model: Model) -> str:
+    """Refuses a file that is only a part of a model."""
+    if isinstance(model, Factory):
+        return "factory"
+    if isinstance(model, HubFile):
+        return Path(model.file).suffix.lower() if model.file else "pretrained"
+    backend = backend_of(model).name
+    if model.is_dir() or model.name == SAVED_MODEL:
+        return "saved_model" if backend == "tf" else "pretrained"
+    if backend == "torchscript" and torch_archive(model) == "checkpoint":
+        raise ConfigError(
+            f"{model}: is a checkpoint, with no graph in it\n  name its function:  npumake init net.py:build"
+        )
+    return backend if backend == "torchscript" else model.suffix.lower()
+
+
+def _model_lines(model: Model, kind: str, folder: Path) -> str:
+    if isinstance(model, Factory):
+        where = _seen_from(folder, model.file) if model.folders else model.module
+        key, written = "factory", f"{where}:{model.function}"
+    else:
+        key, written = "path", str(model) if isinstance(model, HubFile) else _seen_from(folder, model)
+    if kind not in _OPTIONS:
+        return f"model: {_quoted(written)}"
+    return "\n".join(["model:", f"  {key}: {_quoted(written)}", *(f"  # {line}" for line in _OPTIONS[kind])])
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
 
 
 def _seen_from(folder: Path, path: Path) -> str:
