@@ -59,6 +59,16 @@ def test_sentences_go_through_the_models_own_tokenizer(bert, tmp_path):
     assert from_text.digest == from_arrays.digest
 
 
+def test_the_default_length_leaves_room_for_positions_that_start_late(tmp_path):
+    from npumake.frontends.pytorch.tokenizer import text_defaults
+
+    sizes = {"hidden_size": 4, "intermediate_size": 4, "num_attention_heads": 1, "num_hidden_layers": 1}
+    model = transformers.RobertaModel(transformers.RobertaConfig(vocab_size=9, max_position_embeddings=18, **sizes))
+    with pytest.warns(NpumakeWarning):
+        inputs, supplied = text_defaults(source_of(tmp_path, "torch"), model)
+    assert supplied is None and inputs["input_ids"].shape == [1, 16]
+
+
 def test_photos_go_through_the_models_own_image_processor(tmp_path):
     config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1], layer_type="basic")
     transformers.ResNetForImageClassification(config).save_pretrained(tmp_path / "net")
@@ -89,7 +99,7 @@ def test_the_steps_do_what_each_family_of_processors_does(family, tmp_path):
 
     processor = getattr(transformers, f"{family}ImageProcessor")(**{"size": 288} if family == "MobileViT" else {})
     processor.save_pretrained(tmp_path)
-    inputs, supplied = photo_defaults(source_of(tmp_path, "torch"), None, ())
+    inputs, supplied = photo_defaults(source_of(tmp_path, "torch"), None)
     photo = Image.fromarray(np.random.default_rng(0).integers(0, 256, (4, 3, 3), np.uint8)).resize((400, 600), 3)
     expected = processor(photo, return_tensors="np")["pixel_values"]
     assert inputs == {"pixel_values": InputSetting(list(expected.shape))}
@@ -101,7 +111,7 @@ def test_a_processor_that_no_steps_match_supplies_none(tmp_path):
 
     transformers.EfficientNetImageProcessor(include_top=True).save_pretrained(tmp_path)
     with pytest.warns(NpumakeWarning, match="no steps do what its EfficientNet"):
-        assert photo_defaults(source_of(tmp_path, "torch"), None, ())[1] is None
+        assert photo_defaults(source_of(tmp_path, "torch"), None)[1] is None
 
 
 def test_weights_that_are_cut_or_do_not_fit_are_named(bert, tmp_path):

@@ -83,7 +83,6 @@ BACKENDS = {
             "darknet",
             (".cfg",),
             "darknet",
-            distributions=("opencv-python", "opencv-python-headless"),
             options=("weights", "decode", "nms"),
         ),
     )

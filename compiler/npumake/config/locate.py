@@ -37,9 +37,10 @@ def locate(
 ) -> Source:
     """Fetches what is on the hub into the hub's cache."""
     backend = backend and backend_named(backend).name
-    if str(weights := options.get("weights")).startswith(PREFIX):
-        reference = HubFile.parse(str(weights))
-        options = {**options, "weights": fetch(replace(reference, file=reference.file or "model.safetensors"))[1]}
+    weights = options.get("weights")
+    weights = HubFile.parse(weights) if isinstance(weights, str) and weights.startswith(PREFIX) else weights
+    if isinstance(weights, HubFile):
+        options = {**options, "weights": fetch(replace(weights, file=weights.file or "model.safetensors"))[1]}
     if isinstance(model, Factory):
         return source_of(model.file, backend, inputs, options, factory=model)
     if isinstance(model, Path):

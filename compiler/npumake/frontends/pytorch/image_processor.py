@@ -3,7 +3,7 @@
 Each family of processors reads the same keys in its own way, so the steps are chosen by trying them beside it.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,12 +25,12 @@ _CONFIGS = ("preprocessor_config.json", "processor_config.json")
 _FILTERS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
 
 
-def photo_defaults(
-    source: Source, config: Any, takes: Collection[str]
-) -> tuple[dict[str, InputSetting], Supplied | None]:
+def photo_defaults(source: Source, model: Any) -> tuple[dict[str, InputSetting], Supplied | None]:
     given = source.inputs.get(PIXELS, InputSetting()).shape
     if not any((source.path / name).exists() for name in _CONFIGS):
-        return {PIXELS: InputSetting(given or _configured_shape(getattr(config, "vision_config", config)))}, None
+        return {
+            PIXELS: InputSetting(given or _configured_shape(getattr(model.config, "vision_config", model.config)))
+        }, None
     with reported(f"{source}: its image processor cannot be loaded", f"check its {_CONFIGS[0]}"):
         processor = transformers.AutoImageProcessor.from_pretrained(
             source.path, trust_remote_code=source.trust_remote_code

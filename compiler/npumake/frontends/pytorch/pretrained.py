@@ -21,7 +21,7 @@ from npumake.frontends.framework_errors import cause_of, reported
 from npumake.frontends.inputs import shape_remedy
 from npumake.frontends.pytorch.eager import convert_module
 from npumake.frontends.pytorch.image_processor import PIXELS, photo_defaults
-from npumake.frontends.pytorch.tokenizer import TOKENS, text_defaults
+from npumake.frontends.pytorch.tokenizer import TOKENS, text_defaults, text_examples
 from npumake.frontends.pytorch.weights import describe_misfits
 
 
@@ -34,12 +34,16 @@ def convert(source: Source) -> Converted:
     defaults, supplied = dict[str, InputSetting](), list[Supplied | None]()
     for name, defaults_of in ((TOKENS, text_defaults), (PIXELS, photo_defaults)):
         if name in main or (both and name in takes):
-            inputs, preprocessing = defaults_of(source, model.config, takes)
+            inputs, preprocessing = defaults_of(source, model)
             defaults |= inputs
             supplied.append(preprocessing)
-    inputs = _over(source, defaults, main)
+    decodes = getattr(model.config, "is_encoder_decoder", False) and model.can_generate()
+    inputs = _over(source, defaults, [*main, "decoder_input_ids"] if decodes else main)
     converted = convert_module(source, model, inputs)
-    return replace(converted, metadata=supplied[0].metadata if len(supplied) == 1 and supplied[0] else {})
+    reference = converted.reference and replace(converted.reference, examples=text_examples(model.config, inputs))
+    return replace(
+        converted, reference=reference, metadata=supplied[0].metadata if len(supplied) == 1 and supplied[0] else {}
+    )
 
 
 def _over(source: Source, defaults: dict[str, InputSetting], needed: Collection[str]) -> dict[str, InputSetting]:

@@ -1,8 +1,10 @@
 """What a Transformers tokenizer says of its model's inputs."""
 
-from collections.abc import Collection
+import inspect
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import transformers
 
 from npumake.config.settings import InputSetting
@@ -10,21 +12,19 @@ from npumake.config.source import Source
 from npumake.config.supplied import Supplied
 from npumake.errors import ConfigError, warn
 from npumake.frontends.framework_errors import reported
+from npumake.numerics import Array
 
 TOKENS = "input_ids"
 DEFAULT_LENGTH = 128
 _VOCABULARIES = ("tokenizer.json", "vocab*", "*.model", "*.spm")
 
 
-def text_defaults(
-    source: Source, config: Any, takes: Collection[str]
-) -> tuple[dict[str, InputSetting], Supplied | None]:
+def text_defaults(source: Source, model: Any) -> tuple[dict[str, InputSetting], Supplied | None]:
     """A shape that the user gives for one of the inputs holds for all."""
-    tokenizer = _load(source)
+    tokenizer, takes, positions = _load(source), inspect.signature(model.forward).parameters, _positions(model)
     names = [
         name for name in (tokenizer.model_input_names if tokenizer else (TOKENS, "attention_mask")) if name in takes
     ]
-    positions = getattr(config.get_text_config(), "max_position_embeddings", None) or DEFAULT_LENGTH
     given = (source.inputs[name].shape for name in names if name in source.inputs)
     if not (shape := next(filter(None, given), None)):
         shape = [1, min(DEFAULT_LENGTH, positions, tokenizer.model_max_length if tokenizer else positions)]
@@ -43,6 +43,28 @@ def text_defaults(
         backend.enable_padding(direction=tokenizer.padding_side, pad_token=pad, **ids)
     backend.enable_truncation(shape[1], direction=tokenizer.truncation_side)
     return inputs, Supplied([{"op": "tokenize", "name": type(tokenizer).__name__}], backend.to_str())
+
+
+def text_examples(config: Any, inputs: Mapping[str, InputSetting]) -> dict[str, Array]:
+    """Different tokens and some padding, without which the check would not see a lost mask or a wrong position."""
+    shape = inputs.get(TOKENS, InputSetting()).shape
+    if not (shape and (words := getattr(config.get_text_config(), "vocab_size", None))):
+        return {}
+    mask = np.broadcast_to(np.arange(shape[1]) <= shape[1] * 3 // 4, shape)
+    examples = {TOKENS: np.random.default_rng(0).integers(words, size=shape), "attention_mask": mask}
+    return {
+        name: array.astype(inputs[name].dtype)
+        for name, array in examples.items()
+        if name in inputs and inputs[name].shape == shape
+    }
+
+
+def _positions(model: Any) -> int:
+    """RoBERTa and its kin count positions from just after the padding's."""
+    tables = (each for name, each in model.named_modules() if name.endswith("position_embeddings"))
+    padding = getattr(next(tables, None), "padding_idx", None)
+    count = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 0
+    return count - (0 if padding is None else padding + 1) if count > 0 else DEFAULT_LENGTH
 
 
 def _load(source: Source) -> Any:

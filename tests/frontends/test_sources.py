@@ -1,0 +1,141 @@
+"""What a source is, which backend takes it and which files it consists of. None of this needs a framework."""
+
+import json
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from nets import small_cnn
+from npumake import api
+from npumake.cli.options import model_options
+from npumake.config.backends import backend_of
+from npumake.config.factory import Factory, imports_in
+from npumake.config.model_files import model_files
+from npumake.config.settings import InputSetting
+from npumake.config.source import Nms, Source, checked_options, source_of
+from npumake.errors import ConfigError, NpumakeError
+from npumake.fleet.starter import write_starter
+from npumake.frontends.check import check_reference
+from npumake.frontends.converted import Reference
+from npumake.graph.session import Session
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write(files):
+    for name, text in (files if isinstance(files, dict) else dict.fromkeys(files, "")).items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+
+
+def files_of(source):
+    return sorted(
+        str(file.absolute().relative_to(Path.cwd())) for file in model_files(source, lambda _: [], imports_in).values()
+    )
+
+
+def test_the_backend_follows_from_the_file_or_folder():
+    write(["saved/saved_model.pb", "bert/config.json", "other/notes.txt"])
+    with zipfile.ZipFile("program.pt", "w") as archive:
+        archive.writestr("program/archive_format", "pt2")
+    expected = {"a.ONNX": "onnx", "a": "onnx", "a.pt2": "torch", "program.pt": "torch", "bert": "torch"}
+    expected |= {"a.pt": "torchscript", "a.h5": "tf", "saved": "tf", "a.tflite": "tflite", "a.cfg": "darknet"}
+    assert {name: backend_of(Path(name)).name for name in expected} == expected
+    for name, remedy in {"other": "the model's file", "a.weights": r"\.cfg beside", "a.safetensors": "factory"}.items():
+        with pytest.raises(ConfigError, match=f"(?s){name}: .*{remedy}"):
+            backend_of(Path(name))
+
+
+def test_a_source_survives_json():
+    write(["net.py"])
+    darknet = source_of(Path("a.cfg"), None, {"data": InputSetting([1, 3, 8, 8])}, {"nms": {"iou_threshold": 0.5}})
+    assert (darknet.weights, darknet.decode, darknet.nms) == (Path("a.weights"), True, Nms(iou_threshold=0.5))
+    factory = Factory.find("net:build", Path())
+    for source in (
+        darknet,
+        source_of(factory.file, factory=factory),
+        source_of(Path("a.pb"), options={"outputs": "y"}),
+    ):
+        assert Source.from_data(json.loads(json.dumps(source.to_data()))) == source
+
+
+def test_options_that_have_no_use_are_all_refused():
+    with pytest.raises(ConfigError, match=r'(?s)no use for "nms", which is for darknet.*no use for "signature"'):
+        source_of(Path("a.onnx"), options={"nms": True, "signature": "serve"})
+    with pytest.raises(ConfigError, match=r'(?s)"weights" is for a factory.*is for a Transformers model'):
+        source_of(Path("a.pt2"), options={"weights": "w.pt", "trust_remote_code": True})
+    with pytest.raises(ConfigError, match=r'(?s)did you mean "signature".*nms\.iou: unknown key'):
+        checked_options(model_options(None, ["nms.iou=0.5", "signatur=a"]))
+    given = model_options("w", ["nms.iou_threshold=0.5", "nms.max_detections=9", "outputs=[a, b]"])
+    assert given == {"weights": "w", "nms": {"iou_threshold": 0.5, "max_detections": 9}, "outputs": ["a", "b"]}
+
+
+def test_a_folder_is_its_models_files_alone():
+    kept = ["bert/config.json", "bert/model.safetensors", "bert/tokenizer_config.json", "bert/vocab.txt"]
+    write([*kept, "bert/pytorch_model.bin", "bert/optimizer.pt", "bert/README.md", "bert/step-9/config.json"])
+    assert files_of(source_of(Path("bert"))) == kept
+    saved = ["saved/saved_model.pb", "saved/variables/variables.index"]
+    write([*saved, "saved/variables/.DS_Store"])
+    assert files_of(source_of(Path("saved/saved_model.pb"))) == saved
+
+
+def test_a_factory_is_the_modules_that_it_reaches():
+    reached = {
+        "common.py": "import numpy.linalg, os",
+        "nets/__init__.py": "",
+        "nets/deep/blocks.py": "from .. import sizes",
+        "nets/sizes.py": "",
+        "nets/small.py": "from .deep.blocks import Block\ndef build():\n    import common",
+    }
+    write(reached | {"nets/other.py": "", "train.py": ""})
+    for written in ("nets.small:build", "nets/small.py:build"):
+        factory = Factory.find(written, Path())
+        assert files_of(source_of(factory.file, factory=factory)) == list(reached)
+        assert factory.dependencies(imports_in)[1] == {"numpy"}
+    assert Factory.find("yaml.loader:Loader", Path()).dependencies(imports_in)[1] == {"yaml"}
+    with pytest.raises(ConfigError, match=r'no module "nets\.large"'):
+        Factory.find("nets.large:build", Path())
+
+
+def test_a_missing_extra_gives_the_command_that_installs_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(ConfigError, match=r"torchscript backend needs torch\n.*pip install 'npumake\[torch\]'"):
+        api.import_model("a.pt", {}, None, 1)
+
+
+def test_an_import_must_agree_with_its_framework():
+    onnx.save(small_cnn(), "net.onnx")
+    graph = api.import_model("net.onnx", {}, None, 1)
+
+    def check(factor):
+        reference = Reference(
+            "Frame", lambda feeds: {n: a * np.float32(factor) for n, a in Session(graph).run(feeds).items()}
+        )
+        check_reference(reference, graph, graph, {}, 60, 1)
+
+    check(1.00001)
+    with pytest.raises(NpumakeError, match=r"does not compute what Frame does: .* agrees to only 40\.1 dB"):
+        check(1.01)
+
+
+@pytest.mark.parametrize(
+    ("given", "name", "line"),
+    [
+        ("m/yolo.cfg", "yolo", '  path: "m/yolo.cfg"'),
+        ("m/kws.v1/", "kws.v1", '  path: "m/kws.v1"'),
+        ("m/bert", "bert", 'model: "m/bert"'),
+        ("m.net:build", "net", '  factory: "m/net.py:build"'),
+        ("m/traced.pt", "traced", 'model: "m/traced.pt"'),
+    ],
+)
+def test_init_takes_every_kind_of_source(given, name, line):
+    write(["m/yolo.cfg", "m/kws.v1/saved_model.pb", "m/bert/config.json", "m/bert/model.safetensors", "m/net.py"])
+    file, _ = write_starter(given, None, None)
+    assert file == Path(f"{name}.yaml") and line in file.read_text().splitlines()
