@@ -11,6 +11,7 @@ from npumake.analyze.ranking import rank
 from npumake.assemble import assemble
 from npumake.config.data import Evaluation
 from npumake.config.settings import Settings
+from npumake.errors import NpumakeError
 from npumake.evaluate.compare import compare
 from npumake.quantize.quantizer import Quantized, Quantizer
 from npumake.tune.layerwise import body_inputs
@@ -21,6 +22,11 @@ VERSION = 1
 def analyze(
     quantizer: Quantizer, quantized: Quantized, settings: Settings, evaluation: Evaluation, threads: int
 ) -> dict[str, Any]:
+    if not quantizer.planner.is_calibrated:
+        raise NpumakeError(
+            "there is no noise of npumake's to analyze: the model was already quantized, and keeps its own scales\n"
+            "  eval.json compares the package with it; to see where quantizing costs accuracy, analyze the float model"
+        )
     mblt, evaluation = quantizer.mblt, replace(evaluation, metric=None)
     inputs = body_inputs(quantizer, settings, evaluation)
     with threadpool_limits(1):

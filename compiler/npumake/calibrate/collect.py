@@ -5,22 +5,43 @@ from collections.abc import Collection
 
 import numpy as np
 
+from npumake.calibrate.derive import derived_statistics
 from npumake.calibrate.observer import Glance, Observer
 from npumake.calibrate.sanity import SanityCheck
 from npumake.config.data import Data
 from npumake.config.settings import Settings
 from npumake.data.parallel import ordered_map
 from npumake.data.samples import Prepared, Reader, held_out
-from npumake.errors import NpumakeError
+from npumake.errors import ConfigError, NpumakeError, warn
 from npumake.graph.model import Graph, Tensor
 from npumake.graph.session import Session, require_known_operators
 from npumake.ops.axes import channel_axes
+from npumake.ops.source_ranges import source_ranges
 from npumake.qir.statistics import Statistics
 
 
-def collect(graph: Graph, settings: Settings, data: Data, hold_out: bool, threads: int) -> Statistics:
-    """Samples that are held out are checked and digested, but not observed."""
+def collect(graph: Graph, settings: Settings, data: Data | None, hold_out: bool, threads: int) -> Statistics:
+    """Samples are read only where the model's own scales will not do."""
     require_known_operators(graph)
+    ranges = source_ranges(graph)
+    if ranges and not ranges.shortfall:
+        if data is not None:
+            use = "; samples held out from them still serve for the evaluation" if hold_out else ""
+            warn(f"the calibration data were not used: the model is already quantized, and keeps its own scales{use}")
+        return derived_statistics(ranges.intervals)
+    partly = f"the model is only partly quantized: {ranges.shortfall}" if ranges else None
+    if data is None:
+        raise ConfigError(
+            f"no calibration data were given, and {partly or 'the model has float activations'}\n"
+            "  name a folder of samples:  --calib-data-path FOLDER  or, in a manifest,  calibration: {data: FOLDER}"
+        )
+    if partly:
+        warn(f"{partly}\n  it keeps the scales that it has; the samples and the quantization settings decide the rest")
+    return _observe(graph, settings, data, hold_out, threads)
+
+
+def _observe(graph: Graph, settings: Settings, data: Data, hold_out: bool, threads: int) -> Statistics:
+    """Samples that are held out are checked and digested, but not observed."""
     axes, reader = channel_axes(graph), Reader(graph, settings)
     samples = reader.samples(data)
     used = len(samples) - (held_out(len(samples)) if hold_out else 0)

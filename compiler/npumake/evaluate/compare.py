@@ -19,6 +19,7 @@ from npumake.graph.mblt import Mblt
 from npumake.graph.model import Graph
 from npumake.graph.session import Session
 from npumake.numerics import Array
+from npumake.ops.encodings import encoding_of
 from npumake.package.mxq import Package
 from npumake.package.segment import cpu_segment
 from npumake.runtime.executor import Executor
@@ -63,7 +64,7 @@ def compare(mblt: Mblt, package: Package, settings: Settings, evaluation: Evalua
 
     with threadpool_limits(1):  # Samples run side by side, which scales better than BLAS does on tiles.
         trials = list(ordered_map(trial, samples, threads))
-    warn_of_coverage(ports, [each.coverage for each in trials])
+    warn_of_coverage(ports, [each.coverage for each in trials], not _came_quantized(graph))
     outputs = {g.tensor.name: g.summary(np.sum([t.sums[i] for t in trials], axis=0)) for i, g in enumerate(gauges)}
     return {
         "version": VERSION,
@@ -77,6 +78,10 @@ def compare(mblt: Mblt, package: Package, settings: Settings, evaluation: Evalua
         "agreement": 100 * float(np.mean([each.agrees for each in trials])) if class_count(first) else None,
         "metric": _side_by_side(metric, trials) if metric else None,
     }
+
+
+def _came_quantized(graph: Graph) -> bool:
+    return any(map(encoding_of, graph.nodes))
 
 
 def score_outputs(

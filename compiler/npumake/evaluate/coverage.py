@@ -36,9 +36,11 @@ def coverage(ports: Sequence[Port], tensors: Mapping[str, Array]) -> Array:
     return np.reshape(rows, (-1, 2))
 
 
-def warn_of_coverage(ports: Sequence[Port], by_sample: Sequence[Array]) -> None:
+def warn_of_coverage(ports: Sequence[Port], by_sample: Sequence[Array], calibrated: bool) -> None:
     clipped, spanned = np.mean(by_sample, axis=0)[:, 0], np.max(by_sample, axis=0)[:, 1]
     remedy = "the calibration samples seem to be in the wrong range: prepare both sets alike"
+    if not calibrated:
+        remedy = "the model came quantized for another range: check how the samples are prepared"
     for port, clips, spans in zip(ports, clipped, spanned, strict=True):
         if clips > MOST_CLIPPED:
             warn(f'{clips:.0%} of the evaluation values of "{port.name}" lie outside its calibrated range\n  {remedy}')

@@ -16,6 +16,7 @@ from npumake.evaluate.functions import UserFunction
 from npumake.evaluate.readings import Outputs
 from npumake.graph.model import Graph, Tensor
 from npumake.numerics import Array
+from npumake.ops.encodings import STORED_TYPES
 
 
 class Metric(Protocol):
@@ -43,7 +44,8 @@ def metric_for(graph: Graph, evaluation: Evaluation, samples: Sequence[Sample], 
 def class_count(output: Tensor) -> int | None:
     """None unless the output is one vector of scores, or a batch of them."""
     long_axes = [size for size in output.shape[len(output.shape) > 1 :] if size != 1]
-    return long_axes[0] if output.is_static and output.is_float and len(long_axes) == 1 else None
+    holds_scores = output.is_float or output.dtype in STORED_TYPES  # Wider integers are indices.
+    return long_axes[0] if output.is_static and holds_scores and len(long_axes) == 1 else None
 
 
 def top_class(output: Tensor, scores: Array) -> int:

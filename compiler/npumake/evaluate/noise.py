@@ -9,7 +9,9 @@ from npumake.graph.mblt import Mblt
 from npumake.graph.model import Graph, Node, Tensor
 from npumake.graph.session import Session
 from npumake.numerics import Array, sqnr_db
+from npumake.ops.encodings import port_encoding
 from npumake.ops.registry import moves_data
+from npumake.qir.encoding import Encoding
 
 _SELECTING = ("ArgMax", "ArgMin", "Compress", "NonMaxSuppression", "NonZero", "TopK", "Unique")
 _FIRST_MARK = 1 << 22
@@ -22,9 +24,13 @@ class Gauge:
     slices: list[str]
     which: Array | None
     """For each element, 1 more than the number of its slice, or 0 where it is in none."""
+    encoding: Encoding | None = None
+    """For integers that stand for real numbers. Their zero point is no signal."""
 
     def measure(self, expected: Array, actual: Array) -> Array:
         """[signal or noise, bin], as sums of squares. Where the float model is not finite, nothing counts."""
+        if self.encoding:
+            expected, actual = self.encoding.real(expected), self.encoding.real(actual)
         counted = np.isfinite(expected).reshape(-1)
         want, got = (np.where(counted, each.reshape(-1), 0).astype(np.float64) for each in (expected, actual))
         squares = np.square(np.nan_to_num([want, want - got], nan=1e30, posinf=1e30, neginf=1e30))
@@ -44,7 +50,8 @@ def gauges_for(mblt: Mblt) -> list[Gauge]:
     """
     graph = mblt.graph
     selected = graph.descendants(node for node in graph.nodes if node.op in _SELECTING)
-    tensors = [t for t in graph.outputs if t.is_float and t.size and graph.producer.get(t) not in selected]
+    numbers = [t for t in graph.outputs if t.is_float or port_encoding(graph, t)]
+    tensors = [t for t in numbers if t.size and graph.producer.get(t) not in selected]
     if len(tensors) < len(graph.outputs) or not mblt.cpu_offload:
         tensors += mblt.body.outputs
     return [_gauge(graph, tensor) for tensor in dict.fromkeys(tensors)]
@@ -52,6 +59,8 @@ def gauges_for(mblt: Mblt) -> list[Gauge]:
 
 def _gauge(graph: Graph, tensor: Tensor) -> Gauge:
     """Finds the slices by passing marks through the nodes that only move data."""
+    if not tensor.is_float:
+        return Gauge(tensor, [], None, port_encoding(graph, tensor))
     moving: set[Node] = set()
     reached, leaves = [tensor], []
     for each in reached:

@@ -25,13 +25,14 @@ def annotate(mblt: Mblt, quantized: Quantized, regions: Mapping[Layer, Region], 
     for layer in regions:
         layers[layer.node].append(layer)
     weights = {n.output.name: _weights(n, layers[n.name], quantized, regions) for n in body.nodes if n.name in layers}
-    written = {origin.tensor for origin in network.origins if not origin.function}
+    written = {origin.tensor for origin in network.origins if not (origin.function or origin.encoding)}
     stored = {
         name: value for name, value in network.tensors.items() if name in written and not masks[value.slots].any()
     }
     tensors = {name: affine for name, value in stored.items() if (affine := _stored(value, quantized.plan))}
     graph = _without(mblt.graph.extract(body.nodes, body.inputs, body.outputs), weights)
-    return Annotation(Segment.of(graph), tensors, weights, only_8_bits)
+    # What an already quantized source rounds is in its graph, and what it leaves in float stays so.
+    return Annotation(Segment.of(graph), tensors, weights, only_8_bits or not quantized.statistics.samples)
 
 
 def _affine(slots: Array, shape: Sequence[int], axis: int, bits: int, plan: Plan) -> Affine:

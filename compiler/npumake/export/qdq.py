@@ -43,7 +43,7 @@ def qdq_graph(package: Package) -> Graph:
 class _Writer:
     def __init__(self, graph: ir.Graph, body: set[ir.Node], package: Package) -> None:
         self._graph, self._body, self._package = graph, body, package
-        self._rounded: set[ir.Value] = set()
+        self._rounded = {node.outputs[0] for node in graph if node.op_type == "DequantizeLinear"}
 
     def store(self, value: ir.Value, affine: Affine) -> None:
         """All read the rounded tensor, but for the CPU's reads of what the CPU made."""

@@ -1,6 +1,7 @@
 """Which axis of each tensor is its channel. Calibration and lowering must agree, so this knows no target."""
 
 from npumake.graph.model import Graph, Node, Tensor
+from npumake.ops.constraints import CONVERSIONS
 from npumake.ops.registry import operators
 
 
@@ -15,7 +16,8 @@ def channel_axes(graph: Graph) -> dict[Tensor, int]:
 
 def _as_written(node: Node, axes: dict[Tensor, int]) -> int | None:
     operator = operators().get(node.op)
-    known = node.operands and all(tensor.size and tensor.dtype == node.output.dtype for tensor in node.operands)
+    alike = node.op in CONVERSIONS or all(tensor.dtype == node.output.dtype for tensor in node.operands)
+    known = node.operands and alike and all(tensor.size for tensor in node.operands)
     return operator.channel_axis(node, axes) if operator and known and node.output.size else None
 
 
@@ -24,6 +26,8 @@ def _as_read(graph: Graph, tensor: Tensor) -> int:
     rank = len(tensor.shape)
     for node in graph.consumers[tensor]:
         operator = operators().get(node.op)
+        if node.op in CONVERSIONS and node.inputs[0] is tensor and node.output.shape == tensor.shape:
+            return _as_read(graph, node.output)
         if rank and operator and operator.reads_axis is not None and node.inputs[0] is tensor:
             return operator.reads_axis % rank
         if node.op == "Transpose" and rank == 4:

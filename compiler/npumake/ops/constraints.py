@@ -10,6 +10,7 @@ from npumake.graph.mblt import Reason
 from npumake.graph.model import Node, Tensor
 
 MAX_RANK = 8
+CONVERSIONS = ("QuantizeLinear", "DequantizeLinear")
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,12 @@ def _data(node: Node) -> tuple[Tensor, ...]:
     return node.operands + node.outputs
 
 
+def _reals(node: Node) -> tuple[Tensor, ...]:
+    if node.op in CONVERSIONS:
+        return node.inputs[:1] if node.op == "QuantizeLinear" else node.outputs
+    return _data(node)
+
+
 def _dims(tensor: Tensor) -> str:
     if tensor.dims is None:
         return "has no known shape"
@@ -111,7 +118,7 @@ EVERY_OPERATOR = (
         "data type",
         "float32",
         lambda node: _describe(
-            [t for t in _data(node) if t.dtype not in (np.float32,) and t.dtype is not None],
+            [t for t in _reals(node) if t.dtype not in (np.float32,) and t.dtype is not None],
             lambda t: f"is {t.dtype}",
         ),
         "compute it in float32, or keep it at the model's start or end",

@@ -69,7 +69,8 @@ def _as_transposed_filters(node: Node, given: Array) -> Array:
 
 
 def _lower_conv(lowering: Lowering, node: Node) -> Pending:
-    x, filters = lowering.as_grid(lowering.value(node.inputs[0]), 1), Filters(_as_filters(node, node.inputs[1].array))
+    x = lowering.as_grid(lowering.value(node.inputs[0]), 1)
+    filters = lowering.filters(node, _as_filters(node, node.inputs[1].array))
     return _biased(lowering, node, list(_parts(x, filters, _groups(node), window_of(node))))
 
 
@@ -93,11 +94,14 @@ def _phases(window: Window, axis: int, inputs: int, outputs: int) -> Iterator[_P
 
 def _lower_transposed(lowering: Lowering, node: Node) -> Pending:
     x, window, groups = lowering.as_grid(lowering.value(node.inputs[0]), 1), window_of(node), _groups(node)
-    grid, weights = grid_of(node.output.shape, 1), _as_transposed_filters(node, node.inputs[1].array)
+    grid, whole = (
+        grid_of(node.output.shape, 1),
+        lowering.filters(node, _as_transposed_filters(node, node.inputs[1].array)),
+    )
     spacing_y, spacing_x = (d // math.gcd(d, s) for d, s in zip(window.dilation, window.stride, strict=True))
     parts: list[Part] = []
     for rows, columns in itertools.product(*(_phases(window, a, x.shape[a + 1], grid[a + 1]) for a in (0, 1))):
-        filters = Filters(weights, taps=(rows.taps, columns.taps))
+        filters = replace(whole, taps=(rows.taps, columns.taps))
         pad = (max(-rows.first_input, 0), max(-columns.first_input, 0))
         source = x[ALL, max(rows.first_input, 0) :, max(columns.first_input, 0) :, ALL]
         plain = replace(Window(filters.picked.shape[1:3], pad=pad), dilation=(spacing_y, spacing_x))

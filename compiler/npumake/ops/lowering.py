@@ -4,13 +4,19 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from npumake.graph.mblt import Mblt
 from npumake.graph.model import Graph, Node, Tensor
+from npumake.graph.weight_steps import weight_steps
+from npumake.numerics import Array
 from npumake.ops.axes import channel_axes
+from npumake.ops.encodings import destinations, encodings
 from npumake.ops.regions import Region, table_regions
 from npumake.ops.registry import Fusion, fusions, operators
 from npumake.qir.builder import Builder, Part, Pending, grid_of
-from npumake.qir.layers import Activation, Function, Kernel, Kind, Network, Operand, Value
+from npumake.qir.encoding import Encoding
+from npumake.qir.layers import Activation, Filters, Function, Kernel, Kind, Network, Operand, Value
 from npumake.qir.view import Shape
 
 
@@ -18,8 +24,9 @@ class Lowering(Builder):
     """What an operator's `lower` works with."""
 
     def __init__(self, graph: Graph) -> None:
-        super().__init__()
+        super().__init__({tensor.name: encoding for tensor, encoding in encodings(graph).items()})
         self.graph, self.axes = graph, channel_axes(graph)
+        self._destinations, self._weight_steps = destinations(graph), weight_steps(graph)
         self.results: dict[Tensor, Value | Pending] = {}
 
     def value(self, tensor: Tensor) -> Value:
@@ -48,6 +55,33 @@ class Lowering(Builder):
 
     def result(self, shape: Shape, axis: int, parts: list[Part], grid: Shape | None = None) -> Pending:
         return Pending(self.node, shape, axis, grid or grid_of(shape, axis), tuple(parts))
+
+    def filters(self, node: Node, whole: Array) -> Filters:
+        """The node's learnt weights, given as [output, height, width, input of its group]."""
+        if (steps := self._weight_steps.get(node.name)) is None:
+            return Filters(whole)
+        return Filters(whole, steps=np.broadcast_to(steps.scale, len(whole)), bits=steps.bits)
+
+    def rounded(self, value: Value, encoding: Encoding, tensor: Tensor) -> Value:
+        """`value`, which is all or part of `tensor`, as these integers."""
+        if (self.grids(value) == encoding.spread(len(value.shape))).all():
+            return value
+        axis = self.axes[tensor] if encoding.axis is None else encoding.axis
+        result = self.allocate(value.shape, axis, tensor.name, encoding=encoding)
+        self.store_in(self.loaded(value, axis), self.as_grid(result, axis))
+        return result
+
+    def part_of(self, whole: Tensor, part: Tensor) -> Value:
+        """`part` in memory, to be copied into `whole`. If the source rounds that next, the parts are rounded now."""
+        encoding = self._destinations.get(whole)
+        encoding = encoding if encoding and encoding.axis is None else None
+        if part.is_constant:
+            return self.constant(part.array, self.axes[whole], encoding=encoding)
+        return self.rounded(self.value(part), encoding, whole) if encoding else self.value(part)
+
+    def is_destined(self, tensor: Tensor) -> bool:
+        """Whether `part_of` rounds its parts."""
+        return tensor in self._destinations and self._destinations[tensor].axis is None
 
     def derived(self, tensor: Tensor, function: Function) -> Value:
         """A function of `tensor` that the graph itself never computes, in 16 bits."""

@@ -15,7 +15,7 @@ from npumake.ops.constraints import FINITE_CONSTANTS, fits_sram, requires, sums_
 from npumake.ops.lowering import Lowering
 from npumake.ops.registry import Axes, Fusion, Operator, register, register_fusions
 from npumake.qir.builder import Part, Pending
-from npumake.qir.layers import Filters, Kernel, Kind, Operand, Value
+from npumake.qir.layers import Kernel, Kind, Operand, Value
 from npumake.qir.view import Shape
 
 _HEADS_INSIDE = [0, 2, 1, 3]
@@ -64,7 +64,7 @@ def _lower(lowering: Lowering, node: Node) -> Pending:
 def _by_constant(lowering: Lowering, node: Node, x: Value, weights: Array) -> Pending:
     axis = _channel_axis(node)
     source = Operand.of(lowering.as_grid(x, axis % len(x.shape)))
-    filters = Filters(weights[:, None, None, :])
+    filters = lowering.filters(node, weights[:, None, None, :])
     kernel = Kernel(Kind.CONV, source, weights=filters.picked, filters=filters)
     return lowering.result(node.output.shape, axis % len(node.output.shape), [Part(kernel)])
 

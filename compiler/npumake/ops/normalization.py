@@ -108,6 +108,7 @@ def _match(graph: Graph, last: Node, x: Tensor, root: Tensor, kind: Kind) -> Fus
         (*sorted(match.nodes - {last}, key=lambda node: node.name), last),
         lambda lowering: over_rows(lowering, last, kind, lowering.value(x), axes, gain=_UNIT, epsilon=floor),
         (MULTI_FUNCTION_UNIT, fits_rows(lambda _: math.prod(x.shape[axis] for axis in axes))),
+        peak=math.sqrt(math.prod(x.shape[axis] for axis in axes)),
     )
 
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from npumake.graph.model import Node
 from npumake.ops.constraints import FINITE_CONSTANTS, constant, requires
+from npumake.ops.encodings import fill_of
 from npumake.ops.lowering import Lowering
 from npumake.ops.registry import Operator, register
 from npumake.qir.layers import Value
@@ -26,19 +27,17 @@ def _widths(node: Node) -> list[tuple[int, int, int]]:
     return list(zip(axes, pads, pads[len(axes) :], strict=False))
 
 
-def _number(node: Node) -> float:
-    given = np.ravel(node.argument("constant_value", node.attributes.get("value", 0.0)))
-    return float(given[0]) if given.size else 0.0
-
-
 def _lower(lowering: Lowering, node: Node) -> Value:
-    x, channel_axis = lowering.value(node.inputs[0]), lowering.axes[node.output]
+    x, channel_axis = lowering.part_of(node.output, node.inputs[0]), lowering.axes[node.output]
     mode = node.attributes.get("mode", "constant")
+    if fill_of(node) and not lowering.is_destined(node.output) and lowering.grids(x).any():
+        # The source's scale for the input need not hold the fill.
+        x = lowering.store(lowering.loaded(x, channel_axis), node.output.name, wide=True)
     for axis, before, after in _widths(node):
         x = x[along(axis, slice(max(-before, 0), x.shape[axis] + min(after, 0)), len(x.shape))]
         widths = max(before, 0), max(after, 0)
         if mode == "constant":
-            x = pad(lowering, x, axis, widths, _number(node), channel_axis)
+            x = pad(lowering, x, axis, widths, fill_of(node), channel_axis)
         else:
             x = lowering.take(x, np.pad(np.arange(x.shape[axis]), widths, mode).tolist(), axis, channel_axis)
     return x
@@ -48,7 +47,7 @@ def _degenerate(node: Node) -> str | None:
     shape = node.inputs[0].shape
     if any(shape[axis] + min(before, 0) + min(after, 0) < 1 for axis, before, after in _widths(node)):
         return "it crops all of the input"
-    return None if np.isfinite(_number(node)) else f"it pads with {_number(node)}"
+    return None if np.isfinite(fill_of(node)) else f"it pads with {fill_of(node)}"
 
 
 register(

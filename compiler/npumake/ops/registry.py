@@ -58,6 +58,8 @@ class Fusion:
     mask_preparation: Node | None = None
     optional: bool = False
     """Whether the nodes do nearly as well apart."""
+    peak: float | None = None
+    """How far from 0 the result can be whatever the operands, where the last node alone does not tell."""
 
     @property
     def operands(self) -> set[Tensor]:

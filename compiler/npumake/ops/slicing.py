@@ -35,11 +35,8 @@ def _lower_split(lowering: Lowering, node: Node) -> list[Value]:
 
 
 def _lower_concat(lowering: Lowering, node: Node) -> Value:
-    channel_axis = lowering.axes[node.output]
-    values = [
-        lowering.constant(t.array, channel_axis) if t.is_constant else lowering.value(t) for t in node.inputs if t.size
-    ]
-    return lowering.concat(values, _axis(node), channel_axis)
+    values = [lowering.part_of(node.output, tensor) for tensor in node.inputs if tensor.size]
+    return lowering.concat(values, _axis(node), lowering.axes[node.output])
 
 
 def _lower_gather(lowering: Lowering, node: Node) -> Value:

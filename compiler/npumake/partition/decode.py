@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from npumake.graph.interface import decoding_nodes
 from npumake.graph.mblt import Reason
 from npumake.graph.model import Graph, Node, Tensor
 from npumake.ops.axes import channel_axes
@@ -19,7 +20,8 @@ def decode_nodes(graph: Graph) -> dict[Node, Reason]:
     for node in graph.nodes:
         if node in final and node.op in operators() and (what := _decodes(graph, node, axes)):
             found[node] = Reason("kept in float", what, "values of one magnitude", _REMEDY)
-    return found
+    added = Reason("kept in float", "it decodes the network's heads", "values of one magnitude", _REMEDY)
+    return found | dict.fromkeys(decoding_nodes(graph), added)
 
 
 def _decodes(graph: Graph, node: Node, axes: dict[Tensor, int]) -> str | None:

@@ -8,8 +8,10 @@ from npumake.config.target import Target
 from npumake.errors import NpumakeError
 from npumake.graph.mblt import Kind, Mblt, Placement, Reason
 from npumake.graph.model import Graph, Node, Tensor
+from npumake.graph.skeleton import describe_unknown
 from npumake.ops.registry import fusions, macs_of, moves_data, rejections
 from npumake.partition.bounds import check_bounds, out_of_bounds
+from npumake.partition.conversions import unpaired_conversions, unscaled_nodes
 from npumake.partition.convex import heaviest_body
 from npumake.partition.decode import decode_nodes
 from npumake.partition.fills import filled_nodes
@@ -27,11 +29,15 @@ def place(graph: Graph, target: Target, settings: Settings) -> Mblt:
         decoding | filled_nodes(graph) | _branches_on_inputs(graph) | out_of_bounds(graph, settings.body)
     ).items():
         reasons[node].append(reason)
+    for node, reason in unscaled_nodes(graph).items():
+        reasons[node] = reasons[node] or [reason]
+    for node, reason in unpaired_conversions(graph, reasons).items():
+        reasons[node].append(reason)
     _judge_fusions(graph, target, reasons)
     candidates = _worthwhile(graph, {node for node in graph.nodes if not reasons[node]})
     body = _worthwhile(graph, heaviest_body(graph, {node: macs_of(node) for node in graph.nodes if node in candidates}))
     if not body:
-        raise NpumakeError(_nothing_runs(target, reasons))
+        raise NpumakeError("\n".join(filter(None, [_nothing_runs(target, reasons), describe_unknown(graph)])))
 
     head = graph.ancestors(body) - body
     excluded = {node for node in graph.nodes if reasons[node]}

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from npumake.numerics import Array
+from npumake.qir.encoding import Encoding
 from npumake.qir.layers import (
     Activation,
     Constant,
@@ -18,6 +19,7 @@ from npumake.qir.layers import (
     Operand,
     Origin,
     Value,
+    grids_of,
 )
 from npumake.qir.view import Index, Shape, View, along, last, narrowed
 
@@ -60,8 +62,9 @@ def grid_of(shape: Shape, axis: int) -> Shape:
 
 
 class Builder:
-    def __init__(self) -> None:
-        self.node = ""
+    def __init__(self, encodings: Mapping[str, Encoding]) -> None:
+        """`encodings` has the tensors that are to be stored as an already quantized source has them."""
+        self._encodings, self.node = encodings, ""
         """The graph node that new layers are counted under."""
         self._layers: list[Layer] = []
         self._origins: list[Origin] = []
@@ -82,16 +85,23 @@ class Builder:
         *,
         function: Function | None = None,
         wide: bool = False,
+        encoding: Encoding | None = None,
     ) -> Value:
         """A new tensor, stored channel last, with a slot for each channel."""
+        if tensor and (own := self._encodings.get(tensor)) and not (encoding or function or wide):
+            encoding = own if own.axis is None or (own.axis, len(own.scale)) == (axis, shape[axis]) else None
         first = self._origins[-1].slots.stop if self._origins else 0
         slots = range(first, first + (shape[axis] if shape else 1))
-        self._origins.append(Origin(slots, tensor, axis, function, wide))
+        self._origins.append(Origin(slots, tensor, axis, function, wide, encoding))
         spread = [size if each == axis else 1 for each, size in enumerate(shape)]
         return Value(View.allocate(shape, last(axis, len(shape))), np.array(slots, np.int32).reshape(spread))
 
-    def constant(self, data: Array, axis: int, *, wide: bool = False) -> Value:
-        value = self.allocate(data.shape, axis, None, wide=wide)
+    def grids(self, value: Value) -> Array:
+        """The source's scale, zero point and bits for each of its slots, along a first axis, or else zeros."""
+        return np.asarray(grids_of(self._origins)[:, value.slots])
+
+    def constant(self, data: Array, axis: int, *, wide: bool = False, encoding: Encoding | None = None) -> Value:
+        value = self.allocate(data.shape, axis, None, wide=wide, encoding=encoding)
         self._constants.append(Constant(value, data))
         return value
 

@@ -12,6 +12,7 @@ from enum import StrEnum
 import numpy as np
 
 from npumake.numerics import Array, Window
+from npumake.qir.encoding import Encoding
 from npumake.qir.view import Index, Shape, View
 
 Function = Callable[[Array], Array]
@@ -54,6 +55,17 @@ class Origin:
     """For a tensor that the graph does not have: how it follows from `tensor`."""
     wide: bool = False
     """Whether it must have 16 bits."""
+    encoding: Encoding | None = None
+    """How the source stores it, if that was quantized already."""
+
+
+def grids_of(origins: Sequence[Origin]) -> Array:
+    """For each slot a column: the source's scale, zero point and bits, or else zeros."""
+    grids = np.zeros((3, origins[-1].slots.stop))
+    for origin in origins:
+        if origin.encoding:
+            grids[:, origin.slots.start : origin.slots.stop] = origin.encoding.spread(origin.axis + 1).reshape(3, -1)
+    return grids
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +119,9 @@ class Filters:
     outputs: slice = field(default_factory=lambda: slice(None))
     taps: tuple[list[int], list[int]] | None = None
     """Its rows and columns, if it has only some. With none at all, it has one tap of zeros."""
+    steps: Array | None = None
+    """By output of `whole`: the scales at which the source held them as integers, of `bits` bits."""
+    bits: int = 0
 
     @property
     def picked(self) -> Array:

@@ -46,6 +46,7 @@ class Observed:
 class Statistics:
     tensors: Mapping[str, Observed]
     samples: int
+    """0 where the ranges follow from an already quantized model's own scales."""
     digest: str
     """Of the prepared samples."""
 

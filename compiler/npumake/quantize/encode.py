@@ -93,7 +93,7 @@ class Encoder:
             weight_bits = self._plan.precision.weight_bits[layer]
             integers = rounded.integers if kind == Kind.CONV else rounded.integers.transpose(3, 1, 2, 0)
             operands["w"] = View.constant(numerics.pack(integers) if weight_bits == 4 else integers)
-            bound = rounded.integers[0].size * 2.0**bits * -limits(weight_bits)[0]
+            bound = rounded.integers[0].size * 2.0**bits * -min(limits(weight_bits)[0], int(integers.min()))
             return _Accumulator(operands, rounded.scale, bound, rounded.drift)
         if kernel.other is None:
             terms = {Kind.SUMPOOL: taps, Kind.MEANPOOL: 1 << MEAN_BITS}.get(kind, 1)
@@ -148,7 +148,9 @@ class Encoder:
             gain, bias, onward = (outer * each for each in (table.value_step, table.value_centre, table.onward_step))
             total = Sum(gain, TABLE_END + 1 << TABLE_FRACTION_BITS, bias, onward, MAX_POSITION)
             operands["table"] = View.constant(table.points.reshape(1, 1, 1, -1))
-        low, high = (numerics.quantize(np.array(b), scale, zero, bits) for b in (activation.low, activation.high))
+        kept, y = self._plan.kept, layer.y.slots[0]
+        bounds = (np.clip(bound, kept.low[y], kept.high[y]) for bound in (activation.low, activation.high))
+        low, high = (numerics.quantize(bound, scale, zero, bits) for bound in bounds)
         stages.append(records(total, scale, zero, low, high, activation.slope))
         return operands | {"rescale": _packed(np.stack(stages, axis=1))}
 

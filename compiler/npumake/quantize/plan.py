@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from npumake.qir.layers import Layer, Network, Operand
 from npumake.qir.statistics import Statistics
 from npumake.qir.view import Buffer
 from npumake.quantize.importance import importance_of, output_parts
+from npumake.quantize.kept import Kept, source_weights
 from npumake.quantize.ranges import LEAST_WIDTH, RangeSearch
 from npumake.quantize.slots import Slots, mask_slots, slots_of
 from npumake.quantize.ties import ties_of
@@ -34,6 +35,7 @@ class Plan:
 
     precision: Precision
     slots: Slots
+    kept: Kept
     scale: Array
     zero_point: Array
     bits: dict[Buffer, int]
@@ -49,6 +51,8 @@ class Plan:
 
     def rounded(self, layer: Layer) -> Rounded:
         """The layer's weights, as the statistics alone can round them."""
+        if layer in self.kept.layers:
+            return source_weights(layer.kernel, self.source(layer.kernel.x).scale, self.precision.weight_bits[layer])
         shared = self.largest_weight.get(layer.node) if layer.kernel.filters else None
         largest = None if shared is None else np.full(len(layer.gain), shared)
         return round_weights(layer.kernel, self.source(layer.kernel.x), self.precision.weight_bits[layer], largest)
@@ -58,9 +62,10 @@ class Planner:
     """Holds what all plans for one network share."""
 
     def __init__(self, network: Network, statistics: Statistics, settings: Quantization) -> None:
-        self.network, self.settings = network, settings
+        self.network, self.settings, self.is_calibrated = network, settings, statistics.samples > 0
         self.slots = slots_of(network, statistics)
-        self.ties = ties_of(network, settings)
+        self.ties = ties_of(network, settings if self.is_calibrated else replace(settings, channel_scales=False))
+        self.kept = Kept(network, self.ties)
         self.importance = importance_of(network, self.slots, statistics, output_parts(network, self.slots).values())
         self._search = RangeSearch(network, statistics, self.slots, self.ties, self.importance, settings)
         self._masks = mask_slots(network)
@@ -78,10 +83,12 @@ class Planner:
     def plan(self, precision: Precision) -> Plan:
         group = self.ties.group
         bits = np.where(np.isin(self._family, list(precision.wide)), 16, 8)
-        ranges = self._search.run(bits, precision.weight_bits)
+        ranges = self._search.run(bits, precision.weight_bits) if self.is_calibrated else self._search.unclipped()
         scale, zero_point = _affine(ranges.reach, bits, self.settings.is_symmetric)
         masks = group[self._masks]
         scale[masks], zero_point[masks] = np.maximum(MASK_STEP, ranges.reach[1, masks] / 32767).astype(np.float32), 0
+        kept, given = self.kept, group[self.kept.slots]
+        scale[given], zero_point[given], ranges.noise[given] = kept.scale[kept.slots], kept.zero_point[kept.slots], 0
 
         largest: dict[str, float] = {}
         for layer in self.network.layers if self.settings.profile == "symmetric_per_tensor" else ():
@@ -90,10 +97,12 @@ class Planner:
                 largest[layer.node] = max(largest.get(layer.node, 0), float(own))
         held = {buffer: 16 if family in precision.wide else 8 for buffer, family in self.ties.buffer_family.items()}
         noise = np.bincount(self._family, ranges.noise)
-        return Plan(precision, self.slots, scale[group], zero_point[group], held, largest, noise)
+        return Plan(precision, self.slots, kept, scale[group], zero_point[group], held, largest, noise)
 
     def weight_noise(self, plan: Plan, layer: Layer) -> float:
         """The share of the outputs' power that rounding this layer's weights is predicted to add."""
+        if layer in self.kept.layers:
+            return 0.0
         kernel, source = layer.kernel, plan.source(layer.kernel.x)
         step = largest_weights(kernel, source.scale) / limits(plan.precision.weight_bits[layer])[1]
         signal = math.prod(kernel.window.kernel) * across(kernel, source.variance).sum(1)

@@ -58,9 +58,11 @@ def widened(precision: Precision, widenings: Iterable[Widening]) -> Precision:
 class Mixer:
     def __init__(self, planner: Planner, pins: Pins) -> None:
         self._planner, self._layers = planner, planner.network.layers
+        pins, kept = self._beside_the_source(pins), planner.kept
         self._pinned = {self.family(planner.network.tensors[name]): bits for name, bits in pins.tensors.items()}
-        self._pinned_weights = pins.weights
-        required = self._required()
+        self._pinned |= kept.family_bits
+        self._pinned_weights = pins.weights | kept.weight_bits
+        required = self._required() - kept.family_bits.keys()
         if names := [f'"{n}"' for n, v in planner.network.tensors.items() if self._refused(n, v, pins, required)]:
             warn(
                 f"quantization.overrides: {listing(names)} cannot have the bits asked for\n"
@@ -83,7 +85,7 @@ class Mixer:
 
     def default_plan(self) -> Plan:
         plan, settings = self._planner.plan(self.least), self._planner.settings
-        if not settings.mixed_precision:
+        if not (settings.mixed_precision and self._planner.is_calibrated):
             return plan
         if spared := self._spared(plan):
             plan = self._planner.plan(widened(plan.precision, spared))
@@ -131,8 +133,21 @@ class Mixer:
             for layers in nodes.values()
         ]
 
+    def _beside_the_source(self, pins: Pins) -> Pins:
+        """Without those for what an already quantized source has decided."""
+        kept, values = self._planner.kept, self._planner.network.tensors
+        tensors = {
+            name: bits for name, bits in pins.tensors.items() if self.family(values[name]) not in kept.family_bits
+        }
+        weights = {name: bits for name, bits in pins.weights.items() if name not in kept.weight_bits}
+        if names := [f'"{name}"' for name in pins.tensors | pins.weights if name not in tensors | weights]:
+            warn(f"quantization.overrides: {listing(names)} keep the bits of the quantized source\n  leave these out")
+        return Pins(tensors, weights)
+
     def _required(self) -> set[int]:
         network = self._planner.network
+        if not self._planner.is_calibrated:  # A range that is only a bound is too wide for 8 bits.
+            return set(self._planner.ties.family.tolist())
         wide: list[Operand | Value | None] = [*network.outputs.values()]
         for layer in (layer for layer in self._layers if layer.kernel.kind in ROW_KINDS):
             wide += [layer.kernel.x, layer.kernel.other, layer.y if layer.kernel.kind == Kind.SOFTMAX else None]
@@ -147,7 +162,8 @@ class Mixer:
         """Depthwise weights are too few to be worth packing."""
         if layer.kernel.filters is None:
             return 16
-        bits = self._pinned_weights.get(layer.node, self._planner.settings.weight_bits)
+        planner = self._planner
+        bits = self._pinned_weights.get(layer.node, planner.settings.weight_bits if planner.is_calibrated else 16)
         return bits if layer.kernel.kind == Kind.CONV else max(bits, 8)
 
     def _multiplied(self, layer: Layer) -> set[int]:

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from npumake.config.settings import Quantization
+from npumake.errors import listing, warn
 from npumake.graph.mblt import Mblt
 from npumake.ops.lowering import lower_body
 from npumake.qir.layers import Layer, Network
@@ -34,6 +35,7 @@ class Quantized:
 class Quantizer:
     def __init__(self, mblt: Mblt, statistics: Statistics, settings: Quantization) -> None:
         self.mblt, self.statistics, self.network = mblt, statistics, lower_body(mblt)
+        settings = settings if statistics.samples else _without_effect(settings)
         self.planner = Planner(self.network, statistics, settings)
         self.mixer = self.mixer_with(settings.overrides)
 
@@ -45,6 +47,17 @@ class Quantizer:
         layers = plan.precision.weight_bits
         weights = dict(zip(layers, fitted or map(plan.rounded, layers), strict=True))
         return Quantized(self.network, self.statistics, plan, _with_one_bias(weights))
+
+
+def _without_effect(settings: Quantization) -> Quantization:
+    """For a model that leaves nothing to choose."""
+    plain = Quantization()
+    if keys := [f"quantization.{key}" for key, value in asdict(settings).items() if value != getattr(plain, key)]:
+        warn(
+            f"{listing(keys, most=len(keys))}: not used: the model is already quantized, and keeps its own scales\n"
+            "  to have npumake quantize it, compile the float model"
+        )
+    return plain
 
 
 def _with_one_bias(weights: dict[Layer, Rounded]) -> dict[Layer, Rounded]:

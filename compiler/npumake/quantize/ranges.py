@@ -64,6 +64,10 @@ class RangeSearch:
             if layer.kernel.kind == Kind.CONV
         ]
 
+    def unclipped(self) -> Ranges:
+        """For ranges that are bounds, and say nothing of where the values lie."""
+        return Ranges(np.where(self._peak.any(0), self._peak, self._base / 2), np.zeros(len(self._base)))
+
     def run(self, bits: Array, weight_bits: Mapping[Layer, int]) -> Ranges:
         """`bits` is by group."""
         candidates, allowed = self._candidates, np.where(bits > 8, RATIOS[:, None] >= 2, True)

@@ -85,7 +85,7 @@ def _from_origin(origin: Origin, statistics: Statistics) -> Slots:
         _side(-seen.lows.astype(np.float64), -seen.mean),
         _side(seen.highs.astype(np.float64), seen.mean),
     ]
-    rarity = np.full(count, 1 / (statistics.samples * seen.positions))
+    rarity = np.full(count, 1 / (max(statistics.samples, 1) * seen.positions))
     return Slots(*np.stack(sides, axis=1), rarity, seen.mean, seen.power)  # type: ignore[call-arg]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from npumake.config.settings import Quantization
 from npumake.numerics import Array
-from npumake.qir.layers import Kind, Layer, Network, Operand, Value
+from npumake.qir.layers import Kind, Layer, Network, Operand, Value, grids_of
 from npumake.qir.view import Buffer
 
 
@@ -25,7 +25,8 @@ class Ties:
 
 def ties_of(network: Network, settings: Quantization) -> Ties:
     tensors = [np.array(origin.slots)[:, None] for origin in network.origins]
-    columns = [tied for layer in network.layers for tied in _tied_columns(layer)]
+    given = grids_of(network.origins)[2] > 0
+    columns = [tied for layer in network.layers for tied in _tied_columns(layer, given)]
     held: dict[Buffer, list[Array]] = defaultdict(list)
     stored: list[Value | Operand] = [*network.inputs.values(), *network.outputs.values()]
     stored += [constant.value for constant in network.constants]
@@ -35,17 +36,26 @@ def ties_of(network: Network, settings: Quantization) -> Ties:
     buffers = [np.unique(np.concatenate(slots))[:, None] for slots in held.values()]
     group = family = _components(network.slot_count, columns + tensors + buffers)
     if not settings.is_symmetric:
-        group = _components(network.slot_count, columns + ([] if settings.channel_scales else tensors))
+        uniform = [
+            slots
+            for slots, origin in zip(tensors, network.origins, strict=True)
+            if (origin.encoding.axis is None if origin.encoding else not settings.channel_scales)
+        ]
+        group = _components(network.slot_count, columns + uniform)
     return Ties(group, family, {buffer: int(family[slots[0][0]]) for buffer, slots in held.items()})
 
 
-def _tied_columns(layer: Layer) -> Iterator[Array]:
+def _tied_columns(layer: Layer, given: Array) -> Iterator[Array]:
+    """`given` has the slots whose scales come from the source."""
     kernel = layer.kernel
     yield from (operand.slots for operand in layer.operands() if len(operand.slots) > 1)
     if kernel.other and kernel.kind in (Kind.MAXIMUM, Kind.MINIMUM):
         yield np.stack([kernel.x.slots[0], kernel.other.slots[0]])
+    if kernel.filters and kernel.filters.steps is not None and not given[kernel.x.slots].any():
+        yield kernel.x.slots[0][:, None]  # Scales by channel would be folded into the source's integer weights.
     plain = layer.addend is None and layer.activation.is_identity and (layer.gain == 1).all()
-    if kernel.kind == Kind.MAXPOOL and plain and not layer.bias.any():  # It then rounds nothing.
+    is_free = not (given[kernel.x.slots].any() or given[layer.y.slots].any())
+    if kernel.kind == Kind.MAXPOOL and plain and is_free and not layer.bias.any():  # It then rounds nothing.
         yield np.stack([kernel.x.slots[0], layer.y.slots[0]])
 
 

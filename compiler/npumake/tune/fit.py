@@ -32,7 +32,7 @@ def fit_weights(
     with threadpool_limits(1):  # BLAS on one thread gives the same bits whatever the count of cores.
         for layer in quantizer.network.layers:
             rounded = None if layer.kernel.weights is None else plan.rounded(layer)
-            if rounded and layer.kernel.filters:
+            if rounded and layer.kernel.filters and layer not in plan.kept.layers:
                 rounded = _fitted(layer, rounded, plan, _patches(layer, run, len(inputs)))
             fitted += [rounded] if rounded else []
             run.step(layer, rounded)

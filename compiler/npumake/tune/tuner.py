@@ -19,6 +19,8 @@ from npumake.tune.layerwise import body_inputs
 
 def tune(mblt: Mblt, statistics: Statistics, settings: Settings, calibration: Evaluation, threads: int) -> Tuning:
     """Only the samples behind the statistics are read, so never those that an evaluation holds out."""
+    if not statistics.samples:
+        return Tuning(settings.quantization)  # The quantizer tells of the settings that such a model has no use for.
     given, data = settings.quantization, replace(calibration.data, limit=statistics.samples)
     scored = "max_accuracy_drop" in given.budget
     if scored and not calibration.metric:

@@ -1,0 +1,41 @@
+"""What of an already quantized model stays on the CPU: its integer interface, and what its scales say nothing of."""
+
+from collections.abc import Mapping, Sequence
+
+from npumake.graph.mblt import Reason
+from npumake.graph.model import Graph, Node
+from npumake.ops.constraints import CONVERSIONS
+from npumake.ops.encodings import encoding_of, integers_of
+from npumake.ops.source_ranges import source_ranges
+
+INTERFACE = "integer interface"
+_PAIRED = "a QuantizeLinear, read only by a DequantizeLinear with the same scale"
+_NO_SCALE = Reason(
+    "no scale",
+    "the quantized source gives none for what it reads or writes",
+    "a scale, or a range that follows from one",
+    "nothing: it is cheap on the CPU",
+)
+
+
+def unscaled_nodes(graph: Graph) -> dict[Node, Reason]:
+    """In a model that is calibrated anyway, every node has a range."""
+    ranges = source_ranges(graph)
+    return dict.fromkeys(ranges.unranged, _NO_SCALE) if ranges and not ranges.shortfall else {}
+
+
+def unpaired_conversions(graph: Graph, reasons: Mapping[Node, Sequence[Reason]]) -> dict[Node, Reason]:
+    """The body takes and gives real numbers, so the two nodes of a pair stand or fall together."""
+    found = {}
+    for node in (each for each in graph.nodes if each.op in CONVERSIONS and not reasons[each]):
+        stored = integers_of(node)
+        pair = [each for each in (graph.producer.get(stored), *graph.consumers[stored]) if each]
+        if stored in graph.inputs or stored in graph.outputs:
+            actual = f'it converts the model\'s {stored.dtype} "{stored.name}"'
+            found[node] = Reason(INTERFACE, actual, _PAIRED, "nothing: the NPU holds the same integers")
+        elif tuple(each.op for each in pair) != CONVERSIONS or len({encoding_of(each) for each in pair}) > 1:
+            remedy = "compute on real numbers, between such pairs"
+            found[node] = Reason("pair", f'"{stored.name}" is used in another way', _PAIRED, remedy)
+        elif refusals := [reason for each in pair for reason in reasons[each]]:
+            found[node] = refusals[0]
+    return found
