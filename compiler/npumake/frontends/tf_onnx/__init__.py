@@ -1,0 +1,1 @@
+"""tf2onnx, as the TensorFlow and TFLite front ends both use it."""

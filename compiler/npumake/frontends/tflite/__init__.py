@@ -1,0 +1,97 @@
+"""The TFLite front end. A quantized model becomes a QDQ graph, with the file's own scales and interface."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from npumake.config.source import Source
+from npumake.errors import NpumakeError
+from npumake.frontends.converted import Converted, Reference
+from npumake.frontends.framework_errors import reported
+from npumake.frontends.tf_onnx.ports import Port, static_shapes
+from npumake.frontends.tflite import idioms, prepare
+from npumake.frontends.tflite.flatbuffer import Flatbuffer
+from npumake.frontends.tflite.layerwise import check_layers
+from npumake.frontends.tflite.litert import DETECTIONS, LiteRT
+from npumake.graph.model import Graph
+from npumake.numerics import Array
+from npumake.passes.layout import MOVED
+
+
+def convert(source: Source) -> Converted:
+    model = Flatbuffer.read(source)
+    prepare.name_tensors(model)
+    prepare.mend_scales(model)
+    idioms.adopt_transposed_convolutions(model)
+    _check_supported(model, source)
+    ports = {model.name(number): _port(model, number) for number in model.inputs}
+    shapes = static_shapes(ports, source.inputs, source.label)
+    for number in model.inputs:
+        prepare.set_shape(model, number, shapes[model.name(number)])
+    prepare.dequantize_weights(model)
+
+    random = np.random.default_rng(0)
+    feeds = {name: _made_up(port.dtype, shapes[name], random) for name, port in ports.items()}
+    computed = [model.name(tensor) for operator in model.operators for tensor in operator.outputs]
+    with reported(f"{source}: LiteRT cannot run it", "check the inputs' shapes, or export or copy it again"):
+        litert = LiteRT(model)
+        values = feeds | litert.run(feeds, computed)
+    prepare.settle(model, values)
+    idioms.join_dilated_convolutions(model)
+    prepare.empty_unused(model)
+
+    graph = _to_onnx(model, source)
+    if any(node.op == "QuantizeLinear" for node in graph.nodes):
+        check_layers(graph, values, str(source))
+        return Converted(graph)
+    return Converted(graph, Reference("LiteRT", lambda feeds: litert.run(feeds, map(model.name, model.outputs))))
+
+
+def _check_supported(model: Flatbuffer, source: Source) -> None:
+    problems = []
+    for operator in model.operators:
+        kind, where = (
+            model.kind(operator),
+            f'{source}: node "{model.name(operator.outputs[0]) if operator.outputs else ""}"',
+        )
+        if model.is_custom(operator) and kind != DETECTIONS:
+            problems.append(f"{where}: {kind} is not one of LiteRT's own operators")
+        elif any(model.is_quantized(t) and model.type_name(t) == "int16" for t in operator.outputs):
+            problems.append(f"{where}: has 16-bit activations")
+        elif kind == "VAR_HANDLE" or any(model.tensors[t].isVariable for t in operator.inputs if t >= 0):
+            problems.append(f"{where}: {kind} keeps state between runs")
+    if problems:
+        remedy = "convert it with TFLITE_BUILTINS or TFLITE_BUILTINS_INT8 alone, and any state as inputs and outputs"
+        raise NpumakeError("\n".join(problems) + f"\n  {remedy}")
+
+
+def _port(model: Flatbuffer, number: int) -> Port:
+    """An open size is stored as 1, unless the file has a size to suggest."""
+    tensor = model.tensors[number]
+    stored = tensor.shape or []
+    dims = [
+        None if open_ < 0 and size <= 1 else size
+        for size, open_ in zip(stored, tensor.shapeSignature or stored, strict=True)
+    ]
+    return Port(np.dtype(model.type_name(number)), dims)
+
+
+def _made_up(dtype: np.dtype[Any], shape: list[int], random: np.random.Generator) -> Array:
+    """Wider integers may be indices, sizes or masks, and 1 suits all three."""
+    if dtype.kind in "iu" and dtype.itemsize == 1:
+        return np.asarray(random.integers(0, 256, shape)).astype(dtype)
+    return np.asarray(random.random(shape) if dtype.kind == "f" else np.ones(shape), dtype)
+
+
+def _to_onnx(model: Flatbuffer, source: Source) -> Graph:
+    from npumake.frontends.tf_onnx.conversion import to_onnx  # A bad file is refused without waiting for TensorFlow.
+
+    inputs, outputs = ({name: name for name in map(model.name, numbers)} for numbers in (model.inputs, model.outputs))
+    rounded = [model.name(number) for number in range(len(model.tensors)) if model.is_quantized(number)]
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "model.tflite")
+        path.write_bytes(model.to_bytes())
+        kept = {*rounded, *(name + MOVED for name in rounded)}
+        return to_onnx(source, inputs, outputs, kept, tf_graph=None, tflite_path=str(path))

@@ -1,0 +1,74 @@
+"""Checks a quantized conversion against LiteRT, one operator at a time.
+
+Integer kernels round in their own ways, and from end to end one step of difference grows until no tolerance could
+tell it from a fault. So each operator is given LiteRT's inputs, and must come within a few steps of its output.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+import onnx_ir as ir
+
+from npumake.errors import NpumakeError, listing
+from npumake.frontends.converted import LEAST_AGREEMENT_DB
+from npumake.graph.model import Graph, Tensor
+from npumake.graph.session import Session
+from npumake.numerics import Array, sqnr_db
+from npumake.passes.channel_moves import channels_second
+from npumake.passes.convert import freeze, thaw
+from npumake.passes.layout import MOVED
+
+MOST_STEPS = 2
+"""Most kernels are within one. Those that round twice, such as MEAN and HARD_SWISH, are within two."""
+
+
+def check_layers(graph: Graph, values: Mapping[str, Array], label: str) -> None:
+    """`values` has every tensor of one run in LiteRT."""
+    rounded = [node.output for node in graph.nodes if node.op == "QuantizeLinear"]
+    cuts = [tensor for tensor in rounded if tensor.name.removesuffix(MOVED) in values]
+    expected = {tensor.name: _laid_out(tensor.name, values) for tensor in (*cuts, *graph.outputs)}
+    feeds = {tensor.name: values[tensor.name] for tensor in graph.inputs}
+    actual = Session(_cut(graph, cuts), optimize=False).run(feeds | {_given(t.name): expected[t.name] for t in cuts})
+    steps = {tensor.name for tensor in graph.tensors.values() if tensor.dtype in (np.int8, np.uint8)}
+    wrong = [
+        f'"{name.removesuffix(MOVED)}" {how}'
+        for name in expected
+        if (how := _difference(expected[name], actual[name], MOST_STEPS * (name in steps)))
+    ]
+    if wrong:
+        raise NpumakeError(
+            f"{label}: the import does not compute what LiteRT does: {listing(wrong)}\n  please report the model"
+        )
+
+
+def _given(name: str) -> str:
+    return f"{name}.from_litert"
+
+
+def _laid_out(name: str, values: Mapping[str, Array]) -> Array:
+    array = values[name.removesuffix(MOVED)]
+    return np.ascontiguousarray(array.transpose(channels_second(array.ndim))) if name.endswith(MOVED) else array
+
+
+def _cut(graph: Graph, cuts: list[Tensor]) -> Graph:
+    """Each of these tensors becomes an output, and its readers get a new input."""
+    model = thaw(graph)
+    values = ir.convenience.create_value_mapping(model.graph)
+    for value in (values[tensor.name] for tensor in cuts):
+        model.graph.inputs.append(given := ir.Value(name=_given(str(value.name)), type=value.type, shape=value.shape))
+        for use in list(value.uses()):
+            use.node.replace_input_with(use.idx, given)
+        if not value.is_graph_output():
+            model.graph.outputs.append(value)
+    return freeze(model)
+
+
+def _difference(expected: Array, actual: Array, steps: int) -> str | None:
+    if (expected.shape, expected.dtype) != (actual.shape, actual.dtype):
+        return f"is {actual.dtype}{list(actual.shape)}, not {expected.dtype}{list(expected.shape)}"
+    want, got = expected.astype(np.float64), actual.astype(np.float64)
+    if expected.dtype.kind == "f":
+        db = sqnr_db(np.square(want).sum(), np.square(want - got).sum())
+        return None if db >= LEAST_AGREEMENT_DB else f"agrees to only {db:.1f} dB"
+    apart = int(np.abs(want - got).max(initial=0))
+    return None if apart <= steps else f"is up to {apart} steps off"

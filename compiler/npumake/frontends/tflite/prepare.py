@@ -1,0 +1,89 @@
+"""Rewrites of a TFLite model that leave its meaning alone, and spare tf2onnx what it gets wrong."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from npumake.frontends.tflite.flatbuffer import Flatbuffer
+from npumake.numerics import Array
+
+_WEIGHTED = ("BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
+_UNFOLDABLE = ("MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM")
+
+
+def name_tensors(model: Flatbuffer) -> None:
+    """TFLite goes by numbers, so names may be missing or repeated. The interface has the first claim."""
+    taken: set[str] = set()
+    for number in dict.fromkeys((*model.inputs, *model.outputs, *range(len(model.tensors)))):
+        name = model.name(number) or f"tensor_{number}"
+        while name in taken:
+            name += f"_{number}"
+        taken.add(name)
+        model.tensors[number].name = name.encode()
+
+
+def mend_scales(model: Flatbuffer) -> None:
+    """Old converters gave scales to float tensors, and gave a depthwise layer's bias the axis of its weights."""
+    for number, tensor in enumerate(model.tensors):
+        if not model.is_quantized(number):
+            tensor.quantization = None
+        elif len(tensor.shape or ()) == 1:
+            tensor.quantization.quantizedDimension = 0
+
+
+def set_shape(model: Flatbuffer, tensor: int, shape: list[int]) -> None:
+    model.tensors[tensor].shape, model.tensors[tensor].shapeSignature = shape, None
+
+
+def dequantize_weights(model: Flatbuffer) -> None:
+    """A dynamic-range model is a float one with compressed weights.
+
+    LiteRT's kernels for it round each input to 8 bits, on a range that they measure. No NPU does the same, and the
+    noise would hide a wrong conversion.
+    """
+    rewritten = []
+    for operator in model.operators:
+        if model.kind(operator) in _WEIGHTED and not model.is_quantized(operator.outputs[0]):
+            weights = operator.inputs[1]
+            if model.is_quantized(weights):
+                real = model.add_tensor(model.tensors[weights].shape)
+                rewritten.append(model.new_operator("DEQUANTIZE", [weights], [real]))
+                operator.inputs[1] = real
+        rewritten.append(operator)
+    model.operators[:] = rewritten
+
+
+def settle(model: Flatbuffer, values: Mapping[str, Array]) -> None:
+    """Gives the model the shapes that LiteRT found, and its values for all that depends on no input.
+
+    That folds float16 and sparse weights, and the arithmetic on shapes.
+    """
+    unsure: set[int] = set()  # Computed integers may be sizes, so what follows them keeps the file's shapes.
+    remaining = []
+    for operator in model.operators:
+        read = [tensor for tensor in operator.inputs if tensor >= 0]
+        sure = unsure.isdisjoint(read)
+        if sure and _is_foldable(model, operator, read):
+            for tensor in operator.outputs:
+                model.make_constant(tensor, values[model.name(tensor)])
+        else:
+            remaining.append(operator)
+            sure &= not any(model.type_name(tensor) in ("int32", "int64") for tensor in operator.outputs)
+        for tensor in operator.outputs:
+            if sure:
+                set_shape(model, tensor, [*values[model.name(tensor)].shape])
+            else:
+                unsure.add(tensor)
+    model.operators[:] = remaining
+
+
+def empty_unused(model: Flatbuffer) -> None:
+    """tf2onnx reads every tensor, and fails on sparse and 4-bit ones."""
+    used = {*model.inputs, *model.outputs, *(t for op in model.operators for t in (*op.inputs, *op.outputs))}
+    for number, tensor in enumerate(model.tensors):
+        if number not in used:
+            tensor.buffer, tensor.sparsity, tensor.quantization, tensor.type = 0, None, None, 0
+
+
+def _is_foldable(model: Flatbuffer, operator: Any, read: list[int]) -> bool:
+    kind = model.kind(operator)
+    return kind == "SHAPE" or (kind not in _UNFOLDABLE and bool(read) and all(map(model.is_constant, read)))
