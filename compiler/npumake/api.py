@@ -81,7 +81,8 @@ def review_partition(mblt: Mblt) -> list[str]:
     return warnings_for(mblt)
 
 
-def calibrate(graph: Graph, settings: Settings, data: Data, hold_out: bool, threads: int) -> Statistics:
+def calibrate(graph: Graph, settings: Settings, data: Data | None, hold_out: bool, threads: int) -> Statistics:
+    """Only a model that is already quantized can do without `data`."""
     from npumake.calibrate.collect import collect
 
     return collect(graph, with_supplied(settings, graph.metadata), data, hold_out, threads)
@@ -141,7 +142,7 @@ def load(path: File, *, plugins: Named = None) -> Model:
 def compile(
     model: File | object,
     *,
-    calib_data_path: File | Sequence[File],
+    calib_data_path: File | Sequence[File] | None = None,
     target_device: str,
     output: File,
     backend: str | None = None,
@@ -160,6 +161,7 @@ def compile(
     """Compiles one model to the MXQ file `output`, in this process, calibrating on every sample.
 
     `model` is what `--model` takes, or a PyTorch module, with the arguments of one call of it as `example_inputs`.
+    A model that is already quantized needs no `calib_data_path`.
     """
     check_output(Path(output), model)
     settings = read_options(config_preset, compile_config, cpu_offload)
@@ -188,13 +190,15 @@ def parse(
     return place(import_model(model, inputs, backend, threads or all_cores(), options, examples), target, settings)
 
 
-def write_package(mblt: Mblt, data: Data, settings: Settings, output: Path, threads: int | None) -> Package:
+def write_package(mblt: Mblt, data: Data | None, settings: Settings, output: Path, threads: int | None) -> Package:
     """The second half of `compile`."""
     from npumake.package.mxq import save_mxq
 
     threads = threads or all_cores()
     statistics = calibrate(mblt.graph, settings, data, False, threads)
-    tuning = tune(mblt, statistics, settings, Evaluation(data), threads) if settings.quantization.needs_tuning else None
+    tuning = None
+    if data and settings.quantization.needs_tuning:
+        tuning = tune(mblt, statistics, settings, Evaluation(data), threads)
     package = build_package(mblt, statistics, settings, tuning)
     save_mxq(package, output)
     return package
@@ -216,10 +220,12 @@ def check_output(output: Path, source: object) -> None:
         raise ConfigError(f"{output}: the output is {what}\n  name a new file")
 
 
-def calibration_data(paths: File | Sequence[File], settings: Settings) -> Data:
-    """Fails at once where there are no samples, before the model is imported."""
+def calibration_data(paths: File | Sequence[File] | None, settings: Settings) -> Data | None:
+    """Fails at once where the paths hold no samples, before the model is imported."""
     from npumake.data.find import find_files
 
+    if paths is None:
+        return None
     data = Data((Path(paths),) if isinstance(paths, str | os.PathLike) else tuple(map(Path, paths)))
     if not find_files(data.sources, text=settings.tokenizes or None):
         raise ConfigError("no calibration data were given\n  name a folder of samples")

@@ -22,9 +22,9 @@ if TYPE_CHECKING:
 
 def compile(
     model: options.Model,
-    calib_data_path: options.Samples,
     target_device: options.TargetDevice,
     output: options.Output,
+    calib_data_path: options.Samples = None,
     backend: options.Backend = None,
     weights: options.Weights = None,
     model_option: options.ModelOptions = None,
@@ -89,8 +89,8 @@ def parse(
 
 def quantize(
     mblt: Annotated[Path, typer.Option("--mblt", "--model", help="The MBLT file that parse wrote.")],
-    calib_data_path: options.Samples,
     output: options.Output,
+    calib_data_path: options.Samples = None,
     target_device: Annotated[str | None, typer.Option(help="Must be the MBLT's, if given.")] = None,
     config_preset: options.Preset = None,
     compile_config: options.Config = None,
@@ -133,7 +133,7 @@ def export(
     print_line(f"wrote {output}: QDQ ONNX, opset {graph.opset}")
 
 
-def _finish(mblt: Mblt, data: Data, settings: Settings, output: Path, cores: int | None) -> None:
+def _finish(mblt: Mblt, data: Data | None, settings: Settings, output: Path, cores: int | None) -> None:
     from npumake.report.package import describe_package, print_package
 
     print_package(describe_package(api.write_package(mblt, data, settings, output, cores)), f"wrote {output}")

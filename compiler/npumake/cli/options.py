@@ -19,8 +19,12 @@ Model = Annotated[
     str, Option("--model", help="A file, a folder, FILE.py:FUNCTION, or hf://owner/repo[@revision][/file].")
 ]
 Samples = Annotated[
-    list[Path],
-    Option("--calib-data-path", help="A folder or .txt list of photos, .npy or .npz files; or sentences. Repeatable."),
+    list[Path] | None,
+    Option(
+        "--calib-data-path",
+        help="A folder or .txt list of photos, .npy or .npz files; or sentences. Repeatable. An already "
+        "quantized model needs none.",
+    ),
 ]
 TargetDevice = Annotated[
     str, Option("--target-device", help="aries-rb, regulus-rb, regulus-ra, or a target's YAML file.")

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from npumake.errors import ConfigError, NpumakeError
+from npumake.errors import ConfigError, NpumakeError, warn
 from npumake.graph.model import Shape
 from npumake.numerics import Array
+from npumake.qir.encoding import Encoding
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,8 @@ class Input:
     shape: Shape
     channels_last: bool
     """For an image: whether the model reads its last axis as the channel."""
+    encoding: Encoding | None = None
+    """For an already quantized model's integer input: what the integers stand for."""
 
     @property
     def channels(self) -> int:
@@ -56,6 +59,8 @@ def conformed(array: Array, wanted: Input, layout: str) -> Array:
         )
     if fitted.dtype.kind not in "fiub":
         raise NpumakeError(f"holds {fitted.dtype} values, not numbers\n  save it as {wanted.dtype}")
+    if wanted.encoding and fitted.dtype.kind == "f" and np.isfinite(fitted).all():
+        fitted = _quantized(fitted, wanted, wanted.encoding)
     with np.errstate(all="ignore"):
         cast = np.array(fitted, wanted.dtype, order="C")
     if not np.isfinite(fitted).all() or not np.isfinite(cast).all():
@@ -64,6 +69,16 @@ def conformed(array: Array, wanted: Input, layout: str) -> Array:
     if wanted.dtype.kind != "f" and (cast != fitted).any():
         raise NpumakeError(f'holds values that the {wanted.dtype} input "{wanted.name}" cannot take\n  round them')
     return cast
+
+
+def _quantized(real: Array, wanted: Input, encoding: Encoding) -> Array:
+    low, high = encoding.span
+    if max(low - real.min(), real.max() - high) > (high - low) / 8:
+        warn(
+            f'the input "{wanted.name}" stands for {low:.4g} to {high:.4g}, but the samples go far past\n'
+            "  floats and normalized photos are quantized for it, so prepare them as for the float model"
+        )
+    return encoding.stored(real, wanted.dtype)
 
 
 def pixel_stack(array: Array, layout: str) -> Array:

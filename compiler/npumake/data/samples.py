@@ -24,6 +24,8 @@ from npumake.graph.interface import fixed_inputs
 from npumake.graph.model import Graph, Tensor
 from npumake.numerics import Array
 from npumake.ops.axes import channel_axes
+from npumake.ops.encodings import port_encoding
+from npumake.qir.encoding import Encoding
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class Reader:
 
     def __init__(self, graph: Graph, settings: Settings) -> None:
         axes = channel_axes(graph)
-        self._inputs = [_input(tensor, axes[tensor]) for tensor in graph.inputs]
+        self._inputs = [_input(tensor, axes[tensor], port_encoding(graph, tensor)) for tensor in graph.inputs]
         self._fixed = fixed_inputs(graph)
         self._steps, self._layout = settings.preprocessing, settings.sample_layout
         self._tokenizes, self._metadata = settings.tokenizes, graph.metadata
@@ -114,6 +116,8 @@ class Reader:
                 photo = as_photo(np.ascontiguousarray(next(iter(arrays.values()))))
             wanted = self._only_input()
             pixels = preprocess(photo, self._steps, grey=wanted.channels == 1)
+            if wanted.encoding and pixels.dtype == np.uint8 and wanted.dtype == np.int8:
+                pixels = pixels.astype(np.int16) - 128  # With no normalize step, pixels fill the input's range.
             brightness = np.searchsorted(np.cumsum(photo.convert("L").histogram()), 0.99 * photo.width * photo.height)
             frame = frame_of((photo.height, photo.width), self._steps)
             return Prepared({wanted.name: conformed(pixels, wanted, "hwc")}, float(brightness), frame)
@@ -136,9 +140,10 @@ class Reader:
         return self._inputs[0]
 
     def _are_pixels(self, arrays: Mapping[str, Array]) -> bool:
-        """Bytes for a float input stand for a photo, so the preprocessing applies to them."""
+        """Bytes for a float or int8 input stand for a photo, so the preprocessing applies to them."""
         (first, *others), wanted = arrays.values(), self._inputs[0]
-        return bool(self._steps) and not others and first.dtype == np.uint8 and wanted.dtype.kind == "f"
+        takes_others = wanted.dtype.kind == "f" or (wanted.encoding is not None and wanted.dtype != np.uint8)
+        return bool(self._steps) and not others and first.dtype == np.uint8 and takes_others
 
     def _stacks(self, file: Path) -> dict[str, Array]:
         with self._lock:
@@ -174,13 +179,13 @@ class Reader:
         return stacks
 
 
-def _input(tensor: Tensor, channel_axis: int) -> Input:
+def _input(tensor: Tensor, channel_axis: int, encoding: Encoding | None) -> Input:
     """Where only one end of an image's shape could be colours, that outweighs what the graph suggests."""
     shape = tensor.shape
     channels_last = channel_axis == len(shape) - 1
     if len(shape) == 3 or (len(shape) == 4 and shape[3] == 3 and min(shape[1:3]) > 16):
         channels_last = shape[-1] < shape[-3]
-    return Input(tensor.name, np.dtype(tensor.dtype), shape, channels_last)
+    return Input(tensor.name, np.dtype(tensor.dtype), shape, channels_last, encoding)
 
 
 @contextmanager
