@@ -82,7 +82,7 @@ def tidied(proto):
     for step in (move_quantized_weights, move_channels, move_quantized_weights):
         infer_shapes(model)
         step(model)
-        fold_constants(model, keep=("DequantizeLinear",))
+        fold_constants(model)
     settle_names(model, ())
     graph, feeds = freeze(model), {"x": np.random.default_rng(1).normal(size=SHAPE).astype("f")}
     expected, actual = (onnxruntime_of(each.SerializeToString())(feeds) for each in (proto, graph.proto))

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from npumake.numerics import Array
 from npumake.passes.convert import constant_of, new_constant
+from npumake.passes.integer_weights import has_integer_weights
 
 
 def fold_batch_norms(model: ir.Model) -> dict[ir.Node, list[str]]:
@@ -23,7 +24,7 @@ def fold_batch_norms(model: ir.Model) -> dict[ir.Node, list[str]]:
 
 
 def _fold(graph: ir.Graph, layer: ir.Node, norm: ir.Node) -> bool:
-    if layer.op_type not in ("Conv", "ConvTranspose", "Gemm"):
+    if layer.op_type not in ("Conv", "ConvTranspose", "Gemm") or has_integer_weights(layer):
         return False
     given = [value for value in (*norm.inputs[1:], *layer.inputs[1:]) if value is not None]
     constants = [array for value in given if (array := constant_of(value)) is not None]

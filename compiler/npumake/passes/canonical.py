@@ -8,9 +8,12 @@ from onnx_ir.passes import common
 from npumake.graph.interface import ABSORBED
 from npumake.passes.batch_norm import fold_batch_norms
 from npumake.passes.constants import fold_constants
+from npumake.passes.integer_operators import spell_out_integer_operators
+from npumake.passes.integer_weights import dequantize_constants, record_weight_steps
 from npumake.passes.masks import gather_masks
 from npumake.passes.names import name_nodes, strip_notes
 from npumake.passes.norms import spell_out_norms
+from npumake.passes.rounding import pair_roundings
 from npumake.passes.shapes import infer_shapes
 from npumake.passes.windows import explicit_windows
 
@@ -19,8 +22,9 @@ MAX_ROUNDS = 32
 
 def canonicalize(model: ir.Model) -> None:
     """The opset stays the source's: version converters change the meaning of some operators."""
+    spell_out_integer_operators(model)
     _fold(model)
-    for rewrite in (spell_out_norms, gather_masks):
+    for rewrite in (pair_roundings, spell_out_norms, gather_masks):
         if rewrite(model):
             _fold(model)
     absorbed = fold_batch_norms(model)
@@ -31,6 +35,7 @@ def canonicalize(model: ir.Model) -> None:
     name_nodes(model)
     strip_notes(model)
     model.metadata_props[ABSORBED] = json.dumps({node.name: names for node, names in absorbed.items()})
+    record_weight_steps(model)
 
 
 def _fold(model: ir.Model) -> None:
@@ -38,7 +43,7 @@ def _fold(model: ir.Model) -> None:
     for _ in range(MAX_ROUNDS):
         infer_shapes(model)
         explicit_windows(model)
-        if not fold_constants(model):
+        if not (fold_constants(model) or dequantize_constants(model)):
             break
     common.IdentityEliminationPass()(model)
 

@@ -1,7 +1,6 @@
 """Folds everything that does not depend on the model's inputs: shape chains and constant branches too."""
 
 import math
-from collections.abc import Collection
 
 import numpy as np
 import onnx_ir as ir
@@ -30,23 +29,24 @@ _LEFT_TO_ONNXRUNTIME = frozenset(
         "Upsample",
     )
 )
+_NOT_FOLDED = RANDOM | {"DequantizeLinear"}
+"""`dequantize_constants` folds the last, and keeps its scales."""
 
 
-def fold_constants(model: ir.Model, keep: Collection[str] = ()) -> bool:
-    """Returns whether anything changed. The operators in `keep` are never folded."""
-    left = _LEFT_TO_ONNXRUNTIME.union(keep)
+def fold_constants(model: ir.Model) -> bool:
+    """Returns whether anything changed."""
     names = {node: node.name for node in model.graph.all_nodes()}
     changed = optimizer.fold_constants_ir(
         model,
         onnx_shape_inference=True,
         output_size_limit=MAX_FOLDED_ELEMENTS,
-        should_fold=lambda node: node.op_type not in left and _is_small_enough(node),
+        should_fold=lambda node: node.op_type not in _LEFT_TO_ONNXRUNTIME | _NOT_FOLDED and _is_small_enough(node),
     ).modified
     for node, name in names.items():  # The nodes of a branch that was taken have been given a prefix.
         node.name = name
     LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     RemoveUnusedNodesPass()(model)
-    return _fold_in_onnxruntime(model, keep) or changed
+    return _fold_in_onnxruntime(model) or changed
 
 
 def _is_small_enough(node: ir.Node) -> bool:
@@ -54,7 +54,7 @@ def _is_small_enough(node: ir.Node) -> bool:
     return all(math.prod(shape.numpy()) <= MAX_FOLDED_ELEMENTS for shape in shapes)
 
 
-def _fold_in_onnxruntime(model: ir.Model, keep: Collection[str]) -> bool:
+def _fold_in_onnxruntime(model: ir.Model) -> bool:
     """Folds what onnxscript leaves: the operators above, and those with several outputs."""
     foldable = [
         node
@@ -62,8 +62,7 @@ def _fold_in_onnxruntime(model: ir.Model, keep: Collection[str]) -> bool:
         if all(value is None or value.is_initializer() for value in node.inputs)
         and not any(value.is_graph_output() for value in node.outputs)
         and not any(attribute.type == ir.AttributeType.GRAPH for attribute in node.attributes.values())
-        and node.op_type not in RANDOM
-        and node.op_type not in keep
+        and node.op_type not in _NOT_FOLDED
         and _is_small_enough(node)
     ]
     if not foldable:

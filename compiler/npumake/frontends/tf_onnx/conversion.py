@@ -85,5 +85,5 @@ def _fold(model: ir.Model) -> None:
     for _ in range(MAX_ROUNDS):
         common.IdentityEliminationPass()(model)
         infer_shapes(model)
-        if not (move_quantized_weights(model) | fold_constants(model, keep=("DequantizeLinear",))):
+        if not (move_quantized_weights(model) | fold_constants(model)):
             break
