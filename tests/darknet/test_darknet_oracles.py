@@ -10,6 +10,7 @@ from darknet_files import NET, V4, conv, head, image, imported, outputs, write_m
 from harness import sqnr
 from npumake import api
 from npumake.config.data import Data, Evaluation
+from npumake.config.settings import Settings
 from npumake.errors import collected_warnings
 from npumake.package.mxq import load_mxq
 
@@ -68,14 +69,7 @@ def test_boxes_scores_and_detections(cv2, tmp_path, text, names):
 @pytest.mark.long
 @pytest.mark.parametrize("least_score", [0.25, 0.005])
 def test_yolo_fastest_keeps_its_map(shared, least_score):
-    coco, steps = (
-        shared / "data/coco",
-        [{"op": "resize", "height": 320, "width": 320}, {"op": "normalize", "divide": 255}],
-    )
-    settings, options = (
-        api.read_options(None, {"preprocessing": steps}, None),
-        {"nms": {"score_threshold": least_score}},
-    )
+    coco, settings, options = shared / "data/coco", Settings(), {"nms": {"score_threshold": least_score}}
     with collected_warnings():
         mblt = api.parse(shared / "models/darknet/yolo-fastest-1.1.cfg", "aries-rb", None, {}, settings, 2, options)
         package = api.build_package(

@@ -2,12 +2,15 @@
 
 from functools import partial
 
+from npumake.config.settings import Step
 from npumake.config.source import Source
+from npumake.config.supplied import Supplied
 from npumake.files import canonical_json
 from npumake.frontends.converted import Converted, Reference
 from npumake.frontends.darknet.boxes import add_decoding, add_nms
 from npumake.frontends.darknet.direct import run_directly
 from npumake.frontends.darknet.lowering import GraphWriter, lower
+from npumake.frontends.darknet.network import Network
 from npumake.frontends.darknet.parsing import read_network
 from npumake.frontends.darknet.weights import read_weights
 from npumake.graph.interface import DECODING
@@ -18,7 +21,7 @@ def convert(source: Source) -> Converted:
     network = read_network(source)
     weights = read_weights(source.weights, network, source.path.name)
     writer = GraphWriter(network)
-    outputs, metadata = lower(writer, network, weights), {}
+    outputs, metadata = lower(writer, network, weights), _preprocessing(network).metadata
     if source.decode:
         first = len(writer.graph)
         outputs = add_decoding(writer, network, outputs)
@@ -26,3 +29,12 @@ def convert(source: Source) -> Converted:
         metadata[DECODING] = canonical_json([node.name for node in writer.graph][first:]).decode()
     reference = Reference("a direct reading of its layers", partial(run_directly, network, weights))
     return Converted(writer.finished(outputs), reference, metadata=metadata)
+
+
+def _preprocessing(network: Network) -> Supplied:
+    """What Darknet does to a photo."""
+    channels, height, width = network.input.size
+    fitting = {"op": "letterbox", "pad_value": 128} if network.letterbox else {"op": "resize"}
+    color = {"op": "color", "order": "gray" if channels == 1 else "rgb"}
+    steps: list[Step] = [{**fitting, "height": height, "width": width}, color, {"op": "normalize", "divide": 255}]
+    return Supplied(steps if channels in (1, 3) else [])

@@ -108,6 +108,8 @@ class Network:
     batch: int
     input: Layer
     layers: tuple[Layer, ...]
+    letterbox: bool
+    """Whether it was trained on photos that were padded to fit, not stretched."""
 
     @property
     def heads(self) -> list[tuple[Layer, Yolo]]:

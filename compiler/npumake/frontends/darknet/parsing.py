@@ -31,7 +31,9 @@ def read_network(source: Source) -> Network:
             problems.append(str(error))
             layers.append(None)
     refuse(problems)
-    network = Network(batch, first, tuple(layer for layer in layers if layer))
+    network = Network(
+        batch, first, tuple(layer for layer in layers if layer), bool(sections[0].number("letter_box", 0))
+    )
     _check_decoding(network, sections, source)
     return network
 
