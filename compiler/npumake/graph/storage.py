@@ -62,8 +62,11 @@ def split_weights(proto: onnx.ModelProto, path: Path) -> Graph:
 def sidecars(path: Path) -> list[str]:
     """The external data files that the model at `path` reads, relative to its folder."""
     proto = parse_model(read_bytes(path), path)
-    external = filter(external_data_helper.uses_external_data, _tensors(proto))
-    return sorted({_location(tensor, path).as_posix() for tensor in external})
+    return sorted({_location(tensor, path).as_posix() for tensor in external_tensors(proto)})
+
+
+def external_tensors(proto: onnx.ModelProto) -> list[onnx.TensorProto]:
+    return list(filter(external_data_helper.uses_external_data, _tensors(proto)))
 
 
 def save_graph(graph: Graph, path: Path) -> None:

@@ -6,13 +6,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from google.protobuf.message import DecodeError
 
+from npumake.config.document import Document, Location
+from npumake.config.schema import validate
 from npumake.config.settings import Step
 from npumake.config.target import Target
-from npumake.errors import NpumakeError
+from npumake.errors import ConfigError, NpumakeError
 from npumake.isa.binary import Binary, Port
 from npumake.isa.table import Region
 from npumake.package.annotation import Annotation
+from npumake.package.consistency import faults
 from npumake.package.container import Payload, array_at, read_container, write_container
 from npumake.package.segment import Segment
 from npumake.qir.layers import distinct
@@ -61,6 +65,16 @@ class Package:
 
 
 _PLAIN = ("scheme", "cpu_offload", "fixed_inputs", "preprocessing", "provenance")
+_NONSENSE = (
+    ArithmeticError,
+    AttributeError,
+    DecodeError,
+    LookupError,
+    MemoryError,
+    RecursionError,
+    TypeError,
+    ValueError,
+)
 
 
 def save_mxq(package: Package, path: Path) -> None:
@@ -88,29 +102,39 @@ def save_mxq(package: Package, path: Path) -> None:
 def load_mxq(path: Path) -> Package:
     try:
         header, payload = read_container(path)
-        body = header["body"]
-        return Package(
-            target=Target(**header["target"]),
-            figures=Figures(**header["figures"]),
-            inputs=tuple(TensorType(**each) for each in header["inputs"]),
-            outputs=tuple(TensorType(**each) for each in header["outputs"]),
-            head=header["head"] and Segment.read(header["head"], payload),
-            tail=header["tail"] and Segment.read(header["tail"], payload),
-            annotation=Annotation.read(header["annotation"], payload),
-            body=Binary(
-                code=array_at(payload, body["code"]).tobytes(),
-                constants=array_at(payload, body["constants"]).tobytes(),
-                dram_bytes=body["dram_bytes"],
-                inputs=tuple(_read_port(port, payload) for port in body["inputs"]),
-                outputs=tuple(_read_port(port, payload) for port in body["outputs"]),
-                labels=tuple((index, node) for index, node in body["labels"]),
-            ),
-            **{name: header[name] for name in _PLAIN},
-        )
-    except (KeyError, IndexError, TypeError, ValueError) as error:
-        raise NpumakeError(
-            f"{path}: this MXQ file is damaged: its header is wrong\n  copy or build it again"
-        ) from error
+        validate(Document(header, {(): Location(path, 1)}), "mxq")
+        package = _read(header, payload)
+        if fault := next(faults(package), None):
+            raise _damaged(path, fault)
+    except (ConfigError, *_NONSENSE) as error:
+        raise _damaged(path, "its header is wrong") from error
+    return package
+
+
+def _damaged(path: Path, why: str) -> NpumakeError:
+    return NpumakeError(f"{path}: this MXQ file is damaged: {why}\n  copy or build it again")
+
+
+def _read(header: dict[str, Any], payload: memoryview) -> Package:
+    body = header["body"]
+    return Package(
+        target=Target(**header["target"]),
+        figures=Figures(**header["figures"]),
+        inputs=tuple(TensorType(**each) for each in header["inputs"]),
+        outputs=tuple(TensorType(**each) for each in header["outputs"]),
+        head=header["head"] and Segment.read(header["head"], payload),
+        tail=header["tail"] and Segment.read(header["tail"], payload),
+        annotation=Annotation.read(header["annotation"], payload),
+        body=Binary(
+            code=array_at(payload, body["code"]).tobytes(),
+            constants=array_at(payload, body["constants"]).tobytes(),
+            dram_bytes=body["dram_bytes"],
+            inputs=tuple(_read_port(port, payload) for port in body["inputs"]),
+            outputs=tuple(_read_port(port, payload) for port in body["outputs"]),
+            labels=tuple((index, node) for index, node in body["labels"]),
+        ),
+        **{name: header[name] for name in _PLAIN},
+    )
 
 
 def _write_port(port: Port, payload: Payload) -> dict[str, Any]:

@@ -5,11 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import onnx
+from onnx.external_data_helper import uses_external_data
 
 from npumake.graph.custom import providers
 from npumake.graph.mblt import Kind, Mblt
 from npumake.graph.model import Graph
 from npumake.graph.session import require_known_operators
+from npumake.graph.storage import external_tensors
 from npumake.numerics import Array
 from npumake.package.container import Payload, array_at
 
@@ -27,7 +29,11 @@ class Segment:
         return cls(graph.proto.SerializeToString(), graph.weights)
 
     def graph(self) -> Graph:
-        return Graph(onnx.ModelProto.FromString(self.model), self.weights)
+        proto = onnx.ModelProto.FromString(self.model)
+        held = [each for each in proto.graph.initializer if each.name in self.weights]
+        if len(external_tensors(proto)) != sum(map(uses_external_data, held)):
+            raise ValueError("a package may not refer to other files")
+        return Graph(proto, self.weights)
 
     def write(self, payload: Payload) -> dict[str, Any]:
         weights = {name: payload.add(self.weights[name]) for name in sorted(self.weights)}

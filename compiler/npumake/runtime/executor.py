@@ -37,6 +37,12 @@ class Executor:
 
     def _run_body(self, tensors: Mapping[str, Array]) -> dict[str, Array]:
         body = self._package.body
+        for port in body.inputs:
+            if (shape := np.shape(tensors[port.name])) != port.region.shape:
+                raise NpumakeError(
+                    f'"{port.name}" has the shape {list(shape)}, but the NPU body takes {list(port.region.shape)}\n'
+                    "  if a custom operator makes it, check that operator's shapes; else build the package again"
+                )
         stored = {
             port.name: numerics.quantize(
                 np.nan_to_num(tensors[port.name]), port.scale, port.zero_point, port.region.bits

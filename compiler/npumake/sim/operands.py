@@ -1,0 +1,37 @@
+"""The shapes that an instruction's operands must have. The compiled inner loops check no bounds, and trust these."""
+
+import math
+from collections.abc import Iterator
+
+from npumake.isa.table import Engine, Instruction
+from npumake.numerics import RESCALE, TABLE_FRACTION_BITS
+
+TABLE_POINTS = (1 << 16 - TABLE_FRACTION_BITS) + 1
+MAX_ELEMENTS = 1 << 28
+"""A stride of 0 lets a few bytes stand for any number of elements, which scratch memory must then hold."""
+
+
+def misfits(instruction: Instruction) -> Iterator[str]:
+    """The roles whose operands would take a loop out of bounds."""
+    regions = instruction.regions
+    yield from (role for role, region in regions.items() if not 0 < math.prod(region.shape) <= MAX_ELEMENTS)
+    if instruction.engine != Engine.COMPUTE:
+        return
+    name, x, y, kernel = instruction.opcode.name, regions["x"].shape, regions["y"].shape, instruction.window.kernel
+    wanted = {
+        "rescale": (1, y[3], 1 + ("table" in regions), RESCALE.itemsize),
+        "align": (1, x[3], 1, RESCALE.itemsize),
+    }
+    if instruction.opcode.windowed:
+        wanted["x"] = (y[0], x[1], x[2], x[3] if name.startswith("CONV") else y[3])
+        wanted["w"] = {"CONV": (y[3], *kernel, x[3]), "CONV4": (y[3], *kernel, (x[3] + 1) // 2)}.get(
+            name, (1, *kernel, y[3])
+        )
+        if math.prod(regions["x_zero"].shape) != x[3]:
+            yield "x_zero"
+        if math.prod((*kernel, x[3])) > MAX_ELEMENTS:
+            yield "window"
+    yield from (role for role, shape in wanted.items() if role in regions and regions[role].shape != shape)
+    yield from (role for role in ("rescale", "align") if role in regions and regions[role].bits != 8)
+    if "table" in regions and math.prod(regions["table"].shape) != TABLE_POINTS:
+        yield "table"
