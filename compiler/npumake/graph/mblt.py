@@ -21,7 +21,16 @@ PRODUCER = "npumake-mblt"
 
 Kind = Literal["cpu_head", "npu_body", "cpu_tail"]
 KINDS: tuple[Kind, ...] = ("cpu_head", "npu_body", "cpu_tail")
-CHOICES = ("stranded", "kept in float", "attention mask", "mask", "body.inputs", "body.outputs")
+CHOICES = (
+    "stranded",
+    "kept in float",
+    "attention mask",
+    "mask",
+    "body.inputs",
+    "body.outputs",
+    "integer interface",
+    "no scale",
+)
 """The rules that keep a node on the CPU although the NPU could run it."""
 
 

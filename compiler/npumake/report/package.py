@@ -47,6 +47,7 @@ def print_package(summary: Mapping[str, Any], title: str) -> None:
     offload = "" if summary["cpu_offload"] else "; offload is off, so the application does the rest"
     npu, int8 = (share_text(summary[key]) for key in ("npu_mac_share", "int8_mac_share"))
     code, constants, dram = (size_text(summary[f"{part}_bytes"]) for part in ("code", "constant", "dram"))
+    samples = summary["provenance"]["calibration"]["samples"]
     rows = [
         ("segments", ", ".join(summary["segments"]) + offload),
         *(
@@ -62,7 +63,7 @@ def print_package(summary: Mapping[str, Any], title: str) -> None:
         ("memory", f"{code} of code, {constants} of constants, {dram} of DRAM in all"),
         ("instructions", ", ".join(f"{count:,} {name}" for name, count in summary["instructions"].items()) or "none"),
         ("weights", ", ".join(f"{count:,} at {bits} bits" for bits, count in summary["weights"].items()) or "none"),
-        ("calibration", f"{summary['provenance']['calibration']['samples']} samples"),
+        ("calibration", f"{samples} samples" if samples else "none: the model came quantized, and keeps its scales"),
     ]
     if summary["preprocessing"]:
         rows.append(("preprocessing", ", ".join(step["op"] for step in summary["preprocessing"])))
