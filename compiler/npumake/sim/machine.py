@@ -12,6 +12,7 @@ from npumake.isa.codec import decode
 from npumake.isa.table import Engine, Instruction
 from npumake.numerics import Array
 from npumake.sim.compute import ComputeEngine
+from npumake.sim.operands import misfits
 
 
 class Machine:
@@ -30,19 +31,24 @@ class Machine:
         for port in self._binary.inputs:
             port.region.of(self._dram)[...] = inputs[port.name]
         for index in range(len(self._actions)) if order is None else order:
-            self._actions[index]()
+            try:
+                self._actions[index]()
+            except (ArithmeticError, TypeError, ValueError) as error:
+                raise NpumakeError(f"instruction {index} cannot be executed\n  build the package again") from error
         return {port.name: port.region.of(self._dram).copy() for port in self._binary.outputs}
 
     def _action(self, index: int, instruction: Instruction) -> Callable[[], None]:
         if instruction.wait:
             return lambda: None
         opcode = instruction.opcode
+        if role := next(misfits(instruction), None):
+            raise NpumakeError(f"the {role} of instruction {index} does not fit it\n  build the package again")
         try:
             operands = {
                 role: region.of(self._dram if opcode.in_dram(role) else self._sram)
                 for role, region in instruction.regions.items()
             }
-        except (TypeError, ValueError) as error:
+        except (OverflowError, TypeError, ValueError) as error:
             raise NpumakeError(f"instruction {index} reaches outside memory\n  build the package again") from error
         if instruction.engine == Engine.COMPUTE:
             return partial(self._engine.execute, opcode.name, operands, instruction.window)
