@@ -8,6 +8,7 @@ from onnx_ir.passes import common
 from npumake.graph.interface import ABSORBED
 from npumake.passes.batch_norm import fold_batch_norms
 from npumake.passes.constants import fold_constants
+from npumake.passes.einsum import spell_out_einsums
 from npumake.passes.integer_operators import spell_out_integer_operators
 from npumake.passes.integer_weights import dequantize_constants, record_weight_steps
 from npumake.passes.masks import gather_masks
@@ -24,7 +25,7 @@ def canonicalize(model: ir.Model) -> None:
     """The opset stays the source's: version converters change the meaning of some operators."""
     spell_out_integer_operators(model)
     _fold(model)
-    for rewrite in (pair_roundings, spell_out_norms, gather_masks):
+    for rewrite in (pair_roundings, spell_out_norms, spell_out_einsums, gather_masks):
         if rewrite(model):
             _fold(model)
     absorbed = fold_batch_norms(model)

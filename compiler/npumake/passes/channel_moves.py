@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import cast
 
 import numpy as np
 import onnx_ir as ir
 
 from npumake.passes.convert import constant_of
-from npumake.passes.quantized_weights import RESHAPES, is_quantized_weight
 
 Shape = tuple[int, ...]
+_RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,10 @@ def shape_of(value: ir.Value | None) -> Shape:
 
 
 def is_weight(value: ir.Value) -> bool:
-    return value.is_initializer() or is_quantized_weight(value)
+    """A quantized one is not folded yet, so that its scales are kept."""
+    while (node := value.producer()) and node.op_type in ("DequantizeLinear", "Transpose", *_RESHAPES):
+        value = cast(ir.Value, node.inputs[0])
+    return value.is_initializer()
 
 
 def move_of(node: ir.Node, opset: int) -> Move | None:
@@ -135,7 +139,7 @@ _RULES: dict[str, Callable[[ir.Node, int], Move | None]] = {
     **dict.fromkeys(_POINTWISE, lambda *_: Move()),
     **dict.fromkeys(_BROADCASTING, _broadcasting),
     **dict.fromkeys(_REDUCTIONS, _reduce),
-    **dict.fromkeys(RESHAPES, _reshape),
+    **dict.fromkeys(_RESHAPES, _reshape),
     **dict.fromkeys(("QuantizeLinear", "DequantizeLinear"), _quantize),
     **dict.fromkeys(("LogSoftmax", "LpNormalization", "Softmax"), _on_axis(-1)),
     **dict.fromkeys(("Concat", "Split"), _on_axis(0)),

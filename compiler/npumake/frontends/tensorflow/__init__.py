@@ -29,7 +29,9 @@ def convert(source: Source) -> Converted:
     ports = {name: _port(name, node, source) for name, node in placeholders.items()}
     for name, shape in static_shapes(ports, source.inputs, source.label).items():
         _make_static(placeholders[name], shape)
-    graph = to_onnx(source, frozen.inputs, frozen.outputs, tf_graph=_optimized(frozen))
+    with tf.Graph().as_default() as tf_graph:  # Else the model's functions meet their originals, and clash.
+        tf.import_graph_def(_optimized(frozen), name="")
+        graph = to_onnx(source, frozen.inputs, frozen.outputs, tf_graph=tf_graph)
     rounds = any(node.op == "QuantizeLinear" for node in graph.nodes)
     return Converted(
         graph, Reference("TensorFlow", frozen.run, LEAST_FAKE_QUANTIZED_DB if rounds else LEAST_AGREEMENT_DB)
@@ -82,11 +84,7 @@ def _optimized(frozen: Frozen) -> Any:
         if node.op == "Placeholder":
             node.attr.pop("_output_shapes", None)
     with tf.Graph().as_default():
-        graph_def = tf_loader.tf_optimize([*frozen.inputs.values()], [*frozen.outputs.values()], frozen.graph_def)
-    graph = tf.Graph()
-    with graph.as_default():
-        tf.import_graph_def(graph_def, name="")
-    return graph
+        return tf_loader.tf_optimize([*frozen.inputs.values()], [*frozen.outputs.values()], frozen.graph_def)
 
 
 def _use_default(node: Any) -> None:

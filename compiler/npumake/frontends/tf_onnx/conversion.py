@@ -7,14 +7,15 @@ push QuantizeLinear through other operators.
 from collections.abc import Collection, Mapping
 from typing import Any
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 from tf2onnx import tfonnx
 
-import npumake.frontends.tf_onnx.handlers  # noqa: F401  Registers them.
 from npumake.config.source import Source
 from npumake.errors import NpumakeError
+from npumake.frontends.tf_onnx.handlers import mark_batch_statistics
 from npumake.frontends.tf_onnx.naming import settle_names
 from npumake.graph.model import Graph
 from npumake.graph.storage import split_weights
@@ -22,7 +23,6 @@ from npumake.passes.canonical import MAX_ROUNDS
 from npumake.passes.constants import fold_constants
 from npumake.passes.convert import freeze, thaw
 from npumake.passes.layout import move_channels
-from npumake.passes.quantized_weights import move_quantized_weights
 from npumake.passes.shapes import infer_shapes
 
 OPSET = 17
@@ -33,11 +33,11 @@ def to_onnx(
 ) -> Graph:
     """`inputs` and `outputs` give the tensor for each name of the interface. `given` tells tf2onnx the model."""
     tensors = {"input_names": [*inputs.values()], "output_names": [*dict.fromkeys(outputs.values())]}
-    converted = tfonnx.process_tf_graph(opset=OPSET, **tensors, **given)
+    converted = tfonnx.process_tf_graph(opset=OPSET, custom_rewriter=[mark_batch_statistics], **tensors, **given)
     model = thaw(split_weights(converted.make_model(""), source.path))
     _require_onnx(model, source)
     _name_interface(model.graph, inputs, outputs)
-    _respell_resizes(model)
+    _mend(model)
     _fold(model)
     move_channels(model)
     _fold(model)
@@ -73,17 +73,23 @@ def _name_interface(graph: ir.Graph, inputs: Mapping[str, str], outputs: Mapping
         graph.outputs.append(result)
 
 
-def _respell_resizes(model: ir.Model) -> None:
-    """tf2onnx uses a mode that opset 13 dropped. This is the same pixel: floor(x + 0.5) rounds halves up."""
+def _mend(model: ir.Model) -> None:
+    """Attributes that tf2onnx writes, and onnxruntime refuses or warns of."""
     for node in model.graph.all_nodes():
         if node.attributes.get_string("coordinate_transformation_mode") == "tf_half_pixel_for_nn":
+            # The same pixel: floor(x + 0.5) rounds halves up.
             node.attributes.add(ir.AttrString("coordinate_transformation_mode", "half_pixel"))
             node.attributes.add(ir.AttrString("nearest_mode", "round_prefer_ceil"))
+        if node.op_type == "ConvTranspose" and min(pads := node.attributes.get_ints("pads") or [0]) < 0:
+            # The stride is longer than the kernel, and TensorFlow leaves the gap at the end.
+            totals = np.reshape(pads, (2, -1)).sum(0)
+            node.attributes.add(ir.AttrInt64s("output_padding", np.maximum(-totals, 0).tolist()))
+            node.attributes.add(ir.AttrInt64s("pads", np.maximum(pads, 0).tolist()))
 
 
 def _fold(model: ir.Model) -> None:
     for _ in range(MAX_ROUNDS):
         common.IdentityEliminationPass()(model)
         infer_shapes(model)
-        if not (move_quantized_weights(model) | fold_constants(model)):
+        if not fold_constants(model):
             break

@@ -1,11 +1,33 @@
 """Operators that tf2onnx lacks, or converts wrongly, though common models hold them."""
 
 import math
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
 from npumake.frontends.tf_onnx.rewrite import Rewrite, converts
+
+
+def mark_batch_statistics(graph: Any, nodes: list[Any]) -> list[Any]:
+    """Keras 2 writes LayerNormalization as a batch norm in training, which tf2onnx leaves in a form for the CPU."""
+    for node in nodes:
+        training = node.type.startswith("FusedBatchNorm") and node.get_attr_value("is_training", True)
+        if training and not any(graph.find_output_consumers(statistic) for statistic in node.output[1:]):
+            node.type, node.output = "BatchStatisticsNorm", node.output[:1]
+    return nodes
+
+
+@converts("BatchStatisticsNorm")
+def _batch_statistics_norm(r: Rewrite) -> str:
+    x, scale, offset = r.inputs[:3]
+    shape, channel = r.shape(x), r.option("data_format", "NHWC").index("C")
+    others = [axis for axis in range(len(shape)) if axis != channel]
+    axes = [axis for axis in others if shape[axis] != 1] or others
+    centred = r.make("Sub", x, r.make("ReduceMean", x, axes=axes))
+    variance = r.make("ReduceMean", r.make("Mul", centred, centred), axes=axes)
+    normal = r.make("Div", centred, r.make("Sqrt", r.make("Add", variance, r.option("epsilon", 1e-4))))
+    return r.make("Add", r.make("Mul", normal, r.make("Unsqueeze", scale, others)), r.make("Unsqueeze", offset, others))
 
 
 @converts("Erfc")

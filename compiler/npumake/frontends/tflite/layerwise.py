@@ -19,7 +19,9 @@ from npumake.passes.convert import freeze, thaw
 from npumake.passes.layout import MOVED
 
 MOST_STEPS = 2
-"""Most kernels are within one. Those that round twice, such as MEAN and HARD_SWISH, are within two."""
+"""One for each rounding, where a kernel rounds on the way to its result."""
+NEGLIGIBLE = 1e-3
+"""Of one step of an operator's input."""
 
 
 def check_layers(graph: Graph, values: Mapping[str, Array], label: str) -> None:
@@ -29,16 +31,27 @@ def check_layers(graph: Graph, values: Mapping[str, Array], label: str) -> None:
     expected = {tensor.name: _laid_out(tensor.name, values) for tensor in (*cuts, *graph.outputs)}
     feeds = {tensor.name: values[tensor.name] for tensor in graph.inputs}
     actual = Session(_cut(graph, cuts), optimize=False).run(feeds | {_given(t.name): expected[t.name] for t in cuts})
-    steps = {tensor.name for tensor in graph.tensors.values() if tensor.dtype in (np.int8, np.uint8)}
+    steps = {tensor.name: MOST_STEPS + _slack(graph, tensor) for tensor in rounded}
     wrong = [
         f'"{name.removesuffix(MOVED)}" {how}'
         for name in expected
-        if (how := _difference(expected[name], actual[name], MOST_STEPS * (name in steps)))
+        if (how := _difference(expected[name], actual[name], steps.get(name, 0)))
     ]
     if wrong:
         raise NpumakeError(
             f"{label}: the import does not compute what LiteRT does: {listing(wrong)}\n  please report the model"
         )
+
+
+def _slack(graph: Graph, rounded: Tensor) -> float:
+    """A result that is always about 0, such as the mean of centred values, has steps as fine as float32's error."""
+    reached, coarsest = [graph.producer[rounded]], 0.0
+    for node in reached:
+        if node.op == "DequantizeLinear":
+            coarsest = max(coarsest, float(node.inputs[1].array.max()) if node.operands else 0.0)
+        else:
+            reached += [parent for parent in graph.parents(node) if parent not in reached]
+    return NEGLIGIBLE * coarsest / float(graph.producer[rounded].inputs[1].array.min())
 
 
 def _given(name: str) -> str:
@@ -63,7 +76,7 @@ def _cut(graph: Graph, cuts: list[Tensor]) -> Graph:
     return freeze(model)
 
 
-def _difference(expected: Array, actual: Array, steps: int) -> str | None:
+def _difference(expected: Array, actual: Array, steps: float) -> str | None:
     if (expected.shape, expected.dtype) != (actual.shape, actual.dtype):
         return f"is {actual.dtype}{list(actual.shape)}, not {expected.dtype}{list(expected.shape)}"
     want, got = expected.astype(np.float64), actual.astype(np.float64)

@@ -1,0 +1,35 @@
+"""An Einsum of two tensors reaches the NPU as a MatMul."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+
+from harness import parsed
+from npumake.graph.session import Session
+
+
+@pytest.mark.parametrize(
+    ("equation", "a", "b", "on_npu"),
+    [
+        ("aecd,abcd->acbe", (2, 3, 4, 5), (2, 6, 4, 5), True),
+        ("abcd, cde -> abe", (2, 3, 3, 3), (3, 3, 4), True),
+        ("...ij,...kj->...ki", (2, 3, 4, 5), (2, 3, 4, 5), True),
+        ("i,j->ji", (3,), (4,), True),
+        ("...ij,...jk->...ik", (2, 4, 5), (1, 5, 4), False),
+        ("ii,ij->j", (3, 3), (3, 4), False),
+        ("ij,jk->k", (2, 3), (3, 4), False),
+    ],
+)
+def test_equations(tmp_path, equation, a, b, on_npu):
+    feeds = {name: np.random.default_rng(0).normal(size=shape).astype("f") for name, shape in (("a", a), ("b", b))}
+    expected = np.einsum(equation, *feeds.values())
+    *inputs, output = (
+        helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, array.shape)
+        for name, array in (*feeds.items(), ("y", expected))
+    )
+    nodes = [helper.make_node("Einsum", ["a", "b"], ["x"], equation=equation), helper.make_node("Tanh", ["x"], ["y"])]
+    graph = helper.make_graph(nodes, "einsum", inputs, [output])
+    mblt = parsed(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]), tmp_path)
+    assert any(node.op == "MatMul" for node in mblt.body.nodes) == on_npu
+    np.testing.assert_allclose(Session(mblt.graph).run(feeds)["y"], np.tanh(expected), atol=1e-5)
