@@ -12,6 +12,7 @@ from npumake.graph.interface import fixed_inputs
 from npumake.graph.mblt import Mblt
 from npumake.graph.model import Tensor
 from npumake.isa.codec import decode
+from npumake.ops.constraints import CONVERSIONS
 from npumake.ops.registry import mac_share, macs_of
 from npumake.package.mxq import Figures, Package, TensorType
 from npumake.package.segment import cpu_segment
@@ -20,7 +21,9 @@ from npumake.sim.timing import estimate
 
 
 def assemble(mblt: Mblt, quantized: Quantized, settings: Settings, provenance: Mapping[str, Any]) -> Package:
-    graph, whole, program = mblt.graph, mblt.cpu_offload, quantized.program()
+    graph, program = mblt.graph, quantized.program()
+    # The host converts at the body's ports anyway, so integer inputs and outputs need no offload.
+    whole = mblt.cpu_offload or all(node.op in CONVERSIONS for node in set(graph.nodes) - set(mblt.body.nodes))
     dram = lay_out(program)
     binary = generate(program, dram, mblt.target)
     timing = estimate(binary, decode(binary.code), mblt.target, sum(map(macs_of, mblt.body.nodes)))
@@ -32,7 +35,7 @@ def assemble(mblt: Mblt, quantized: Quantized, settings: Settings, provenance: M
     return Package(
         target=mblt.target,
         scheme=settings.scheme,
-        cpu_offload=whole,
+        cpu_offload=mblt.cpu_offload,
         inputs=_types(graph.inputs if whole else mblt.body.inputs),
         outputs=_types(graph.outputs if whole else mblt.body.outputs),
         fixed_inputs=fixed_inputs(graph),
