@@ -23,7 +23,7 @@ from npumake.errors import NpumakeError, listing, warn
 from npumake.graph.interface import fixed_inputs
 from npumake.graph.model import Graph, Tensor
 from npumake.numerics import Array
-from npumake.ops.axes import channel_axes
+from npumake.ops.axes import axis_as_read
 from npumake.ops.encodings import port_encoding
 from npumake.qir.encoding import Encoding
 
@@ -59,8 +59,7 @@ class Reader:
     """Safe to call from several threads."""
 
     def __init__(self, graph: Graph, settings: Settings) -> None:
-        axes = channel_axes(graph)
-        self._inputs = [_input(tensor, axes[tensor], port_encoding(graph, tensor)) for tensor in graph.inputs]
+        self._inputs = [_input(each, axis_as_read(graph, each), port_encoding(graph, each)) for each in graph.inputs]
         self._fixed = fixed_inputs(graph)
         self._steps, self._layout = settings.preprocessing, settings.sample_layout
         self._tokenizes, self._metadata = settings.tokenizes, graph.metadata

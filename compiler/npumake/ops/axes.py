@@ -6,11 +6,11 @@ from npumake.ops.registry import operators
 
 
 def channel_axes(graph: Graph) -> dict[Tensor, int]:
-    axes = {tensor: _as_read(graph, tensor) for tensor in graph.inputs}
+    axes = {tensor: axis_as_read(graph, tensor) for tensor in graph.inputs}
     for node in graph.nodes:
         axis = _as_written(node, axes)
         for tensor in node.outputs:
-            axes[tensor] = _as_read(graph, tensor) if axis is None else axis % max(len(tensor.shape), 1)
+            axes[tensor] = axis_as_read(graph, tensor) if axis is None else axis % max(len(tensor.shape), 1)
     return axes
 
 
@@ -21,13 +21,13 @@ def _as_written(node: Node, axes: dict[Tensor, int]) -> int | None:
     return operator.channel_axis(node, axes) if operator and known and node.output.size else None
 
 
-def _as_read(graph: Graph, tensor: Tensor) -> int:
+def axis_as_read(graph: Graph, tensor: Tensor) -> int:
     """For a tensor that comes from outside the NPU: what its readers take for the channel."""
     rank = len(tensor.shape)
     for node in graph.consumers[tensor]:
         operator = operators().get(node.op)
         if node.op in CONVERSIONS and node.inputs[0] is tensor and node.output.shape == tensor.shape:
-            return _as_read(graph, node.output)
+            return axis_as_read(graph, node.output)
         if rank and operator and operator.reads_axis is not None and node.inputs[0] is tensor:
             return operator.reads_axis % rank
         if node.op == "Transpose" and rank == 4:
