@@ -116,23 +116,6 @@ def quantize(
         _finish(parsed, api.calibration_data(calib_data_path, settings), settings, output, cores)
 
 
-def export(
-    package: Annotated[Path, typer.Argument(help="An MXQ file.")],
-    output: options.Output,
-) -> None:
-    """Writes the same quantized model as standard QDQ ONNX.
-
-    For a runtime that takes only plain int8, compile with  quantization: {profile: symmetric}  or symmetric_per_tensor.
-    """
-    from npumake.graph.storage import save_graph
-    from npumake.package.mxq import load_mxq
-
-    api.check_output(output, package)
-    graph = api.export(load_mxq(package))
-    save_graph(graph, output)
-    print_line(f"wrote {output}: QDQ ONNX, opset {graph.opset}")
-
-
 def _finish(mblt: Mblt, data: Data | None, settings: Settings, output: Path, cores: int | None) -> None:
     from npumake.report.package import describe_package, print_package
 

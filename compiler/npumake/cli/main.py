@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from npumake.cli import analyzing, compiling, fleets, looking, viewing
+from npumake.cli import analyzing, compiling, exporting, fleets, looking, serving, viewing
 from npumake.cli.guard import reported_errors
 from npumake.version import __version__
 
@@ -23,7 +23,8 @@ for _command in (
     compiling.compile,
     compiling.parse,
     compiling.quantize,
-    compiling.export,
+    exporting.export,
+    serving.serve,
     analyzing.analyze,
     looking.inspect,
     viewing.view,

@@ -1,0 +1,213 @@
+"""The service over HTTP, with the binary tensor data extension."""
+
+import asyncio
+import json
+import logging
+import math
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Handler
+from google.protobuf.json_format import MessageToDict
+from tritonclient.utils import triton_to_np_dtype
+
+from npumake.export.triton import VERSION
+from npumake.serve.model import ServedModel
+from npumake.serve.requests import Answer, Input, Parameters, Request
+from npumake.serve.service import METADATA, Service
+from npumake.serve.status import RequestError, Status
+from npumake.serve.tensors import datatype_of, raw_contents
+
+JSON_LENGTH = "Inference-Header-Content-Length"
+UPLOAD_SECONDS = 60
+"""A request holds its place in the queue while its body comes."""
+
+Body = TypeVar("Body")
+
+
+@dataclass
+class _RepositoryRequest:
+    ready: bool = False
+    parameters: Parameters = field(default_factory=dict)
+
+
+def http_server(service: Service, shutdown_seconds: float) -> web.AppRunner:
+    calls = _Calls(service)
+    application = web.Application(middlewares=[_refusing])
+    routes = [
+        web.get("/v2", calls.server_metadata),
+        web.get("/v2/health/live", calls.live),
+        web.get("/v2/health/ready", calls.ready),
+        web.post("/v2/repository/index", calls.index),
+        web.post("/v2/repository/models/{name:[^/]+}/load", calls.load),
+        web.post("/v2/repository/models/{name:[^/]+}/unload", calls.unload),
+    ]
+    for model in ("/v2/models/{name:[^/]+}", "/v2/models/{name:[^/]+}/versions/{version}"):
+        routes += [
+            web.get(model, calls.model_metadata),
+            web.get(f"{model}/ready", calls.model_ready),
+            web.get(f"{model}/config", calls.model_config),
+            web.post(f"{model}/infer", calls.infer),
+        ]
+    application.add_routes(routes)
+    logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
+    return web.AppRunner(application, access_log=None, handler_cancellation=True, shutdown_timeout=shutdown_seconds)
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """A client that speaks no proper HTTP has had its answer, and earns no traceback."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError | web.RequestPayloadError))
+
+
+@web.middleware
+async def _refusing(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """The protocol wants every error as a JSON object."""
+    try:
+        return await handler(request)
+    except RequestError as error:
+        return web.json_response({"error": str(error)}, status=error.status.http)
+    except web.HTTPClientError as error:
+        allowed = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else {}
+        message = f"{request.method} {request.path}: {error.reason}" + "".join(f": use {m}" for m in allowed.values())
+        return web.json_response({"error": message}, status=error.status, headers=allowed)
+
+
+class _Calls:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    async def live(self, _: web.Request) -> web.Response:
+        return _health(True)
+
+    async def ready(self, _: web.Request) -> web.Response:
+        return _health(await self._service.is_ready())
+
+    async def server_metadata(self, _: web.Request) -> web.Response:
+        return web.json_response(METADATA)
+
+    async def model_ready(self, request: web.Request) -> web.Response:
+        return _health(await self._service.is_model_ready(*_model_named(request)))
+
+    async def model_metadata(self, request: web.Request) -> web.Response:
+        return web.json_response((await self._service.repository.model(*_model_named(request))).metadata)
+
+    async def model_config(self, request: web.Request) -> web.Response:
+        config = (await self._service.repository.model(*_model_named(request))).config
+        document = MessageToDict(config, always_print_fields_with_no_presence=True, preserving_proto_field_name=True)
+        for tensor in document["input"] + document["output"]:  # Protobuf spells them as strings, and Triton does not.
+            tensor["dims"] = [int(size) for size in tensor["dims"]]
+        return web.json_response(document)
+
+    async def index(self, request: web.Request) -> web.Response:
+        asked = _parsed(await self._body(request) or b"{}", _RepositoryRequest)
+        return web.json_response(await self._service.index(asked.ready))
+
+    async def load(self, request: web.Request) -> web.Response:
+        asked = _parsed(await self._body(request) or b"{}", _RepositoryRequest)
+        await self._service.load(request.match_info["name"], bool(asked.parameters))
+        return web.Response()
+
+    async def unload(self, request: web.Request) -> web.Response:
+        self._service.unload(request.match_info["name"])
+        return web.Response()
+
+    async def infer(self, request: web.Request) -> web.Response:
+        self._service.require_running()
+        with self._service.admitted():
+            body = await self._body(request)
+            model = await self._service.repository.model(*_model_named(request))
+            asked = _request(body, request.headers.get(JSON_LENGTH), model)
+            return _response(request.match_info["name"], asked, await self._service.infer(model, asked))
+
+    async def _body(self, request: web.Request) -> bytearray:
+        """The limit holds for what it unpacks to. Not `read`, whose copy would stay with an idle connection."""
+        limit, body = self._service.limits.message_bytes, bytearray()
+        try:
+            async with asyncio.timeout(UPLOAD_SECONDS):
+                while (size := max(len(body), request.content_length or 0)) <= limit:
+                    if not (chunk := await request.content.readany()):
+                        return body
+                    body += chunk
+        except TimeoutError as error:
+            raise web.HTTPRequestTimeout(reason=f"the body took over {UPLOAD_SECONDS} s") from error
+        except web.RequestPayloadError as error:
+            raise RequestError("the body is cut short, or is not encoded as its headers say") from error
+        raise RequestError(
+            f"the request has {size} bytes or more, and the limit is {limit}\n"
+            "  send less, or serve with a larger --max-message-mib",
+            Status.TOO_LARGE,
+        )
+
+
+def _model_named(request: web.Request) -> tuple[str, str]:
+    return request.match_info["name"], request.match_info.get("version", "")
+
+
+def _health(good: bool) -> web.Response:
+    return web.Response(status=HTTPStatus.OK if good else HTTPStatus.BAD_REQUEST)
+
+
+def _parsed(text: bytes | bytearray, kind: type[Body]) -> Body:
+    """By way of Python's parser, which takes Infinity as Triton's clients write it."""
+    try:
+        return msgspec.convert(json.loads(text), kind)
+    except msgspec.ValidationError as error:
+        raise RequestError(f"the request is not as the protocol has it: {error}") from error
+    except (ValueError, RecursionError) as error:
+        raise RequestError(f"the request is not JSON: {error}\n  binary data needs {JSON_LENGTH}") from error
+
+
+def _request(body: bytearray, json_length: str | None, model: ServedModel) -> Request:
+    if json_length is None:
+        end = len(body)
+    elif not (json_length.isdecimal() and len(json_length) < 20 and (end := int(json_length)) <= len(body)):
+        raise RequestError(f'{JSON_LENGTH} is "{json_length}": expected a number up to the body\'s {len(body)} bytes')
+    elif end == 0:
+        return _raw_request(memoryview(body), model)
+    request, binary, used = _parsed(body[:end], Request), memoryview(body)[end:], 0
+    flags = [request.parameters.get("binary_data_output"), *(o.parameters.get("binary_data") for o in request.outputs)]
+    if any(not isinstance(flag, bool | None) for flag in flags):
+        raise RequestError("binary_data and binary_data_output must be true or false")
+    for each in request.inputs:
+        if (size := each.parameters.get("binary_data_size")) is None:
+            continue
+        if type(size) is not int or size < 0 or each.data is not None:
+            raise RequestError(f'the input "{each.name}" needs either "data" or a binary_data_size in bytes')
+        each.data, used = binary[used : used + size], used + size
+    if used != len(binary):
+        raise RequestError(f"binary_data_size comes to {used} bytes, but {len(binary)} follow the JSON")
+    return request
+
+
+def _raw_request(body: memoryview, model: ServedModel) -> Request:
+    """With no JSON at all, the body is the only input, and every output is binary."""
+    wanted, *others = model.metadata["inputs"]
+    if others:
+        raise RequestError(f"a request with no JSON gives one input, but the model takes {1 + len(others)}")
+    sample = abs(math.prod(wanted["shape"])) * np.dtype(triton_to_np_dtype(wanted["datatype"])).itemsize
+    shape = [max(len(body) // sample, 1) if size == -1 else size for size in wanted["shape"]]
+    return Request([Input(wanted["name"], wanted["datatype"], shape, data=body)], [], {"binary_data_output": True})
+
+
+def _response(name: str, request: Request, answer: Answer) -> web.Response:
+    outputs: list[dict[str, Any]] = []
+    binary: list[bytes] = []
+    for output, array in answer:
+        outputs.append({"name": output.name, "datatype": datatype_of(array.dtype), "shape": array.shape})
+        if as_binary := output.parameters.get("binary_data", request.parameters.get("binary_data_output")):
+            binary.append(raw_contents(array))
+        if as_binary and array.size:  # Some releases of tritonclient read no bytes as float64, whatever the datatype.
+            outputs[-1]["parameters"] = {"binary_data_size": len(binary[-1])}
+        else:
+            outputs[-1]["data"] = array.ravel().tolist()
+    identity = {"id": request.id} if request.id else {}
+    text = json.dumps({"model_name": name, "model_version": VERSION, **identity, "outputs": outputs}).encode()
+    if not binary:
+        return web.Response(body=text, content_type="application/json")
+    headers = {JSON_LENGTH: str(len(text))}
+    return web.Response(body=b"".join([text, *binary]), headers=headers, content_type="application/octet-stream")

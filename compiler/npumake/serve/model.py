@@ -1,0 +1,132 @@
+"""A loaded package, as clients see it: what it takes, how a batch is divided, and what it gives."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from npumake.errors import NpumakeError, listing
+from npumake.export.triton import VERSION, datatype, dims, model_config
+from npumake.numerics import Array
+from npumake.package.mxq import Package, TensorType
+from npumake.runtime.model import Model
+from npumake.serve.requests import Answer, Input, Request, RequestedOutput
+from npumake.serve.status import RequestError
+from npumake.serve.tensors import decode, top_classes
+
+PLATFORM = "npumake_mxq"
+MAX_BATCH = 128
+_NUMBERS = ("BOOL", "FP16", "FP32", "FP64", *(f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)))
+
+
+class ServedModel:
+    """A package's shapes are static. Where they all start with 1, a batch is run one sample after another."""
+
+    def __init__(self, name: str, package: Package) -> None:
+        self.name, self._model, self._fixed = name, Model(package), package.fixed_inputs
+        self._inputs = {each.name: each for each in package.inputs}
+        self._outputs = {each.name: each for each in package.outputs}
+        self._unbatched = next(_against_batches(package), None)
+        notes = {"target": package.target.name, "preprocessing": json.dumps(package.preprocessing)}
+        self.config = model_config(
+            name,
+            package,
+            0 if self._unbatched else MAX_BATCH,
+            platform=PLATFORM,
+            parameters={key: {"string_value": text} for key, text in notes.items()},
+        )
+        self.metadata: dict[str, Any] = {
+            "name": name,
+            "versions": [VERSION],
+            "platform": PLATFORM,
+            "inputs": [self._described(each) for each in package.inputs],
+            "outputs": [self._described(each) for each in package.outputs],
+        }
+
+    def samples(self, request: Request) -> list[dict[str, Array]]:
+        """The inputs of each run that the request needs. Refuses it with all that is wrong."""
+        if problems := [*self._input_problems(request.inputs), *self._output_problems(request.outputs)]:
+            raise RequestError("\n".join(problems))
+        arrays = {each.name: decode(each) for each in request.inputs}
+        if self._unbatched:
+            return [arrays]
+        count = len(arrays[next(iter(self._inputs))])
+        return [arrays | {name: arrays[name][row : row + 1] for name in self._inputs} for row in range(count)]
+
+    def run(self, sample: Mapping[str, Array]) -> dict[str, Array]:
+        try:
+            return self._model.run(sample)
+        except NpumakeError as error:  # Such as NaN, or a token past the vocabulary.
+            raise RequestError(str(error)) from error
+
+    def answer(self, request: Request, results: Sequence[Mapping[str, Array]]) -> Answer:
+        answer = []
+        for wanted in request.outputs or map(RequestedOutput, self._outputs):
+            parts = [each[wanted.name] for each in results]
+            array = np.asarray(parts[0]) if self._unbatched else np.concatenate(parts)
+            if count := int(wanted.parameters.get("classification", 0)):
+                array = top_classes(array, count, not self._unbatched)
+            answer.append((wanted, array))
+        return answer
+
+    def _described(self, tensor: TensorType) -> dict[str, Any]:
+        shape = dims(tensor) if self._unbatched else [-1, *dims(tensor)[1:]]
+        return {"name": tensor.name, "datatype": datatype(tensor), "shape": shape}
+
+    def _input_problems(self, given: Sequence[Input]) -> Iterator[str]:
+        names = [each.name for each in given]
+        yield from _repeats("input", names)
+        for each in given:
+            if each.name in self._inputs:
+                yield from self._mismatches(each)
+            elif each.name not in self._fixed:
+                yield f'the model has no input "{each.name}": it takes {_quoted(self._inputs)}'
+            elif each.datatype not in _NUMBERS or min(each.shape, default=1) < 1 or len(each.shape) > 32:
+                yield f'the input "{each.name}" was fixed at {self._fixed[each.name]}: leave it out'
+        for wanted in self.metadata["inputs"]:
+            if wanted["name"] not in names:
+                yield 'the input "{name}" is missing: expected {datatype} {shape}'.format(**wanted)
+        batches = {each.name: each.shape[0] for each in given if each.name in self._inputs and each.shape}
+        if not self._unbatched and len(set(batches.values())) > 1:
+            sizes = listing(f'{size} for "{name}"' for name, size in batches.items())
+            yield f"the batch is {sizes}: expected one size"
+
+    def _mismatches(self, given: Input) -> Iterator[str]:
+        wanted, name = self._described(self._inputs[given.name]), f'the input "{given.name}"'
+        if given.datatype != wanted["datatype"]:
+            yield f"{name} has the datatype {given.datatype}: expected {wanted['datatype']}"
+        wrong = f"{name} has the shape {given.shape}: expected {wanted['shape']}"
+        differs_past_batch = not given.shape or given.shape[1:] != wanted["shape"][1:]
+        if self._unbatched and given.shape != wanted["shape"]:
+            yield wrong if differs_past_batch else f"{wrong}, and no batch, since {self._unbatched}"
+        elif not self._unbatched and (differs_past_batch or not 1 <= given.shape[0] <= MAX_BATCH):
+            yield f"{wrong}, where -1 is a batch of 1 to {MAX_BATCH}"
+
+    def _output_problems(self, wanted: Sequence[RequestedOutput]) -> Iterator[str]:
+        yield from _repeats("output", [each.name for each in wanted])
+        for each in wanted:
+            count = each.parameters.get("classification", 0)
+            if each.name not in self._outputs:
+                yield f'the model has no output "{each.name}": it gives {_quoted(self._outputs)}'
+            elif type(count) is not int or count < 0:
+                yield f'the classification of "{each.name}" is {count!r}: expected a number of classes'
+            elif count and self._outputs[each.name].dtype == "object":
+                yield f'the output "{each.name}" is text, which has no classification'
+
+
+def _against_batches(package: Package) -> Iterator[str]:
+    for each in (*package.inputs, *package.outputs):
+        if each.shape is None or None in each.shape:
+            yield f'the size of "{each.name}" depends on the data'
+        elif each.shape[:1] != [1]:
+            yield f'"{each.name}" was built as {each.shape}, which does not start with 1'
+
+
+def _repeats(what: str, names: Iterable[str]) -> list[str]:
+    return [f'the {what} "{name}" is named {n} times: expected once' for name, n in Counter(names).items() if n > 1]
+
+
+def _quoted(names: Iterable[str]) -> str:
+    return listing((f'"{name}"' for name in names), most=20)

@@ -1,0 +1,36 @@
+"""An inference request and its answer, whichever transport carries them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from npumake.numerics import Array
+
+Parameters = dict[str, bool | int | float | str]
+
+
+@dataclass
+class Input:
+    name: str
+    datatype: str
+    shape: list[int]
+    parameters: Parameters = field(default_factory=dict)
+    data: Any = None
+    """A memoryview of raw contents, or the values, flat or nested."""
+
+
+@dataclass
+class RequestedOutput:
+    name: str
+    parameters: Parameters = field(default_factory=dict)
+
+
+@dataclass
+class Request:
+    inputs: list[Input]
+    outputs: list[RequestedOutput] = field(default_factory=list)
+    parameters: Parameters = field(default_factory=dict)
+    id: str = ""
+
+
+Answer = Sequence[tuple[RequestedOutput, Array]]
