@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from npumake.cli import analyzing, compiling, exporting, fleets, looking, serving, viewing
+from npumake.cli import analyzing, compiling, exporting, fleets, looking, running, serving, viewing
 from npumake.cli.guard import reported_errors
 from npumake.version import __version__
 
@@ -24,6 +24,7 @@ for _command in (
     compiling.parse,
     compiling.quantize,
     exporting.export,
+    running.run,
     serving.serve,
     analyzing.analyze,
     looking.inspect,

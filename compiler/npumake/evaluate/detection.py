@@ -43,7 +43,7 @@ class MeanAveragePrecision:
         self._rows: Callable[[Outputs], Array | None]
         if evaluation.postprocess:
             function = UserFunction(evaluation.postprocess)
-            self._rows = lambda outputs: _returned_rows(function(outputs=outputs), function)
+            self._rows = lambda outputs: returned_rows(function(outputs=outputs), function)
             self.reading = f"{evaluation.postprocess.file.name}:{evaluation.postprocess.name}"
         else:
             shape = graph.inputs[0].shape
@@ -94,7 +94,7 @@ def _annotation(photo: int, labelled: Labelled) -> dict[str, Any]:
     return {"image_id": photo, "category_id": label, "bbox": list(box), "area": box[2] * box[3], "iscrowd": int(crowd)}
 
 
-def _returned_rows(returned: Any, function: UserFunction) -> Array | None:
+def returned_rows(returned: Any, function: UserFunction) -> Array | None:
     remedy = f"return rows of {', '.join(COLUMNS)}, or an empty list"
     try:
         rows = np.asarray(returned, np.float64)

@@ -85,6 +85,17 @@ def choose_reading(names: Sequence[str], batch: int, examples: Iterable[Outputs]
     return fitting[0]
 
 
+def lone_detections(outputs: Outputs, batch: int) -> Array | None:
+    """The rows of one sample, where no others tell its form. None unless it is empty or reads in just one way."""
+    if any(array.dtype.kind not in "fiub" for array in outputs.values()):
+        return None
+    found = [rows for reading in _readings(list(outputs), batch) if (rows := reading.rows(outputs)) is not None]
+    fitting = [rows for rows in found if len(rows) and _are_detections(rows)]
+    if fitting:
+        return fitting[0] if all(np.array_equal(rows, fitting[0]) for rows in fitting) else None
+    return found[0] if found and not any(map(len, found)) else None
+
+
 def _readings(names: Sequence[str], batch: int) -> Iterator[Reading]:
     for form in FORMS:
         if len(names) - len(form) in (0, 1):

@@ -1,0 +1,50 @@
+"""Prepares samples for a package as its build did, from nothing but the package."""
+
+import numpy as np
+import onnx
+
+from npumake.config.settings import Settings
+from npumake.data.samples import Reader
+from npumake.errors import ConfigError, warn
+from npumake.files import canonical_json
+from npumake.graph.interface import FIXED_INPUTS
+from npumake.graph.model import Graph
+from npumake.hub import PREFIX
+from npumake.package.mxq import Package
+
+
+def reader_for(package: Package, tokenizer: str | None, sentences: bool) -> Reader:
+    """A package names its tokenizer, but does not hold it."""
+    steps = package.preprocessing
+    if steps and not package.cpu_offload:
+        warn(
+            "the package was built without cpu_offload, so any CPU head or tail of the model is not run\n"
+            "  if it has a head, give arrays that have been through it"
+        )
+    named = next((step.get("name", "") for step in steps if step["op"] == "tokenize"), None)
+    if named is None:
+        if tokenizer:
+            raise ConfigError("--tokenizer: the package has no tokenize step\n  leave it out")
+        return Reader(_outline(package), Settings(preprocessing=steps))
+    if not sentences:
+        return Reader(_outline(package), Settings())
+    if not (tokenizer or named.startswith(PREFIX)):
+        raise ConfigError(
+            f"the package does not hold its tokenizer{named and f', {named}'}\n"
+            "  give  --tokenizer  its file, its folder or hf://owner/repo"
+        )
+    return Reader(_outline(package), Settings(preprocessing=steps, tokenizer=tokenizer or named))
+
+
+def _outline(package: Package) -> Graph:
+    """The model's inputs and its nodes, which tell a reader each input's layout and encoding. It cannot be run."""
+    parts = [each.graph() for each in (package.head, package.annotation.graph, package.tail) if each]
+    proto = onnx.ModelProto(ir_version=parts[0].proto.ir_version, opset_import=parts[0].proto.opset_import)
+    for each in package.inputs:
+        element = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(each.dtype))
+        proto.graph.input.append(onnx.helper.make_tensor_value_info(each.name, element, each.shape))
+    proto.graph.node.extend(node.proto for part in parts for node in part.nodes)
+    proto.graph.initializer.extend({t.name: t for part in parts for t in part.proto.graph.initializer}.values())
+    proto.metadata_props.add(key=FIXED_INPUTS, value=canonical_json(package.fixed_inputs).decode())
+    weights = {name: array for part in parts for name, array in part.weights.items()}
+    return Graph(onnx.shape_inference.infer_shapes(proto), weights)
