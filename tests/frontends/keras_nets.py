@@ -72,6 +72,16 @@ def sound(keras):
     return trained_like(keras.Sequential([keras.Input((64, 6), name="wave"), *layers, *head]))
 
 
+def text(keras):
+    """An embedding, a dilated causal convolution, attention after a norm, and an LSTM."""
+    k = keras.layers
+    tokens = keras.Input((8,), batch_size=1, dtype="int32", name="tokens")
+    x = k.Conv1D(16, 3, padding="causal", dilation_rate=2)(k.Embedding(256, 16)(tokens))
+    normed = k.LayerNormalization()(x)
+    x = k.Add()([x, k.MultiHeadAttention(2, 8)(normed, normed)])
+    return trained_like(keras.Model(tokens, k.Dense(4, name="topic")(k.LSTM(64)(x))))
+
+
 def samples(model, count=16, seed=1):
     random = np.random.default_rng(seed)
     return [[random.random((1, *tensor.shape[1:]), np.float32) for tensor in model.inputs] for _ in range(count)]

@@ -104,10 +104,15 @@ def test_a_factory_is_the_modules_that_it_reaches():
         Factory.find("nets.large:build", Path())
 
 
-def test_a_missing_extra_gives_the_command_that_installs_it(monkeypatch):
-    monkeypatch.setitem(sys.modules, "torch", None)
-    with pytest.raises(ConfigError, match=r"torchscript backend needs torch\n.*pip install 'npumake\[torch\]'"):
-        api.import_model("a.pt", {}, None, 1)
+@pytest.mark.parametrize(
+    ("file", "module", "extra"),
+    [("a.pt", "torch", "torch"), ("a.h5", "tf2onnx", "tf"), ("a.tflite", "tf2onnx", "tflite")],
+)
+def test_a_missing_extra_gives_the_command_that_installs_it(monkeypatch, file, module, extra):
+    Path(file).touch()
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ConfigError, match=rf"backend needs .*{module}\n.*pip install 'npumake\[{extra}\]'"):
+        api.import_model(file, {}, None, 1)
 
 
 def test_an_import_must_agree_with_its_framework():

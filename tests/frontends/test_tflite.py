@@ -9,7 +9,7 @@ import pytest
 from harness import sqnr
 from npumake import api
 from npumake.config.settings import InputSetting
-from npumake.errors import ConfigError, NpumakeError
+from npumake.errors import ConfigError, NpumakeError, NpumakeWarning
 from npumake.graph.session import Session
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::npumake.errors.NpumakeWarning")]
@@ -61,11 +61,39 @@ def test_converted_models(files, tmp_path, net, kind, least_db, transposes):
     assert all(sqnr(*pair) > least_db for pair in beside_litert(files, path, graph))
 
 
+@pytest.mark.long
+def test_a_text_model_with_quantized_weights(files, tmp_path):
+    import keras_nets
+    import tf_keras
+
+    path = tmp_path / "model.tflite"
+    path.write_bytes(keras_nets.to_tflite(keras_nets.text(tf_keras), "dynamic"))
+    with pytest.warns(NpumakeWarning, match="LSTMs start every run from zero"):
+        graph = imported(path)
+    assert not {"QuantizeLinear", "DequantizeLinear", "DepthToSpace", "Loop"} & operators(graph).keys()
+    assert [node.attributes["dilations"][-1] for node in graph.nodes if node.op == "Conv"] == [2]
+    assert sqnr(*beside_litert(files, path, graph)[0]) > 25
+
+
+def test_a_saturated_sigmoid_neither_fails_the_check_nor_hides_a_fault(files, tmp_path, monkeypatch):
+    from npumake.frontends.tflite import prepare
+
+    w = files.Writer()
+    operands = [w.input((1, 4), name="x"), w.constant([-30] * 4)]
+    x = w.op("ADD", operands, w.tensor((1, 4), name="logits"), options=files.schema.AddOptionsT())
+    path = w.save(tmp_path / "model.tflite", w.op("LOGISTIC", [x], w.tensor((1, 4), name="scores")))
+    assert operators(imported(path))["Sigmoid"] == 1
+    monkeypatch.setattr(prepare, "empty_unused", lambda model: model.make_constant(1, np.full(4, -40, "f")))
+    with pytest.raises(NpumakeError, match='does not compute what LiteRT does: "logits" agrees to only'):
+        imported(path)
+
+
 def test_old_uint8_keeps_its_scales(files, tmp_path):
     path = files.old_uint8(tmp_path / "model.tflite")
     graph = imported(path)
     rounded = [node for node in graph.nodes if node.op == "QuantizeLinear"]
-    assert [float(node.inputs[1].array) for node in rounded] == pytest.approx([6 / 255] * 3 + [0.04, 1 / 256])
+    scales = [6 / 255] * 3 + [0.04] + [1 / 256] * 2  # The output is rounded on the NPU, and then made an integer.
+    assert [float(node.inputs[1].array) for node in rounded] == pytest.approx(scales)
     [(expected, actual)] = beside_litert(files, path, graph)
     assert np.abs(expected.astype(int) - actual).max() <= 4
 

@@ -8,12 +8,15 @@ from npumake.errors import CompilerError, NpumakeError, listing, warn
 from npumake.frontends.converted import Reference
 from npumake.frontends.framework_errors import reported
 from npumake.frontends.quiet import quiet
-from npumake.graph.model import Graph, Tensor
+from npumake.graph.model import Graph, Node, Tensor
 from npumake.graph.session import Session
 from npumake.numerics import Array, sqnr_db
 from npumake.passes.constants import RANDOM
 
 TRIES = 3
+SIGMOID_ERROR = 1e-6
+"""onnxruntime's sigmoid is this near to the truth, however small that is."""
+_MOVES = ("Concat", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
 # After these, a difference in the last bit may choose another result.
 _DISCONTINUOUS = RANDOM | {
     *(
@@ -75,13 +78,29 @@ def check_reference(
             raise CompilerError(f"the import lacks what {reference.framework} gives: {listing(expected)}")
         actual = Session(_with_outputs(graph, [*expected]), threads=threads, optimize=False).run(feeds)
         limits = min(least_db, reference.least_db), reference.steps
-        wrong = [f'"{n}" {how}' for n in expected if (how := _difference(expected[n], actual[n], *limits))]
+        compared = [n for n in expected if not _only_saturated(graph, n, expected[n], actual[n])]
+        wrong = [f'"{n}" {how}' for n in compared if (how := _difference(expected[n], actual[n], *limits))]
         if not wrong:
             return
     raise NpumakeError(
         f"the import does not compute what {reference.framework} does: {listing(wrong)}\n"
         "  look for layers that are random or in training mode; if there are none, please report the model"
     )
+
+
+def final_sigmoids(graph: Graph, tensor: Tensor) -> list[Node]:
+    """Those whose results `tensor` holds."""
+    node = graph.producer.get(tensor)
+    if node and node.op in _MOVES:
+        return [found for each in node.operands for found in final_sigmoids(graph, each)]
+    return [node] if node and node.op == "Sigmoid" else []
+
+
+def _only_saturated(graph: Graph, name: str, expected: Array, actual: Array) -> bool:
+    """A trained detector sees nothing in noise, so its scores are all about 0, and their ratios mean nothing."""
+    if not final_sigmoids(graph, graph.tensors[name]) or expected.shape != actual.shape:
+        return False
+    return bool(np.abs(expected - actual).max(initial=0) < SIGMOID_ERROR)
 
 
 def _probe(inputs: Sequence[Tensor], seed: int = 0, any_byte: bool = False) -> dict[str, Array]:

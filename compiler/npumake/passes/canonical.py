@@ -12,6 +12,7 @@ from npumake.passes.einsum import spell_out_einsums
 from npumake.passes.integer_operators import spell_out_integer_operators
 from npumake.passes.integer_weights import dequantize_constants, record_weight_steps
 from npumake.passes.masks import gather_masks
+from npumake.passes.moments import centre_moments
 from npumake.passes.names import name_nodes, strip_notes
 from npumake.passes.norms import spell_out_norms
 from npumake.passes.rounding import pair_roundings
@@ -25,7 +26,7 @@ def canonicalize(model: ir.Model) -> None:
     """The opset stays the source's: version converters change the meaning of some operators."""
     spell_out_integer_operators(model)
     _fold(model)
-    for rewrite in (pair_roundings, spell_out_norms, spell_out_einsums, gather_masks):
+    for rewrite in (pair_roundings, spell_out_norms, spell_out_einsums, centre_moments, gather_masks):
         if rewrite(model):
             _fold(model)
     absorbed = fold_batch_norms(model)

@@ -9,7 +9,7 @@ from onnxscript import optimizer
 
 from npumake.errors import NpumakeError
 from npumake.graph.session import Session
-from npumake.passes.convert import freeze, new_constant
+from npumake.passes.convert import constant_of, freeze, new_constant
 
 MAX_FOLDED_ELEMENTS = 1 << 30
 RANDOM = frozenset(
@@ -45,8 +45,23 @@ def fold_constants(model: ir.Model) -> bool:
     for node, name in names.items():  # The nodes of a branch that was taken have been given a prefix.
         node.name = name
     LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+    changed |= _take_settled_choices(model.graph)
     RemoveUnusedNodesPass()(model)
     return _fold_in_onnxruntime(model) or changed
+
+
+def _take_settled_choices(graph: ir.Graph) -> bool:
+    """A Where that always takes one side, as TensorFlow's divide_no_nan does with a constant divisor."""
+    changed = False
+    for node in graph:
+        condition = constant_of(node.inputs[0]) if (node.domain, node.op_type) == ("", "Where") else None
+        if condition is not None and condition.all() == condition.any():
+            taken, shape = node.inputs[1 if condition.all() else 2], node.outputs[0].shape
+            if taken and shape is not None and shape.is_static() and taken.shape == shape:
+                node.op_type, changed = "Identity", True
+                node.resize_inputs(1)
+                node.replace_input_with(0, taken)
+    return changed
 
 
 def _is_small_enough(node: ir.Node) -> bool:

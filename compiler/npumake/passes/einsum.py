@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
+from npumake.passes.convert import constant_of
 from npumake.passes.spelling import Make, spell_out
 
 
@@ -25,6 +26,9 @@ def _product(make: Make, node: ir.Node, _: int) -> ir.Value | None:
     broadcasts, diagonal = len(size) < len(pairs), any(len(set(labels)) < len(labels) for labels in labelled)
     if broadcasts or diagonal or not set(a) ^ set(b) <= set(y):
         return None
+    left, right = node.inputs
+    if y and y[-1] not in b and constant_of(right) is None:  # The other way round, the product needs no transpose.
+        (left, a), (right, b) = (right, b), (left, a)
     batch = [label for label in y if label in a and label in b]
     rows, columns = ([label for label in y if label not in other] for other in (b, a))
     summed = [label for label in a if label not in y]
@@ -36,7 +40,7 @@ def _product(make: Make, node: ir.Node, _: int) -> ir.Value | None:
         sizes = [*(size[label] for label in batch), *(math.prod(map(size.__getitem__, g)) for g in (down, across))]
         return make("Reshape", transposed(x, old, batch + down + across), np.array(sizes, np.int64))
 
-    product = make("MatMul", matrices(node.inputs[0], a, rows, summed), matrices(node.inputs[1], b, summed, columns))
+    product = make("MatMul", matrices(left, a, rows, summed), matrices(right, b, summed, columns))
     made = batch + rows + columns
     return transposed(make("Reshape", product, np.array([size[label] for label in made], np.int64)), made, y)
 

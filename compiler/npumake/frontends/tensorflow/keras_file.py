@@ -37,6 +37,8 @@ def load_keras_file(source: Source) -> Frozen:
     if library.backend.backend() != "tensorflow":
         raise NpumakeError(f"{source}: this process's Keras does not run on TensorFlow\n  set KERAS_BACKEND=tensorflow")
     remedy = f"if it has layers of its own, {_EXPORT}"
+    if library is keras and suffix == ".h5":
+        remedy = f"Keras 3 cannot read all that it writes as .h5: save it as .keras, or {remedy}"
     with reported(f"{source}: Keras cannot load it", remedy), TemporaryDirectory() as folder:
         link = Path(folder, f"model{suffix}")  # Keras goes by the suffix, in lower case.
         link.symlink_to(source.path.resolve())

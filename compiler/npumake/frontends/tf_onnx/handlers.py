@@ -74,6 +74,25 @@ def _fully_connected(r: Rewrite) -> str:
     return r.activated(y, r.option("fused_activation_function", "NONE"))
 
 
+@converts("TFL_UNIDIRECTIONAL_SEQUENCE_LSTM")
+def _lstm(r: Rewrite) -> str:
+    """Unrolled, since ONNX's LSTM cannot clip its cell as this does."""
+    x, *constants, hidden, cell = r.inputs
+    weights, recurrent, bias = (r.make("Concat", *constants[start : start + 4], axis=0) for start in (0, 4, 8))
+    time, limit, activation = 1 - r.option("time_major"), r.option("cell_clip"), r.option("fused_activation_function")
+    driven = r.make("Add", r.make("MatMul", x, r.make("Transpose", weights, perm=[1, 0])), bias)
+    results = []
+    for step in range(r.shape(x)[time]):
+        gates = r.make("Add", r.make("Gemm", hidden, recurrent, transB=1), r.make("Gather", driven, step, axis=time))
+        admit, keep, new, show = r.make_several("Split", 4, gates, axis=1)
+        added = r.make("Mul", r.make("Sigmoid", admit), r.activated(new, activation))
+        cell = r.make("Add", r.make("Mul", r.make("Sigmoid", keep), cell), added)
+        cell = r.make("Clip", cell, -limit, limit) if limit else cell
+        hidden = r.make("Mul", r.make("Sigmoid", show), r.activated(cell, activation))
+        results.append(r.make("Unsqueeze", hidden, [time]))
+    return r.make("Concat", *results, axis=time)
+
+
 @converts("TFL_TFLite_Detection_PostProcess")
 def _detections(r: Rewrite) -> tuple[str, ...]:
     """The tail of an SSD. tf2onnx suppresses within each class, even where the model asks for it across them."""

@@ -28,7 +28,7 @@ def check_layers(graph: Graph, values: Mapping[str, Array], label: str) -> None:
     """`values` has every tensor of one run in LiteRT."""
     rounded = [node.output for node in graph.nodes if node.op == "QuantizeLinear"]
     cuts = [tensor for tensor in rounded if tensor.name.removesuffix(MOVED) in values]
-    expected = {tensor.name: _laid_out(tensor.name, values) for tensor in (*cuts, *graph.outputs)}
+    expected = {tensor.name: laid_out(tensor.name, values) for tensor in (*cuts, *graph.outputs)}
     feeds = {tensor.name: values[tensor.name] for tensor in graph.inputs}
     actual = Session(_cut(graph, cuts), optimize=False).run(feeds | {_given(t.name): expected[t.name] for t in cuts})
     steps = {tensor.name: MOST_STEPS + _slack(graph, tensor) for tensor in rounded}
@@ -58,7 +58,7 @@ def _given(name: str) -> str:
     return f"{name}.from_litert"
 
 
-def _laid_out(name: str, values: Mapping[str, Array]) -> Array:
+def laid_out(name: str, values: Mapping[str, Array]) -> Array:
     array = values[name.removesuffix(MOVED)]
     return np.ascontiguousarray(array.transpose(channels_second(array.ndim))) if name.endswith(MOVED) else array
 

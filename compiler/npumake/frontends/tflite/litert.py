@@ -30,6 +30,7 @@ class LiteRT:
     def run(self, feeds: Mapping[str, Array], wanted: Iterable[str]) -> dict[str, Array]:
         for name, array in feeds.items():
             self._interpreter.set_tensor(self._numbers[name], array)
+        self._interpreter.reset_all_variables()
         self._interpreter.invoke()
         for *lists, count in self._detections:  # It leaves whatever was in memory after the last detection.
             for number in lists:

@@ -1,12 +1,16 @@
 """Rewrites of a TFLite model that leave its meaning alone, and spare tf2onnx what it gets wrong."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
 
 from npumake.frontends.tflite.flatbuffer import Flatbuffer
 from npumake.numerics import Array
 
-_WEIGHTED = ("BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
+LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
+_WEIGHTED = ("BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV", LSTM)
 _UNFOLDABLE = ("MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM")
 
 
@@ -43,13 +47,40 @@ def dequantize_weights(model: Flatbuffer) -> None:
     rewritten = []
     for operator in model.operators:
         if model.kind(operator) in _WEIGHTED and not model.is_quantized(operator.outputs[0]):
-            weights = operator.inputs[1]
-            if model.is_quantized(weights):
-                real = model.add_tensor(model.tensors[weights].shape)
-                rewritten.append(model.new_operator("DEQUANTIZE", [weights], [real]))
-                operator.inputs[1] = real
+            for place, weights in enumerate(operator.inputs):
+                if place and weights >= 0 and model.is_quantized(weights):
+                    real = model.add_tensor(model.tensors[weights].shape)
+                    rewritten.append(model.new_operator("DEQUANTIZE", [weights], [real]))
+                    operator.inputs[place] = real
         rewritten.append(operator)
     model.operators[:] = rewritten
+
+
+def dequantize_embeddings(model: Flatbuffer) -> None:
+    """Before their rows are gathered, not after, which would pass for a quantized activation."""
+    readers = defaultdict(list)
+    for operator in model.operators:
+        for tensor in operator.inputs:
+            readers[tensor].append(operator)
+    for first in [each for each in model.operators if model.kind(each) == "GATHER"]:
+        (table, indices), [rows] = first.inputs, first.outputs
+        following = [model.kind(each) for each in readers[rows]]
+        if following == ["DEQUANTIZE"] and model.is_constant(table) and rows not in model.outputs:
+            [second], real = readers[rows], model.add_tensor(model.tensors[table].shape)
+            first.inputs, first.outputs, second.inputs, second.outputs = (
+                [real, indices],
+                second.outputs,
+                [table],
+                [real],
+            )
+            model.operators.remove(second)
+            model.operators.insert(model.operators.index(first), second)
+
+
+def clear_states(model: Flatbuffer) -> None:
+    for number, tensor in enumerate(model.tensors):
+        if tensor.isVariable:
+            model.make_constant(number, np.zeros(tensor.shape, model.type_name(number)))
 
 
 def settle(model: Flatbuffer, values: Mapping[str, Array]) -> None:
