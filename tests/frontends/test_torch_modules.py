@@ -11,6 +11,7 @@ from npumake import api
 from npumake.config.settings import InputSetting
 from npumake.errors import ConfigError, NpumakeError, NpumakeWarning
 from npumake.graph.session import Session
+from npumake.plugins.scope import activated
 
 pytestmark = pytest.mark.slow
 torch = pytest.importorskip("torch")
@@ -151,6 +152,33 @@ def test_a_file_that_is_cut_damaged_or_only_weights_is_named(tmp_path):
     torch.save(net.state_dict(), tmp_path / "state.pth")
     with pytest.raises(ConfigError, match=r"(?s)state\.pth: is a checkpoint.*factory: net\.py:build"):
         imported(tmp_path / "state.pth")
+
+
+def test_a_trace_may_return_a_list_and_a_script_may_hold_attention(tmp_path):
+    class Listing(nn.Module):
+        def forward(self, x):
+            return [nn.functional.interpolate(x, size=(16, 16), mode="bilinear"), x + 1]
+
+    graph = imported(torch.jit.trace(Listing(), IMAGE, strict=False))
+    assert ports(graph)[1] == ["output_0", "output_1"] and {node.op for node in graph.nodes} == {"Resize", "Add"}
+    layer = torch.jit.script(nn.TransformerEncoderLayer(8, 2, 8, batch_first=True))
+    assert "Softmax" in {node.op for node in imported(layer, src={"shape": [1, 3, 8]}).nodes}
+
+
+def test_a_custom_operator_goes_to_a_plugin_which_is_checked_against_pytorch(tmp_path):
+    class Flipping(nn.Module):
+        def forward(self, x):
+            if torch.onnx.is_in_onnx_export():
+                return torch.onnx.ops.symbolic("my::Flip", [x], {"axis": 3}, dtype=x.dtype, shape=x.shape, version=1)
+            return x.flip(3)
+
+    text = "from npumake.plugins import kernel\nflip = kernel('my::Flip')(lambda x, axis: x[..., ::-1])"
+    (tmp_path / "right.py").write_text(text)
+    (tmp_path / "wrong.py").write_text(text.replace("::-1", ":"))
+    with activated(tmp_path / "right.py"):
+        assert [node.proto.op_type for node in imported(Flipping(), examples=IMAGE).nodes] == ["Flip"]
+    with activated(tmp_path / "wrong.py"), pytest.raises(NpumakeError, match="does not compute what PyTorch does"):
+        imported(Flipping(), examples=IMAGE)
 
 
 def test_a_script_may_branch_on_values_and_a_trace_may_return_a_dict(tmp_path):

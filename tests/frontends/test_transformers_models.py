@@ -59,6 +59,13 @@ def test_sentences_go_through_the_models_own_tokenizer(bert, tmp_path):
     assert from_text.digest == from_arrays.digest
 
 
+def test_a_head_that_reads_the_end_of_the_sentence_is_given_one(tmp_path):
+    sizes = {f"{side}_{key}": 1 for side in ("encoder", "decoder") for key in ("layers", "attention_heads", "ffn_dim")}
+    config = transformers.BartConfig(vocab_size=9, d_model=4, max_position_embeddings=8, **sizes)
+    transformers.BartForSequenceClassification(config).save_pretrained(tmp_path)
+    assert api.import_model(tmp_path, {"input_ids": InputSetting([1, 8])}, None, 1).outputs[0].name == "logits"
+
+
 def test_the_default_length_leaves_room_for_positions_that_start_late(tmp_path):
     from npumake.frontends.pytorch.tokenizer import text_defaults
 

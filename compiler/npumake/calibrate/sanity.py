@@ -63,7 +63,7 @@ def _check_arrays(ranges: Sequence[Range], steps: Sequence[Step]) -> None:
     black, white = _black_and_white(steps)
     span = white - black
     if any(black - span / 2 <= low and high <= white + span / 2 and high - low > span / 20 for low, high in ranges):
-        warn("compile.preprocessing applies to photos and uint8 pixels; the other arrays are taken as they are")
+        warn("preprocessing applies to photos and uint8 pixels; the other arrays are taken as they are")
     else:
         warn(
             f"the calibration arrays range from {ranges[0][0]:.4g} to {ranges[0][1]:.4g}, but the declared "

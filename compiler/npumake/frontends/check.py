@@ -45,8 +45,10 @@ _DISCONTINUOUS = RANDOM | {
 }
 
 
-def check_import(source: Graph, imported: Graph, least_db: float, threads: int) -> None:
-    feeds = _probe(imported.inputs)
+def check_import(
+    source: Graph, imported: Graph, least_db: float, threads: int, examples: Mapping[str, Array] | None = None
+) -> None:
+    feeds = _probe(imported.inputs, examples or {})
     switched = any(node.op in ("If", "Loop") for node in source.nodes) and not all(t.is_float for t in source.inputs)
     if switched and not _runs(source, feeds):
         warn("the import was not checked numerically: the source's control flow refuses made-up inputs")
@@ -68,8 +70,7 @@ def check_reference(
     """A near tie may go either way, so a model that sorts or rounds has more than one try."""
     jumps = any(node.op in _DISCONTINUOUS for node in imported.nodes)
     for seed in range(TRIES if jumps else 1):
-        made_up = _probe(imported.inputs, seed, any_byte=True)
-        feeds = made_up | {name: array for name, array in reference.examples.items() if name in made_up}
+        feeds = _probe(imported.inputs, reference.examples, seed, any_byte=True)
         with quiet(), reported(f"{reference.framework} cannot run the model", "check the inputs' shapes and types"):
             expected = {name: np.asarray(array) for name, array in reference.run({**feeds, **fixed}).items()}
         # Canonical passes keep the meaning of no names but the outputs'.
@@ -103,12 +104,16 @@ def _only_saturated(graph: Graph, name: str, expected: Array, actual: Array) -> 
     return bool(np.abs(expected - actual).max(initial=0) < SIGMOID_ERROR)
 
 
-def _probe(inputs: Sequence[Tensor], seed: int = 0, any_byte: bool = False) -> dict[str, Array]:
+def _probe(
+    inputs: Sequence[Tensor], examples: Mapping[str, Array], seed: int = 0, any_byte: bool = False
+) -> dict[str, Array]:
     """Integers may be indices, sizes or masks, and 1 suits all three."""
     random, feeds = np.random.default_rng(seed), dict[str, Array]()
     for tensor in inputs:
         dtype = np.dtype(tensor.dtype)
-        if any_byte and dtype.kind in "iu" and dtype.itemsize == 1:
+        if tensor.name in examples:
+            feeds[tensor.name] = examples[tensor.name]
+        elif any_byte and dtype.kind in "iu" and dtype.itemsize == 1:
             feeds[tensor.name] = np.asarray(random.integers(0, 256, tensor.shape)).astype(dtype)
         else:
             feeds[tensor.name] = (random.random(tensor.shape) if dtype.kind == "f" else np.ones(tensor.shape)).astype(

@@ -3,6 +3,7 @@
 import logging
 from importlib import import_module
 
+import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
@@ -48,7 +49,8 @@ def import_source(source: Source, threads: int) -> Graph:
         plain = freeze(model)
         limits.check_sizes(plain, source.label)
         was_half = widen_float16(model)
-        canonicalize(model)
+        with np.errstate(all="ignore"):  # Folding may take log(0) in a branch that Where then drops.
+            canonicalize(model)
     except (ir.serde.SerdeError, ir.passes.PassError, RuntimeError, ValueError) as error:
         what = "is not" if source.backend == "onnx" else "does not convert to"
         cause = error.__cause__ or error
@@ -66,7 +68,7 @@ def import_source(source: Source, threads: int) -> Graph:
         return graph
     least_db = LEAST_FLOAT16_AGREEMENT_DB if was_half else LEAST_AGREEMENT_DB
     try:
-        check_import(plain, graph, least_db, threads)
+        check_import(plain, graph, least_db, threads, converted.reference.examples if converted.reference else None)
         if converted.reference:
             check_reference(converted.reference, plain, graph, fixed, least_db, threads)
     except NpumakeError as error:

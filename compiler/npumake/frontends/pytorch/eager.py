@@ -4,6 +4,7 @@ import copy
 import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -29,8 +30,10 @@ def convert_object(source: InMemory) -> Converted:
     return convert_module(source, source.module, source.inputs)
 
 
-def convert_module(source: Source, module: Any, inputs: Mapping[str, InputSetting]) -> Converted:
-    """Leaves `module` as it was."""
+def convert_module(
+    source: Source, module: Any, inputs: Mapping[str, InputSetting], examples: Mapping[str, Array] | None = None
+) -> Converted:
+    """Leaves `module` as it was. `examples` are for inputs that made-up values do not suit."""
     if not isinstance(module, torch.nn.Module):
         raise ConfigError(
             f"{source}: gives a {type(module).__name__}, not a torch.nn.Module\n  give the network itself"
@@ -41,7 +44,9 @@ def convert_module(source: Source, module: Any, inputs: Mapping[str, InputSettin
 
         return convert_script(source, module)
     call = call_for(source, list(inspect.signature(module.forward).parameters.values()), inputs)
+    call = replace(call, arguments={**call.arguments, **to_tensors(examples or {})})
     reference, outputs = reference_for(source, module, call)
+    reference = replace(reference, examples=examples) if examples else reference
     with evaluating(module):
         graph = export(source, Flat(module, call), [*call.tensors.values()], [*call.tensors], outputs, Flat.PREFIX)
     return Converted(graph, reference, call.settings(inputs))

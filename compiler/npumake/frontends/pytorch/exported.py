@@ -8,6 +8,7 @@ from torch.export.graph_signature import InputKind, OutputKind, TensorArgument
 from torch.utils import _pytree as pytree
 
 from npumake.config.source import Source
+from npumake.errors import NpumakeError
 from npumake.frontends.converted import Converted, Reference
 from npumake.frontends.framework_errors import reported
 from npumake.frontends.pytorch.archive import require_archive
@@ -27,6 +28,11 @@ def convert(source: Source) -> Converted:
 
 
 def convert_program(source: Source, program: Any) -> Converted:
+    if any(getattr(node.meta.get("val"), "dtype", None) == torch.bfloat16 for node in program.graph.nodes):
+        raise NpumakeError(
+            f"{source}: computes in bfloat16, which onnxruntime cannot run\n"
+            "  export it again, from  model.float()  and float32 examples"
+        )
     signature = program.graph_signature
     arguments = [spec.arg for spec in signature.input_specs if spec.kind == InputKind.USER_INPUT]
     results = [spec.arg for spec in signature.output_specs if spec.kind == OutputKind.USER_OUTPUT]

@@ -27,7 +27,8 @@ _FILTERS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
 
 def photo_defaults(source: Source, model: Any) -> tuple[dict[str, InputSetting], Supplied | None]:
     given = source.inputs.get(PIXELS, InputSetting()).shape
-    if not any((source.path / name).exists() for name in _CONFIGS):
+    from_timm = getattr(getattr(model, "config", None), "model_type", None) == "timm_wrapper"
+    if not (from_timm or any((source.path / name).exists() for name in _CONFIGS)):
         return {
             PIXELS: InputSetting(given or _configured_shape(getattr(model.config, "vision_config", model.config)))
         }, None
@@ -36,9 +37,10 @@ def photo_defaults(source: Source, model: Any) -> tuple[dict[str, InputSetting],
             source.path, trust_remote_code=source.trust_remote_code
         )
         square, wide = _photo(480, 480), _photo(480, 720)
-        processed = {photo.size: processor(photo, return_tensors="np")[PIXELS] for photo in (square, wide)}
+        processed = {photo.size: processor(photo, return_tensors="pt")[PIXELS].numpy() for photo in (square, wide)}
     shape, wide_shape = (list(each.shape) for each in processed.values())
     inputs, options = {PIXELS: InputSetting(given or shape)}, processor.to_dict()
+    options = _timm_options(options["data_config"]) if from_timm else options
     photo = wide if shape == wide_shape else square
     steps = _fitting(_candidates(options, shape[-2:]), photo, processed[photo.size]) if len(shape) == 4 else None
     if steps is None:
@@ -55,6 +57,13 @@ def photo_defaults(source: Source, model: Any) -> tuple[dict[str, InputSetting],
 def _configured_shape(config: Any) -> list[int] | None:
     size = getattr(config, "image_size", None)
     return size and [1, getattr(config, "num_channels", 3), *([size] * 2 if isinstance(size, int) else size)]
+
+
+def _timm_options(data: Mapping[str, Any]) -> dict[str, Any]:
+    """In the words of Transformers' own processors."""
+    resample = next((number for number, name in _FILTERS.items() if name == data["interpolation"]), 3)
+    normalizing = {"do_normalize": True, "image_mean": data["mean"], "image_std": data["std"]}
+    return {"resample": resample, "crop_pct": data["crop_pct"], **normalizing}
 
 
 def _photo(height: int, width: int) -> Image.Image:

@@ -24,6 +24,8 @@ from npumake.frontends.pytorch.image_processor import PIXELS, photo_defaults
 from npumake.frontends.pytorch.tokenizer import TOKENS, text_defaults, text_examples
 from npumake.frontends.pytorch.weights import describe_misfits
 
+_SIZES = {"input_features": ["1", "bands", "frames"], PIXELS: ["1", "3", "height", "width"]}
+
 
 def convert(source: Source) -> Converted:
     model = _load(source)
@@ -39,11 +41,8 @@ def convert(source: Source) -> Converted:
             supplied.append(preprocessing)
     decodes = getattr(model.config, "is_encoder_decoder", False) and model.can_generate()
     inputs = _over(source, defaults, [*main, "decoder_input_ids"] if decodes else main)
-    converted = convert_module(source, model, inputs)
-    reference = converted.reference and replace(converted.reference, examples=text_examples(model.config, inputs))
-    return replace(
-        converted, reference=reference, metadata=supplied[0].metadata if len(supplied) == 1 and supplied[0] else {}
-    )
+    converted = convert_module(source, model, inputs, text_examples(model.config, inputs))
+    return replace(converted, metadata=supplied[0].metadata if len(supplied) == 1 and supplied[0] else {})
 
 
 def _over(source: Source, defaults: dict[str, InputSetting], needed: Collection[str]) -> dict[str, InputSetting]:
@@ -52,11 +51,9 @@ def _over(source: Source, defaults: dict[str, InputSetting], needed: Collection[
     for name, given in source.inputs.items():
         default = defaults.get(name, InputSetting(dtype="int64" if name.endswith(("_ids", "attention_mask")) else None))
         inputs[name] = InputSetting(given.shape or default.shape, given.value, given.dtype or default.dtype)
-    if missing := [name for name in needed if name not in inputs]:
-        problems = (
-            f'{source.label}: input "{name}" has no shape\n{shape_remedy(name, ["1", "N"])}' for name in missing
-        )
-        raise ConfigError("\n".join(problems))
+    if missing := [n for n in needed if n not in inputs or (inputs[n].shape is None and inputs[n].value is None)]:
+        remedies = {name: shape_remedy(name, _SIZES.get(name, ["1", "N"])) for name in missing}
+        raise ConfigError("\n".join(f'{source.label}: input "{n}" has no shape\n{r}' for n, r in remedies.items()))
     return inputs
 
 
@@ -108,7 +105,8 @@ def _check_files(source: Source) -> None:
 
 def _class_of(source: Source, config: Any) -> Any:
     """The one that the weights were saved from, with its head."""
-    name = next(iter(config.architectures or ()), "AutoModel")
+    classifies = config.model_type == "timm_wrapper" and config.num_labels  # timm's files name no class.
+    name = next(iter(config.architectures or ()), "AutoModelForImageClassification" if classifies else "AutoModel")
     remote = getattr(config, "auto_map", {}) if source.trust_remote_code else {}
     name = next((auto for auto, code in remote.items() if str(code).endswith(f".{name}")), name)
     if not hasattr(transformers, name):

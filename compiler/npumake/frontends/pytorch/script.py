@@ -59,21 +59,22 @@ def _translated(source: Source, module: Any, call: Call, outputs: list[str], par
     """By the TorchScript exporter, which keeps the weights' names, and branches and loops that depend on values."""
     tensors, remedy = tuple(call.tensors.values()), "rewrite that part, or give the network as a factory"
     with TemporaryDirectory() as folder, reported(f"{source}: PyTorch cannot export it", remedy):
-        if len(tensors) < parameters:  # The exporter would make inputs of the other arguments.
+        # The exporter would make inputs of the other arguments, and one sequence of a list.
+        if len(tensors) < parameters or "List[" in module.forward.schema.returns[0].type.annotation_str:
             module = torch.jit.trace(Flat(module, call), tensors, check_trace=False)
         file = Path(folder, "model.onnx")  # Over 2 GB, the weights go beside it.
         names = {"input_names": list(call.tensors), "output_names": outputs}
         torch.onnx.export(module, tensors, str(file), opset_version=OPSET, dynamo=False, **names)
-        graph = load_graph(file)
-    if any(tensor.dtype is None for tensor in graph.outputs):
-        raise NpumakeError(f"{source}: returns a list\n  have it return a tuple")
-    return graph
+        return load_graph(file)
 
 
 def _recorded(source: Source, module: Any, call: Call, outputs: list[str]) -> Graph:
     """By torch.export, from the operators that one run calls. It takes dicts, lists and more operators."""
     # Behind a function, the module's weights are plain constants: torch.export refuses them as parameters.
-    program = torch.export.export(Flat(partial(module), call), tuple(call.tensors.values()))
+    # It is the compiled method, since the export would put a layer's Python source in the place of `forward`.
+    forward = partial(module._c._get_method("forward"))
+    with torch.enable_grad():  # The one switch that keeps scripted attention from its fused kernels.
+        program = torch.export.export(Flat(forward, call), tuple(call.tensors.values()))
     aten = torch.ops.aten  # A trace holds a private form of the convolution, with four more flags.
     program = program.run_decompositions({aten._convolution.default: lambda *given: aten.convolution(*given[:9])})
     return export(source, program, (), [*call.tensors], outputs)

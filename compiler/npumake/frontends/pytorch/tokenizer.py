@@ -50,12 +50,14 @@ def text_examples(config: Any, inputs: Mapping[str, InputSetting]) -> dict[str, 
     shape = inputs.get(TOKENS, InputSetting()).shape
     if not (shape and (words := getattr(config.get_text_config(), "vocab_size", None))):
         return {}
-    mask = np.broadcast_to(np.arange(shape[1]) <= shape[1] * 3 // 4, shape)
-    examples = {TOKENS: np.random.default_rng(0).integers(words, size=shape), "attention_mask": mask}
+    tokens, last = np.random.default_rng(0).integers(words, size=shape), shape[1] * 3 // 4
+    if isinstance(end := getattr(config.get_text_config(), "eos_token_id", None), int) and 0 <= end < words:
+        tokens[tokens == end], tokens[:, last] = (end + 1) % words, end  # Some heads read the sentence's one end.
+    examples = {TOKENS: tokens, "attention_mask": np.broadcast_to(np.arange(shape[1]) <= last, shape)}
     return {
         name: array.astype(inputs[name].dtype)
         for name, array in examples.items()
-        if name in inputs and inputs[name].shape == shape
+        if name in inputs and inputs[name].shape == shape and inputs[name].value is None
     }
 
 
