@@ -5,16 +5,15 @@ import pytest
 from PIL import Image
 
 import npumake
-from commands import npumake as command
 from harness import sqnr
 from npumake.package.mxq import load_mxq
 
-pytestmark = [pytest.mark.slow, pytest.mark.long]
+pytestmark = [pytest.mark.slow, pytest.mark.long, pytest.mark.filterwarnings("ignore::npumake.errors.NpumakeWarning")]
 
 QUANTIZED = "tflite/resnet8_cifar_int8.tflite"
 FSRCNN = "tf/fsrcnn_x2_frozen.pb"
 KEYWORDS = "tf/kws_savedmodel"
-LUMA = ("IteratorGetNext", [1, 64, 64, 1])
+LUMA = {"IteratorGetNext": [1, 64, 64, 1]}
 PHOTOS = {
     "tf/resnet8_cifar.h5": (32, 1, 0),
     "tflite/resnet8_cifar_float.tflite": (32, 1, 0),
@@ -73,10 +72,12 @@ def test_beside_its_own_framework(shared, tmp_path, name):
     pytest.importorskip("ai_edge_litert")
     path, (calibration, unseen) = shared / "models" / name, samples(shared, name)
     np.save(tmp_path / "calib.npy", calibration)
-    options = [] if name == QUANTIZED else ["--calib-data-path", "calib.npy"]
-    options += ["--input-shape", f"{LUMA[0]}=1,64,64,1"] if name == FSRCNN else []
-    print(
-        command("compile", "--model", path, "--target-device", "aries-rb", "--output", "m.mxq", *options, cwd=tmp_path)
+    npumake.compile(
+        path,
+        calib_data_path=None if name == QUANTIZED else tmp_path / "calib.npy",
+        target_device="aries-rb",
+        output=tmp_path / "m.mxq",
+        input_shapes=LUMA if name == FSRCNN else None,
     )
 
     package, model, source = load_mxq(tmp_path / "m.mxq"), npumake.load(tmp_path / "m.mxq"), framework(path)
