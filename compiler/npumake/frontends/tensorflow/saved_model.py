@@ -20,7 +20,8 @@ DEFAULT_SIGNATURE = "serving_default"
 
 def load_saved_model(source: Source) -> Frozen:
     _check_files(source)
-    with reported(f"{source}: TensorFlow cannot load it", "if it has operators of its own, export it without them"):
+    remedy = f"check that variables/ is from the same export as {SAVED_MODEL}, and that it has no operators of its own"
+    with reported(f"{source}: TensorFlow cannot load it", remedy):
         loaded = _load(source)
     function = loaded.signatures[_signature(source, loaded.signatures)]
     # A signature takes and gives flat dictionaries, whose tensors are in the order of their keys.
