@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,11 @@ class ServedModel:
             "inputs": [self._described(each) for each in package.inputs],
             "outputs": [self._described(each) for each in package.outputs],
         }
+
+    def warm_up(self) -> None:
+        """The first run after an install compiles the simulator's kernels, which outlasts many a client's timeout."""
+        with suppress(NpumakeError):  # A CPU head or tail may refuse zeros.
+            self._model.run({name: np.zeros(each.shape or (), each.dtype) for name, each in self._inputs.items()})
 
     def samples(self, request: Request) -> list[dict[str, Array]]:
         """The inputs of each run that the request needs. Refuses it with all that is wrong."""

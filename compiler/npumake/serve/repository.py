@@ -122,8 +122,10 @@ def _load(name: str, file: Path) -> ServedModel:
     try:
         if file.exists() and not file.is_file():
             raise NpumakeError(f"{file}: is not a plain file\n  remove it")
-        return ServedModel(name, load_mxq(file))
+        model = ServedModel(name, load_mxq(file))
+        model.warm_up()
     except NpumakeError:
         raise
     except Exception as error:  # One package must not take the others down, even by needing too much memory.
         raise NpumakeError(f"{file}: cannot be loaded: {error!r}\n  build it again") from error
+    return model
