@@ -20,6 +20,7 @@ from npumake.plugins.scope import activated
 from npumake.serve import repository
 from npumake.serve.folder import find_packages
 from npumake.serve.server import Port, listening
+from npumake.serve.service import Limits, Service
 from npumake.serve.status import RequestError, Status
 from served import PATIENCE, PROTOCOLS, Server, identical, infer
 
@@ -37,6 +38,11 @@ def gate(x):
         time.sleep(0.01)
     return x
 """
+
+
+def gated():
+    net = Net()
+    return net.model(net.MatMul(net.Gate(net.input("x", [1, 8]), domain="my"), net.weights(8, 8), out="y"))
 
 
 def link(file, to):
@@ -118,10 +124,8 @@ def test_the_last_good_package_serves_during_a_copy_but_not_for_ever(packages, t
 
 def test_a_full_queue_refuses_at_once_and_sigterm_finishes_it(tmp_path):
     (tmp_path / "gate.py").write_text(GATE)
-    net = Net()
-    model = net.model(net.MatMul(net.Gate(net.input("x", [1, 8]), domain="my"), net.weights(8, 8), out="y"))
     with activated(tmp_path / "gate.py"):
-        built = Built(model, tmp_path / "gate", count=2)
+        built = Built(gated(), tmp_path / "gate", count=2)
     sample = built.unseen[0]
     expected = built.run(sample)
 
@@ -149,6 +153,32 @@ def test_a_full_queue_refuses_at_once_and_sigterm_finishes_it(tmp_path):
         (tmp_path / "shut").unlink()
         assert all(identical(each.result(PATIENCE), expected) for each in asked)
         assert server.wait() == 0 and "Traceback" not in server.printed
+
+
+def test_a_package_is_run_once_before_it_is_ready_and_may_refuse_that(tmp_path):
+    plugin, mark = tmp_path / "picky.py", tmp_path / "refused"
+    refusing = f"if not x.any():\n        pathlib.Path({str(mark)!r}).touch()\n        raise ValueError\n    while "
+    plugin.write_text(GATE.replace("while ", refusing))
+    models = repository.Repository(tmp_path, None, lambda _: None)
+    with activated(plugin):
+        built = Built(gated(), tmp_path / "gate", count=2)
+        mark.unlink(missing_ok=True)
+        model = asyncio.run(models.model("gate"))
+    assert mark.exists() and identical(model.run(built.unseen[0]), built.run(built.unseen[0]))
+    with pytest.warns(NpumakeWarning), pytest.raises(RequestError, match=r"is not ready.*--plugin"):
+        asyncio.run(repository.Repository(tmp_path, None, lambda _: None).model("gate"))
+
+
+def test_a_fault_of_the_server_is_a_status_and_frees_its_place(tmp_path):
+    service = Service(repository.Repository(tmp_path, None, lambda _: None), Limits(1, 0, 1))
+    for _ in range(2):
+        with (
+            pytest.warns(NpumakeWarning),
+            pytest.raises(RequestError, match="MemoryError") as caught,
+            service.admitted(),
+        ):
+            bytearray(2**62)
+        assert caught.value.status.http == 500
 
 
 def test_a_port_in_use_is_an_error_unless_nobody_asked_for_it():

@@ -101,6 +101,18 @@ def test_a_body_with_no_json_is_the_only_input(server, packages, image):
     assert body[int(response.getheader(JSON_LENGTH)) :] == logits.tobytes() * 2
 
 
+def test_health_is_told_in_the_status_and_in_the_body(server):
+    for path, status, expected in (
+        ("health/live", 200, {"live": True}),
+        ("health/ready", 400, {"live": True, "ready": False}),
+        ("models/cnn/versions/1/ready", 200, {"name": "cnn", "ready": True}),
+        ("models/broken/ready", 400, {"name": "broken", "ready": False}),
+    ):
+        response, body = call(server, f"/v2/{path}")
+        assert (response.status, json.loads(body)) == (status, expected)
+    assert json.loads(call(server, "/v2/")[1])["name"] == "npumake"
+
+
 def test_the_index_can_list_only_what_is_ready_and_sizes_are_numbers(server):
     assert "broken" not in [
         each["name"] for each in json.loads(call(server, "/v2/repository/index", {"ready": True})[1])

@@ -70,5 +70,5 @@ def _require_plugins(package: Package) -> None:
         lines = [f'the package needs the plugin "{name}", for {listing(ops)}' for name, ops in missing.items()]
         raise NpumakeError(
             "\n".join(lines) + "\n  a package holds no code: install the plugin or, if it is a file, give its path:  "
-            f"npumake.load(path, plugins={list(missing)!r})"
+            f"--plugin, or npumake.load(path, plugins={list(missing)!r})"
         )

@@ -41,6 +41,7 @@ def http_server(service: Service, shutdown_seconds: float) -> web.AppRunner:
     application = web.Application(middlewares=[_refusing])
     routes = [
         web.get("/v2", calls.server_metadata),
+        web.get("/v2/", calls.server_metadata),  # As the protocol's OpenAPI file spells it.
         web.get("/v2/health/live", calls.live),
         web.get("/v2/health/ready", calls.ready),
         web.post("/v2/repository/index", calls.index),
@@ -82,16 +83,17 @@ class _Calls:
         self._service = service
 
     async def live(self, _: web.Request) -> web.Response:
-        return _health(True)
+        return _health("live", True)
 
     async def ready(self, _: web.Request) -> web.Response:
-        return _health(await self._service.is_ready())
+        return _health("ready", await self._service.is_ready(), live=True)
 
     async def server_metadata(self, _: web.Request) -> web.Response:
         return web.json_response(METADATA)
 
     async def model_ready(self, request: web.Request) -> web.Response:
-        return _health(await self._service.is_model_ready(*_model_named(request)))
+        name, version = _model_named(request)
+        return _health("ready", await self._service.is_model_ready(name, version), name=name)
 
     async def model_metadata(self, request: web.Request) -> web.Response:
         return web.json_response((await self._service.repository.model(*_model_named(request))).metadata)
@@ -134,8 +136,8 @@ class _Calls:
                         return body
                     body += chunk
         except TimeoutError as error:
-            raise web.HTTPRequestTimeout(reason=f"the body took over {UPLOAD_SECONDS} s") from error
-        except web.RequestPayloadError as error:
+            raise RequestError(f"the body took over {UPLOAD_SECONDS} s", Status.TOO_SLOW) from error
+        except (web.RequestPayloadError, ConnectionError) as error:
             raise RequestError("the body is cut short, or is not encoded as its headers say") from error
         raise RequestError(
             f"the request has {size} bytes or more, and the limit is {limit}\n"
@@ -148,8 +150,9 @@ def _model_named(request: web.Request) -> tuple[str, str]:
     return request.match_info["name"], request.match_info.get("version", "")
 
 
-def _health(good: bool) -> web.Response:
-    return web.Response(status=HTTPStatus.OK if good else HTTPStatus.BAD_REQUEST)
+def _health(question: str, good: bool, **others: object) -> web.Response:
+    """Triton's clients read the status, and KServe's the body."""
+    return web.json_response({**others, question: good}, status=HTTPStatus.OK if good else HTTPStatus.BAD_REQUEST)
 
 
 def _parsed(text: bytes | bytearray, kind: type[Body]) -> Body:

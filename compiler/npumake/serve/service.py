@@ -81,7 +81,7 @@ class Service:
 
     @contextmanager
     def admitted(self) -> Iterator[None]:
-        """Holds a place in the queue."""
+        """Holds a place in the queue. Whatever goes wrong there, the client gets a status and a message."""
         if self._admitted >= self.limits.workers + self.limits.queue:
             raise RequestError(
                 f"the queue is full, at {self.limits.queue} requests\n  try again, or serve with a larger --max-queue",
@@ -91,6 +91,11 @@ class Service:
         self._idle.clear()
         try:
             yield
+        except RequestError:
+            raise
+        except Exception as error:  # Such as too little memory.
+            warn(message := f"an inference failed in the server: {error!r}")
+            raise RequestError(message, Status.FAILED) from error
         finally:
             self._admitted -= 1
             if not self._admitted:
