@@ -51,6 +51,7 @@ def test_a_detector_with_nms(shared, tmp_path):
     np.testing.assert_allclose(theirs[:, 2:], ours[:, 2:], atol=1)
 
 
+@pytest.mark.long
 def test_distilbert_with_its_two_inputs(shared, tmp_path):
     samples = build("distilbert_sst2", tmp_path / "sst2.mxq")
     expected = [*map(npumake.load(tmp_path / "sst2.mxq").run, samples)]
