@@ -75,6 +75,19 @@ def test_a_text_model_with_quantized_weights(files, tmp_path):
     assert sqnr(*beside_litert(files, path, graph)[0]) > 25
 
 
+@pytest.mark.long
+def test_a_loop(files, tmp_path):
+    import keras_nets
+    import tf_keras
+
+    layers = [tf_keras.Input((6, 4), batch_size=1), tf_keras.layers.Conv1D(8, 3), tf_keras.layers.GRU(5)]
+    path = tmp_path / "model.tflite"
+    path.write_bytes(keras_nets.to_tflite(keras_nets.trained_like(tf_keras.Sequential(layers)), "float"))
+    graph = imported(path)
+    assert operators(graph)["Loop"] == 1
+    assert sqnr(*beside_litert(files, path, graph)[0]) > 60
+
+
 def test_a_saturated_sigmoid_neither_fails_the_check_nor_hides_a_fault(files, tmp_path, monkeypatch):
     from npumake.frontends.tflite import prepare
 

@@ -38,7 +38,9 @@ def convert(source: Source) -> Converted:
 
     random = np.random.default_rng(0)
     feeds = {name: _made_up(port.dtype, shapes[name], random) for name, port in ports.items()}
-    computed = [model.name(tensor) for operator in model.operators for tensor in operator.outputs]
+    read = {*model.outputs, *(tensor for operator in model.operators for tensor in operator.inputs)}
+    # LiteRT leaves out the results of a loop that nothing reads.
+    computed = [model.name(tensor) for operator in model.operators for tensor in operator.outputs if tensor in read]
     with reported(f"{source}: LiteRT cannot run it", "check the inputs' shapes, or export or copy it again"):
         litert = LiteRT(model)
         values = feeds | litert.run(feeds, computed)

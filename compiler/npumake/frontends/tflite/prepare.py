@@ -92,14 +92,14 @@ def settle(model: Flatbuffer, values: Mapping[str, Array]) -> None:
     remaining = []
     for operator in model.operators:
         read = [tensor for tensor in operator.inputs if tensor >= 0]
-        sure = unsure.isdisjoint(read)
+        sure, results = unsure.isdisjoint(read), [t for t in operator.outputs if model.name(t) in values]
         if sure and _is_foldable(model, operator, read):
-            for tensor in operator.outputs:
+            for tensor in results:
                 model.make_constant(tensor, values[model.name(tensor)])
         else:
             remaining.append(operator)
             sure &= not any(model.type_name(tensor) in ("int32", "int64") for tensor in operator.outputs)
-        for tensor in operator.outputs:
+        for tensor in results:
             if sure:
                 set_shape(model, tensor, [*values[model.name(tensor)].shape])
             else:
