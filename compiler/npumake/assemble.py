@@ -32,11 +32,12 @@ def assemble(mblt: Mblt, quantized: Quantized, settings: Settings, provenance: M
         for layer, primitive in zip(quantized.network.layers, program.primitives, strict=True)
         if layer.kernel.filters
     }
+    inputs, pixels = graph.inputs if whole else mblt.body.inputs, quantized.statistics.pixels
     return Package(
         target=mblt.target,
         scheme=settings.scheme,
         cpu_offload=mblt.cpu_offload,
-        inputs=_types(graph.inputs if whole else mblt.body.inputs),
+        inputs=_types(inputs),
         outputs=_types(graph.outputs if whole else mblt.body.outputs),
         fixed_inputs=fixed_inputs(graph),
         preprocessing=settings.preprocessing,
@@ -46,6 +47,7 @@ def assemble(mblt: Mblt, quantized: Quantized, settings: Settings, provenance: M
         annotation=annotate(mblt, quantized, weights, settings.quantization.is_symmetric),
         figures=Figures(macs=sum(map(macs_of, graph.nodes)), npu_mac_share=mac_share(mblt), **asdict(timing)),
         provenance=provenance,
+        pixel_inputs={each.name: pixels[each.name] for each in inputs if each.name in pixels},
     )
 
 

@@ -62,9 +62,11 @@ def integer_range(bits: int) -> tuple[int, int]:
 
 
 def quantize(real: Array, scale: Array, zero_point: Array, bits: int) -> Array:
-    """Rounds half to even and saturates, as ONNX's QuantizeLinear does."""
+    """Rounds half to even and saturates, as ONNX's QuantizeLinear does. Only pixels have a zero point's fraction."""
+    whole = np.rint(zero_point)
     with np.errstate(over="ignore"):
-        steps = np.rint(real / scale) + zero_point
+        steps = real / scale
+        steps = np.rint(steps if np.all(whole == zero_point) else steps + (zero_point - whole)) + whole
     return np.asarray(np.clip(steps, *integer_range(bits)), integer_type(bits))
 
 

@@ -2,4 +2,4 @@
 quantization: {range: percentile}
 preprocessing:
   - {op: letterbox, height: 1280, width: 1280, pad_value: 114}
-  - {op: normalize, divide: 255}
+  - {op: normalize, divide: 255, fuse: true}

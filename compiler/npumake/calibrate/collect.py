@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
@@ -28,7 +29,8 @@ def collect(graph: Graph, settings: Settings, data: Data | None, hold_out: bool,
         if data is not None:
             use = "; samples held out from them still serve for the evaluation" if hold_out else ""
             warn(f"the calibration data were not used: the model is already quantized, and keeps its own scales{use}")
-        return derived_statistics(ranges.intervals)
+        pixels = Reader(graph, settings).pixels if settings.fuses else {}
+        return replace(derived_statistics(ranges.intervals), pixels=pixels)
     partly = f"the model is only partly quantized: {ranges.shortfall}" if ranges else None
     if data is None:
         raise ConfigError(
@@ -71,7 +73,7 @@ def _observe(graph: Graph, settings: Settings, data: Data, hold_out: bool, threa
             observer.add(glance)
     sanity.warn()
     seen = {tensor: observer.result() for tensor, observer in observers.items()}
-    return Statistics({t.name: seen[stand_ins[t]] for t in floats}, used, digest.hexdigest())
+    return Statistics({t.name: seen[stand_ins[t]] for t in floats}, used, digest.hexdigest(), reader.pixels)
 
 
 def _stand_in(graph: Graph, tensor: Tensor, named: Collection[str]) -> Tensor:

@@ -94,6 +94,11 @@ class Settings:
     def tokenizes(self) -> bool:
         return any(step["op"] == "tokenize" for step in self.preprocessing)
 
+    @property
+    def fuses(self) -> bool:
+        """Whether the package is to take uint8 pixels."""
+        return any(step.get("fuse") for step in self.preprocessing)
+
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> "Settings":
         sections = {
@@ -117,6 +122,10 @@ def _tokenizing(data: Mapping[str, Any]) -> dict[str, Any]:
 def located(document: Document, given: Mapping[str, Any], *at: str) -> dict[str, Any]:
     """The settings found at `at`, with the tokenizer's path taken from the file that gives it."""
     steps = given.get("preprocessing", [])
+    normalizing = [number for number, step in enumerate(steps) if step["op"] == "normalize"]
+    if any(step.get("fuse") for step in steps) and normalizing != [len(steps) - 1]:
+        what, remedy = "only a last and only normalize step can be fused", "put one normalize step at the end"
+        raise ConfigError(document.problem((*at, "preprocessing", normalizing[0]), what, remedy))
     if all(step["op"] != "tokenize" for step in steps):
         return dict(given)
     if len(steps) > 1:

@@ -15,6 +15,7 @@ from npumake.config.supplied import Supplied
 from npumake.data.array_files import UNNAMED, ArrayFile
 from npumake.data.arrays import Input, conformed, pixel_stack, stacked
 from npumake.data.find import find_files, is_photo, is_text, tokenizer_source
+from npumake.data.fusing import are_bytes, pixel_inputs
 from npumake.data.geometry import Frame, frame_of
 from npumake.data.photos import as_photo, preprocess, read_photo
 from npumake.data.sentences import Sentence, read_sentences
@@ -62,6 +63,7 @@ class Reader:
         self._inputs = [_input(each, axis_as_read(graph, each), port_encoding(graph, each)) for each in graph.inputs]
         self._fixed = fixed_inputs(graph)
         self._steps, self._layout = settings.preprocessing, settings.sample_layout
+        self.pixels = pixel_inputs(self._inputs, self._steps)
         self._tokenizes, self._metadata = settings.tokenizes, graph.metadata
         self._named = Tokenizer(tokenizer_source(settings.tokenizer), self._inputs) if settings.tokenizer else None
         self._lock = threading.Lock()
@@ -110,8 +112,7 @@ class Reader:
             if photo is None:
                 arrays = {name: stack[sample.row or 0] for name, stack in self._stacks(sample.file).items()}
                 if not self._are_pixels(arrays):
-                    tensors = {i.name: conformed(arrays[i.name], i, self._layout) for i in self._inputs}
-                    return Prepared(tensors, frame=self._array_frame())
+                    return self._from_arrays(arrays)
                 photo = as_photo(np.ascontiguousarray(next(iter(arrays.values()))))
             wanted = self._only_input()
             pixels = preprocess(photo, self._steps, grey=wanted.channels == 1)
@@ -120,6 +121,13 @@ class Reader:
             brightness = np.searchsorted(np.cumsum(photo.convert("L").histogram()), 0.99 * photo.width * photo.height)
             frame = frame_of((photo.height, photo.width), self._steps)
             return Prepared({wanted.name: conformed(pixels, wanted, "hwc")}, float(brightness), frame)
+
+    def _from_arrays(self, arrays: Mapping[str, Array]) -> Prepared:
+        tensors = {each.name: conformed(arrays[each.name], each, self._layout) for each in self._inputs}
+        raw = [name for name in self.pixels if are_bytes(arrays[name])]
+        brightness = max((float(np.percentile(tensors[name], 99)) for name in raw), default=None)
+        tensors |= {name: self.pixels[name].real(tensors[name]) for name in raw}
+        return Prepared(tensors, brightness, self._array_frame())
 
     def _array_frame(self) -> Frame | None:
         """A prepared image shows its whole photo and no more, unless the steps crop or pad."""

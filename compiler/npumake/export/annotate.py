@@ -26,6 +26,7 @@ def annotate(mblt: Mblt, quantized: Quantized, regions: Mapping[Layer, Region], 
         layers[layer.node].append(layer)
     weights = {n.output.name: _weights(n, layers[n.name], quantized, regions) for n in body.nodes if n.name in layers}
     written = {origin.tensor for origin in network.origins if not (origin.function or origin.encoding)}
+    written.update(quantized.statistics.pixels if quantized.statistics.samples else ())
     stored = {
         name: value for name, value in network.tensors.items() if name in written and not masks[value.slots].any()
     }

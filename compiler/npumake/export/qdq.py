@@ -49,13 +49,20 @@ class _Writer:
         """All read the rounded tensor, but for the CPU's reads of what the CPU made."""
         made_here = value.producer() in self._body
         uses = [use for use in value.uses() if made_here or use.node in self._body]
-        rounded = self._round(value, affine)
+        rounded = self._round(self._on_whole_steps(value), affine)
         for node, index in uses:
             node.replace_input_with(index, rounded)
         if made_here:  # Outputs and subgraphs know the tensor by its name.
             rounded.name, value.name = value.name, f"{value.name}.exact"
             rounded.type, rounded.shape = value.type, value.shape
             self._graph.outputs[:] = [rounded if each is value else each for each in self._graph.outputs]
+
+    def _on_whole_steps(self, value: ir.Value) -> ir.Value:
+        """ONNX's zero points are whole too. The first layer's bias takes away what this adds to pixels."""
+        port = next((each for each in self._package.body.inputs if each.name == value.name), None)
+        if port is None or not (fraction := port.zero_point - np.rint(port.zero_point)).any():
+            return value
+        return self._node("Add", value, fraction * port.scale)
 
     def weigh(self, node: ir.Node, weights: Weights) -> None:
         placeholder, x = node.inputs[weights.input], node.inputs[1 - weights.input]

@@ -1,7 +1,7 @@
 """Lowers an MBLT's body to a network of primitives."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -90,14 +90,18 @@ class Lowering(Builder):
         return self.store(replace(pending, activation=activation), tensor.name, function=function, wide=True)
 
 
-def lower_body(mblt: Mblt) -> Network:
+def lower_body(mblt: Mblt, fused: Mapping[str, Encoding] | None = None) -> Network:
+    """`fused` has the inputs that arrive as pixels."""
     body, lowering = mblt.body, Lowering(mblt.graph)
     groups = {fusion.nodes[-1]: fusion for fusion in _fused(mblt)}
     inner = {node for fusion in groups.values() for node in fusion.nodes[:-1]}
     steps = [node for node in body.nodes if node not in inner]
     readers = Counter(t for node in steps for t in (groups[node].operands if node in groups else set(node.operands)))
 
-    lowering.results |= {t: lowering.allocate(t.shape, lowering.axes[t], t.name) for t in body.inputs}
+    for tensor in body.inputs:
+        encoding = (fused or {}).get(tensor.name)
+        axis = lowering.axes[tensor] if encoding is None or encoding.axis is None else encoding.axis
+        lowering.results[tensor] = lowering.allocate(tensor.shape, axis, tensor.name, encoding=encoding)
     for node in steps:
         lowering.node = node.name
         lowered = groups[node].lower(lowering) if node in groups else _lower(lowering, node)

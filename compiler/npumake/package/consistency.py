@@ -23,7 +23,11 @@ def faults(package: "Package") -> Iterator[str]:
     yield from _annotation_faults(package.annotation, body)
     for each in package.inputs:
         np.dtype(each.dtype)
-    known = {each.name for each in package.inputs}
+    shapes = {each.name: each.shape or [] for each in package.inputs}
+    for name, pixels in package.pixel_inputs.items():
+        if not {len(pixels.scale), len(pixels.zero)} <= {1, shapes[name][pixels.axis]}:
+            yield f'the normalization of "{name}" is wrong'
+    known = set(shapes)
     for part in (package.head, body, package.tail):
         if isinstance(part, Binary):
             ports = [port.name for port in part.inputs], [port.name for port in part.outputs]

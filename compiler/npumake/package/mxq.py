@@ -1,7 +1,7 @@
 """What an MXQ holds, and how each part is written."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from npumake.package.consistency import faults
 from npumake.package.container import Payload, array_at, read_container, write_container
 from npumake.package.segment import Segment
 from npumake.qir.layers import distinct
+from npumake.qir.pixels import Pixels
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,8 @@ class Package:
     annotation: Annotation
     figures: Figures
     provenance: Mapping[str, Any]
+    pixel_inputs: Mapping[str, Pixels] = field(default_factory=dict)
+    """The float inputs that may be given as uint8 pixels."""
 
     @property
     def plugins(self) -> dict[str, list[str]]:
@@ -84,6 +87,7 @@ def save_mxq(package: Package, path: Path) -> None:
         "figures": asdict(package.figures),
         "inputs": [asdict(each) for each in package.inputs],
         "outputs": [asdict(each) for each in package.outputs],
+        "pixel_inputs": {name: asdict(each) for name, each in package.pixel_inputs.items()},
         "head": package.head and package.head.write(payload),
         "tail": package.tail and package.tail.write(payload),
         "body": {
@@ -122,6 +126,7 @@ def _read(header: dict[str, Any], payload: memoryview) -> Package:
         figures=Figures(**header["figures"]),
         inputs=tuple(TensorType(**each) for each in header["inputs"]),
         outputs=tuple(TensorType(**each) for each in header["outputs"]),
+        pixel_inputs={name: Pixels(**each) for name, each in header.get("pixel_inputs", {}).items()},
         head=header["head"] and Segment.read(header["head"], payload),
         tail=header["tail"] and Segment.read(header["tail"], payload),
         annotation=Annotation.read(header["annotation"], payload),

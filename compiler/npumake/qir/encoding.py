@@ -1,4 +1,4 @@
-"""How an already quantized source stores a tensor."""
+"""How a tensor is stored where that is given: by an already quantized source, or as pixels."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,11 +12,12 @@ from npumake.numerics import Array, quantize
 class Encoding:
     """One scale and zero point, or one of each for every position along `axis`.
 
-    The zero points are those of signed integers, so uint8 and int8 of the same real values are equal.
+    The zero points are those of signed integers, so uint8 and int8 of the same real values are equal. They are
+    whole, but for normalized pixels, whose mean lies between two grey levels.
     """
 
     scale: tuple[float, ...]
-    zero_point: tuple[int, ...]
+    zero_point: tuple[float, ...]
     bits: int
     axis: int | None = None
 

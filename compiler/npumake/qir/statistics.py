@@ -1,13 +1,14 @@
 """What calibration saw of each tensor, and the stats.npz file that holds it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from npumake.numerics import Array
 from npumake.qir.archive import load_archive, save_archive
+from npumake.qir.pixels import Pixels
 
 VERSION = 1
 PEAKS = 8
@@ -49,6 +50,8 @@ class Statistics:
     """0 where the ranges follow from an already quantized model's own scales."""
     digest: str
     """Of the prepared samples."""
+    pixels: Mapping[str, Pixels] = field(default_factory=dict)
+    """The inputs that the preprocessing makes from bytes, in a step that is to be fused."""
 
 
 _ARRAYS = ("highs", "lows", "mean", "power", "bins", "counts")
@@ -59,6 +62,7 @@ def save_statistics(statistics: Statistics, path: Path) -> None:
     seen = statistics.tensors
     index = [[name, each.axis, each.positions, len(each.mean), len(each.bins)] for name, each in seen.items()]
     header = {"samples": statistics.samples, "digest": statistics.digest, "tensors": index}
+    header["pixels"] = {name: asdict(each) for name, each in statistics.pixels.items()}
     arrays = {
         name: np.concatenate([getattr(each, name) for each in seen.values()] or [[]], axis=-1) for name in _ARRAYS
     }
@@ -69,8 +73,9 @@ def load_statistics(path: Path) -> Statistics:
     header, arrays = load_archive(path, VERSION, "statistics")
     tensors, channel, bin_ = {}, 0, 0
     for name, axis, positions, channels, bins in header["tensors"]:
-        per_channel = [arrays[field][..., channel : channel + channels] for field in _ARRAYS[:4]]
-        per_bin = [arrays[field][bin_ : bin_ + bins] for field in _ARRAYS[4:]]
+        per_channel = [arrays[key][..., channel : channel + channels] for key in _ARRAYS[:4]]
+        per_bin = [arrays[key][bin_ : bin_ + bins] for key in _ARRAYS[4:]]
         tensors[name] = Observed(axis, positions, *per_channel, *per_bin)
         channel, bin_ = channel + channels, bin_ + bins
-    return Statistics(tensors, header["samples"], header["digest"])
+    pixels = {name: Pixels(**each) for name, each in header.get("pixels", {}).items()}
+    return Statistics(tensors, header["samples"], header["digest"], pixels)

@@ -53,7 +53,8 @@ class Encoder:
         return Program(tuple(self.primitive(each, weights.get(each)) for each in self._network.layers), inputs, outputs)
 
     def boundary(self, name: str, value: Value) -> Boundary:
-        scale, zero_point = (np.asarray(a[value.slots], np.float32) for a in (self._plan.scale, self._plan.zero_point))
+        exact = self._plan.zero_point + self._plan.kept.fraction
+        scale, zero_point = (np.asarray(each[value.slots], np.float32) for each in (self._plan.scale, exact))
         return Boundary(name, self.view(value), scale, zero_point)
 
     def primitive(self, layer: Layer, rounded: Rounded | None) -> Primitive:

@@ -1,4 +1,4 @@
-"""What an already quantized source has decided: its activations' scales and its integer weights."""
+"""What is not the quantizer's to choose: an already quantized source's scales and weights, and the scale of pixels."""
 
 from collections import defaultdict
 
@@ -20,12 +20,15 @@ class Kept:
 
     def __init__(self, network: Network, ties: Ties) -> None:
         grids, self._group = grids_of(network.origins), ties.group
-        self.scale, self.zero_point, bits = grids
+        self.scale, zero_point, bits = grids
+        self.zero_point = np.rint(zero_point)
         self.low, self.high = np.where(bits > 0, ends(grids), [[-np.inf], [np.inf]])
         """Where the source saturates, which is also how it clamps a Relu that it has left out."""
         firsts = np.unique(ties.group, return_index=True)[1]
         at_odds = np.isin(ties.group, ties.group[(grids != grids[:, firsts[ties.group]]).any(0)])
         self.slots = (bits > 0) & ~at_odds
+        self.fraction = np.where(self.slots, zero_point - self.zero_point, 0)
+        """What the NPU's whole zero points leave of the mean of fused pixels."""
         if names := {f'"{o.tensor}"': None for o in network.origins if o.encoding and at_odds[o.slots].any()}:
             warn(
                 f"{listing(names)} must share a scale on the NPU with tensors that have another in the source\n"

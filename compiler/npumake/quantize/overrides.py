@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
 
-from npumake.errors import ConfigError, suggestion
+from npumake.errors import ConfigError, suggestion, warn
 from npumake.graph.interface import source_names
 from npumake.graph.model import Graph, Node, Tensor
 from npumake.qir.layers import Network
+from npumake.quantize.roles import layer_roles
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,17 @@ def resolve_overrides(graph: Graph, network: Network, overrides: Sequence[Mappin
             named.setdefault(name, []).append(node)
     weighted = {layer.node for layer in network.layers if layer.kernel.filters}
     pins, problems = Pins(), []
+    roles = layer_roles(graph) if any("role" in override for override in overrides) else {}
     for override in overrides:
-        for pattern in [override["match"]] if isinstance(override["match"], str) else override["match"]:
-            names = [pattern] if pattern in named else [name for name in named if fnmatchcase(name, pattern)]
-            found = [each for name in names for each in named[name]]
+        given = override.get("match", override.get("role"))
+        for pattern in [given] if isinstance(given, str) else given:
+            found: list[Node | Tensor]
+            if "match" in override:
+                names = [pattern] if pattern in named else [name for name in named if fnmatchcase(name, pattern)]
+                found = [each for name in names for each in named[name]]
+            elif not (found := [node for node in graph.nodes if node in roles[pattern] and node.name in weighted]):
+                warn(f"quantization.overrides: no layer on the NPU has the role {pattern}, so that entry does nothing")
+                continue
             tensors = [name for each in found for name in _stored(graph, network, each)]
             nodes = [each.name for each in found if isinstance(each, Node) and each.name in weighted]
             for key, chosen, matched in (("activation", pins.tensors, tensors), ("weight", pins.weights, nodes)):

@@ -55,7 +55,15 @@ class Plan:
             return source_weights(layer.kernel, self.source(layer.kernel.x).scale, self.precision.weight_bits[layer])
         shared = self.largest_weight.get(layer.node) if layer.kernel.filters else None
         largest = None if shared is None else np.full(len(layer.gain), shared)
-        return round_weights(layer.kernel, self.source(layer.kernel.x), self.precision.weight_bits[layer], largest)
+        rounded = round_weights(layer.kernel, self.source(layer.kernel.x), self.precision.weight_bits[layer], largest)
+        return self.recentred(layer, rounded)
+
+    def recentred(self, layer: Layer, rounded: Rounded) -> Rounded:
+        """The bias takes the fraction of the pixels' mean. Padding is then the grey level nearest to the mean."""
+        if not (fraction := self.kept.fraction[layer.kernel.x.slots[0]]).any():
+            return rounded
+        excess = (rounded.integers.sum((1, 2)) * across(layer.kernel, fraction)).sum(1)
+        return replace(rounded, drift=rounded.drift + excess * rounded.scale)
 
 
 class Planner:
@@ -63,6 +71,7 @@ class Planner:
 
     def __init__(self, network: Network, statistics: Statistics, settings: Quantization) -> None:
         self.network, self.settings, self.is_calibrated = network, settings, statistics.samples > 0
+        self.has_pixels = self.is_calibrated and bool(statistics.pixels)
         self.slots = slots_of(network, statistics)
         self.ties = ties_of(network, settings if self.is_calibrated else replace(settings, channel_scales=False))
         self.kept = Kept(network, self.ties)

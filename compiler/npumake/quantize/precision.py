@@ -141,7 +141,8 @@ class Mixer:
         }
         weights = {name: bits for name, bits in pins.weights.items() if name not in kept.weight_bits}
         if names := [f'"{name}"' for name in pins.tensors | pins.weights if name not in tensors | weights]:
-            warn(f"quantization.overrides: {listing(names)} keep the bits of the quantized source\n  leave these out")
+            source = "uint8 pixels" if self._planner.has_pixels else "the quantized source"
+            warn(f"quantization.overrides: {listing(names)} keep the bits of {source}\n  leave these out")
         return Pins(tensors, weights)
 
     def _required(self) -> set[int]:

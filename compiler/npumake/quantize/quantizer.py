@@ -15,6 +15,7 @@ from npumake.qir.layers import Layer, Network
 from npumake.qir.program import Program
 from npumake.qir.statistics import Statistics
 from npumake.quantize.encode import Encoder
+from npumake.quantize.fusing import fused_inputs
 from npumake.quantize.overrides import resolve_overrides
 from npumake.quantize.plan import Plan, Planner
 from npumake.quantize.precision import Mixer
@@ -34,7 +35,8 @@ class Quantized:
 
 class Quantizer:
     def __init__(self, mblt: Mblt, statistics: Statistics, settings: Quantization) -> None:
-        self.mblt, self.statistics, self.network = mblt, statistics, lower_body(mblt)
+        self.mblt, self.statistics = mblt, statistics
+        self.network = lower_body(mblt, fused_inputs(mblt, statistics, settings))
         settings = settings if statistics.samples else _without_effect(settings)
         self.planner = Planner(self.network, statistics, settings)
         self.mixer = self.mixer_with(settings.overrides)

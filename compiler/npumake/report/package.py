@@ -30,6 +30,7 @@ def describe_package(package: Package) -> dict[str, Any]:
         "inputs": [asdict(each) for each in package.inputs],
         "outputs": [asdict(each) for each in package.outputs],
         "fixed_inputs": package.fixed_inputs,
+        "uint8_inputs": list(package.pixel_inputs),
         "segments": [kind for kind, part in parts.items() if part],
         "plugins": package.plugins,
         **ports,
@@ -55,6 +56,7 @@ def print_package(summary: Mapping[str, Any], title: str) -> None:
             for side in ("input", "output")
             for t in summary[f"{side}s"]
         ),
+        *(("also as uint8", f"{name}, as pixels that the package normalizes") for name in summary["uint8_inputs"]),
         *(("fixed input", f"{name} = {value}") for name, value in summary["fixed_inputs"].items()),
         *(("needs plugin", f"{name}, for {', '.join(operators)}") for name, operators in summary["plugins"].items()),
         ("MACs", f"{summary['macs']:,}: {npu} on the NPU, and {int8} of those at 8×8 bits"),

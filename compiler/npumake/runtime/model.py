@@ -19,9 +19,18 @@ class Model:
         self.inputs, self.outputs = package.inputs, package.outputs
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
-        """Takes and gives arrays by name, with the source model's shapes, layout and types."""
+        """Takes and gives arrays by name, with the source model's shapes, layout and types.
+
+        An input whose normalization is fused may also be given as uint8 pixels.
+        """
         tensors = self._executor.run(self._checked(inputs))
         return {output.name: tensors[output.name] for output in self.outputs}
+
+    def _normalized(self, name: str, value: Any) -> Any:
+        """The port's scale is one grey level, so the NPU gets the same bytes again."""
+        pixels, array = self._package.pixel_inputs.get(name), np.asarray(value)
+        fits = any(each.name == name and each.shape == list(array.shape) for each in self.inputs)
+        return pixels.real(array) if pixels and fits and array.dtype == np.uint8 else value
 
     def _checked(self, given: Mapping[str, Any]) -> dict[str, Array]:
         wanted, fixed = {each.name: each for each in self.inputs}, self._package.fixed_inputs
@@ -30,6 +39,7 @@ class Model:
         problems = [
             f'the input "{name}" is missing\n  give {_shown(wanted[name])}' for name in wanted if name not in given
         ]
+        given = {name: self._normalized(name, value) for name, value in given.items()}
         for name, value in given.items():
             if name in wanted:
                 problems += _mismatch(np.asarray(value), wanted[name])

@@ -56,7 +56,7 @@ def _fitted(layer: Layer, plain: Rounded, plan: Plan, patches: Array) -> Rounded
         gain = np.sqrt(wanted / got).clip(*GAINS)
     drift = (gain * (integers * mean).sum(2) - (weights * mean).sum(2)).reshape(-1) * plain.scale
     whole = integers.reshape(plain.integers.shape).astype(plain.integers.dtype)
-    return Rounded(whole, plain.scale * gain.reshape(-1), drift)
+    return plan.recentred(layer, Rounded(whole, plain.scale * gain.reshape(-1), drift))
 
 
 def _patches(layer: Layer, run: Run, samples: int) -> Array:
