@@ -3,9 +3,15 @@
 A job is one key. It reads its spec, puts its result in the store, and leaves a marker for the jobs that need it.
 """
 
-import sys
-
+from npumake.fleet import jobs
+from npumake.fleet.run import Run
 from npumake.fleet.stages import STAGES
+
+any_run = Run("{run}")
+
+
+def local_cores():
+    return None if workflow.remote_exec or workflow.non_local_exec else workflow.cores
 
 
 for stage in STAGES.values():
@@ -14,14 +20,21 @@ for stage in STAGES.values():
         name:
             stage.name
         input:
-            spec=fleet.run.file(stage.name, "{key}", "spec"),
-            upstream=lambda wildcards: fleet.run.markers(needed_by=wildcards.key),
+            spec=any_run.file("spec", "{key}"),
+            upstream=jobs.upstream,
         output:
-            touch(fleet.run.file(stage.name, "{key}", "done")),
+            touch(any_run.marker(stage.name, "{key}")),
         log:
-            fleet.run.file(stage.name, "{key}", "log"),
+            any_run.file("log", "{key}"),
+        wildcard_constraints:
+            run="[0-9a-f]+",
+            key="[0-9a-f]+",
         params:
-            python=lambda _: sys.executable,  # Braces in a plain string would be taken for wildcards.
-        threads: fleet.run.threads(stage.name, workflow.cores) if stage.threaded else 1
+            worker=jobs.worker,
+        threads: lambda wildcards: jobs.threads(wildcards, local_cores())
+        resources:
+            mem_mb=lambda wildcards, attempt: jobs.mem_mb(wildcards, attempt),
+            runtime=lambda wildcards, attempt: jobs.runtime(wildcards, attempt),
+        localrule: stage.is_light
         shell:
-            "{params.python:q} -P -m npumake.fleet.worker {input.spec:q} {threads} >{log:q} 2>&1"
+            "{params.worker} {input.spec:q} {threads} >{log:q} 2>&1"

@@ -5,8 +5,9 @@ from reference import SHARED
 
 @pytest.fixture(autouse=True)
 def own_store(monkeypatch):
-    """No test may touch the store of whoever runs it."""
-    monkeypatch.delenv("NPUMAKE_STORE", raising=False)
+    """No test may touch the store or the cache of whoever runs it."""
+    for name in ("NPUMAKE_STORE", "NPUMAKE_REMOTE_CACHE", "NPUMAKE_REMOTE_CACHE_READ_ONLY"):
+        monkeypatch.delenv(name, raising=False)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
-"""Atomic writes and content digests."""
+"""Atomic writes, locks and content digests."""
 
+import fcntl
 import hashlib
 import json
 import secrets
@@ -29,6 +30,19 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         raise NpumakeError(
             f"{path}: cannot be written: {error.strerror}\n  check the folder and the free space there"
         ) from error
+
+
+@contextmanager
+def locked(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[bool]:
+    """Gives whether the lock is held, which it always is after waiting. It ends with its process, however that ends."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a+b") as file:
+        try:
+            fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+            held = True
+        except BlockingIOError:
+            held = False
+        yield held
 
 
 def write_bytes(path: Path, data: bytes) -> None:
@@ -76,6 +90,6 @@ def digest_json(document: object) -> str:
     return hashlib.sha256(canonical_json(document)).hexdigest()
 
 
-def digest_file(path: Path) -> str:
-    with path.open("rb") as file:
+def digest_file(path: Path | str) -> str:
+    with Path(path).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -10,6 +10,7 @@ from npumake.errors import ConfigError, NpumakeError
 
 PREFIX = "hf://"
 USUAL_MODELS = ("onnx/model.onnx", "model.onnx")
+_COMMIT = re.compile(r"[0-9a-f]{40}")
 _REFERENCE = re.compile(r"hf://([\w.-]+/[\w.-]+)(?:@([^/]+))?(?:/(.*))?")
 
 
@@ -28,6 +29,10 @@ class HubFile:
     def __str__(self) -> str:
         revision, file = f"@{self.revision}" if self.revision else "", f"/{self.file}" if self.file else ""
         return f"{PREFIX}{self.repository}{revision}{file}"
+
+    @property
+    def origin(self) -> str:
+        return str(replace(self, file=None))
 
     def fetch(self) -> tuple["HubFile", Path]:
         """Downloads into the hub's own cache. Also gives the reference with its file filled in."""
@@ -57,3 +62,8 @@ class HubFile:
     def _not_fetched(self, error: BaseException) -> NpumakeError:
         cause = next((line for line in str(error).splitlines() if line), type(error).__name__)
         return NpumakeError(f"{self}: cannot be fetched: {cause}\n  check the name, the network and your access to it")
+
+
+def commit_of(fetched: Path) -> str:
+    """The hub's cache keeps each commit's files in a folder of its name."""
+    return next(folder.name for folder in reversed(fetched.parents) if _COMMIT.fullmatch(folder.name))

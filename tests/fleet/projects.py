@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -13,6 +14,8 @@ import yaml
 from commands import npumake
 from nets import small_cnn
 from npumake.fleet.build import Build
+from npumake.fleet.plan import Request
+from npumake.fleet.selection import Selection
 
 MANIFEST = {"model": "net.onnx", "targets": ["aries-rb"], "calibration": {"data": "calib"}}
 EVERY_STAGE = {"import", "stats", "mblt", "partition", "mxq", "eval"}
@@ -68,11 +71,19 @@ class Project:
             finally:
                 process.kill()
 
+    def run(self, *arguments, **options):
+        return npumake(*arguments, cwd=self.folder, **options)
+
+    def plan(self, **selected):
+        with chdir(self.folder):
+            return Build(Request(selection=Selection(**selected))).plan
+
     def stale(self, until="eval"):
         """The stages that a build would run now, with their reasons. Planning alone needs no new process."""
-        with chdir(self.folder), Build([], until) as build:
-            assert not [step.problem for step in build.steps if step.problem]
-            return {step.stage.name: step.why for step in build.missing}
+        with chdir(self.folder):
+            steps = [step for package in Build(Request(until=until)).preview() for step in package.steps]
+        assert not [step for step in steps if step.action == "fail"]
+        return {step.stage: step.reason for step in steps}
 
     @property
     def report(self):
@@ -85,6 +96,19 @@ class Project:
     def has(self, name):
         """Also true of a link that leads nowhere."""
         return os.path.lexists(self / name)
+
+    def published(self):
+        """The bytes of every file that the build folder links to."""
+        files = (self / "build").glob("*/**/*")
+        return {str(file.relative_to(self.folder)): file.read_bytes() for file in files if not file.is_dir()}
+
+    def entries(self, store=".npumake"):
+        return {f"{entry.parent.name}/{entry.name}" for entry in (self / store).glob("*/[!.]*/")}
+
+    def clone(self, name):
+        """The sources alone, as on another machine."""
+        ignored = shutil.ignore_patterns("build", ".npumake", ".snakemake")
+        return Project(shutil.copytree(self.folder, self.folder.with_name(name), ignore=ignored))
 
     def read(self, name=PACKAGE):
         return (self / name).read_bytes()

@@ -88,10 +88,10 @@ def test_a_figure_at_its_limit_passes(gate, figures, passing, failing):
 
 def test_until_partition_needs_no_samples_and_says_which_gates_it_left(built):
     shutil.rmtree(built / "build")
-    (built / "net.yaml").write_text("model: net.onnx\ntargets: [aries-rb]\ngates: {min_sqnr_db: 200}\n")
+    (built / "net.yaml").write_text("model: net.onnx\ntargets: [aries-rb]\ngates: {max_latency_ms: 1}\n")
     built.build("--until", "partition")
     assert set(built.steps("cached")) == {"import", "mblt", "partition"}
-    assert "before these gates could be checked: min_sqnr_db" in built.printed
+    assert "before these gates could be checked: max_latency_ms" in built.printed
     assert built.has("build/net/aries-rb/partition.json") and not built.has(PACKAGE)
 
     built.build(status=2)

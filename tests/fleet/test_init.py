@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from commands import npumake
+from npumake.config.document import read_document
 from npumake.errors import ConfigError, NpumakeWarning
 from npumake.fleet.discover import find_manifests
 from npumake.fleet.manifest import read_manifest
@@ -34,19 +35,19 @@ def test_the_starter_says_what_is_missing_and_its_examples_are_valid(here):
     assert missing == ["the model at model.onnx", "calibration samples in calib"]
     file.write_text(re.sub(r"^# (?=[a-z ])", "", file.read_text(), flags=re.MULTILINE))
     manifest = read_manifest(file)
-    assert manifest.gates and manifest.inputs and manifest.settings["preprocessing"]
+    assert manifest.gates and manifest.source.inputs and manifest.settings.preprocessing
 
 
 def test_paths_are_written_as_seen_from_the_manifest(here):
     file, _ = write_starter("configs/models/", "models/a.onnx", Path("data"))
     manifest = read_manifest(file)
     assert file == Path("configs/models/a.yaml")
-    assert (manifest.model, manifest.calibration.sources) == (Path("models/a.onnx"), (Path("data"),))
+    assert (manifest.source.model, manifest.calibration.sources) == (Path("models/a.onnx"), (Path("data"),))
 
 
 def test_a_hub_model_names_the_manifest(here):
     file, _ = write_starter("hf://org/net.v1", None, None)
-    assert file == Path("net.v1.yaml") and read_manifest(file).model == HubFile("org/net.v1", None, None)
+    assert file == Path("net.v1.yaml") and read_manifest(file).source.model == HubFile("org/net.v1", None, None)
 
 
 def test_init_overwrites_nothing(here):
@@ -63,11 +64,11 @@ def test_files_beside_the_manifests_are_not_models(here):
     (here / "chip.yaml").write_text("cores: 1")
     (here / "compose.yaml").write_text("services: {}")
     with pytest.warns(NpumakeWarning, match="compose.yaml: is passed over"):
-        assert find_manifests([Path(), Path("a.yaml")]) == [Path("a.yaml"), Path("b.YML")]
+        assert find_manifests([Path(), Path("a.yaml")], read_document) == [Path("a.yaml"), Path("b.YML")]
 
 
 def test_two_models_cannot_share_a_name(here):
     for folder in ("x", "y"):
         write_starter(f"{folder}/net.yaml", None, None)
     with pytest.raises(ConfigError, match=r'x/net.yaml, y/net.yaml: .* "net" is taken'):
-        find_manifests([Path("x"), Path("y")])
+        find_manifests([Path("x"), Path("y")], read_document)

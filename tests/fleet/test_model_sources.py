@@ -1,8 +1,5 @@
 """Models that come from a script, or from the hub."""
 
-import hashlib
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from projects import model_bytes
@@ -33,41 +30,6 @@ def test_a_script_gets_its_arguments_and_its_failures_are_shown(built, first_bui
     built.manifest(model=model | {"args": []})
     reasons = built.stale("import")["import"].split("; ")
     assert reasons[:2] == ["script changed", "script input 1 changed"] and "model.args changed" in reasons[2]
-
-
-class Hub(BaseHTTPRequestHandler):
-    """Serves `server.files`, by the part of the address after /org/net/resolve/."""
-
-    def do_HEAD(self):
-        data = self.server.files.get(self.path.removeprefix("/org/net/resolve/"))
-        self.send_response(404 if data is None else 200)
-        if data is None:
-            self.send_header("X-Error-Code", "EntryNotFound" if self.path.startswith("/org/net/") else "RepoNotFound")
-        revision = self.path.split("/")[4:5]
-        self.send_header("X-Repo-Commit", hashlib.sha1(repr((revision, self.server.files)).encode()).hexdigest())
-        self.send_header("ETag", f'"{hashlib.sha256(data or b"").hexdigest()}"')
-        self.send_header("Content-Length", str(len(data or b"")))
-        self.end_headers()
-        return data or b""
-
-    def do_GET(self):
-        self.wfile.write(self.do_HEAD())
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        for name in ("HF_HUB_OFFLINE", "HF_HUB_CACHE", "HF_TOKEN"):
-            monkeypatch.delenv(name, raising=False)
-        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
-        yield server
-        server.shutdown()
 
 
 def test_a_hub_model_is_fetched_with_its_sidecar_and_followed(built, first_build, hub):

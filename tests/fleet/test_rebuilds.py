@@ -89,7 +89,7 @@ def test_a_model_or_sidecar_replaced_keeping_size_and_mtime_rebuilds_everything(
     overwrite_unseen(built / "net.weights", (tmp_path / "net.weights").read_bytes())
     rebuilt = built.build()
     assert set(rebuilt) == EVERY_STAGE and rebuilt["import"] == "sidecar net.weights changed"
-    assert rebuilt["stats"] == "the import stage before it changed"
+    assert rebuilt["stats"] == "the import stage before it changed (sidecar net.weights changed)"
     assert built.read() != old
 
 
@@ -130,8 +130,8 @@ def test_a_quantization_option_rebuilds_the_package_and_changing_it_back_nothing
     old = built.read()
     built.manifest(compile={"quantization": {"range": "minmax"}})
     assert built.build() == {
-        "mxq": 'setting compile.quantization.range changed from "mse" to "minmax"',
-        "eval": "the mxq stage before it changed",
+        "mxq": (cause := 'setting compile.quantization.range changed from "mse" to "minmax"'),
+        "eval": f"the mxq stage before it changed ({cause})",
     }
     assert built.read() != old
     built.manifest()

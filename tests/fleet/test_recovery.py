@@ -22,7 +22,7 @@ MEET_THE_OTHER_BUILD = """
 with open("runs", "a") as runs:
     runs.write("x")
 for _ in range(6000):
-    if len(list(pathlib.Path(".snakemake/npumake").glob("*/import/*.started"))) == 2:
+    if len(list(pathlib.Path(".snakemake/npumake").glob("*/started/*"))) == 2:
         break
     time.sleep(0.05)
 """
@@ -46,7 +46,7 @@ def test_a_truncated_output_is_built_again(built, first_build):
 
 
 def test_damaged_records_cost_at_most_a_rebuild(built):
-    for file in [built / "build/.keys.json", *(built / ".npumake").glob("index/*")]:
+    for file in [built / "build/.state.json", *(built / ".npumake").glob("index/*")]:
         file.write_bytes(file.read_bytes()[:20])
     assert built.stale() == {}
     (receipt,) = (built / ".npumake").glob("stats/*/receipt.json")

@@ -15,7 +15,7 @@ from npumake.fleet.stages import STAGES
 PLUMBING = {"fleet/digests", "fleet/stages", "fleet/store", "fleet/worker", "data/find", "hub"}
 """These choose and move files, whose digests are in the key."""
 
-DISPATCHERS = {"npumake", "npumake.api", "npumake.fleet.work"}
+DISPATCHERS = {"npumake", "npumake.api", "npumake.fleet.work", "npumake.fleet.model_work"}
 """These import each stage when it is called."""
 
 WITHOUT_EFFECT = {"huggingface-hub", "jsonschema", "numba", "pyyaml", "referencing", "threadpoolctl"}

@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 def analyze(
     manifest: Annotated[Path, typer.Argument(help="The model's manifest. What it lacks in the store is built.")],
     target: Annotated[str | None, typer.Option("--target", "--target-device", help="By default, its first.")] = None,
+    variant: Annotated[
+        str | None, typer.Option("--model", help="Which variant of a matrix. By default, the first.")
+    ] = None,
     samples: Annotated[int, typer.Option(min=1, help="How many of its evaluation samples are used.")] = 16,
     top: Annotated[int, typer.Option(min=1, help="How many layers are listed.")] = 12,
     plot: Annotated[
@@ -31,10 +34,12 @@ def analyze(
     cores: options.Cores = None,
 ) -> None:
     """Ranks layers by the noise that they add, and suggests the setting to change."""
-    from npumake.config.settings import Settings
     from npumake.fleet.build import Build
     from npumake.fleet.manifest import read_manifest
-    from npumake.fleet.publish import BUILD
+    from npumake.fleet.plan import Request
+    from npumake.fleet.scheduling import Scheduling
+    from npumake.fleet.selection import Selection
+    from npumake.fleet.state import BUILD
     from npumake.graph.mblt import load_mblt
     from npumake.qir.statistics import load_statistics
     from npumake.quantize.tuning import load_tuning
@@ -43,16 +48,17 @@ def analyze(
         raise ConfigError(f"--plot: cannot write {plot}\n  end its name in one of {', '.join(PLOT_FORMATS)}")
     if manifest.suffix.lower() not in (".yaml", ".yml", ".json"):
         raise ConfigError(f"{manifest}: is not a manifest\n  give the model's .yaml file, or write one:  npumake init")
-    model, threads = read_manifest(manifest), cores or api.all_cores()
+    model, threads = read_manifest(manifest, variant), cores or api.all_cores()
     target = _target(model, target)
-    with Build([manifest], "tune", target) as job:
-        job.execute(threads, lambda *_: None)
+    if model.evaluation is None:
+        raise ConfigError(f"{manifest}: has no samples to measure noise on\n  add  evaluation: {{data: FOLDER}}")
+    with Build(Request([manifest], "tune", Selection([model.name], targets=[target]))) as job:
+        job.execute(Scheduling(threads), lambda *_: None)
         files = job.files()
-    assert model.evaluation is not None, "the statistics needed samples"
     analysis = api.analyze(
         load_mblt(files["mblt"]),
         load_statistics(files["stats"]),
-        Settings.from_data(model.settings),
+        model.settings,
         load_tuning(files["tune"]) if "tune" in files else None,
         replace(model.evaluation, part=slice(samples)),
         threads,

@@ -4,7 +4,19 @@ from typing import Annotated
 
 import typer
 
-from npumake.cli import analyzing, compiling, exporting, fleets, looking, running, serving, viewing
+from npumake.cli import (
+    analyzing,
+    collecting,
+    compiling,
+    exporting,
+    fleets,
+    looking,
+    reproducing,
+    running,
+    serving,
+    starting,
+    viewing,
+)
 from npumake.cli.guard import reported_errors
 from npumake.version import __version__
 
@@ -19,7 +31,11 @@ app = typer.Typer(
 )
 for _command in (
     fleets.build,
-    fleets.init,
+    fleets.status,
+    starting.init,
+    reproducing.lock,
+    reproducing.verify,
+    collecting.gc,
     compiling.compile,
     compiling.parse,
     compiling.quantize,

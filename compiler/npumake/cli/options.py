@@ -12,8 +12,7 @@ from npumake.config import settings
 from npumake.config.backends import BACKENDS
 from npumake.config.document import merged
 from npumake.config.settings import InputSetting
-from npumake.errors import ConfigError, suggestion
-from npumake.fleet.stages import STAGES
+from npumake.errors import ConfigError
 
 Model = Annotated[
     str, Option("--model", help="A file, a folder, FILE.py:FUNCTION, or hf://owner/repo[@revision][/file].")
@@ -91,12 +90,6 @@ def model_options(weights: str | None, given: list[str] | None) -> dict[str, Any
             value = {part: value}
         options = merged(options, value)
     return options
-
-
-def stage_named(name: str) -> str:
-    if name not in STAGES:
-        raise ConfigError(f'--until: there is no stage "{name}"\n  {suggestion(name, STAGES)}')
-    return name
 
 
 def _by_name(option: str, given: list[str] | None, parse: Callable[[str], Any], example: str) -> dict[str, Any]:

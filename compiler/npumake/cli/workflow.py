@@ -3,43 +3,57 @@
 import atexit
 import sys
 from collections.abc import Mapping
+from contextlib import chdir, closing
 from pathlib import Path
 from typing import Any
 
+from npumake.cli import fleet_options as given
+from npumake.cli.fleets import explain
 from npumake.cli.guard import reported_errors
-from npumake.cli.options import stage_named
+from npumake.fleet import jobs
 from npumake.fleet.build import Build
-from npumake.fleet.run import RUN_KEY, Run
-from npumake.report.build import label, print_build, print_plan
-
-
-def explain(build: Build) -> int:
-    """Prints what would be built and why. Gives the exit status that the plan's problems call for."""
-    missing = [(label(step.model, step.target, step.stage.name), str(step.why)) for step in build.missing]
-    wrong = [(label(step.model, step.target, step.stage.name), step.problem) for step in build.steps if step.problem]
-    print_plan(missing, wrong, len(build.steps))
-    return max((problem.exit_status for _, problem in wrong), default=0)
+from npumake.fleet.deliveries import Deliveries
+from npumake.fleet.run import RUN_KEY
+from npumake.fleet.selection import Selection
+from npumake.report.build import print_build
 
 
 class Fleet:
-    def __init__(self, config: Mapping[str, Any], dry_run: bool) -> None:
-        self._build: Build | None = None
-        if RUN_KEY in config:
-            self.run = Run(Path(config[RUN_KEY]))
+    def __init__(self, config: Mapping[str, Any], dry_run: bool, in_job: bool) -> None:
+        """A job that reads the Snakefile again, as on a cluster, never plans."""
+        self._run, self._unpublished = Path(config.get(RUN_KEY, "")).name, list[Build]()
+        if self._run or in_job:
             return
-        paths = config.get("manifests", [])
+        listed = config.get("manifests", [])
+        paths = [Path(str(each)) for each in (listed if isinstance(listed, list) else [listed])]
         with reported_errors():
-            until = stage_named(str(config.get("until", "eval")))
-            self._build = Build([Path(str(each)) for each in (paths if isinstance(paths, list) else [paths])], until)
-            if dry_run and (status := explain(self._build)):
+            request = given.request(paths, str(config.get("until", "eval")), Selection())
+            build = Build(request, None if dry_run else given.remote_from_environment())
+            if dry_run and (status := explain(build)):
                 sys.exit(status)
-            atexit.register(self._build.__exit__)  # Snakemake calls no hook after a dry run or an interrupt.
-            self.run = self._build.hand_over()
+            self._run = build.__enter__().hand_over(all_requested=False).name
+        self._unpublished += [] if dry_run else [build]
+        self.deliveries = Deliveries(build, self._run)
+        atexit.register(self._close, build, Path.cwd())  # No hook is called in a module, or after an interrupt.
+
+    def markers(self, _: object) -> list[str]:
+        return jobs.markers(self._run)
+
+    def listing(self, _: object) -> str:
+        return jobs.listing(self._run)
 
     def finish(self) -> None:
-        if self._build:
-            with reported_errors():
-                report = self._build.finish()
-            print_build(report)
-            if report.exit_status:
-                sys.exit(report.exit_status)
+        if status := self._publish():
+            sys.exit(status)
+
+    def _publish(self) -> int:
+        if not self._unpublished:
+            return 0
+        with reported_errors():
+            report = self._unpublished.pop().finish().report
+        print_build(report)
+        return report.exit_status
+
+    def _close(self, build: Build, folder: Path) -> None:
+        with chdir(folder), closing(build):
+            self._publish()

@@ -21,6 +21,7 @@ _TYPES = {
     "integer": "a whole number",
     "number": "a number",
     "boolean": "true or false",
+    "null": "nothing",
 }
 _BOUNDS = {
     "minimum": "must be at least {}",
@@ -28,6 +29,7 @@ _BOUNDS = {
     "exclusiveMinimum": "must be over {}",
     "minItems": "must have at least {} item(s)",
     "maxItems": "must have at most {} item(s)",
+    "minProperties": "must have at least {} key(s)",
     "minLength": "must not be empty",
     "uniqueItems": "must not repeat an item",
 }

@@ -1,12 +1,10 @@
 """A target: the figures of one NPU, from a YAML file."""
 
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from npumake.config.document import read_document
 from npumake.config.schema import validate
-from npumake.files import read_bytes
 
 
 @dataclass(frozen=True)
@@ -41,12 +39,6 @@ class Target:
 
 
 def read_target(file: Path) -> Target:
-    return _parse(file, read_bytes(file) if file.is_file() else b"")
-
-
-@cache
-def _parse(file: Path, _contents: bytes) -> Target:
-    """Cached by contents, because every manifest of a fleet names the same few targets."""
     document = read_document(file)
     validate(document, "target")
     return Target(name=file.stem, **document.data)

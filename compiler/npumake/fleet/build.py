@@ -1,21 +1,28 @@
-"""A build from start to end: plan, let Snakemake run what is missing, publish."""
+"""A build from start to end: plan, fetch, let Snakemake run what is still missing, publish."""
 
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
-from npumake.config.resources import SNAKEFILE
 from npumake.errors import ConfigError, NpumakeError
+from npumake.fleet.claims import leased
 from npumake.fleet.digests import Digests
-from npumake.fleet.plan import Step, plan
-from npumake.fleet.publish import last_keys, publish
-from npumake.fleet.run import RUN_KEY, Run
+from npumake.fleet.lock import Lock
+from npumake.fleet.plan import Request, Step, plan
+from npumake.fleet.publish import publish
+from npumake.fleet.remote import Remote
+from npumake.fleet.run import Run
 from npumake.fleet.scheduler import snakemake
+from npumake.fleet.scheduling import Scheduling
+from npumake.fleet.standing import standings
+from npumake.fleet.state import State
 from npumake.fleet.store import Store
-from npumake.fleet.verdict import judge, record_of
-from npumake.report.records import BuildReport, StepRecord
+from npumake.fleet.survey import Survey, survey
+from npumake.fleet.verdict import Events, Verdict, judge
+from npumake.report.records import Standing, StepRecord
 
 POLL_SECONDS = 0.2
 
@@ -24,56 +31,88 @@ Watcher = Callable[[list[StepRecord], list[Step]], None]
 
 
 class Build:
-    def __init__(self, paths: Sequence[Path], until: str = "eval", target: str | None = None) -> None:
-        self._store, self._until = Store.here(), until
-        self._digests = Digests(self._store.digest_index)
-        self.steps = plan(paths, until, target, self._store, last_keys(), self._digests)
-        self.missing = [step for step in self.steps if step.why]
-        self._run: Run | None = None
+    """Making one only plans. Entering it takes a lease on its keys, and fetches what the remote cache has."""
+
+    def __init__(
+        self, request: Request, remote: Remote | None = None, lock: Lock | None = None, store: Store | None = None
+    ) -> None:
+        self.store, self._remote, self._lock = store or Store.here(), remote, lock
+        self._digests = Digests(self.store.digest_index)
+        self.plan = plan(replace(request, pins=lock.pins) if lock else request, self._digests)
+        if lock:
+            lock.refuse_drift(self.plan)
         self._held = ExitStack()
 
+    def preview(self) -> list[Standing]:
+        found = self._survey()
+        held = self._remote.held() if self._remote and found.missing else ()
+        return standings(self.plan, found, {key for _, key in held})
+
     def __enter__(self) -> Self:
+        with ExitStack() as held:
+            held.enter_context(leased(self.store, {step.key for step in self.plan.steps}))
+            found, fetched = self._survey(), set[str]()
+            if self._remote and found.missing:
+                fetched = self._remote.fetch({(step.stage.name, step.key) for step in found.missing}, self.store)
+            self._events, self._held = Events(found, fetched, None), held.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._held.close()
 
-    def hand_over(self) -> Run:
-        self._run = self._held.enter_context(Run.created(self.steps, self._store))
-        return self._run
+    @property
+    def missing(self) -> list[Step]:
+        """One step for each key that has to be computed."""
+        steps = {
+            step.key: step for step in reversed(self._events.survey.missing) if step.key not in self._events.fetched
+        }
+        return [*reversed(steps.values())]
 
-    def execute(self, cores: int, watch: Watcher) -> None:
-        """Snakemake takes two seconds to start, so it is left alone when nothing is missing."""
-        if not self.missing:
+    def hand_over(self, all_requested: bool = True) -> Run:
+        run = self._held.enter_context(Run.created(self.missing, self.store))
+        self._events = replace(self._events, run=run, all_requested=all_requested)
+        return run
+
+    def execute(self, scheduling: Scheduling, watch: Watcher) -> None:
+        """Snakemake takes seconds to start, so it is left alone when nothing is missing."""
+        if not (waiting := {step.key: step for step in self.missing}):
             return
-        run, waiting = self.hand_over(), self.missing
-        with snakemake(_arguments(run, cores), run.log) as process:
+        run = self.hand_over()
+        with snakemake(run, scheduling) as process:
             while process.returncode is None:
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(POLL_SECONDS)
-                outcomes = {step: run.outcome(step) for step in waiting if run.has_started(step)}
-                waiting = [step for step in waiting if not outcomes.get(step)]
-                ended = [record_of(step, outcome) for step, outcome in outcomes.items() if outcome]
-                watch(ended, [step for step, outcome in outcomes.items() if not outcome])
+                started = sorted(waiting.keys() & run.keys_with("started"))
+                outcomes = {key: outcome for key in started if (outcome := run.outcome(key))}
+                ended = [self._events.record_of(waiting.pop(key), outcome) for key, outcome in outcomes.items()]
+                watch(ended, [waiting[key] for key in started if key in waiting])
+        if not (scheduling.is_plain or run.keys_with("started")):
+            raise ConfigError(
+                f"Snakemake started no step{run.last_words()}\n  check --executor, --profile and --snakemake"
+            )
+
+    def judge(self) -> Verdict:
+        """Whether or not steps have failed. Nothing is published."""
+        self._digests.save()
+        return judge(self.plan, self._events, self.store, self._lock.objection if self._lock else None)
 
     def files(self) -> dict[str, Path]:
-        """Instead of `finish`, for one model and target: its files in the store, by stage. Nothing is published."""
-        report, finished = judge(self.steps, self._run, self._store)
-        self._digests.save()
+        """For one model and target: its files in the store, by stage."""
+        report = self.judge().report
         if failures := [step.reason for step in report.steps if step.status == "failed"]:
             raise (ConfigError if report.exit_status == ConfigError.exit_status else NpumakeError)(failures[0])
-        return {s.stage.name: self._store.entry(s.stage.name, str(s.key)) / s.stage.file for s in finished}
+        return {s.stage.name: self.store.entry(s.stage.name, s.key) / s.stage.file for s in self.plan.steps}
 
-    def finish(self) -> BuildReport:
-        """Whether or not steps have failed."""
-        report, finished = judge(self.steps, self._run, self._store)
-        publish(self.steps, finished, report, self._store, whole=self._until == "eval")
-        self._digests.save()
-        return report
+    def finish(self) -> Verdict:
+        publish(self.plan, verdict := self.judge(), self.store)
+        if self._remote:
+            self._remote.offer(
+                {(s.stage.name, s.key) for s in self.plan.steps if s.key in verdict.receipts}, self.store
+            )
+        return verdict
 
-
-def _arguments(run: Run, cores: int) -> list[str]:
-    """The options of profiles/default, which is turned off since the user's folder may have one of its own."""
-    options = ["--keep-going", "--nolock", "--drop-metadata", "--scheduler", "greedy", "--workflow-profile", "none"]
-    where = ["--snakefile", str(SNAKEFILE), "--config", f"{RUN_KEY}={run.folder}"]
-    return ["--cores", str(cores), *options, *where]
+    def _survey(self) -> Survey:
+        return survey(self.plan, self.store, State.read(), self._digests)

@@ -18,28 +18,39 @@ SETTLED_NS = 2 * 10**9
 """A file this young could change again without its times changing, so its digest is not remembered."""
 
 
-def signature(path: Path) -> list[int]:
+def signature(path: Path | str) -> list[int]:
     """No one can set ctime, so a file that was replaced keeping its size and mtime still shows."""
-    status = path.stat()
+    status = os.stat(path)  # noqa: PTH116 (a no-op build makes thousands, and Path is slow)
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
 
 
 class Digests:
     def __init__(self, index: Path | None = None) -> None:
         self._index, self._changed = index, False
-        self._this_run: dict[Path, str] = {}
+        self._this_run: dict[str, str] = {}
         try:
             self._known: dict[str, Any] = dict(json.loads(index.read_bytes())) if index else {}
         except (OSError, ValueError, TypeError):
             self._known = {}
 
-    def of(self, path: Path) -> str:
-        if path not in self._this_run:
+    def of(self, file: Path | str) -> str:
+        if (path := os.fspath(file)) not in self._this_run:
             try:
-                self._this_run[path] = self._looked_up(path)
+                self._this_run[path] = self.current(path)
             except OSError as error:
                 raise NpumakeError(f"{path}: cannot be read: {error.strerror}\n  check the path") from error
         return self._this_run[path]
+
+    def current(self, path: str) -> str:
+        """Of a file that may change during the build, as a stored one does when it is mended. `path` is absolute."""
+        before = signature(path)
+        if self._known.get(path, [None])[0] == before:
+            return str(self._known[path][1])
+        settled = time.time_ns() - before[2] > SETTLED_NS
+        digest = digest_file(path)
+        if settled and signature(path) == before:
+            self._known[path], self._changed = [before, digest], True
+        return digest
 
     def fact(self, name: str, compute: Callable[[], Any]) -> Any:
         """Remembers something that follows from a file's contents. `name` holds that file's digest."""
@@ -48,27 +59,18 @@ class Digests:
         return self._known[name]
 
     def of_code(self, module: str) -> str:
-        path = PACKAGE / module
-        if path not in self._this_run:
+        if (name := f"code {module}") not in self._this_run:
+            path = PACKAGE / module
             files = sorted(path.rglob("*.py")) if path.is_dir() else [path.with_suffix(".py")]
-            self._this_run[path] = digest_json({file.relative_to(PACKAGE).as_posix(): self.of(file) for file in files})
-        return self._this_run[path]
+            self._this_run[name] = digest_json({file.relative_to(PACKAGE).as_posix(): self.of(file) for file in files})
+        return self._this_run[name]
 
     def save(self) -> None:
         """The index only saves time, so a store that cannot be written is no reason to fail."""
         if self._index and self._changed:
+            kept = {name: value for name, value in self._known.items() if name[0] != "/" or os.path.lexists(name)}
             with suppress(NpumakeError):
-                write_bytes(self._index, canonical_json(self._known))
-
-    def _looked_up(self, path: Path) -> str:
-        name, before = os.fspath(path.absolute()), signature(path)
-        if self._known.get(name, [None])[0] == before:
-            return str(self._known[name][1])
-        settled = time.time_ns() - before[2] > SETTLED_NS
-        digest = digest_file(path)
-        if settled and signature(path) == before:
-            self._known[name], self._changed = [before, digest], True
-        return digest
+                write_bytes(self._index, canonical_json(kept))
 
 
 @cache

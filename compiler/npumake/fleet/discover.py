@@ -2,25 +2,25 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from npumake.config.document import SUFFIXES, read_document
+from npumake.config.document import SUFFIXES, Document
 from npumake.errors import ConfigError, listing, warn
 
 USUAL_FOLDER = Path("configs/models")
-_OWN_KEYS = {"extends", "model", "targets", "calibration", "evaluation", "gates"}
+_OWN_KEYS = {"extends", "model", "targets", "calibration", "evaluation", "gates", "matrix"}
 
 
-def find_manifests(paths: Sequence[Path]) -> list[Path]:
+def find_manifests(paths: Sequence[Path], read: Callable[[Path], Document]) -> list[Path]:
     """With no paths: those in configs/models if there is such a folder, else in the current one."""
     files: dict[Path, Path] = {}
     for path in paths or [USUAL_FOLDER if USUAL_FOLDER.is_dir() else Path()]:
         if not path.exists():
-            raise ConfigError(f"{path}: does not exist\n  name a manifest, or a folder of them")
+            raise ConfigError(f"{path}: does not exist\n  name a manifest or a folder, or a model:  --model NAME")
         if not path.is_dir() and path.suffix.lower() not in SUFFIXES:
             raise ConfigError(f"{path}: is not a manifest, whose name ends in .yaml\n  write one:  npumake init MODEL")
-        found = _in_folder(path) if path.is_dir() else [path]
+        found = _in_folder(path, read) if path.is_dir() else [path]
         if not found:
             raise ConfigError(f"{path.absolute()}: holds no manifest\n  name its folder, or write one:  npumake init")
         for file in found:
@@ -38,11 +38,11 @@ def find_manifests(paths: Sequence[Path]) -> list[Path]:
     return list(files.values())
 
 
-def _in_folder(folder: Path) -> list[Path]:
+def _in_folder(folder: Path, read: Callable[[Path], Document]) -> list[Path]:
     """Passes over defaults, targets and presets that lie beside the manifests."""
     files = sorted(p for p in folder.iterdir() if p.suffix.lower() in SUFFIXES[:2] and not p.name.startswith("."))
-    contents = {file: _contents(file) for file in files if not file.is_dir()}
-    used = {os.path.realpath(path) for file, data in contents.items() for path in _references(file, data)}
+    contents = {file: _contents(file, read) for file in files if not file.is_dir()}
+    used = set(map(os.path.realpath, {path for file, data in contents.items() for path in _references(file, data)}))
     manifests = []
     for file, data in contents.items():
         if os.path.realpath(file) in used and not (data and "model" in data and data.keys() & {"targets", "extends"}):
@@ -54,17 +54,21 @@ def _in_folder(folder: Path) -> list[Path]:
     return manifests
 
 
-def _contents(file: Path) -> dict[str, object]:
+def _contents(file: Path, read: Callable[[Path], Document]) -> dict[str, object]:
     """Empty for a file that is wrong, which is reported when it is read as a manifest."""
     try:
-        data = read_document(file).data
+        data = read(file).data
     except ConfigError:
         return {}
     return data if isinstance(data, dict) else {}
 
 
 def _references(file: Path, data: dict[str, object]) -> Iterator[Path]:
-    targets = data.get("targets")
+    targets, matrix = data.get("targets"), data.get("matrix")
+    for axis, choices in matrix.items() if isinstance(matrix, dict) else ():
+        named = choices.values() if isinstance(choices, dict) else ()
+        for keys in [{axis: each} for each in choices] if isinstance(choices, list) else named:
+            yield from _references(file, keys) if isinstance(keys, dict) else ()
     for written in (data.get("extends"), data.get("preset"), *(targets if isinstance(targets, list) else ())):
         if isinstance(written, str) and written.isprintable() and written.lower().endswith(SUFFIXES):
             yield file.parent / written.replace("\\", "/")

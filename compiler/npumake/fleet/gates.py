@@ -29,5 +29,9 @@ def failed_gates(limits: Mapping[str, float], figures: Mapping[str, Any]) -> lis
     return failures
 
 
+def figure_of(gate: str) -> str:
+    return _GATES[gate].figure
+
+
 def unchecked_gates(limits: Mapping[str, float], figures: Mapping[str, Any]) -> list[str]:
     return [name for name in limits if _GATES[name].figure not in figures]

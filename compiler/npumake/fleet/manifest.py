@@ -1,7 +1,8 @@
 """A manifest: one model, its targets, its data and its gates."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -9,31 +10,33 @@ from npumake.config.data import METRICS, Data, Evaluation, Function
 from npumake.config.document import Document, merged, read_document
 from npumake.config.named import find
 from npumake.config.schema import validate
-from npumake.config.settings import Quantization, Settings, located, read_settings, source_at
+from npumake.config.settings import Settings, located, read_settings
 from npumake.config.target import Target, read_target
 from npumake.data.label_files import is_coco
 from npumake.errors import ConfigError, suggestion
-from npumake.hub import HubFile
-
-Source = Path | HubFile
+from npumake.fleet.model_source import ModelSource, read_model
+from npumake.fleet.stages import Stage
+from npumake.fleet.variants import variants
 
 
 @dataclass(frozen=True)
-class Script:
-    file: Path
-    inputs: tuple[Source, ...]
-    args: tuple[str, ...]
+class Readers:
+    """They read each file once, since a fleet's manifests name the same few defaults, presets and targets."""
+
+    document: Callable[[Path], Document] = field(default_factory=lambda: cache(read_document))
+    preset: Callable[[Path], dict[str, Any]] = field(default_factory=lambda: cache(read_settings))
+    target: Callable[[Path], Target] = field(default_factory=lambda: cache(read_target))
 
 
 @dataclass(frozen=True)
 class Manifest:
     name: str
     file: Path
-    model: Source | Script
-    backend: str | None
-    inputs: Mapping[str, Any]
+    tags: tuple[str, ...]
+    source: ModelSource
+    plugins: tuple[Path, ...]
     targets: tuple[Target, ...]
-    settings: Mapping[str, Any]
+    settings: Settings
     """The preset's keys, under those of `compile`."""
     calibration: Data | None
     evaluation: Evaluation | None
@@ -41,33 +44,44 @@ class Manifest:
     calibration_labels: Path | None
     export: str | None
 
-    def asks_for(self, optional_stage: str) -> bool:
-        return bool(self.export) if optional_stage == "export" else self.quantization.needs_tuning
-
-    @property
-    def quantization(self) -> Quantization:
-        return Settings.from_data(self.settings).quantization
+    def has_stage(self, stage: Stage) -> bool:
+        tunes = self.settings.quantization.needs_tuning and self.calibration
+        return bool({"tune": tunes, "export": self.export, "eval": self.evaluation}.get(stage.name, True))
 
 
-def read_manifest(file: Path) -> Manifest:
-    document = _inherited(file, ())
+def read_variants(file: Path, readers: Readers) -> list[tuple[str, Document]]:
+    return variants(file.stem, _inherited(file, (), readers))
+
+
+def read_manifest(file: Path, variant: str | None = None) -> Manifest:
+    """By default its first variant, where it has a matrix."""
+    documents = dict(read_variants(file, readers := Readers()))
+    if (name := variant or next(iter(documents))) not in documents:
+        raise ConfigError(f'{file}: has no variant "{name}"\n  {suggestion(name, documents)}')
+    return read_variant(name, documents[name], file, readers)
+
+
+def read_variant(name: str, document: Document, file: Path, readers: Readers) -> Manifest:
     validate(document, "manifest")
     data = document.data
-    preset = read_settings(find("preset", data["preset"], document, ("preset",))) if "preset" in data else {}
+    preset = readers.preset(find("preset", data["preset"], document, ("preset",))) if "preset" in data else {}
     calibration = _data(document, "calibration")
     evaluation = _evaluation(document, calibration)
     if "max_accuracy_drop" in data.get("gates", {}) and not (evaluation and evaluation.metric):
         remedy = "add  evaluation: {labels: FILE}  or a metric, or use the gate min_sqnr_db"
         raise ConfigError(document.problem(("gates", "max_accuracy_drop"), "there is no accuracy to check", remedy))
+    if "min_sqnr_db" in data.get("gates", {}) and not evaluation:
+        remedy = "add  evaluation: {data: FOLDER}"
+        raise ConfigError(document.problem(("gates", "min_sqnr_db"), "there are no samples to check it on", remedy))
     labels = data.get("calibration", {}).get("labels")
     manifest = Manifest(
-        name=file.stem,
+        name=name,
         file=file,
-        model=_model(document),
-        backend=data.get("backend"),
-        inputs=data.get("inputs", {}),
-        targets=_targets(document),
-        settings=merged(preset, located(document, data.get("compile", {}), "compile")),
+        tags=tuple(data.get("tags", ())),
+        source=read_model(document, file),
+        plugins=tuple(document.file_at(("plugins", i), each) for i, each in enumerate(data.get("plugins", ()))),
+        targets=_targets(document, readers),
+        settings=Settings.from_data(merged(preset, located(document, data.get("compile", {}), "compile"))),
         calibration=calibration,
         evaluation=evaluation,
         gates=data.get("gates", {}),
@@ -79,7 +93,7 @@ def read_manifest(file: Path) -> Manifest:
 
 
 def _check_budget(document: Document, manifest: Manifest) -> None:
-    scored, evaluation = "max_accuracy_drop" in manifest.quantization.budget, manifest.evaluation
+    scored, evaluation = "max_accuracy_drop" in manifest.settings.quantization.budget, manifest.evaluation
     if manifest.calibration_labels and not scored:
         remedy = "remove it, or set  compile: {quantization: {budget: {max_accuracy_drop: 1}}}"
         raise ConfigError(document.problem(("calibration", "labels"), "only an accuracy budget reads it", remedy))
@@ -91,8 +105,8 @@ def _check_budget(document: Document, manifest: Manifest) -> None:
         raise ConfigError(document.problem(("calibration",), what, remedy))
 
 
-def _inherited(file: Path, children: tuple[Path, ...]) -> Document:
-    document = read_document(file)
+def _inherited(file: Path, children: tuple[Path, ...], readers: Readers) -> Document:
+    document = readers.document(file)
     written = document.data.get("extends") if isinstance(document.data, dict) else None
     if not (isinstance(written, str) and written):
         return document
@@ -101,30 +115,22 @@ def _inherited(file: Path, children: tuple[Path, ...]) -> Document:
         raise ConfigError(document.problem(("extends",), f"{base} does not exist", "give a path from this file"))
     if base.resolve() in chain:
         raise ConfigError(document.problem(("extends",), f"{base} leads back to this file", "break the circle"))
-    inherited = _inherited(base, chain)
+    inherited = _inherited(base, chain, readers)
     if not isinstance(inherited.data, dict):
         validate(inherited, "manifest")
     return document.over(inherited)
 
 
-def _model(document: Document) -> Source | Script:
-    model = document.data["model"]
-    if isinstance(model, str):
-        return source_at(document, ("model",), model)
-    inputs = (source_at(document, ("model", "inputs", i), each) for i, each in enumerate(model.get("inputs", [])))
-    script = document.file_at(("model", "script"), model["script"])
-    return Script(script, tuple(inputs), tuple(map(str, model.get("args", []))))
-
-
-def _targets(document: Document) -> tuple[Target, ...]:
+def _targets(document: Document, readers: Readers) -> tuple[Target, ...]:
     targets: dict[str, Target] = {}
     problems = []
     for index, name in enumerate(document.data["targets"]):
         try:
-            target = read_target(find("target", name, document, ("targets", index)))
-            if targets.setdefault(target.name, target) is not target:
+            target = readers.target(find("target", name, document, ("targets", index)))
+            if target.name in targets:
                 what = f'two targets are called "{target.name}"'
                 problems.append(document.problem(("targets", index), what, "rename one of the files"))
+            targets[target.name] = target
         except ConfigError as error:
             problems.append(str(error))
     if problems:
@@ -144,6 +150,8 @@ def _evaluation(document: Document, calibration: Data | None) -> Evaluation | No
     given, own = document.data.get("evaluation", {}), _data(document, "evaluation")
     if "samples" in given and own is None:
         raise ConfigError(document.problem(("evaluation", "samples"), "there are no data to count", "add  data:  too"))
+    if given and not (own or calibration):
+        raise ConfigError(document.problem(("evaluation",), "there are no samples to score", "add  data: FOLDER"))
     data = own or calibration
     labels = document.file_at(("evaluation", "labels"), given["labels"]) if "labels" in given else None
     postprocess = _function(document, "postprocess") if "postprocess" in given else None

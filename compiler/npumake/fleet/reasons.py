@@ -1,35 +1,49 @@
-"""Says why a step has to run, by comparing its ingredients with those of its last build."""
+"""Says what differs between two sets of a step's ingredients."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 MAX_NAMED = 4
 MAX_VALUE_LENGTH = 40
 
+Kind = Literal["model", "data", "setting", "compiler"]
 
-def why_built(now: Mapping[str, str], before: Mapping[str, str] | None, last_key: str | None, key: str) -> str:
-    if last_key == key:
-        return "its stored result is missing or damaged"
-    if before is None:
-        return "it was not built before" if last_key is None else "its inputs changed, and the last result is gone"
-    changed = [name for name in {**now, **before} if now.get(name) != before.get(name)]
+
+@dataclass(frozen=True)
+class Change:
+    kind: Kind
+    name: str
+    text: str
+
+
+def kind_of(ingredient: str) -> Kind:
+    first = ingredient.partition(" ")[0]
+    if first in ("code", "library", "plugin", "installed"):
+        return "compiler"
+    if first in ("setting", "metric", "postprocess"):
+        return "setting"
+    return "data" if first in ("calibration", "evaluation", "order", "label", "labels", "tokenizer") else "model"
+
+
+def changes(before: Mapping[str, str], now: Mapping[str, str]) -> list[Change]:
+    """In a step's own ingredients, not those that it inherits from the stages before it."""
+    changed = sorted(n for n in {**now, **before} if now.get(n) != before.get(n) and not n.startswith("stage "))
     if any(" sample " in name for name in changed):  # A new order goes without saying then.
         changed = [name for name in changed if not name.startswith("order of ")]
-    changes = [_change(name, before.get(name), now.get(name)) for name in sorted(changed, key=_rank)]
-    more = f"; and {len(changes) - MAX_NAMED} more changes" if len(changes) > MAX_NAMED else ""
-    return "; ".join(changes[:MAX_NAMED]) + more
+    found = [Change(kind_of(name), name, _text(name, before.get(name), now.get(name))) for name in changed]
+    return sorted(found, key=lambda change: (change.name.startswith("code "), change.kind == "data"))
 
 
-def _rank(name: str) -> tuple[bool, str]:
-    """A step's own causes come before those that it inherits."""
-    return name.startswith("stage "), name
+def summary(texts: Sequence[str]) -> str:
+    more = f"; and {len(texts) - MAX_NAMED} more changes" if len(texts) > MAX_NAMED else ""
+    return "; ".join(texts[:MAX_NAMED]) + more
 
 
-def _change(name: str, old: str | None, new: str | None) -> str:
+def _text(name: str, old: str | None, new: str | None) -> str:
+    kind, _, rest = name.partition(" ")
     if old is None or new is None:
         return f"{name} was {'added' if old is None else 'removed'}"
-    kind, _, rest = name.partition(" ")
-    if kind == "stage":
-        return f"the {rest} stage before it changed"
     if kind == "code":
         return f"the compiler's code in {rest} changed"
     if kind in ("setting", "library") and max(len(old), len(new)) <= MAX_VALUE_LENGTH:

@@ -1,7 +1,7 @@
-"""For each stage of a manifest: what the step is told, and all that its result depends on."""
+"""Writes the recipe of each stage of a manifest."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,14 +10,17 @@ from typing import Any
 from npumake.config.data import Data, Evaluation, Function
 from npumake.config.settings import Settings
 from npumake.config.target import Target
-from npumake.data.find import class_folders, find_files, is_litter, tokenizer_source
+from npumake.data.find import class_folders, find_files, is_litter, is_text, tokenizer_source
 from npumake.data.label_files import is_coco, label_files
-from npumake.errors import ConfigError, NpumakeError
-from npumake.files import canonical_json, digest_json
-from npumake.fleet.digests import Digests, library_version
-from npumake.fleet.manifest import Manifest, Script, Source
+from npumake.files import digest_json
+from npumake.fleet.digests import Digests
+from npumake.fleet.manifest import Manifest
+from npumake.fleet.model_recipe import add_model
+from npumake.fleet.recipe import Recipe
 from npumake.fleet.stages import Stage
 from npumake.hub import HubFile
+from npumake.plugins.sources import plugin_files
+from npumake.version import __version__
 
 SETTINGS_READ = {
     "stats": ("preprocessing", "sample_layout", "body.inputs", "body.outputs"),
@@ -29,31 +32,25 @@ SETTINGS_READ = {
 """A step is given only these, so it cannot depend on a setting that its key lacks."""
 
 
-@dataclass
-class Recipe:
-    arguments: dict[str, Any] = field(default_factory=dict)
-    ingredients: dict[str, str] = field(default_factory=dict)
-    """Named for the person who asks why a step was rebuilt. They hold no path, so a project can move."""
-    sources: dict[str, str] = field(default_factory=dict)
-    """Digests by path, for the step to check."""
-
-
 class Recipes:
     def __init__(self, digests: Digests) -> None:
         self._digests = digests
-        # Many manifests name the same hub files and the same folders.
-        self._fetch, self._samples = cache(HubFile.fetch), cache(self._named_samples)
+        # Many manifests name the same hub files, folders, targets and settings.
+        self._download = cache(HubFile.fetch)
+        self._tools, self._target = cache(self._new_tools), cache(self._new_target)
+        self._samples, self._labels = cache(self._new_samples), cache(self._new_labels)
+        self._plugins = cache(self._new_plugins)
+        self._settings: dict[tuple[str, str], Recipe] = {}
 
-    def recipe(self, stage: Stage, manifest: Manifest, target: Target | None) -> Recipe:
-        recipe = Recipe()
-        recipe.ingredients |= {f"code {module}": self._digests.of_code(module) for module in stage.code}
-        recipe.ingredients |= {f"library {name}": library_version(name) for name in stage.libraries}
-        _add_settings(recipe, manifest, SETTINGS_READ.get(stage.name, ()))
+    def recipe(self, stage: Stage, manifest: Manifest, target: Target | None, pins: Mapping[str, str]) -> Recipe:
+        recipe = Recipe(self._digests, self._download, pins)
+        _include(recipe, self._tools(stage))
+        _include(recipe, self._settings_read(stage, manifest.settings))
+        _include(recipe, self._plugins(manifest.plugins))
         if stage.name == "import":
-            self._add_model(recipe, manifest)
+            add_model(recipe, manifest.source)
         elif stage.name == "mblt" and target:
-            recipe.arguments["target"] = asdict(target)
-            _add_values(recipe, "target", asdict(target))
+            _include(recipe, self._target(target))
         elif stage.name == "stats":
             self._add_calibration(recipe, manifest)
         elif stage.name == "tune":
@@ -62,141 +59,118 @@ class Recipes:
             self._add_evaluation(recipe, manifest, "evaluation", manifest.evaluation)
         return recipe
 
-    def _add_model(self, recipe: Recipe, manifest: Manifest) -> None:
-        model = manifest.model
-        recipe.arguments |= {"inputs": manifest.inputs, "backend": manifest.backend}
-        _add_values(recipe, "inputs", manifest.inputs)
-        if isinstance(model, Script):
-            inputs = [self._add_file(recipe, f"script input {n}", each) for n, each in enumerate(model.inputs, 1)]
-            recipe.arguments["script"] = [self._add_file(recipe, "script", model.file), *inputs, *model.args]
-            recipe.arguments["folder"] = str(manifest.file.parent.absolute())
-            _add_values(recipe, "model.args", model.args)
-            return
-        recipe.arguments["model"] = self._add_file(recipe, "model file", model)
-        path = Path(recipe.arguments["model"])
-        names = self._digests.fact(f"sidecars of {self._digests.of(path)}", lambda: _sidecars(path))
-        if isinstance(model, HubFile):
-            self._fetch(model)[0].fetch_beside(names)
-        for name in names:
-            if (path.parent / name).exists():  # Else the import says what is missing, and why it is needed.
-                self._add_file(recipe, f"sidecar {name}", path.parent / name)
+    def _new_tools(self, stage: Stage) -> Recipe:
+        part = Recipe(self._digests, ingredients={"library npumake": __version__})
+        part.ingredients |= {f"code {module}": self._digests.of_code(module) for module in stage.code}
+        for name in stage.libraries:
+            part.add_library(name)
+        return part
+
+    def _new_plugins(self, named: tuple[Path, ...]) -> Recipe:
+        """In every stage's key: an edited kernel changes results even where it leaves the graph's bytes alone."""
+        part = Recipe(self._digests, arguments={"plugins": [str(file.absolute()) for file in named]})
+        for name, file in plugin_files(named).items():
+            part.add_file(name, file)
+        return part
+
+    def _new_target(self, target: Target) -> Recipe:
+        part = Recipe(self._digests, arguments={"target": asdict(target)})
+        part.add_values("target", asdict(target))
+        return part
+
+    def _settings_read(self, stage: Stage, settings: Settings) -> Recipe:
+        """With defaults filled in, so that writing a default out rebuilds nothing."""
+        if (known := (stage.name, repr(settings))) not in self._settings:
+            resolved, given = asdict(settings), dict[str, Any]()
+            for section, _, key in (name.partition(".") for name in SETTINGS_READ.get(stage.name, ())):
+                given[section] = given.get(section, {}) | {key: resolved[section][key]} if key else resolved[section]
+            self._settings[known] = part = Recipe(self._digests, arguments={"settings": given})
+            part.add_values("compile", given)
+        return self._settings[known]
 
     def _add_calibration(self, recipe: Recipe, manifest: Manifest) -> None:
         if manifest.calibration is None:
-            raise ConfigError(
-                f"{manifest.file}: a float model needs samples to be quantized\n"
-                "  add  calibration: {data: FOLDER}  or stop before that:  npumake build --until partition"
-            )
+            return  # Only the imported graph tells whether the model is already quantized, and so needs none.
         recipe.arguments["hold_out"] = bool(manifest.evaluation and manifest.evaluation.held_out)
-        _add_values(recipe, "calibration.last_tenth_held_out", recipe.arguments["hold_out"])
-        self._add_data(recipe, "calibration", manifest.calibration, self._add_tokenizer(recipe, manifest))
+        recipe.add_values("calibration.last_tenth_held_out", recipe.arguments["hold_out"])
+        _include(recipe, self._samples("calibration", manifest.calibration, _add_tokenizer(recipe, manifest.settings)))
 
     def _add_evaluation(self, recipe: Recipe, manifest: Manifest, section: str, evaluation: Evaluation | None) -> None:
-        if evaluation is None:
-            return  # There are no calibration data either, so this step will be skipped.
-        self._add_data(recipe, section, evaluation.data, self._add_tokenizer(recipe, manifest))
-        _add_values(recipe, "evaluation.held_out", evaluation.held_out)
+        assert evaluation, "a manifest without these samples has no such stage"
+        text = _add_tokenizer(recipe, manifest.settings)
+        _include(recipe, self._samples(section, evaluation.data, text))
+        _include(recipe, self._labels(section, evaluation.data, text, evaluation.labels, evaluation.metric))
+        recipe.add_values("evaluation.held_out", evaluation.held_out)
         recipe.arguments["evaluation"] = {
             "held_out": evaluation.held_out,
-            "metric": self._add_choice(recipe, "metric", evaluation.metric),
-            "postprocess": self._add_choice(recipe, "postprocess", evaluation.postprocess),
+            "metric": _add_choice(recipe, "metric", evaluation.metric),
+            "postprocess": _add_choice(recipe, "postprocess", evaluation.postprocess),
             "labels": evaluation.labels and str(evaluation.labels.absolute()),
         }
-        self._add_labels(recipe, section, evaluation)
         if evaluation.scores_boxes:
-            recipe.ingredients["library faster-coco-eval"] = library_version("faster-coco-eval")
+            recipe.add_library("faster-coco-eval")
 
-    def _add_choice(self, recipe: Recipe, key: str, choice: str | Function | None) -> str | None:
-        if not isinstance(choice, Function):
-            _add_values(recipe, f"evaluation.{key}", choice)
-            return choice
-        _add_values(recipe, f"evaluation.{key}", f"{choice.file.name}:{choice.name}")
-        return f"{self._add_file(recipe, f'{key} file', choice.file)}:{choice.name}"
+    def _new_samples(self, section: str, data: Data, text: bool | None) -> Recipe:
+        part, files = Recipe(self._digests), find_files(data.sources, data.limit, text)
+        named = part.ingredients
+        for file in files:
+            root = next((source for source in data.sources if file.is_relative_to(source)), file.parent.parent)
+            name = f"{section} sample {(file.name if file == root else file.relative_to(root))}"
+            part.add_file(f"{name} #{len(named)}" if name in named else name, file)
+        named[f"order of the {section} samples"] = digest_json([*named])
+        part.add_values(f"{section}.samples", data.limit)
+        if is_text(files[0]) and find_spec("tokenizers"):  # Else the step says how to install it.
+            part.add_library("tokenizers")
+        sources = [str(source.absolute()) for source in data.sources]
+        part.arguments = {"data": sources, "limit": data.limit, "text": text}
+        part.arguments["files"] = [str(file.absolute()) for file in files]
+        return part
 
-    def _add_labels(self, recipe: Recipe, section: str, evaluation: Evaluation) -> None:
-        labels = evaluation.labels
-        if evaluation.scores_boxes and not is_coco(labels):
-            photos = [Path(file) for file in recipe.arguments["files"]]
+    def _new_labels(
+        self, section: str, data: Data, text: bool | None, labels: Path | None, metric: str | Function | None
+    ) -> Recipe:
+        part, samples = Recipe(self._digests), self._samples(section, data, text)
+        if Evaluation(data, metric=metric).scores_boxes and not is_coco(labels):
+            photos = [Path(file) for file in samples.arguments["files"]]
             found = label_files(labels, photos)
-            for name, photo in zip(self._samples(section, evaluation.data, False)[0], photos, strict=False):
+            for name, photo in zip(samples.ingredients, photos, strict=False):
                 if photo in found:
-                    self._add_file(recipe, f"label file of {name}", found[photo])
-        elif labels and labels.is_dir() and isinstance(evaluation.metric, Function):
+                    part.add_file(f"label file of {name}", found[photo])
+        elif labels and labels.is_dir() and isinstance(metric, Function):
             for file in sorted(labels.rglob("*")):
                 if file.is_file() and not any(map(is_litter, file.relative_to(labels).parts)):
-                    self._add_file(recipe, f"label file {file.relative_to(labels)}", file)
+                    part.add_file(f"label file {file.relative_to(labels)}", file)
         elif labels:
-            self._add_file(recipe, "labels file", labels)
-        elif evaluation.metric == "top1":
-            _add_values(recipe, "evaluation.class_folders", class_folders(evaluation.data.sources))
+            part.add_file("labels file", labels)
+        elif metric == "top1":
+            part.add_values("evaluation.class_folders", class_folders(data.sources))
+        return part
 
-    def _add_tokenizer(self, recipe: Recipe, manifest: Manifest) -> bool:
-        """Whether there is one."""
-        if (written := Settings.from_data(manifest.settings).tokenizer) is None:
-            return False
-        recipe.arguments["settings"]["tokenizer"] = self._add_file(recipe, "tokenizer file", tokenizer_source(written))
-        if find_spec("tokenizers"):  # Else the step says how to install it.
-            recipe.ingredients["library tokenizers"] = library_version("tokenizers")
-        return True
 
-    def _add_data(self, recipe: Recipe, section: str, data: Data, text: bool) -> None:
-        recipe.arguments |= {
-            "data": [str(source.absolute()) for source in data.sources],
-            "limit": data.limit,
-            "text": text,
-        }
-        _add_values(recipe, f"{section}.samples", data.limit)
-        ingredients, recipe.arguments["files"] = self._samples(section, data, text)
-        recipe.ingredients |= ingredients
-        recipe.sources |= zip(recipe.arguments["files"], ingredients.values(), strict=False)
+def _include(recipe: Recipe, part: Recipe) -> None:
+    recipe.parts.append(part)
+    recipe.arguments |= part.arguments
 
-    def _named_samples(self, section: str, data: Data, text: bool) -> tuple[dict[str, str], list[str]]:
-        """The files' digests in order, then one of that order; and their paths."""
-        files, named = find_files(data.sources, data.limit, text), dict[str, str]()
-        for file in files:
-            root = next((source for source in data.sources if source in file.parents), file.parent.parent)
-            name = f"{section} sample {(file.name if file in data.sources else file.relative_to(root))}"
-            named[f"{name} #{len(named)}" if name in named else name] = self._digests.of(file)
-        named[f"order of the {section} samples"] = digest_json([*named])
-        return named, [str(file.absolute()) for file in files]
 
-    def _add_file(self, recipe: Recipe, name: str, source: Source) -> str:
-        path = self._fetch(source)[1] if isinstance(source, HubFile) else source
-        if path.is_dir():
-            raise NpumakeError(f"{path}: is a folder, but the {name} must be a file\n  name the file in it")
-        recipe.ingredients[name] = recipe.sources[str(path.absolute())] = self._digests.of(path)
-        return str(path.absolute())
+def _add_choice(recipe: Recipe, key: str, choice: str | Function | None) -> str | None:
+    if not isinstance(choice, Function):
+        recipe.add_values(f"evaluation.{key}", choice)
+        return choice
+    recipe.add_values(f"evaluation.{key}", f"{choice.file.name}:{choice.name}")
+    return f"{recipe.add_file(f'{key} file', choice.file)}:{choice.name}"
+
+
+def _add_tokenizer(recipe: Recipe, settings: Settings) -> bool | None:
+    """Whether the samples are sentences. With no steps given, the model's own may make them so."""
+    if settings.tokenizer:
+        file = recipe.add_file("tokenizer file", tokenizer_source(settings.tokenizer))
+        recipe.arguments["settings"] = recipe.arguments["settings"] | {"tokenizer": file}
+    return settings.tokenizes if settings.preprocessing else None
 
 
 def _tuning_samples(manifest: Manifest) -> Evaluation | None:
     """The calibration's, scored as the evaluation scores its own where a budget asks for that."""
     data, evaluation = manifest.calibration, manifest.evaluation
-    if not (data and evaluation and "max_accuracy_drop" in manifest.quantization.budget):
+    if not (data and evaluation and "max_accuracy_drop" in manifest.settings.quantization.budget):
         return Evaluation(data) if data else None
     return replace(evaluation, data=data, held_out=False, labels=manifest.calibration_labels or evaluation.labels)
-
-
-def _add_settings(recipe: Recipe, manifest: Manifest, names: tuple[str, ...]) -> None:
-    """With defaults filled in, so that writing a default out rebuilds nothing."""
-    resolved, given = asdict(Settings.from_data(manifest.settings)), dict[str, Any]()
-    for section, _, key in (name.partition(".") for name in names):
-        given[section] = given.get(section, {}) | {key: resolved[section][key]} if key else resolved[section]
-    recipe.arguments["settings"] = given
-    _add_values(recipe, "compile", given)
-
-
-def _add_values(recipe: Recipe, name: str, value: object) -> None:
-    if isinstance(value, Mapping):
-        for key, item in value.items():
-            _add_values(recipe, f"{name}.{key}", item)
-    else:
-        recipe.ingredients[f"setting {name}"] = canonical_json(value).decode()
-
-
-def _sidecars(model: Path) -> list[str]:
-    from npumake.graph.storage import sidecars  # ONNX is slow to import, and most builds meet no new model.
-
-    try:
-        return sidecars(model)
-    except NpumakeError:
-        return []  # The import says what is wrong with it.

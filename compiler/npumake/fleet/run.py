@@ -3,102 +3,122 @@
 Rule outputs are markers in this folder, never store files, because Snakemake deletes a job's outputs before it starts.
 """
 
-import json
+import os
 import secrets
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
-from filelock import FileLock, Timeout
-
-from npumake.files import read_json, write_json
+from npumake.files import canonical_json, locked, read_json
 from npumake.fleet.plan import Step
 from npumake.fleet.store import Store
 
 RUNS = Path(".snakemake/npumake")
 RUN_KEY = "npumake_run"
-"""The entry of Snakemake's config that names the folder, when the plan is already made."""
+"""The entry of Snakemake's config that names the run, when the plan is already made."""
+
+Kind = Literal["spec", "started", "outcome", "log"]
 
 
 @dataclass(frozen=True)
 class Run:
-    folder: Path
+    name: str
 
     @classmethod
     @contextmanager
-    def created(cls, steps: Sequence[Step], store: Store) -> Iterator[Self]:
-        """The folder's lock tells other builds that it is in use."""
-        run = cls(RUNS / secrets.token_hex(6))
-        sweeping, in_use = FileLock(RUNS / "sweep.lock"), FileLock(run.folder / "lock")
-        with sweeping:
-            _sweep()
-            in_use.acquire()
-        try:
-            run._write_specs(steps, store)
+    def created(cls, missing: Collection[Step], store: Store) -> Iterator[Self]:
+        with scratch_folder() as folder:
+            run = cls(folder.name)
+            run._write_specs({step.key: step for step in missing}, store)
             yield run
-        finally:
-            with sweeping:
-                in_use.release()
-                shutil.rmtree(run.folder, ignore_errors=True)
 
-    def _write_specs(self, steps: Sequence[Step], store: Store) -> None:
-        missing = {str(step.key): step for step in steps if step.why}
+    def _write_specs(self, missing: dict[str, Step], store: Store) -> None:
+        for kind in ("spec", "started", "outcome"):
+            (self.folder / kind).mkdir()
+        jobs = {}
         for key, step in missing.items():
-            upstream = {each.stage.name: each.key for each in step.upstream}
-            spec = asdict(step.recipe) | {"ingredients": step.ingredients, "upstream": upstream}
-            write_json(
-                self.file(step.stage.name, key, "spec"),
-                spec | {"store": str(store.root), "stage": step.stage.name, "key": key},
-            )
-        jobs = {
-            key: {"stage": step.stage.name, "needs": [each.key for each in step.upstream if each.key in missing]}
-            for key, step in missing.items()
-        }
-        write_json(self.folder / "jobs.json", jobs)
+            assert step.recipe, "a step with a key has a recipe"
+            spec = {"store": str(store.root), "stage": step.stage.name, "key": key}
+            spec_of_work = {
+                "arguments": step.recipe.arguments,
+                "ingredients": step.ingredients,
+                "sources": step.recipe.all_sources(),
+                "upstream": {each.stage.name: each.key for each in step.upstream},
+            }
+            self.file("spec", key).write_bytes(canonical_json(spec | spec_of_work))
+            jobs[key] = {
+                "stage": step.stage.name,
+                "needs": [each.key for each in step.upstream if each.key in missing],
+                "graph": str(store.entry("import", step.first.key)),
+                "source_bytes": sum(map(_size, step.first.recipe.sources)) if step.first.recipe else 0,
+                "samples": len(step.recipe.arguments.get("files", ())),
+                "warm": step.recipe.arguments.get("backend", "onnx") in ("onnx", "darknet"),
+            }
+        (self.folder / "jobs.json").write_bytes(canonical_json(jobs))
+
+    @property
+    def folder(self) -> Path:
+        return RUNS / self.name
 
     @property
     def log(self) -> Path:
         return self.folder / "snakemake.log"
 
-    def file(self, stage: str, key: str, kind: str) -> Path:
-        return self.folder / stage / f"{key}.{kind}"
+    @property
+    def socket(self) -> Path:
+        """Where warm workers listen, if there are any."""
+        return self.folder / "socket"
 
     @cached_property
-    def _jobs(self) -> dict[str, Any]:
+    def jobs(self) -> dict[str, dict[str, Any]]:
         return dict(read_json(self.folder / "jobs.json"))
 
-    def markers(self, needed_by: str | None = None) -> list[str]:
-        """Those of all jobs, or of the jobs that one key has to wait for."""
-        keys = self._jobs if needed_by is None else self._jobs[needed_by]["needs"]
-        return [str(self.file(self._jobs[key]["stage"], key, "done")) for key in keys]
+    def file(self, kind: Kind, key: str) -> Path:
+        return self.folder / kind / key
 
-    def threads(self, stage: str, cores: int) -> int:
-        """Jobs side by side use the cores better than threads in one job, so threads only fill what is left."""
-        return max(cores // max(sum(job["stage"] == stage for job in self._jobs.values()), 1), 1)
+    def marker(self, stage: str, key: str) -> Path:
+        return self.folder / stage / f"{key}.done"
 
-    def has_started(self, step: Step) -> bool:
-        return self.file(step.stage.name, str(step.key), "started").exists()
+    def keys_with(self, kind: Kind) -> set[str]:
+        return set(os.listdir(self.folder / kind))  # noqa: PTH208 (asked five times a second, of thousands)
 
-    def outcome(self, step: Step) -> dict[str, Any] | None:
-        file = self.file(step.stage.name, str(step.key), "outcome")
-        return dict(json.loads(file.read_bytes())) if file.exists() else None
+    def outcome(self, key: str) -> dict[str, Any] | None:
+        file = self.file("outcome", key)
+        return dict(read_json(file)) if file.exists() else None
 
-    def last_words(self, step: Step) -> str:
+    def last_words(self, key: str | None = None) -> str:
         """The end of the step's log or, if it never started, of Snakemake's."""
-        logs = (self.file(step.stage.name, str(step.key), "log"), self.log)
+        logs = (self.file("log", key), self.log) if key else (self.log,)
         text = next((log.read_text(errors="replace") for log in logs if log.exists()), "")
-        return "".join(f"\n  | {line}" for line in text.strip().splitlines()[-6:])
+        return "".join(f"\n  | {line}" for line in text.strip().splitlines()[-8:])
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Its lock tells other builds that it is in use. The next build removes one that a killed build left."""
+    folder, sweeping = RUNS / secrets.token_hex(6), RUNS / "sweep.lock"
+    with ExitStack() as in_use:
+        with locked(sweeping):
+            _sweep()
+            in_use.enter_context(locked(folder / "lock"))
+        try:
+            yield folder
+        finally:
+            with locked(sweeping):
+                in_use.close()
+                shutil.rmtree(folder, ignore_errors=True)
 
 
 def _sweep() -> None:
-    """Removes the folders of builds that were killed."""
     for folder in filter(Path.is_dir, RUNS.iterdir()):
-        try:
-            with FileLock(folder / "lock", timeout=0):
+        with locked(folder / "lock", wait=False) as abandoned:
+            if abandoned:
                 shutil.rmtree(folder, ignore_errors=True)
-        except Timeout:
-            continue
+
+
+def _size(path: str) -> int:
+    return Path(path).stat().st_size if Path(path).is_file() else 0

@@ -1,4 +1,4 @@
-"""Snakemake, tied to the build that started it:  python -m npumake.fleet.scheduler LIFELINE ARGUMENT...
+"""Snakemake, tied to the build that started it:  python -m npumake.fleet.scheduler LIFELINE WARM_RUN ARGUMENT...
 
 The lifeline is a pipe that the build holds open. However the build ends, SIGKILL included, the pipe closes, and
 Snakemake and its jobs stop. They are a process group of their own, so that one signal reaches them and nothing else.
@@ -12,20 +12,25 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import contextmanager, nullcontext
+
+from npumake.fleet.run import Run
+from npumake.fleet.scheduling import Scheduling
 
 GRACE_SECONDS = 3
 """How long jobs have to tidy up after an interrupt."""
+CLUSTER_GRACE_SECONDS = 120
+"""How long Snakemake has to cancel the jobs that it submitted."""
 
 
 @contextmanager
-def snakemake(arguments: list[str], log: Path) -> Iterator[subprocess.Popen[bytes]]:
+def snakemake(run: Run, scheduling: Scheduling) -> Iterator[subprocess.Popen[bytes]]:
     theirs, ours = os.pipe()
-    command = [sys.executable, "-P", "-m", __name__, str(theirs), *arguments]
+    warm = run.name if scheduling.is_plain else ""
+    command = [sys.executable, "-P", "-m", __name__, str(theirs), warm, *scheduling.arguments(run)]
     # A profile that is meant for the user's own workflows must not send these jobs elsewhere.
     environment = {name: value for name, value in os.environ.items() if name != "SNAKEMAKE_PROFILE"}
-    with log.open("wb") as out:
+    with run.log.open("wb") as out:
         process = subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
@@ -43,18 +48,22 @@ def snakemake(arguments: list[str], log: Path) -> Iterator[subprocess.Popen[byte
         process.wait()
 
 
-def _stop_with(lifeline: int) -> None:
+def _stop_with(lifeline: int, grace: float) -> None:
     os.read(lifeline, 1)
     os.killpg(os.getpid(), signal.SIGINT)
-    time.sleep(GRACE_SECONDS)
+    time.sleep(grace)
     os.killpg(os.getpid(), signal.SIGKILL)
 
 
-def _main(lifeline: str, *arguments: str) -> None:
+def _main(lifeline: str, warm: str, *arguments: str) -> None:
+    from npumake.fleet.warm import warm_workers
+
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs inherit it ignored.
-    threading.Thread(target=_stop_with, args=[int(lifeline)], daemon=True).start()
-    sys.argv = ["snakemake", *arguments]
-    runpy.run_module("snakemake", run_name="__main__")
+    with warm_workers(Run(warm)) if warm else nullcontext():
+        grace = GRACE_SECONDS if warm else CLUSTER_GRACE_SECONDS
+        threading.Thread(target=_stop_with, args=[int(lifeline), grace], daemon=True).start()
+        sys.argv = ["snakemake", *arguments]
+        runpy.run_module("snakemake", run_name="__main__")
 
 
 if __name__ == "__main__":

@@ -12,8 +12,18 @@ class Stage:
     code: tuple[str, ...]
     """Modules and packages of npumake. A test checks that the stage imports no others."""
     libraries: tuple[str, ...]
-    optional: bool = False
-    """Whether it runs only for a manifest that asks for it."""
+    entry: str
+    """The module that does its work, which a warm worker loads ahead."""
+
+    @property
+    def is_package(self) -> bool:
+        """Its file is what users ship, so a failed gate withholds it."""
+        return self.name in ("mxq", "export")
+
+    @property
+    def is_light(self) -> bool:
+        """Over sooner than a cluster would start it."""
+        return self.name in ("mblt", "partition", "export")
 
     @property
     def threaded(self) -> bool:
@@ -21,10 +31,12 @@ class Stage:
         return "data" in self.code
 
 
-_EVERY = ("api", "config", "errors", "files", "fleet/work", "graph", "numerics", "version")
+_EVERY = ("api", "config", "errors", "files", "fleet/work", "graph", "numerics", "plugins", "version")
+_IMPORTING = (*_EVERY, "fleet/model_work", "frontends", "passes")
+_MEASURING = (*_EVERY, "calibrate", "data", "ops", "qir")
 _PLACING = (*_EVERY, "ops", "partition", "qir")
 _PACKING = (*_EVERY, "assemble", "codegen", "export/annotate", "isa", "ops", "package", "qir", "quantize", "sim")
-_RUNNING = (*_EVERY, "data", "evaluate", "isa", "ops", "package", "qir", "runtime", "sim")
+_RUNNING = (*_EVERY, "codegen", "data", "evaluate", "isa", "ops", "package", "qir", "runtime", "sim")
 _TUNING = tuple(dict.fromkeys((*_PACKING, *_RUNNING, "tune")))
 _EXPORTING = (*_EVERY, "export", "isa", "package", "passes", "qir")
 _FLOAT = ("numpy", "onnx", "onnxruntime", "protobuf")
@@ -32,16 +44,14 @@ _FLOAT = ("numpy", "onnx", "onnxruntime", "protobuf")
 STAGES = {
     stage.name: stage
     for stage in (
-        Stage("import", "graph.onnx", (), False, (*_EVERY, "frontends", "passes"), (*_FLOAT, "onnx-ir", "onnxscript")),
-        Stage(
-            "stats", "stats.npz", ("import",), False, (*_EVERY, "calibrate", "data", "ops", "qir"), (*_FLOAT, "pillow")
-        ),
-        Stage("mblt", "model.mblt", ("import",), True, _PLACING, (*_FLOAT, "scipy")),
-        Stage("partition", "partition.json", ("mblt",), True, _PLACING, (*_FLOAT, "scipy")),
-        Stage("tune", "tuning.npz", ("mblt", "stats"), True, _TUNING, (*_FLOAT, "pillow", "scipy"), optional=True),
-        Stage("mxq", "model.mxq", ("mblt", "stats", "tune"), True, _PACKING, _FLOAT),
-        Stage("export", "model.qdq.onnx", ("mxq",), True, _EXPORTING, (*_FLOAT, "ml-dtypes", "onnx-ir"), optional=True),
-        Stage("eval", "eval.json", ("mblt", "mxq"), True, (*_RUNNING, "codegen"), (*_FLOAT, "pillow")),
+        Stage("import", "graph.onnx", (), False, _IMPORTING, (*_FLOAT, "onnx-ir", "onnxscript"), "frontends.importer"),
+        Stage("stats", "stats.npz", ("import",), False, _MEASURING, (*_FLOAT, "pillow"), "calibrate.collect"),
+        Stage("mblt", "model.mblt", ("import",), True, _PLACING, (*_FLOAT, "scipy"), "partition.place"),
+        Stage("partition", "partition.json", ("mblt",), True, _PLACING, (*_FLOAT, "scipy"), "partition.report"),
+        Stage("tune", "tuning.npz", ("mblt", "stats"), True, _TUNING, (*_FLOAT, "pillow", "scipy"), "tune.tuner"),
+        Stage("mxq", "model.mxq", ("mblt", "stats", "tune"), True, _PACKING, _FLOAT, "assemble"),
+        Stage("export", "model.qdq.onnx", ("mxq",), True, _EXPORTING, (*_FLOAT, "ml-dtypes", "onnx-ir"), "export.qdq"),
+        Stage("eval", "eval.json", ("mblt", "mxq"), True, _RUNNING, (*_FLOAT, "pillow"), "evaluate.compare"),
     )
 }
 

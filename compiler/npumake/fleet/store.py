@@ -3,26 +3,25 @@
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from npumake.errors import NpumakeError
-from npumake.files import digest_file, digest_json, write_bytes, write_json
+from npumake.files import canonical_json, digest_file, digest_json, locked, write_bytes
 
 RECEIPT = "receipt.json"
+INGREDIENTS = "ingredients.json"
+"""All that the key was made from, which tells a later build what has changed. It is apart since it may be long."""
 
 
 @dataclass(frozen=True)
 class Receipt:
     files: dict[str, str]
     """Digests by name."""
-    ingredients: dict[str, str]
-    """All that the key was made from, which tells a later build what has changed."""
     summary: dict[str, Any]
     warnings: list[str]
 
@@ -38,28 +37,22 @@ class Store:
     @property
     def digest_index(self) -> Path:
         """One for each project, so that projects which share a store do not write over each other's."""
-        return self.root / "index" / f"{digest_json(str(Path.cwd()))[:16]}.json"
+        return self.root / "index" / f"{project_id()}.json"
 
     def entry(self, stage: str, key: str) -> Path:
         return self.root / stage / key
 
     def receipt(self, stage: str, key: str) -> Receipt | None:
-        try:
-            fields = json.loads((self.entry(stage, key) / RECEIPT).read_bytes())
-            return Receipt(**fields) if fields.pop("sha256") == digest_json(fields) else None
-        except (OSError, ValueError, TypeError, KeyError, AttributeError):
-            return None
+        return read_receipt(f"{self.root}/{stage}/{key}", key)
 
-    def whole(self, stage: str, key: str, digest: Callable[[Path], str] = digest_file) -> Receipt | None:
-        """The receipt, if every file is as it says."""
-        receipt, entry = self.receipt(stage, key), self.entry(stage, key)
-        try:
-            return receipt if receipt and all(digest(entry / n) == d for n, d in receipt.files.items()) else None
-        except (OSError, NpumakeError):
-            return None
+    def ingredients(self, stage: str, key: str) -> dict[str, str] | None:
+        return _unsealed(f"{self.root}/{stage}/{key}/{INGREDIENTS}", key)
 
-    def lock(self, stage: str, key: str) -> FileLock:
-        return FileLock(self.root / stage / f".{key}.lock")
+    def whole(self, stage: str, key: str, digest: Callable[[str], str] = digest_file) -> Receipt | None:
+        return whole(f"{self.root}/{stage}/{key}", key, digest)
+
+    def lock(self, stage: str, key: str, wait: bool = True) -> AbstractContextManager[bool]:
+        return locked(self.root / stage / f".{key}.lock", wait=wait)
 
     @contextmanager
     def aside(self, stage: str, key: str) -> Iterator[Path]:
@@ -72,16 +65,57 @@ class Store:
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
-    def commit(self, folder: Path, stage: str, key: str, receipt: Receipt) -> None:
-        write_json(folder / RECEIPT, asdict(receipt) | {"sha256": digest_json(asdict(receipt))})
+    def commit(self, folder: Path, stage: str, key: str) -> None:
         shutil.rmtree(self.entry(stage, key), ignore_errors=True)
         folder.rename(self.entry(stage, key))
 
     def key_with_inputs(self, stage: str, inputs: str) -> str | None:
         """The key of an entry that was computed from inputs with this digest, under whatever upstream keys."""
-        note = self.root / stage / f".{inputs}.key"
-        key = note.read_text(errors="replace") if note.is_file() else ""
-        return key if key.isalnum() else None
+        note = _unsealed(f"{self.root}/{stage}/.{inputs}.key", inputs)
+        return note["key"] if note else None
 
     def note_inputs(self, stage: str, inputs: str, key: str) -> None:
-        write_bytes(self.root / stage / f".{inputs}.key", key.encode())
+        _seal(self.root / stage / f".{inputs}.key", inputs, {"key": key})
+
+
+def project_id() -> str:
+    return digest_json(str(Path.cwd()))[:16]
+
+
+def sign(folder: Path, key: str, receipt: Receipt, ingredients: Mapping[str, str]) -> None:
+    """Makes a folder of results an entry."""
+    _seal(folder / INGREDIENTS, key, ingredients)
+    files = receipt.files | {INGREDIENTS: digest_file(folder / INGREDIENTS)}
+    _seal(folder / RECEIPT, key, vars(receipt) | {"files": files})
+
+
+def read_receipt(folder: str | Path, key: str) -> Receipt | None:
+    return whole(folder, key, None)
+
+
+def whole(folder: str | Path, key: str, digest: Callable[[str], str] | None = digest_file) -> Receipt | None:
+    """The receipt, if it was written for this key and every file is as it says."""
+    if (fields := _unsealed(f"{folder}/{RECEIPT}", key)) is None:
+        return None
+    try:
+        if digest and any("/" in name or digest(f"{folder}/{name}") != d for name, d in fields["files"].items()):
+            return None
+        del fields["files"][INGREDIENTS]
+        return Receipt(**fields)
+    except (OSError, NpumakeError, KeyError, TypeError):
+        return None
+
+
+def _seal(file: Path, key: str, document: Mapping[str, Any]) -> None:
+    """JSON that begins with a digest of its key and its contents, so that it is neither damaged nor misplaced."""
+    body = canonical_json(document)
+    write_bytes(file, b'["%b",\n%b\n]' % (sha256(key.encode() + body).hexdigest().encode(), body))
+
+
+def _unsealed(file: str, key: str) -> dict[str, Any] | None:
+    try:
+        with open(file, "rb", buffering=0) as stream:  # noqa: PTH123 (a no-op build reads thousands, and Path is slow)
+            seal, body, _ = stream.read().split(b"\n")
+        return dict(json.loads(body)) if seal[2:-2].decode() == sha256(key.encode() + body).hexdigest() else None
+    except (OSError, ValueError, TypeError):
+        return None

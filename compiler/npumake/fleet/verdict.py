@@ -1,85 +1,119 @@
 """From the plan and the steps' outcomes to the record of a build."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+import secrets
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from typing import Any
 
 from npumake.fleet.gates import failed_gates, unchecked_gates
-from npumake.fleet.plan import Step
+from npumake.fleet.manifest import Manifest
+from npumake.fleet.plan import Plan, Step
 from npumake.fleet.run import Run
 from npumake.fleet.store import Receipt, Store
+from npumake.fleet.survey import Survey
 from npumake.report.records import BuildReport, PackageRecord, Status, StepRecord
 
 _FOUND = {
     "shared": "another build stored it meanwhile",
     "unchanged": "the stages before it ran again, but gave the same files",
 }
+_GRAVEST_FIRST: tuple[Status, ...] = ("failed", "skipped", "built", "cached")
+
+Objection = Callable[[Sequence[Step], Mapping[str, Receipt]], str | None]
+"""Says why the package that these steps made must be withheld, if it must."""
 
 
-def record_of(step: Step, outcome: Mapping[str, Any]) -> StepRecord:
-    """For a step that Snakemake has run."""
-    status: Status = "cached" if outcome["status"] in _FOUND else outcome["status"]
-    reason = outcome["error"] or _FOUND.get(outcome["status"], str(step.why))
-    return StepRecord(step.model, step.target, step.stage.name, status, reason, round(outcome["seconds"], 3))
+@dataclass(frozen=True)
+class Verdict:
+    report: BuildReport
+    receipts: dict[str, Receipt]
+    """By key."""
+    fit: set[Step]
+    """The steps whose files belong in the build folder. A package that fails a gate does not."""
 
 
-def judge(steps: Sequence[Step], run: Run | None, store: Store) -> tuple[BuildReport, list[Step]]:
-    """Also gives the steps whose files belong in the build folder. A package that fails a gate does not."""
-    records: dict[Step, StepRecord] = {}
-    receipts: dict[Step, Receipt] = {}
-    for step in steps:
-        records[step] = record = _record(step, [records[each] for each in step.upstream], run)
-        if record.status in ("built", "cached"):
-            if receipt := store.receipt(step.stage.name, str(step.key)):
-                receipts[step], records[step] = receipt, replace(record, warnings=list(receipt.warnings))
-            else:
-                records[step] = replace(record, status="failed", reason="its result left the store\n  build again")
+@dataclass(frozen=True)
+class Events:
+    """What has happened to the steps that were missing."""
 
-    packages, withheld = [], set[Step]()
-    for (model, target), own in _by_package(steps).items():
-        figures = {name: value for step in own if step in receipts for name, value in receipts[step].summary.items()}
-        if (last := own[-1]) in receipts:
+    survey: Survey
+    fetched: Collection[str]
+    run: Run | None
+    all_requested: bool = True
+    """False under a user's own Snakemake command, which may ask for only some files."""
+
+    def record_of(self, step: Step, outcome: Mapping[str, Any]) -> StepRecord:
+        status: Status = "cached" if outcome["status"] in _FOUND else outcome["status"]
+        reason = outcome["error"] or _FOUND.get(outcome["status"], self.survey.missing[step].reason)
+        return StepRecord(*step.where, status, reason, round(outcome["seconds"], 3), key=step.key)
+
+
+def judge(plan: Plan, events: Events, store: Store, objection: Objection | None = None) -> Verdict:
+    records, receipts, exit_statuses = _settle(plan.steps, events, store)
+    fit = {step for step, record in records.items() if record.status in ("built", "cached")}
+    packages = []
+    for (name, target), own in plan.packages().items():
+        figures = {k: v for s in own if s.target and s.key in receipts for k, v in receipts[s.key].summary.items()}
+        if (last := own[-1]) in fit:
             records[last] = _gated(records[last], last.gates, figures)
+            if objection and (reason := objection(own, receipts)):
+                blamed = next((step for step in own if step.stage.name == "mxq"), last)
+                records[blamed] = replace(records[blamed], status="failed", reason=reason)
         statuses = {records[step].status for step in own}
         if "failed" in statuses:
-            withheld.update(step for step in own if step.stage.name in ("mxq", "export"))
-        order: tuple[Status, ...] = ("failed", "built", "cached")
-        packages.append(PackageRecord(model, target, next(each for each in order if each in statuses), figures))
-    failed = [step.problem.exit_status if step.problem else 1 for step in steps if records[step].status == "failed"]
-    report = BuildReport(list(records.values()), packages, max(failed, default=0))
-    return report, [step for step in receipts if step not in withheld]
+            fit.difference_update(step for step in own if step.stage.is_package)
+        status, model = next(each for each in _GRAVEST_FIRST if each in statuses), plan.models[name]
+        tags = list(model.manifest.tags) if isinstance(model.manifest, Manifest) else []
+        packages.append(PackageRecord(name, target, status, figures, model.file.stem, tags, dict(last.gates)))
+    failures = [exit_statuses.get(step, 1) for step, record in records.items() if record.status == "failed"]
+    identity = secrets.token_hex(6), datetime.now(UTC).isoformat(timespec="seconds"), plan.request.until
+    return Verdict(BuildReport([*records.values()], packages, max(failures, default=0), *identity), receipts, fit)
 
 
-def _record(step: Step, upstream: list[StepRecord], run: Run | None) -> StepRecord:
-    def record(status: Status, reason: str) -> StepRecord:
-        return StepRecord(step.model, step.target, step.stage.name, status, reason)
+def _settle(
+    steps: Sequence[Step], events: Events, store: Store
+) -> tuple[dict[Step, StepRecord], dict[str, Receipt], dict[Step, int]]:
+    records: dict[Step, StepRecord] = {}
+    receipts, exit_statuses, makers = dict(events.survey.receipts), dict[Step, int](), dict[str, Step]()
+    for step in steps:
+        outcome = events.run.outcome(step.key) if events.run and step in events.survey.missing else None
+        status, reason = _status(step, [records[each] for each in step.upstream], events, outcome)
+        if status == "built" and (maker := makers.setdefault(step.key, step)) is not step:
+            status, reason, outcome = "cached", f"it has the same inputs as in {maker.model}", None
+        if status in ("built", "cached") and step.key not in receipts:
+            if receipt := store.receipt(step.stage.name, step.key):
+                receipts[step.key] = receipt
+            else:
+                status, reason = "failed", "its result left the store\n  build again"
+        if step.problem or outcome:
+            exit_statuses[step] = step.problem.exit_status if step.problem else (outcome or {})["exit_status"]
+        warnings = receipts[step.key].warnings if status in ("built", "cached") else []
+        seconds = round(outcome["seconds"], 3) if outcome else 0.0
+        records[step] = StepRecord(*step.where, status, reason, seconds, warnings, step.key)
+    return records, receipts, exit_statuses
 
+
+def _status(
+    step: Step, upstream: list[StepRecord], events: Events, outcome: Mapping[str, Any] | None
+) -> tuple[Status, str]:
     if step.problem:
-        return record("failed", str(step.problem))
+        return "failed", str(step.problem)
     for each in upstream:
         if each.status in ("failed", "skipped"):
-            return record("skipped", each.reason if each.status == "skipped" else f"the {each.stage} stage failed")
-    if step.why is None or run is None:
-        return record("cached", "nothing that it depends on has changed")
-    if outcome := run.outcome(step):
-        return record_of(step, outcome)
-    what = "was killed, or could not write" if run.has_started(step) else "did not start"
-    return record("failed", f"the step {what}{run.last_words(step)}\n  check memory and disk space, and build again")
-
-
-def _by_package(steps: Sequence[Step]) -> dict[tuple[str, str | None], list[Step]]:
-    """Each target's steps, after those that the model's targets share."""
-    shared: dict[str, list[Step]] = defaultdict(list)
-    packages: dict[tuple[str, str | None], list[Step]] = {}
-    for step in steps:
-        if step.target is None:
-            shared[step.model].append(step)
-            packages[step.model, None] = shared[step.model]
-        else:
-            packages.pop((step.model, None), None)
-            packages.setdefault((step.model, step.target), [*shared[step.model]]).append(step)
-    return packages
+            return "skipped", each.reason if each.status == "skipped" else f"the {each.stage} stage failed"
+    if step.key in events.fetched:
+        return "cached", "it was fetched from the remote cache"
+    if step not in events.survey.missing or events.run is None:
+        return "cached", "nothing that it depends on has changed"
+    if outcome:
+        record = events.record_of(step, outcome)
+        return record.status, record.reason
+    started = events.run.file("started", step.key).exists()
+    if not (started or events.all_requested):
+        return "skipped", "Snakemake was not asked for it"
+    what = "was killed, or could not write" if started else "did not start"
+    return "failed", f"the step {what}{events.run.last_words(step.key)}\n  check memory and disk space, and build again"
 
 
 def _gated(record: StepRecord, gates: Mapping[str, float], figures: Mapping[str, Any]) -> StepRecord:

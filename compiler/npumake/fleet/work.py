@@ -1,7 +1,5 @@
 """What each stage does: it reads its upstream files, calls the API, and writes its own file."""
 
-import subprocess
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -10,15 +8,16 @@ from typing import Any
 
 from npumake import api
 from npumake.config.data import Data, Evaluation
-from npumake.config.settings import InputSetting, Settings
+from npumake.config.settings import Settings
 from npumake.config.target import Target
-from npumake.errors import NpumakeError, warn
+from npumake.errors import warn
 from npumake.files import write_json
 from npumake.graph.mblt import load_mblt, save_mblt
 from npumake.graph.storage import load_graph, save_graph
+from npumake.plugins.scope import activated
 
 Summary = dict[str, Any]
-"""The figures that the closing table and the gates need, so that neither has to open the file."""
+"""The figures that the closing table, the gates and a cluster's estimates need, so that none has to open the file."""
 
 
 @dataclass(frozen=True)
@@ -42,31 +41,23 @@ class Job:
 
 
 def _import(job: Job) -> Summary:
-    inputs = {name: InputSetting(**setting) for name, setting in job.arguments["inputs"].items()}
+    from npumake.fleet.model_work import imported
+
     with TemporaryDirectory(dir=job.output.parent) as scratch:
-        model = Path(job.arguments["model"]) if "model" in job.arguments else _scripted(job, Path(scratch))
-        save_graph(api.import_model(model, inputs, job.arguments["backend"], job.threads), job.output)
-    return {}
-
-
-def _scripted(job: Job, scratch: Path) -> Path:
-    script, *arguments = job.arguments["script"]
-    model = scratch / f"{Path(script).stem}.onnx"
-    command = [sys.executable, script, str(model), *arguments]
-    run = subprocess.run(command, cwd=job.arguments["folder"], capture_output=True, text=True, errors="replace")
-    if run.returncode:
-        said = "".join(f"\n  | {line}" for line in (run.stdout + run.stderr).splitlines()[-12:])
-        raise NpumakeError(f"{script}: ended with status {run.returncode}{said}\n  mend the script")
-    if not model.is_file():
-        raise NpumakeError(f"{script}: wrote no model\n  have it save the model at the path in sys.argv[1]")
-    return model
+        graph = imported(job.arguments, Path(scratch), job.threads)
+        save_graph(graph, job.output)
+    return {
+        "activations": sum(tensor.size for node in graph.nodes for tensor in node.outputs if tensor.is_static),
+        "graph_bytes": sum(file.stat().st_size for file in job.output.parent.iterdir()),
+    }
 
 
 def _stats(job: Job) -> Summary:
     from npumake.qir.statistics import save_statistics
 
     graph = load_graph(job.upstream["import"])
-    save_statistics(api.calibrate(graph, job.settings, job.data, job.arguments["hold_out"], job.threads), job.output)
+    data, hold_out = (job.data, job.arguments["hold_out"]) if "data" in job.arguments else (None, False)
+    save_statistics(api.calibrate(graph, job.settings, data, hold_out, job.threads), job.output)
     return {}
 
 
@@ -77,11 +68,14 @@ def _mblt(job: Job) -> Summary:
 
 
 def _partition(job: Job) -> Summary:
-    report = api.report_partition(load_mblt(job.upstream["mblt"]))
+    mblt = load_mblt(job.upstream["mblt"])
+    report = api.report_partition(mblt)
     write_json(job.output, report)
     for warning in report["warnings"]:
         warn(warning)
-    return {"npu_mac_share": report["npu_mac_share"]}
+    sides = {"inputs": mblt.body.inputs, "outputs": mblt.body.outputs}
+    boundary = {side: [{"name": t.name, "shape": t.dims} for t in tensors] for side, tensors in sides.items()}
+    return {"npu_mac_share": report["npu_mac_share"], "boundary": boundary}
 
 
 def _tune(job: Job) -> Summary:
@@ -121,7 +115,12 @@ def _eval(job: Job) -> Summary:
     return {name: result[name] for name in ("sqnr_db", "min_sqnr_db", "metric")}
 
 
-WORK: dict[str, Callable[[Job], Summary]] = {
+def work(stage: str, job: Job) -> Summary:
+    with activated(job.arguments["plugins"]):
+        return _WORK[stage](job)
+
+
+_WORK: dict[str, Callable[[Job], Summary]] = {
     "import": _import,
     "stats": _stats,
     "mblt": _mblt,

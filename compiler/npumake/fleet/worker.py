@@ -1,6 +1,6 @@
 """One step, as Snakemake runs it:  python -m npumake.fleet.worker SPEC THREADS
 
-It never plans. The spec says what to do, and the outcome is written beside the spec.
+It never plans. The spec says what to do, and the outcome is left in the run's folder.
 """
 
 import shutil
@@ -8,25 +8,25 @@ import sys
 import time
 import traceback
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from npumake.data.find import find_files
 from npumake.errors import CompilerError, NpumakeError, collected_warnings, listing
-from npumake.files import digest_file, digest_json, read_json, write_bytes, write_json
+from npumake.files import digest_file, digest_json, read_json, write_json
 from npumake.fleet.digests import Digests, signature
 from npumake.fleet.stages import STAGES
-from npumake.fleet.store import Receipt, Store
+from npumake.fleet.store import Receipt, Store, sign
 
 
 def main(spec_file: Path, threads: int) -> int:
-    start, error, status = time.monotonic(), None, "failed"
+    start, error, status, exit_status = time.monotonic(), None, "failed", 1
+    run, key = spec_file.parents[1], spec_file.name
     try:
-        write_bytes(spec_file.with_suffix(".started"), b"")
+        (run / "started" / key).touch()
         status = run_step(read_json(spec_file), threads)
     except NpumakeError as failure:
-        error = str(failure)
+        error, exit_status = str(failure), failure.exit_status
     except OSError as failure:
         cause = failure.strerror or failure
         error = f"{failure.filename or 'the store'}: {cause}\n  check the folder and the free space there"
@@ -35,8 +35,9 @@ def main(spec_file: Path, threads: int) -> int:
     except Exception as failure:
         place = traceback.extract_tb(failure.__traceback__)[-1]
         error = str(CompilerError(f"{failure!r} in {Path(place.filename).name}, line {place.lineno}"))
+    seconds = time.monotonic() - start
     write_json(
-        spec_file.with_suffix(".outcome"), {"status": status, "error": error, "seconds": time.monotonic() - start}
+        run / "outcome" / key, {"status": status, "error": error, "exit_status": exit_status, "seconds": seconds}
     )
     return 1 if error else 0
 
@@ -50,7 +51,8 @@ def run_step(spec: Mapping[str, Any], threads: int) -> str:
         with store.aside(stage, key) as folder:
             reused = _reused(store, stage, inputs, folder)
             receipt = reused or _computed(spec, store, folder, threads)
-            store.commit(folder, stage, key, replace(receipt, ingredients=spec["ingredients"]))
+            sign(folder, key, receipt, spec["ingredients"])
+            store.commit(folder, stage, key)
         store.note_inputs(stage, inputs, key)
     return "unchanged" if reused else "built"
 
@@ -66,16 +68,17 @@ def _inputs_digest(spec: Mapping[str, Any], store: Store) -> str:
 
 
 def _reused(store: Store, stage: str, inputs: str, folder: Path) -> Receipt | None:
-    twin = store.key_with_inputs(stage, inputs)
-    receipt = store.whole(stage, twin) if twin else None
-    if twin and receipt:
-        for name in receipt.files:
+    if (twin := store.key_with_inputs(stage, inputs)) is None:
+        return None
+    with store.lock(stage, twin, wait=False) as held:  # Or `gc` could take it in the middle of the copy.
+        receipt = store.whole(stage, twin) if held else None
+        for name in receipt.files if receipt else ():
             shutil.copyfile(store.entry(stage, twin) / name, folder / name)
     return receipt
 
 
 def _computed(spec: Mapping[str, Any], store: Store, folder: Path, threads: int) -> Receipt:
-    from npumake.fleet.work import WORK, Job  # Only now: a step that finds its result needs no compiler.
+    from npumake.fleet.work import Job, work  # Only now: a step that finds its result needs no compiler.
 
     before = _signatures(spec)
     if edited := [
@@ -84,18 +87,19 @@ def _computed(spec: Mapping[str, Any], store: Store, folder: Path, threads: int)
         raise _edited(edited)
     upstream = {stage: store.entry(stage, key) / STAGES[stage].file for stage, key in spec["upstream"].items()}
     with collected_warnings() as warnings:
-        summary = WORK[spec["stage"]](Job(spec["arguments"], upstream, folder / STAGES[spec["stage"]].file, threads))
+        summary = work(spec["stage"], Job(spec["arguments"], upstream, folder / STAGES[spec["stage"]].file, threads))
     after = _signatures(spec)
     if edited := [path for path in {**before, **after} if before.get(path) != after.get(path)]:
         raise _edited(edited)
     _check_code(spec)
-    return Receipt({file.name: digest_file(file) for file in sorted(folder.iterdir())}, {}, summary, warnings)
+    return Receipt({file.name: digest_file(file) for file in sorted(folder.iterdir())}, summary, warnings)
 
 
 def _check_code(spec: Mapping[str, Any]) -> None:
     """An upgrade or an edit since the plan would put the new code's result under the old code's key."""
     digests = Digests()
-    if edited := [m for m in STAGES[spec["stage"]].code if digests.of_code(m) != spec["ingredients"][f"code {m}"]]:
+    planned = {name[5:]: digest for name, digest in spec["ingredients"].items() if name.startswith("code ")}
+    if edited := [module for module, digest in planned.items() if digests.of_code(module) != digest]:
         raise _edited([f"the compiler's code in {listing(edited)}"])
 
 

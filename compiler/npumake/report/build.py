@@ -1,19 +1,15 @@
-"""A build in the terminal: live progress, what went wrong, and the closing table."""
+"""A finished build in the terminal: what went wrong, and the closing table."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import groupby
-from typing import Any, Self
+from typing import Any
 
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-from rich.table import Column
-from rich.text import Text
+from rich.cells import cell_len
 
-from npumake.errors import NpumakeError
 from npumake.report import console as terminal
 from npumake.report.records import BuildReport, PackageRecord, StepRecord
 
-_STYLES = {"built": "green", "cached": "dim", "failed": "bold red", "skipped": "yellow"}
+STYLES = {"built": "green", "cached": "dim", "failed": "bold red", "skipped": "yellow"}
 _HEADERS = ("model", "target", "NPU share", "accuracy (float)", "SQNR", "est. latency", "size", "status")
 _SHORTER = {"NPU share": "NPU", "est. latency": "est. time"}
 _NUMERIC = range(2, 7)
@@ -23,79 +19,33 @@ def label(model: str, target: str | None, stage: str) -> str:
     return f"{model}/{target} {stage}" if target else f"{model} {stage}"
 
 
-class LiveProgress:
-    """A line for each step as it ends and, on a terminal, a bar with the steps that are running."""
-
-    def __init__(self, total: int) -> None:
-        columns = (
-            BarColumn(20),
-            MofNCompleteColumn(),
-            TimeElapsedColumn(),
-            TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)),
-        )
-        shown = total > 0 and terminal.console().is_terminal
-        self._bar = Progress(*columns, console=terminal.console(), transient=True, expand=True, disable=not shown)
-        self._task = self._bar.add_task("starting Snakemake", total=total)
-
-    def __enter__(self) -> Self:
-        self._bar.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._bar.stop()
-
-    def update(self, ended: Sequence[StepRecord], running: Sequence[str]) -> None:
-        for step in ended:
-            why = "" if step.status == "failed" else f": {step.reason}"
-            text = terminal.plain(f"{step.seconds:6.1f} s  {label(step.model, step.target, step.stage)}{why}")
-            terminal.console().print(Text.assemble((f"{step.status:7}", _STYLES[step.status]), text), soft_wrap=True)
-        self._bar.update(self._task, advance=len(ended))
-        if running:
-            self._bar.update(self._task, description=terminal.plain(", ".join(running)).plain)
-
-
-def print_plan(missing: Sequence[tuple[str, str]], wrong: Sequence[tuple[str, NpumakeError]], total: int) -> None:
-    for step, why in missing:
-        terminal.print_line(f"would build {step}: {why}")
-    for step, problem in wrong:
-        terminal.print_error(f"{step}: {problem}")
-    terminal.print_line(f"{len(missing)} of {total} steps would be built")
-
-
 def print_build(report: BuildReport) -> None:
     _print_once(report.steps, errors=False)
     _print_once(report.steps, errors=True)
-    rows = [_row(package) for package in report.packages]
-    if sum(width + 2 for width in _widths([[*map(Text, _HEADERS)], *rows])) <= terminal.console().width:
-        terminal.print_table(_HEADERS, rows, numeric=_NUMERIC)
-    else:
-        _print_narrow(rows)
+    _print_table(report.packages)
     counts = Counter(step.status for step in report.steps)
     done = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
     terminal.print_line(f"{len(report.steps)} steps: {done}. The report is build/report.json")
 
 
-def _print_narrow(rows: Sequence[Sequence[Text]]) -> None:
-    """Each model's name gets a line of its own, so that no name or figure is broken at 80 columns."""
-    headers = [Text(_SHORTER.get(header, header), "bold") for header in _HEADERS]
-    widths = _widths([headers, *rows])
-
-    def print_row(row: Sequence[Text]) -> None:
-        for index, (cell, width) in enumerate(zip(row, widths, strict=True)):
-            cell.align("right" if index in _NUMERIC else "left", width)
-        terminal.console().print(Text.assemble(" ", Text("  ").join(row[1:])), soft_wrap=True)
-
-    terminal.print_line("")
-    print_row(headers)
-    for model, own in groupby(rows, lambda row: row[0].plain):
-        terminal.print_line(model, "bold")
-        for row in own:
-            print_row(row)
-    terminal.print_line("")
+def _print_table(packages: Sequence[PackageRecord]) -> None:
+    """Where it is narrow, each model's name gets a line of its own, so that no name or figure is broken."""
+    rows = [[*_HEADERS], *map(_row, packages)]
+    if narrow := sum(width + 2 for width in _widths(rows)) > terminal.console().width:
+        rows[0] = [_SHORTER.get(header, header) for header in _HEADERS]
+    widths, lines, model = _widths(rows), [("", "", "")], _HEADERS[0]
+    for row, style in zip(rows, ["", *(STYLES[package.status] for package in packages)], strict=True):
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        cells = [gaps[i] + cell if i in _NUMERIC else cell + gaps[i] for i, cell in enumerate(row[:-1])]
+        if narrow and row[0] != model:
+            lines.append(("", model := row[0], "bold"))
+        text = " " + "  ".join([*cells[narrow:], ""])
+        lines.append((text, row[-1], style) if style else ("", text + row[-1], "bold"))
+    terminal.print_lines([*lines, ("", "", "")])
 
 
-def _widths(rows: Sequence[Sequence[Text]]) -> list[int]:
-    return [max(cell.cell_len for cell in column) for column in zip(*rows, strict=True)]
+def _widths(rows: Sequence[Sequence[str]]) -> list[int]:
+    return [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
 
 
 def _print_once(steps: Sequence[StepRecord], errors: bool) -> None:
@@ -110,7 +60,7 @@ def _print_once(steps: Sequence[StepRecord], errors: bool) -> None:
         )
 
 
-def _row(package: PackageRecord) -> list[Text]:
+def _row(package: PackageRecord) -> list[str]:
     figures, metric = package.figures, package.figures.get("metric")
     cells = [
         package.model,
@@ -121,7 +71,7 @@ def _row(package: PackageRecord) -> list[Text]:
         f"{figures['latency_ms']:.3f} ms" if "latency_ms" in figures else "-",
         terminal.size_text(figures["bytes"]) if "bytes" in figures else "-",
     ]
-    return [*map(terminal.plain, cells), Text(package.status, _STYLES[package.status])]
+    return [*map(terminal.printable, cells), package.status]
 
 
 def _sqnr(figures: Mapping[str, Any]) -> str:

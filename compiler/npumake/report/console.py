@@ -7,6 +7,8 @@ from pathlib import Path
 
 from rich import box
 from rich.console import Console
+from rich.segment import Segment, Segments
+from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
@@ -24,7 +26,21 @@ def console(errors: bool = False) -> Console:
 def plain(text: str, style: str = "") -> Text:
     """With paths under the current folder shortened, and control characters spelled out."""
     text = re.sub(rf"(?<![\w./-]){re.escape(str(Path.cwd()))}/", "", text) if Path.cwd().name else text
-    return Text("".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text), style)
+    return Text(printable(text), style)
+
+
+def printable(text: str) -> str:
+    return text if text.isprintable() else "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def print_lines(lines: Iterable[tuple[str, str, str]]) -> None:
+    """Each is printable text, more of it, and the style of that. Thousands take no time, unlike rich's tables."""
+    segments = (
+        segment
+        for start, end, style in lines
+        for segment in (Segment(start), Segment(end, Style.parse(style) if style else None), Segment.line())
+    )
+    console().print(Segments(segments), soft_wrap=True)
 
 
 def print_line(text: str, style: str = "") -> None:
@@ -58,4 +74,6 @@ def share_text(share: float) -> str:
 
 
 def size_text(size: int) -> str:
+    if size >= 2**30:
+        return f"{size / 2**30:.1f} GiB"
     return f"{size / 2**20:.1f} MiB" if size >= 2**20 else f"{size / 2**10:.1f} KiB"

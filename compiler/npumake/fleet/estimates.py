@@ -1,0 +1,66 @@
+"""What a step will need of a cluster, estimated from its model. The figures are generous, since a job that asks for
+too little is killed. docs/cluster.md sets them beside measurements."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from npumake.fleet.stages import STAGES
+from npumake.fleet.store import read_receipt
+
+MAX_THREADS = 8
+MINUTES_FOR_A_THREAD = 2
+"""A step is given threads until each has about this much to do."""
+
+_BASE_MB, _FRAMEWORK_MB, _BASE_MINUTES = 500, 1500, 5
+
+
+class _Cost(NamedTuple):
+    weight_copies: float
+    activation_bytes: float
+    """For each value that one sample gives, and each thread."""
+    passes: float
+    """Float passes over each sample that take as long as the stage does."""
+
+
+_COSTS = {
+    "import": _Cost(8, 8, 0),
+    "stats": _Cost(5, 12, 3),
+    "mblt": _Cost(4, 0, 0),
+    "partition": _Cost(3, 0, 0),
+    "tune": _Cost(24, 48, 100),
+    "mxq": _Cost(8, 4, 0),
+    "export": _Cost(5, 0, 0),
+    "eval": _Cost(8, 16, 12),
+}
+_VALUES_A_MINUTE = 2e9
+"""Activations that a slow core computes in float."""
+_BYTES_A_MINUTE = 2e8
+"""Of weights, to read, quantize and write."""
+
+
+@dataclass(frozen=True)
+class Needs:
+    threads: int
+    mem_mb: int
+    minutes: int
+
+
+def estimate(job: Mapping[str, Any]) -> Needs:
+    """`job` is as a run lists it. Before the model is imported, the size of its files has to do."""
+    stage, graph = STAGES[job["stage"]], Path(job["graph"])
+    if receipt := read_receipt(graph, graph.name):
+        weights, activations = (receipt.summary[name] for name in ("graph_bytes", "activations"))
+    else:
+        weights = activations = job["source_bytes"]
+    cost = _COSTS[stage.name]
+    minutes = cost.passes * job["samples"] * (activations + weights / 4) / _VALUES_A_MINUTE
+    threads = min(math.ceil(minutes / MINUTES_FOR_A_THREAD), MAX_THREADS, job["samples"]) or 1
+    held = cost.weight_copies * weights + cost.activation_bytes * activations * threads
+    return Needs(
+        threads,
+        _BASE_MB + (0 if job["warm"] else _FRAMEWORK_MB) + math.ceil(held / 1e6),
+        _BASE_MINUTES + math.ceil(minutes / threads + weights / _BYTES_A_MINUTE),
+    )

@@ -1,0 +1,81 @@
+"""What the import of a model depends on."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+from npumake.config.backends import BACKENDS, Backend
+from npumake.config.factory import imports_in
+from npumake.config.locate import locate
+from npumake.config.model_files import Names, model_files
+from npumake.config.settings import InputSetting
+from npumake.errors import NpumakeError
+from npumake.fleet.model_source import ModelSource, Script
+from npumake.fleet.recipe import Recipe
+from npumake.hub import HubFile
+
+_providers = cache(metadata.packages_distributions)
+
+
+def add_model(recipe: Recipe, given: ModelSource) -> None:
+    recipe.add_values("inputs", given.inputs)
+    recipe.add_values("model", {key: value for key, value in given.options.items() if key != "weights"})
+    kind = "script" if isinstance(given.model, Script) else "factory"
+    reads = [recipe.add_file(f"{kind} input {n}", each) for n, each in enumerate(given.reads, 1)]
+    if isinstance(given.model, Script):
+        _add_script(recipe, given, given.model, reads)
+        return
+    sidecars, imports = _remembered(recipe, "sidecars", _sidecars), _remembered(recipe, "imports", imports_in)
+    inputs = {name: InputSetting(**setting) for name, setting in given.inputs.items()}
+    source = locate(given.model, given.backend, inputs, given.options, sidecars, recipe.fetch)
+    for name, file in model_files(source, sidecars, imports).items():
+        if file == source.path or file.exists():  # Else the import says what is missing, and why it is needed.
+            recipe.add_file(name, file)
+    _add_backend(recipe, BACKENDS[source.backend])
+    if source.factory:
+        recipe.add_values("model.factory", f"{source.factory.module}:{source.factory.function}")
+        used = source.factory.dependencies(imports)[1] - {"npumake"}
+        _add_installed(recipe, {name for module in used for name in _providers().get(module, ())})
+    recipe.arguments["source"] = replace(source, path=source.path.absolute()).to_data()
+
+
+def _add_script(recipe: Recipe, given: ModelSource, script: Script, reads: list[str]) -> None:
+    options = dict(given.options)
+    if isinstance(weights := options.get("weights"), Path | HubFile):
+        options["weights"] = recipe.add_file("weights file", weights)
+    recipe.add_values("model.args", script.args)
+    _add_backend(recipe, BACKENDS[given.backend or "onnx"])
+    recipe.arguments |= {"script": [recipe.add_file("script", script.file), *reads, *script.args]}
+    recipe.arguments |= {"folder": str(script.folder.absolute()), "inputs": given.inputs, "options": options}
+
+
+def _add_backend(recipe: Recipe, backend: Backend) -> None:
+    recipe.arguments["backend"] = backend.name
+    recipe.add_values("backend", backend.name)
+    recipe.ingredients |= {f"code {module}": recipe.digests.of_code(module) for module in backend.code}
+    _add_installed(recipe, backend.distributions)
+
+
+def _add_installed(recipe: Recipe, distributions: Iterable[str]) -> None:
+    for name in distributions:
+        with suppress(metadata.PackageNotFoundError):
+            recipe.ingredients[f"library {name.lower().replace('_', '-')}"] = _version(name)
+
+
+_version = cache(metadata.version)
+
+
+def _remembered(recipe: Recipe, what: str, find: Callable[[Path], list[str]]) -> Names:
+    return lambda file: recipe.digests.fact(f"{what} of {recipe.digests.of(file.absolute())}", lambda: find(file))
+
+
+def _sidecars(model: Path) -> list[str]:
+    from npumake.graph.storage import sidecars  # ONNX is slow to import, and most builds meet no new model.
+
+    try:
+        return sidecars(model)
+    except NpumakeError:
+        return []  # The import says what is wrong with it.

@@ -1,0 +1,133 @@
+"""The remote cache: the store's entries as `v1/<stage>/<key>.zip`, in a shared folder or a bucket.
+
+It only ever saves time. Whatever goes wrong with it is a warning, and the build goes on without it.
+"""
+
+import secrets
+import zipfile
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from npumake.errors import ConfigError, listing, warn
+from npumake.fleet.store import Store, whole
+
+TRANSFERS_AT_ONCE = 8
+_S3 = {"config_kwargs": {"connect_timeout": 5, "read_timeout": 20, "retries": {"total_max_attempts": 2}}}
+
+Name = tuple[str, str]
+"""A stage and a key."""
+
+
+class Remote:
+    def __init__(self, url: str, read_only: bool) -> None:
+        import fsspec  # Slow to import, and most builds have no remote cache.
+
+        self._url, self._read_only, self._down = url, read_only, False
+        protocol = fsspec.utils.get_protocol(url)
+        if protocol in ("s3", "s3a") and not find_spec("s3fs"):
+            raise ConfigError(f"{url}: a cache on S3 needs s3fs\n  run:  pip install 'npumake[s3]'")
+        try:
+            self._files, self._root = fsspec.url_to_fs(url, **(_S3 if protocol in ("s3", "s3a") else {}))
+        except (ImportError, ValueError) as error:
+            raise ConfigError(
+                f"{url}: cannot be a remote cache: {error}\n  give a folder or s3://BUCKET/PREFIX"
+            ) from error
+        self._is_folder = protocol in ("file", "local")
+        self._files.retries = 1  # s3fs would repeat botocore's attempts five times over.
+        self._held: set[Name] | None = None
+
+    def held(self) -> set[Name]:
+        """From one listing, which is quicker than asking for each key."""
+        if self._held is None:
+            self._held = self._guarded(self._list) or set()
+        return self._held
+
+    def fetch(self, wanted: Iterable[Name], store: Store) -> set[str]:
+        """Gives the keys that arrived whole."""
+        names = sorted(self.held().intersection(wanted))
+        arrived = dict(zip(names, self._each(names, lambda name: self._fetch(name, store)), strict=True))
+        if damaged := [name for name, is_whole in arrived.items() if is_whole is False]:
+            self.held().difference_update(damaged)
+            fate = "built again" if self._read_only else "built again and replaced"
+            warn(f"the remote cache has damaged entries, which are {fate}: {listing(map(self._path, damaged), most=2)}")
+        return {key for (_, key), is_whole in arrived.items() if is_whole}
+
+    def offer(self, made: Iterable[Name], store: Store) -> None:
+        if not self._read_only:
+            self._each(sorted(set(made) - self.held()), lambda name: self._upload(name, store))
+
+    def _path(self, name: Name) -> str:
+        return f"{self._root}/v1/{name[0]}/{name[1]}.zip"
+
+    def _list(self) -> set[Name]:
+        # A share that is not mounted must not be made anew on the local disk.
+        if (
+            self._is_folder
+            and not (needed := Path(self._root) if self._read_only else Path(self._root).parent).is_dir()
+        ):
+            raise FileNotFoundError(f"{needed} is not a folder")
+        files = map(Path, self._files.find(f"{self._root}/v1"))
+        return {(file.parent.name, file.stem) for file in files if file.suffix == ".zip"}
+
+    def _fetch(self, name: Name, store: Store) -> bool | None:
+        """None if it has gone since the listing."""
+        with store.lock(*name), store.aside(*name) as folder:
+            try:
+                self._files.get_file(self._path(name), str(packed := folder / ".zip"))
+            except FileNotFoundError:
+                return None
+            if not (_unpack(packed, folder) and whole(folder, name[1])):
+                return False
+            if not store.whole(*name):
+                store.commit(folder, *name)
+        return True
+
+    def _upload(self, name: Name, store: Store) -> None:
+        with TemporaryDirectory() as scratch:
+            with zipfile.ZipFile(packed := Path(scratch, "entry.zip"), "w", strict_timestamps=False) as archive:
+                for file in sorted(store.entry(*name).iterdir()):
+                    archive.write(file, file.name)
+            if not self._is_folder:  # An object appears only once it is complete.
+                return self._files.put_file(str(packed), self._path(name))  # type: ignore[no-any-return]
+            partial = Path(f"{self._path(name)}.{secrets.token_hex(6)}.partial")
+            try:
+                partial.parent.mkdir(parents=True, exist_ok=True)
+                self._files.put_file(str(packed), str(partial))
+                partial.replace(self._path(name))
+            finally:
+                partial.unlink(missing_ok=True)
+
+    def _each(self, names: list[Name], transfer: Callable[[Name], Any]) -> list[Any]:
+        """The first goes alone, so that a cache that is down is asked once."""
+        with ThreadPoolExecutor(TRANSFERS_AT_ONCE) as pool:
+            first = [self._guarded(transfer, name) for name in names[:1]]
+            return [*first, *pool.map(lambda name: self._guarded(transfer, name), names[1:])]
+
+    def _guarded(self, action: Callable[..., Any], *arguments: object) -> Any:
+        try:
+            return None if self._down else action(*arguments)
+        except Exception as error:  # The file systems and their HTTP libraries share no narrower base.
+            was_down, self._down = self._down, True
+            if not was_down:
+                cause = next(iter(str(error).splitlines()), "") or type(error).__name__
+                warn(f"the remote cache {self._url} cannot be used, so the build goes on without it: {cause}")
+            return None
+
+
+def _unpack(packed: Path, folder: Path) -> bool:
+    """Takes only what `_upload` writes: plain names, and no compression, so nothing outgrows its download."""
+    try:
+        with zipfile.ZipFile(packed) as archive:
+            members = archive.infolist()
+            plain = all(m.compress_type == zipfile.ZIP_STORED and "/" not in m.filename for m in members)
+            if plain := plain and sum(member.file_size for member in members) <= packed.stat().st_size:
+                archive.extractall(folder)
+            return plain
+    except (zipfile.BadZipFile, EOFError, ValueError, NotImplementedError, RuntimeError, OSError):
+        return False
+    finally:
+        packed.unlink()

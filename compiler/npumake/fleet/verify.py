@@ -1,0 +1,57 @@
+"""Compares a rebuild that used no cache with what the build folder or the lock file has."""
+
+from collections.abc import Mapping, Sequence
+
+from npumake.files import digest_file
+from npumake.fleet.lock import Place
+from npumake.fleet.plan import Plan, Step
+from npumake.fleet.reasons import changes, summary
+from npumake.fleet.state import BUILD, State
+from npumake.fleet.store import Store
+from npumake.fleet.traces import Trace
+from npumake.fleet.verdict import Verdict
+from npumake.report.records import Reproduction
+
+
+def published(plan: Plan, store: Store) -> dict[Place, Trace]:
+    """The files in the build folder as they are now, whatever their receipts say."""
+    keys, traces = State.read().keys, {}
+    for step in plan.steps:
+        path = BUILD / step.model / step.path
+        files = {file.name: digest_file(file) for file in (path, path.with_name(f"{path.name}.data")) if file.is_file()}
+        key = keys.get(step.model, {}).get(step.path, step.key)
+        ingredients = step.ingredients if key == step.key else store.ingredients(step.stage.name, key)
+        traces[step.where] = Trace(*step.where, ingredients or {}, files)
+    return traces
+
+
+def reproductions(plan: Plan, rebuilt: Verdict, expected: Mapping[Place, Trace], store: Store) -> list[Reproduction]:
+    """`store` is the project's own."""
+    errors = {
+        (each.model, each.target, each.stage): each.reason for each in rebuilt.report.steps if each.status == "failed"
+    }
+
+    def compared(model: str, target: str | None, steps: Sequence[Step]) -> Reproduction:
+        if failed := next((step for step in steps if step.where in errors), None):
+            return Reproduction(model, target, "failed", failed.stage.name, errors[failed.where])
+        for step in steps:
+            files, trace = rebuilt.receipts[step.key].files, expected.get(step.where)
+            if trace is None or trace.files != files:
+                return Reproduction(model, target, "differs", step.stage.name, _cause(step, files, trace, store))
+        return Reproduction(model, target, "identical")
+
+    return [compared(*package, steps) for package, steps in plan.packages().items()]
+
+
+def _cause(step: Step, files: Mapping[str, str], expected: Trace | None, store: Store) -> str:
+    if expected is None or not expected.files:
+        return f"there is no {step.stage.file} to compare with"
+    if not expected.ingredients:
+        return "its inputs have changed since"
+    if changed := changes(expected.ingredients, step.ingredients):
+        return summary([change.text for change in changed])
+    if (receipt := store.receipt(step.stage.name, step.key)) and receipt.files == files:
+        return f"{step.stage.file} is not the file that was built here: it was changed since, or came from elsewhere"
+    if "script" in step.ingredients or "setting model.factory" in step.ingredients:
+        return "the same inputs gave other bytes, so the model's code has unseeded randomness or reads undeclared files"
+    return "the same inputs gave other bytes, as another kind of CPU can"
