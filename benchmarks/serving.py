@@ -4,6 +4,7 @@ Local and served inferences take turns, on the same samples. The exit status is 
 """
 
 import itertools
+import os
 import sys
 import time
 from collections import Counter
@@ -12,8 +13,10 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 from tritonclient.utils import InferenceServerException
 
 import npumake
@@ -24,10 +27,8 @@ from reference import MODELS
 from running import TARGET, print_header, print_machine, print_row
 from served import PROTOCOLS, Server, identical, infer
 
-ROUNDS, WARM_UP = 120, 6
+ROUNDS, WARM_UP = 300, 6
 CLIENTS, REQUESTS, WAVES = 16, 2000, 5
-REST = 0.15
-"""Seconds before each timed call. After a run, a process's BLAS threads spin on the cores that the other needs."""
 
 
 def build(name: str, folder: Path) -> list[dict[str, np.ndarray]]:
@@ -41,8 +42,9 @@ def build(name: str, folder: Path) -> list[dict[str, np.ndarray]]:
 
 
 def overhead(folder: Path, name: str = "resnet18") -> bool:
+    """BLAS has one thread on both sides: after a run, more would spin on the cores that the other side needs."""
     samples, right = build(name, folder), True
-    with Server(folder) as server:
+    with patch.dict(os.environ, OPENBLAS_NUM_THREADS="1"), threadpool_limits(1), Server(folder) as server:
         ways = {"local": npumake.load(folder / f"{name}.mxq").run}
         ways |= {protocol: partial(infer, server.client(protocol), name) for protocol in PROTOCOLS}
         times: dict[str, list[float]] = {way: [] for way in ways}
@@ -50,16 +52,15 @@ def overhead(folder: Path, name: str = "resnet18") -> bool:
         for sample in itertools.islice(itertools.cycle(samples), WARM_UP + ROUNDS):
             answers = {}
             for way in next(orders):
-                time.sleep(REST)
                 start = time.perf_counter()
                 answers[way] = ways[way](sample)
                 times[way].append(1000 * (time.perf_counter() - start))
             right &= all(identical(answers["local"], each) for each in answers.values())
-    print_header(name, "Median ms", "Added, median of the rounds", "Quartiles")
+    print_header(name, "Fastest ms", "Median ms", "Added, median of the rounds", "Quartiles")
     for way, taken in times.items():
         low, middle, high = np.percentile(np.divide(taken, times["local"])[WARM_UP:] - 1, [25, 50, 75])
         added = ("", "") if way == "local" else (f"{middle:+.1%}", f"{low:+.1%} to {high:+.1%}")
-        print_row(way, f"{median(taken[WARM_UP:]):.1f}", *added)
+        print_row(way, f"{min(taken):.1f}", f"{median(taken[WARM_UP:]):.1f}", *added)
     return right
 
 
