@@ -1,5 +1,6 @@
 """Rewrites the tables in docs/ that are made from the code:  make docs"""
 
+import json
 import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ from npumake.config.target import read_target
 from npumake.isa import codec
 from npumake.isa.table import OPCODES, OPTIONAL, Opcode
 from npumake.numerics import RESCALE
+from npumake.qb.options import OPTIONS
 from npumake.report.operators import grouped, operator_table
 
 _MARKED = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -52,7 +54,23 @@ def _record() -> str:
     )
 
 
-TABLES: dict[str, Callable[[], str]] = {"operators": _operators, "opcodes": _opcodes, "record": _record}
+def _qb_options(keywords: bool) -> str:
+    rows: dict[tuple[str, str, str], list[str]] = {}
+    for each in (option for option in OPTIONS.values() if option.is_keyword == keywords):
+        exact = f"{' or '.join(f'`{value}`' for value in each.exact)} takes effect; else " if each.exact else ""
+        default = "" if each.default is None else f"`{json.dumps(each.default)}`"
+        rows.setdefault((default, exact + each.treatment, each.does[0].upper() + each.does[1:]), []).append(each.key)
+    lines = (("<br>".join(f"`{key}`" for key in keys), *row) for row, keys in rows.items())
+    return _table(("Option", "Default", "Treatment", "In npumake"), lines)
+
+
+TABLES: dict[str, Callable[[], str]] = {
+    "operators": _operators,
+    "opcodes": _opcodes,
+    "record": _record,
+    "qb_keys": lambda: _qb_options(keywords=False),
+    "qb_keywords": lambda: _qb_options(keywords=True),
+}
 
 
 def refreshed(page: str) -> str:

@@ -16,7 +16,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("name", ["operators", "isa"])
+@pytest.mark.parametrize("name", ["operators", "isa", "qb-options"])
 def test_generated_tables_are_current(name):
     page = (ROOT / f"docs/{name}.md").read_text()
     assert "<!-- generated" in page

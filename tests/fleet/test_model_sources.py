@@ -1,6 +1,5 @@
 """Models that come from a script, or from the hub."""
 
-
 import pytest
 from projects import model_bytes
 

@@ -15,11 +15,12 @@ def init(
     ] = None,
     model: Annotated[str | None, typer.Option(help="The model's file or hf:// reference.")] = None,
     calib_data_path: Annotated[Path | None, typer.Option(help="The calibration samples.")] = None,
+    from_qb_config: Annotated[Path | None, typer.Option(help="A qb Compiler config to take the settings from.")] = None,
 ) -> None:
     """Writes a starter manifest."""
     from npumake.fleet.starter import write_starter
 
-    file, missing = write_starter(path, model, calib_data_path)
+    file, missing = write_starter(path, model, calib_data_path, from_qb_config)
     print_line(f"wrote {file}")
     for what in missing:
         print_line(f"  put {what}, or change that line")

@@ -31,9 +31,12 @@ KeyPath = tuple[str | int, ...]
 class Location:
     file: Path
     line: int
+    """0 for what was given in Python, where `file` only names it."""
 
     def __str__(self) -> str:
         cwd = Path.cwd()
+        if not self.line:
+            return self.file.name
         return f"{self.file.relative_to(cwd) if self.file.is_relative_to(cwd) else self.file}:{self.line}"
 
 
@@ -48,9 +51,12 @@ class Document:
             path = path[:-1]
         return self.locations[path]
 
-    def problem(self, path: KeyPath, what: str, remedy: str) -> str:
+    def where(self, path: KeyPath) -> str:
         key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
-        return f"{self.location(*path)}: {key + ': ' if key else ''}{what}\n  {remedy}"
+        return ": ".join(filter(None, (str(self.location(*path)), key)))
+
+    def problem(self, path: KeyPath, what: str, remedy: str) -> str:
+        return f"{self.where(path)}: {what}\n  {remedy}"
 
     def file_at(self, path: KeyPath, written: str) -> Path:
         """A path written at `path`, taken relative to the file that holds it."""

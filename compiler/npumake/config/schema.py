@@ -2,8 +2,9 @@
 
 import json
 import math
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Iterator, Mapping
+from functools import cache, reduce
+from operator import getitem
 from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError, validators
@@ -37,10 +38,19 @@ _BOUNDS = {
 
 def validate(document: Document, schema: str) -> None:
     """Raises one error that lists every problem."""
-    found = {problem: None for error in _validator(schema).iter_errors(document.data) for problem in _word(error)}
-    if found:
-        ordered = sorted(found, key=lambda problem: document.location(*problem[0]).line)
-        raise ConfigError("\n".join(document.problem(*problem) for problem in ordered))
+    if problems := _problems(document, (), _validator(schema)):
+        raise ConfigError("\n".join(problems))
+
+
+def problems_in(document: Document, at: KeyPath, schema: Mapping[str, Any]) -> list[str]:
+    """For a part of the document, and a schema that is no file but may refer to those."""
+    return _problems(document, at, _validator("compile").evolve(schema=schema))
+
+
+def _problems(document: Document, at: KeyPath, validator: Validator) -> list[str]:
+    errors = validator.iter_errors(reduce(getitem, at, document.data))
+    found = {((*at, *path), what, remedy): None for error in errors for path, what, remedy in _word(error)}
+    return [document.problem(*each) for each in sorted(found, key=lambda each: document.location(*each[0]).line)]
 
 
 @cache

@@ -1,7 +1,7 @@
 """Compile settings: a manifest's `compile` section, a `--compile-config` file and a preset share these keys."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -106,6 +106,19 @@ class Settings:
             "quantization": Quantization(**data.get("quantization", {})),
         }
         return cls(**{**data, **sections, **_tokenizing(data)})
+
+
+def changed_settings(settings: Settings) -> dict[str, Any]:
+    """Those that differ from the defaults."""
+
+    def changed(given: Mapping[str, Any], plain: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            key: changed(value, plain[key]) if isinstance(value, dict) and plain[key] else value
+            for key, value in given.items()
+            if value != plain[key]
+        }
+
+    return changed(asdict(settings), asdict(Settings()))
 
 
 def _tokenizing(data: Mapping[str, Any]) -> dict[str, Any]:

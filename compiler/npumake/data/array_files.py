@@ -4,7 +4,7 @@ import shutil
 import weakref
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import mkdtemp
@@ -12,12 +12,20 @@ from tempfile import mkdtemp
 import numpy as np
 
 from npumake.errors import NpumakeError
-from npumake.files import refuse_lfs_pointer
+from npumake.files import refuse_lfs_pointer, replacing
 from npumake.numerics import Array
 
 UNNAMED = ""
 MAX_HELD_BYTES = 4 << 20
 """A larger array in an archive is unpacked to a temporary file, which can be mapped."""
+
+
+def save_arrays(arrays: Mapping[str, Array], file: Path) -> None:
+    """Not by numpy.savez, which takes an array named "file" for its own argument."""
+    with replacing(file) as stream, zipfile.ZipFile(stream, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                np.save(member, array.astype(str) if array.dtype == object else array)
 
 
 class ArrayFile:

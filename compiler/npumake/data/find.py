@@ -84,7 +84,7 @@ def _in_source(source: Path, text: bool) -> list[Path]:
     elif _is_sample(source.name, text):
         files = [source]
     elif source.suffix.lower() == ".txt":
-        files = _listed(source)
+        files = listed_files(source)
     else:
         raise NpumakeError(f"{source}: is not a kind of sample\n  {remedy}")
     if len(files) > MAX_FILES:
@@ -111,15 +111,16 @@ def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
             yield folder / entry.name
 
 
-def _listed(file: Path) -> list[Path]:
-    """One path a line, relative to the list."""
+def listed_files(file: Path, also_in: Path | None = None) -> list[Path]:
+    """One path a line, relative to the list or, failing that, to `also_in`."""
     files, missing = [], []
     for number, line in enumerate(read_listing(file).splitlines(), 1):
         written = line.strip().strip("\"'")
         if not written or written.startswith("#"):
             continue
-        path = file.parent / Path(written.replace("\\", "/"))
-        if _is_sample(path.name) and os.path.isfile(path):  # noqa: PTH113 (Path raises on a very long line)
+        places = (folder / written.replace("\\", "/") for folder in (file.parent, also_in) if folder)
+        path = next(filter(os.path.isfile, places), None)  # Path.is_file raises on a very long line.
+        if path and _is_sample(path.name):
             files.append(path)
         else:
             missing.append(f'line {number} ("{written[:200]}")')

@@ -3,6 +3,9 @@
 import json
 import os
 from pathlib import Path
+from typing import Any
+
+import yaml
 
 from npumake.config.backends import BACKENDS, SAVED_MODEL, TRANSFORMERS_CONFIG, backend_of, torch_archive
 from npumake.config.document import SUFFIXES
@@ -12,26 +15,29 @@ from npumake.config.model_files import TRANSFORMERS_WEIGHTS
 from npumake.errors import ConfigError
 from npumake.files import write_bytes
 from npumake.hub import PREFIX, HubFile
+from npumake.qb.starter import as_manifests_read, convert_config
 
 _TEXT = """\
 # The model's name is this file's stem. Paths are relative to this file.
 {model}
-targets: [aries-rb]  # also regulus-rb and regulus-ra
+targets: [{target}]  # of aries-rb, regulus-rb and regulus-ra
 calibration: {{data: {data}}}  # {samples}; the last tenth is kept for evaluation
 
 # {sizes}:
 # inputs: {{NAME: {{shape: [1, 3, 224, 224]}}}}
 
+{compile}
+# Accuracy beside the float model, and limits that fail the build:
+# evaluation: {{data: eval, labels: eval.csv, metric: top1}}
+# gates: {{max_accuracy_drop: 0.5, min_sqnr_db: 20, min_npu_share: 0.95}}
+"""
+_COMPILE = """\
 # How a photo becomes the model's input{unless}:
 # compile:
 #   preprocessing:
 #     - {{op: resize, size: 256}}
 #     - {{op: crop, height: 224, width: 224}}
 #     - {{op: normalize, divide: 255, mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}}
-
-# Accuracy beside the float model, and limits that fail the build:
-# evaluation: {{data: eval, labels: eval.csv, metric: top1}}
-# gates: {{max_accuracy_drop: 0.5, min_sqnr_db: 20, min_npu_share: 0.95}}
 """
 _USUAL = {"samples": "photos, .npy or .npz files", "sizes": "Sizes that the model leaves open", "unless": ""}
 _PRETRAINED = {
@@ -49,13 +55,16 @@ _OPTIONS = {
 """The keys of `model:` to suggest, by the kind of model or its suffix."""
 
 
-def write_starter(given: str | None, model: str | None, data: Path | None) -> tuple[Path, list[str]]:
-    """Gives the manifest's path, and what it names that is not there yet."""
+def write_starter(
+    given: str | None, model: str | None, data: Path | None, qb_config: Path | None = None
+) -> tuple[Path, list[str]]:
+    """Gives the manifest's path, and what it names that is not there yet. The arguments win over `qb_config`."""
+    converted = convert_config(qb_config) if qb_config else None
     if given and _is_model(given):
         if model:
             raise ConfigError(f"{given}: is a model, and so is --model {model}\n  give one of them")
         given, model = None, given
-    path = Path(given or ".")
+    model, path = model or (converted.model if converted else None), Path(given or ".")
     in_folder = path.is_dir() or str(given).endswith("/")
     folder = path if in_folder else path.parent
     found = model_named(model, Path()) if model else _only_model(folder)
@@ -68,14 +77,28 @@ def write_starter(given: str | None, model: str | None, data: Path | None) -> tu
             f"{path}: exists already, and was left as it is\n  give another name:  npumake init NAME.yaml"
         )
 
-    data, kind = data or folder / "calib", _kind(found)
-    words = {"pretrained": _PRETRAINED, "factory": _UNDECLARED, "torchscript": _UNDECLARED}.get(kind, {})
-    lines = {"model": _model_lines(found, kind, folder), "data": _quoted(_seen_from(folder, data))}
-    write_bytes(path, _TEXT.format(**_USUAL | words | lines).encode())
+    kind = _kind(found)
+    sources = [data] if data else converted.data if converted and converted.data else [folder / "calib"]
+    sources = [as_manifests_read(each, folder) for each in sources]
+    written = ", ".join(_quoted(_seen_from(folder, each)) for each in sources)
+    words = _USUAL | {"pretrained": _PRETRAINED, "factory": _UNDECLARED, "torchscript": _UNDECLARED}.get(kind, {})
+    lines = {
+        "model": _model_lines(found, kind, folder),
+        "target": converted.target if converted else "aries-rb",
+        "data": written if len(sources) == 1 else f"[{written}]",
+        "compile": _compile_lines(converted.settings) if converted else _COMPILE.format(**words),
+    }
+    write_bytes(path, _TEXT.format(**words | lines).encode())
     file = found.file if isinstance(found, Factory) else found
     missing = [] if isinstance(file, HubFile) or file.exists() else [f"the model at {file}"]
     missing += ["the shapes of its inputs under  inputs:"] if isinstance(found, Factory) else []
-    return path, missing + ([] if data.exists() else [f"calibration samples in {data}"])
+    return path, missing + [f"calibration samples in {each}" for each in sources if not each.exists()]
+
+
+def _compile_lines(settings: dict[str, Any]) -> str:
+    return yaml.safe_dump(
+        {"compile": settings}, sort_keys=False, default_flow_style=None, allow_unicode=True, width=120
+    )
 
 
 def _is_model(given: str) -> bool:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -75,6 +75,8 @@ class Mblt:
     settings: Mapping[str, Any]
     """What it was parsed with. `npumake quantize` starts from these."""
     placements: Mapping[Node, Placement]
+    provenance: Mapping[str, Any] = field(default_factory=dict)
+    """Where it came from. A build leaves it empty, so that a renamed model gives the same bytes."""
 
     @property
     def cpu_offload(self) -> bool:
@@ -101,7 +103,7 @@ def save_mblt(mblt: Mblt, path: Path) -> None:
         "settings": mblt.settings,
         "placements": [asdict(mblt.placements[node]) for node in mblt.graph.nodes],
         "sidecars": {name: digest_file(path.with_name(name)) for name in sidecar},
-    }
+    } | ({"provenance": mblt.provenance} if mblt.provenance else {})
     proto.metadata_props.add(key="npumake.mblt", value=canonical_json(header).decode())
     data = proto.SerializeToString()
     with replacing(path) as file:
@@ -137,7 +139,7 @@ def load_mblt(path: Path) -> Mblt:
         node: Placement(entry["segment"], tuple(Reason(**reason) for reason in entry["reasons"]))
         for node, entry in zip(graph.nodes, header["placements"], strict=True)
     }
-    return Mblt(graph, Target(**header["target"]), header["settings"], placements)
+    return Mblt(graph, Target(**header["target"]), header["settings"], placements, header.get("provenance", {}))
 
 
 def is_mblt(start: bytes) -> bool:

@@ -1,23 +1,13 @@
 """Writes what a run gives: the arrays, and the photo with its boxes."""
 
-import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
 from PIL import ImageDraw, ImageFont
 
 from npumake.data.photos import read_photo
 from npumake.files import replacing
 from npumake.numerics import Array
-
-
-def save_arrays(arrays: Mapping[str, Array], path: Path) -> None:
-    """Not by numpy.savez, which takes an output named "file" for its own argument."""
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array.astype(str) if array.dtype == object else array)
 
 
 def draw_boxes(photo: Path, rows: Array, label: Callable[[int], str], path: Path) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from npumake.config.data import Data, Function
+from npumake.data.array_files import save_arrays
 from npumake.data.find import find_files, is_photo, is_text
 from npumake.data.samples import Sample, naming
 from npumake.evaluate.functions import UserFunction
@@ -13,7 +14,7 @@ from npumake.files import read_text
 from npumake.package.mxq import Package
 from npumake.predict.inputs import reader_for
 from npumake.predict.meaning import Boxes, Classes, meaning_of
-from npumake.predict.results import draw_boxes, save_arrays
+from npumake.predict.results import draw_boxes
 from npumake.runtime.model import Model
 
 ARRAYS, PICTURE = ".outputs.npz", ".boxes.jpg"

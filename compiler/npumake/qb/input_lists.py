@@ -1,0 +1,84 @@
+"""The vendor's JSON list for a model with several inputs: a path for each input of each sample."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from npumake.config.document import Document, KeyPath, read_document
+from npumake.config.schema import problems_in
+from npumake.data.array_files import ArrayFile, save_arrays
+from npumake.errors import ConfigError, NpumakeError
+from npumake.numerics import Array
+
+NAMES, SHAPES, PATHS = "input names", "input shapes", "calib paths"
+MOST_LISTED = 5
+
+_TEXTS = {"type": "array", "minItems": 1, "items": {"type": "string"}}
+_INFO = {
+    "type": "object",
+    "required": [NAMES],
+    "properties": {
+        NAMES: {**_TEXTS, "uniqueItems": True},
+        SHAPES: {"type": "array", "items": {"type": "array", "items": {"type": "integer"}}},
+    },
+}
+_SCHEMA = {
+    "type": "object",
+    "required": ["info", PATHS],
+    "additionalProperties": False,
+    "properties": {"info": _INFO, PATHS: {"type": "array", "minItems": 1, "items": _TEXTS}},
+}
+
+
+def gather_inputs(file: Path, folder: Path) -> Path:
+    """Writes each sample as a .npz file in `folder`. Its name tells where the list has it."""
+    document = read_document(file)
+    _refuse(problems_in(document, (), _SCHEMA))
+    names, rows = document.data["info"][NAMES], document.data[PATHS]
+    counted: list[tuple[KeyPath, list[object]]] = [
+        (("info", SHAPES), document.data["info"].get(SHAPES, names)),
+        *(((PATHS, n), r) for n, r in enumerate(rows)),
+    ]
+    remedy = f"give one for each of {', '.join(names)}"
+    _refuse(
+        [document.problem(at, f"has {len(each)} item(s)", remedy) for at, each in counted if len(each) != len(names)]
+    )
+    problems: list[str] = []
+    for number in range(len(rows)):
+        arrays = dict(_arrays(document, number, problems))
+        if not problems:
+            line = document.location(PATHS, number).line
+            save_arrays(arrays, folder / f"{number:06} at {file.name} line {line}.npz")
+    _refuse(problems)
+    return folder
+
+
+def _arrays(document: Document, number: int, problems: list[str]) -> Iterator[tuple[str, Array]]:
+    info = document.data["info"]
+    for index, (name, written) in enumerate(zip(info[NAMES], document.data[PATHS][number], strict=True)):
+        at: KeyPath = (PATHS, number, index)
+        places = document.file_at(at, written), Path(written.replace("\\", "/"))
+        try:
+            if not (file := next((each for each in places if each.is_file()), None)):
+                raise NpumakeError("does not exist\n  write its path absolute, or relative to the list's folder")
+            array = next(iter(ArrayFile(file).arrays().values()))
+            if SHAPES in info and not _could_be(array, info[SHAPES][index]):
+                raise NpumakeError(
+                    f'is {list(array.shape)}, not {info[SHAPES][index]}\n  check "{SHAPES}" and the order'
+                )
+            yield name, array
+        except NpumakeError as error:
+            what, remedy = str(error).split("\n  ", 1)
+            problems.append(document.problem(at, f'"{written}" {what}', remedy))
+
+
+def _could_be(array: Array, shape: list[int]) -> bool:
+    """In any layout, with or without a batch axis."""
+    return min(shape, default=1) < 1 or array.size == np.prod(shape)
+
+
+def _refuse(problems: list[str]) -> None:
+    if problems:
+        more = [f"and {len(problems) - MOST_LISTED} more"] if len(problems) > MOST_LISTED else []
+        raise ConfigError("\n".join(problems[:MOST_LISTED] + more))

@@ -1,0 +1,75 @@
+"""The vendor's forms of calibration data, as samples that npumake reads."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+from npumake import api
+from npumake.config.data import Data
+from npumake.config.settings import Settings
+from npumake.data.find import ARRAY_SUFFIXES, PHOTO_SUFFIXES, listed_files, read_listing
+from npumake.errors import NpumakeError, warn
+from npumake.qb.given import Given, as_list, value_of
+
+if TYPE_CHECKING:
+    from npumake.graph.model import Graph
+
+RANDOM_SAMPLES = 8
+_SAMPLE_LINE = re.compile(rf"(?im)({'|'.join(map(re.escape, ARRAY_SUFFIXES + PHOTO_SUFFIXES))})\W{{0,8}}$")
+
+
+@contextmanager
+def calibration_samples(given: Given, settings: Settings) -> Iterator[Callable[[Graph], Data | None]]:
+    """Checks the data at once. Random samples wait for the model, and an already quantized one needs none."""
+    paths, random = as_list(value_of(given, "calibDataPaths")), value_of(given, "useRandomCalib")
+    with TemporaryDirectory(prefix="npumake-") as scratch:
+        if not paths:
+            yield lambda graph: _random(graph, settings, Path(scratch)) if random else None
+            return
+        if random:
+            warn(f"{given['useRandomCalib'].where}: not used, since calibration data are given")
+        try:
+            sources = [each for n, path in enumerate(paths) for each in _sources(Path(path), Path(scratch, str(n)))]
+            data = api.calibration_data(sources, settings)
+        except NpumakeError as error:
+            raise type(error)(f"{given['calibDataPaths'].where}: {error}") from error
+        yield lambda _: data
+
+
+def _sources(path: Path, scratch: Path) -> list[Path]:
+    from npumake.qb.input_lists import gather_inputs
+
+    if path.is_file() and path.suffix.lower() == ".json":
+        return [gather_inputs(path, scratch)]
+    # A text file may also hold sentences, for a model's own tokenizer.
+    is_list = path.is_file() and path.suffix.lower() == ".txt" and _SAMPLE_LINE.search(read_listing(path))
+    return listed_files(path, also_in=Path()) if is_list else [path]
+
+
+def _random(graph: Graph, settings: Settings, folder: Path) -> Data:
+    """Pixels where the model takes photos. Other integers may be indices, sizes or masks, and 1 suits all three."""
+    import numpy as np
+
+    from npumake.config.supplied import with_supplied
+    from npumake.data.array_files import save_arrays
+    from npumake.data.samples import Reader
+
+    warn("the calibration samples are random, so the package's results will be poor\n  give calib_data_path to use it")
+    settings, random = with_supplied(settings, graph.metadata), np.random.default_rng(0)
+    pixels = {*Reader(graph, settings).pixels, *(tensor.name for tensor in graph.inputs if tensor.dtype == np.uint8)}
+    if settings.preprocessing and not settings.tokenizes and len(graph.inputs) == 1:
+        pixels.add(graph.inputs[0].name)
+    for number in range(RANDOM_SAMPLES):
+        arrays = {
+            t.name: random.integers(0, 256, t.shape, np.uint8)
+            if t.name in pixels
+            else np.asarray(random.normal(size=t.shape) if t.is_float else np.ones(t.shape), t.dtype)
+            for t in graph.inputs
+        }
+        save_arrays(arrays, folder / f"random sample {number}.npz")
+    return Data((folder,))
