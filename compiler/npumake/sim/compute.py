@@ -15,6 +15,7 @@ EXACT_FLOAT32_TERMS = 512
 
 Operands = Mapping[str, Array]
 _FIELDS = ("multiplier", "addend_multiplier", "slope", "zero_point", "low", "high", "shift")
+_SMALL = ("x_zero", "w_zero", "rescale", "align", "table", "epsilon")
 _NO_ADDEND = np.empty((0, 0), np.int8)
 _ELEMENTWISE = {"MULTIPLY": np.multiply, "MAXIMUM": np.maximum, "MINIMUM": np.minimum}
 
@@ -24,6 +25,14 @@ class ComputeEngine:
         self._scratch: dict[str, Array] = {}
 
     def execute(self, name: str, operands: Operands, window: Window) -> None:
+        """Operands may have any strides and may overlap: all are read before y is written."""
+        y = operands["y"]
+        dense = {role: np.ascontiguousarray(operands[role]) for role in _SMALL if role in operands}
+        result = self._array("result", y.shape, y.dtype.type)
+        self._execute(name, {**operands, **dense, "y": result}, window)
+        y[...] = result
+
+    def _execute(self, name: str, operands: Operands, window: Window) -> None:
         y = operands["y"].reshape(-1, operands["y"].shape[3])
         partial = self._accumulate(name, operands, window).reshape(-1, *y.shape)
         addend = np.ascontiguousarray(operands["addend"]).reshape(y.shape) if "addend" in operands else _NO_ADDEND
