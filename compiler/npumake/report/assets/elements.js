@@ -20,7 +20,7 @@ function replaceContent(element, children) {
 const html = (tag, attributes = {}, ...children) => filled(document.createElement(tag), attributes, children);
 
 const svg = (tag, attributes = {}, ...children) =>
-  filled(document.createElementNS(byId("graph").namespaceURI, tag), attributes, children);
+  filled(document.createElementNS(document.querySelector("svg").namespaceURI, tag), attributes, children);
 
 const clamp = (value, least, most) => Math.min(Math.max(value, least), most);
 
