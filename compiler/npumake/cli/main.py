@@ -11,6 +11,7 @@ from npumake.cli import (
     exporting,
     fleets,
     looking,
+    nightly,
     reproducing,
     running,
     serving,
@@ -22,7 +23,7 @@ from npumake.version import __version__
 
 app = typer.Typer(
     help="make for NPU models: manifests in; quantized, scheduled and checked packages out.",
-    epilog="Exit status: 0 done; 1 a model or gate failed; 2 wrong usage or configuration.",
+    epilog="Exit status: 0 done; 1 a model, gate or comparison failed; 2 wrong usage or configuration.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -36,6 +37,8 @@ for _command in (
     reproducing.lock,
     reproducing.verify,
     collecting.gc,
+    nightly.baseline,
+    nightly.regress,
     compiling.compile,
     compiling.parse,
     compiling.quantize,

@@ -1,0 +1,78 @@
+"""The commands that record a baseline and compare with one."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from npumake.cli import fleet_options as given
+from npumake.errors import listing, warn
+from npumake.report.console import print_line
+
+
+def baseline(output: Annotated[Path, typer.Option("--output", "-o", help="The JSON file to write.")]) -> None:
+    """Records the last build, for `regress` to compare later builds with."""
+    from npumake.fleet.last_build import last_build
+    from npumake.nightly.baseline import write_baseline
+    from npumake.nightly.snapshot import Snapshot
+    from npumake.report.nightly.records import name_of
+
+    build = Snapshot.of(last_build())
+    write_baseline(output, build)
+    if failing := [name_of(place) for place, result in build.results.items() if result.failure]:
+        warn(f"recorded as failing, which will not count as a regression: {listing(failing)}")
+    print_line(f"wrote {output}: {len(build.results)} package(s), built {build.time.astimezone():%Y-%m-%d %H:%M %Z}")
+
+
+def _tolerance(unit: str, what: str) -> Any:
+    def checked(amount: float) -> float:
+        if not 0 <= amount < math.inf:
+            raise typer.BadParameter("give a number that is 0 or more")
+        return amount
+
+    return typer.Option(metavar=unit, callback=checked, help=f"How far {what}.")
+
+
+def regress(
+    baseline: Annotated[Path, typer.Option(help="A file that `npumake baseline` wrote. It is only read.")],
+    model: given.Models = None,
+    tag: given.Tags = None,
+    target: given.Targets = None,
+    accuracy_tolerance: Annotated[float, _tolerance("POINTS", "accuracy may fall")] = 0.5,
+    sqnr_tolerance: Annotated[float, _tolerance("DB", "SQNR may fall")] = 1,
+    latency_tolerance: Annotated[float, _tolerance("PERCENT", "estimated latency may rise")] = 2,
+    npu_share_tolerance: Annotated[float, _tolerance("POINTS", "the NPU's percentage of the MACs may fall")] = 0.5,
+    size_tolerance: Annotated[float, _tolerance("PERCENT", "a package's size may rise")] = 5,
+    any_boundary: Annotated[bool, typer.Option("--any-boundary", help="Let the body's tensors change.")] = False,
+    junit: Annotated[Path, typer.Option(help="The JUnit XML to write.")] = Path("build/junit.xml"),
+    markdown: Annotated[Path, typer.Option(help="The summary to write.")] = Path("build/summary.md"),
+    html: Annotated[Path, typer.Option(help="The dashboard to write.")] = Path("build/dashboard.html"),
+    history: Annotated[Path, typer.Option(help="The folder of earlier runs.")] = Path("npumake-history"),
+) -> None:
+    """Compares the last build with a baseline: what got worse, and why. The exit status is 1 for a regression."""
+    from npumake.fleet.last_build import last_build
+    from npumake.nightly.baseline import read_baseline
+    from npumake.nightly.findings import Tolerances
+    from npumake.nightly.reports import Reports
+    from npumake.nightly.snapshot import Snapshot
+    from npumake.nightly.verdicts import judge
+    from npumake.report.nightly.records import Comparison
+    from npumake.report.nightly.text import print_comparison
+
+    reports = Reports(junit, markdown, html, history)
+    reports.check_apart_from(baseline)
+    build, recorded = Snapshot.of(last_build()), read_baseline(baseline)
+    limits = {
+        "accuracy": accuracy_tolerance,
+        "sqnr": sqnr_tolerance,
+        "worst_sqnr": sqnr_tolerance,
+        "latency": latency_tolerance,
+        "npu_share": npu_share_tolerance,
+        "size": size_tolerance,
+    }
+    verdicts = judge(recorded, build, given.selection(model, tag, target), Tolerances(limits, any_boundary))
+    comparison = Comparison(verdicts, build.time, str(baseline), recorded.time, limits)
+    print_comparison(comparison)
+    reports.write(comparison, build, print_line)
+    raise typer.Exit(1 if comparison.regressions else 0)

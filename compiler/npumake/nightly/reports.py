@@ -1,0 +1,45 @@
+"""All that a comparison leaves on disk."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from npumake.errors import ConfigError, NpumakeError
+from npumake.files import write_bytes
+from npumake.nightly.history import add_run, recent_runs
+from npumake.nightly.snapshot import Snapshot
+from npumake.nightly.views import graph_views
+from npumake.report.nightly.dashboard import render_dashboard
+from npumake.report.nightly.junit import render_junit
+from npumake.report.nightly.markdown import render_markdown
+from npumake.report.nightly.records import Comparison
+
+
+@dataclass(frozen=True)
+class Reports:
+    junit: Path
+    markdown: Path
+    html: Path
+    history: Path
+
+    def check_apart_from(self, baseline: Path) -> None:
+        taken = {baseline.resolve(): "baseline"}
+        for option, path in vars(self).items():
+            if (other := taken.setdefault(path.resolve(), option)) != option:
+                raise ConfigError(f"{path}: is named by both --{other} and --{option}\n  give --{option} another path")
+            if path.exists() and path.is_dir() != (option == "history"):
+                kind = "folder" if option == "history" else "file"
+                raise ConfigError(f"{path}: is not a {kind}\n  give --{option} the path of a {kind}")
+
+    def write(self, comparison: Comparison, build: Snapshot, say: Callable[[str], None]) -> None:
+        """The dashboard is last, since its graph views can take a while."""
+        try:
+            write_bytes(self.junit, render_junit(comparison))
+            write_bytes(self.markdown, render_markdown(comparison))
+            if not add_run(self.history, build):
+                say("this build was compared before, and is in the history already")
+            views = graph_views(self.html, build, [verdict.place for verdict in comparison.verdicts], say)
+            write_bytes(self.html, render_dashboard(comparison, recent_runs(self.history), views))
+        except NpumakeError as error:
+            raise ConfigError(str(error)) from error  # Status 1 would say that something regressed.
+        say(f"wrote {self.html}, {self.markdown} and {self.junit}")

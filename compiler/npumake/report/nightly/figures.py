@@ -1,0 +1,56 @@
+"""The figures that are compared with a baseline: where each comes from, which way is worse, and how it is written."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from npumake.report.console import share_text, size_text
+
+
+@dataclass(frozen=True)
+class Figure:
+    key: str
+    label: str
+    source: str
+    """Its name among a package's figures."""
+    read: Callable[[Any], float]
+    text: Callable[[float], str]
+    change_unit: str
+    """Of a change and of its tolerance. With "%" they are relative to the baseline."""
+    lower_is_better: bool = False
+
+    def change(self, before: float, now: float) -> float:
+        """Rounded, so that a change of exactly the tolerance is within it."""
+        return round(100 * (now - before) / (before or 1) if self.change_unit == "%" else now - before, 9)
+
+    def loss(self, before: float, now: float) -> float:
+        return self.change(before, now) * (1 if self.lower_is_better else -1)
+
+    def amount_text(self, amount: float, sign: str = "") -> str:
+        digits = f"{amount:{sign}.2g}" if abs(amount) < 1 else f"{round(amount, 2 if abs(amount) < 10 else 1):{sign}g}"
+        return f"{digits}%" if self.change_unit == "%" else f"{digits} {self.change_unit}"
+
+    def change_text(self, before: float, now: float) -> str:
+        return self.amount_text(self.change(before, now), "+")
+
+
+def _percent(share: Any) -> float:
+    return 100 * float(share)
+
+
+FIGURES = {
+    figure.key: figure
+    for figure in (
+        Figure("accuracy", "accuracy", "metric", lambda metric: float(metric["quantized"]), "{:.2f}".format, "points"),
+        Figure("sqnr", "SQNR", "sqnr_db", float, "{:.1f} dB".format, "dB"),
+        Figure("worst_sqnr", "worst SQNR", "min_sqnr_db", float, "{:.1f} dB".format, "dB"),
+        Figure("latency", "est. latency", "latency_ms", float, "{:.4g} ms".format, "%", lower_is_better=True),
+        Figure("npu_share", "NPU share", "npu_mac_share", _percent, lambda share: share_text(share / 100), "points"),
+        Figure("size", "size", "bytes", float, lambda size: size_text(int(size)), "%", lower_is_better=True),
+    )
+}
+
+
+def values_of(figures: Mapping[str, Any]) -> dict[str, float]:
+    """By key, those that a package's stages have measured."""
+    return {key: f.read(figures[f.source]) for key, f in FIGURES.items() if figures.get(f.source) is not None}
