@@ -1,0 +1,41 @@
+"""Version 1 of the lock file, the baseline and a run, from one fleet: a model "net", and a manifest "wrong"."""
+
+from pathlib import Path
+
+from fake_fleets import LIMITS
+from npumake.fleet.lock import Lock
+from npumake.fleet.selection import Selection
+from npumake.nightly.baseline import read_baseline
+from npumake.nightly.findings import Tolerances
+from npumake.nightly.history import recent_runs
+from npumake.nightly.verdicts import judge
+
+V1 = Path(__file__).with_name("v1")
+NET = "net", "aries-rb"
+
+
+def test_a_version_1_lock_file_is_read():
+    lock = Lock.read(V1 / "npumake.lock")
+    assert (lock.manifests, lock.pins) == ({"net": "net.yaml"}, {"net": {}})
+    assert (lock.versions["npumake"], lock.versions["onnx"]) == ({"0.1.0"}, {"1.24.0"})
+    assert "calibration sample 003.npy" in lock.traces["net", None, "stats"].ingredients
+    package = lock.traces[*NET, "mxq"]
+    assert package.ingredients["setting compile.quantization.weight_bits"] == "8"
+    assert len(package.files["model.mxq"]) == 64
+
+
+def test_a_version_1_baseline_is_read_and_can_be_compared():
+    baseline = read_baseline(V1 / "baseline.json")
+    net = baseline.results[NET]
+    assert (net.tags, net.gates, net.metric) == (["vision"], {"max_latency_ms": 1}, "top1")
+    assert net.values.keys() == LIMITS.keys()
+    assert net.boundary == ['input "image" [1, 3, 16, 16]', 'output "logits" [1, 10]']
+    assert baseline.steps(NET)["mxq"] == Lock.read(V1 / "npumake.lock").traces[*NET, "mxq"]
+    verdicts = judge(baseline, baseline, Selection(), Tolerances(LIMITS))
+    assert {each.name: each.outcome for each in verdicts} == {"wrong": "failing", "net/aries-rb": "same"}
+
+
+def test_a_version_1_run_is_read():
+    (run,), baseline = recent_runs(V1), read_baseline(V1 / "baseline.json")
+    assert (run.id, run.time, run.failed) == (baseline.id, baseline.time, {("wrong", None)})
+    assert run.values[NET] == baseline.results[NET].values
