@@ -8,6 +8,7 @@ from npumake.cli import (
     analyzing,
     collecting,
     compiling,
+    doctor,
     exporting,
     fleets,
     looking,
@@ -49,6 +50,7 @@ for _command in (
     looking.inspect,
     viewing.view,
     looking.ops,
+    doctor.doctor,
 ):
     app.command()(_command)
 

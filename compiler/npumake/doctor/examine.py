@@ -1,0 +1,29 @@
+"""Every check, in the order in which they are shown."""
+
+import platform
+import sys
+
+from npumake.config.backends import BACKENDS
+from npumake.doctor.consistency import check_consistency
+from npumake.doctor.installed import Installed
+from npumake.doctor.libraries import EXTRAS, check_libraries, core_libraries
+from npumake.doctor.locked import check_lock
+from npumake.doctor.machine import check_machine, check_store
+from npumake.fleet.store import Store
+from npumake.report.doctor import Check
+from npumake.version import __version__
+
+
+def examine() -> list[Check]:
+    installed = Installed()
+    optional = [name for backend in BACKENDS.values() for name in backend.distributions]
+    optional += [name for extra in EXTRAS for name in extra.distributions]
+    extras = [*(each.extra for each in BACKENDS.values() if each.extra), *(each.name for each in EXTRAS)]
+    return [
+        Check("install", "npumake", "ok", f"{__version__}, on Python {platform.python_version()} at {sys.executable}"),
+        *check_consistency(installed, [*core_libraries(installed), *optional], extras),
+        *check_libraries(installed),
+        *check_lock(installed),
+        *check_machine(),
+        *check_store(Store.here()),
+    ]

@@ -1,0 +1,42 @@
+"""The installed versions against those that the project's lock file records."""
+
+from collections.abc import Iterator, Mapping
+
+from packaging.utils import canonicalize_name
+
+from npumake.doctor.installed import Installed, pip
+from npumake.errors import NpumakeError
+from npumake.fleet.lock import LOCK, Lock
+from npumake.report.doctor import Check
+from npumake.version import __version__
+
+AREA = "lock"
+
+
+def check_lock(installed: Installed) -> list[Check]:
+    if not LOCK.exists():
+        return [Check(AREA, "file", "ok", f"there is no {LOCK} here to compare versions with")]
+    try:
+        locked = Lock.read().versions
+    except NpumakeError as error:
+        what, _, remedy = str(error).partition("\n")
+        return [Check(AREA, "file", "broken", f"{what}; {remedy.strip()}")]
+    return [*_drift(installed, locked)] or [Check(AREA, "versions", "ok", f"all {len(locked)} are as in {LOCK}")]
+
+
+def _drift(installed: Installed, locked: Mapping[str, set[str]]) -> Iterator[Check]:
+    for name, wanted in sorted(locked.items()):
+        provider = _provider(installed, name)
+        version = __version__ if name == "npumake" else installed.versions.get(provider)
+        if wanted == {version}:
+            continue
+        detail = f"is {version or 'not installed'}, but was locked at {' and '.join(sorted(wanted))}"
+        if len(wanted) > 1:
+            yield Check(AREA, name, "warning", f"{detail}, so no install fits the whole fleet", "npumake lock")
+        else:
+            yield Check(AREA, name, "warning", detail, pip("install", f"{provider}=={min(wanted)}"))
+
+
+def _provider(installed: Installed, name: str) -> str:
+    """A key names onnxruntime whichever build of it is installed, but any other library by its own name."""
+    return (installed.provider(name) if name == "onnxruntime" else None) or canonicalize_name(name)
