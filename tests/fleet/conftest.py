@@ -37,7 +37,10 @@ def first_build(tmp_path_factory):
             path = os.pathsep.join(filter(None, [str(root / "imports"), os.environ.get("PYTHONPATH")]))
             env = {"PYTHONPATH": path, "NPUMAKE_STORE": "", "PYTHONHASHSEED": "1"}
             tuned = Project(shutil.copytree(project.folder, root / "tuned"))
-            tuned.manifest(export="qdq", compile={"quantization": {"effort": "high", "budget": {"min_sqnr_db": 0}}})
+            vendor = {"command": ["sh", "-c", "echo >vendor.mxq"], "version": "1"}
+            tuned.manifest(
+                export="qdq", vendor=vendor, compile={"quantization": {"effort": "high", "budget": {"min_sqnr_db": 0}}}
+            )
             for each in (tuned, project):
                 each.build("--cores", 2, "--executor", "local", env=env)  # Which gives each step a fresh process.
     assert project.report["exit_status"] == 0

@@ -60,18 +60,18 @@ class Reader:
     """Safe to call from several threads."""
 
     def __init__(self, graph: Graph, settings: Settings) -> None:
-        self._inputs = [_input(each, axis_as_read(graph, each), port_encoding(graph, each)) for each in graph.inputs]
+        self.inputs = [_input(each, axis_as_read(graph, each), port_encoding(graph, each)) for each in graph.inputs]
         self._fixed = fixed_inputs(graph)
         self._steps, self._layout = settings.preprocessing, settings.sample_layout
-        self.pixels = pixel_inputs(self._inputs, self._steps)
+        self.pixels = pixel_inputs(self.inputs, self._steps)
         self._tokenizes, self._metadata = settings.tokenizes, graph.metadata
-        self._named = Tokenizer(tokenizer_source(settings.tokenizer), self._inputs) if settings.tokenizer else None
+        self._named = Tokenizer(tokenizer_source(settings.tokenizer), self.inputs) if settings.tokenizer else None
         self._lock = threading.Lock()
         self._open: ArrayFile | None = None
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:
-        return self._named or Tokenizer(Supplied.from_metadata(self._metadata), self._inputs)
+        return self._named or Tokenizer(Supplied.from_metadata(self._metadata), self.inputs)
 
     def samples(self, data: Data) -> list[Sample]:
         """Checks every array's names and shape, and lists all that are wrong."""
@@ -123,7 +123,7 @@ class Reader:
             return Prepared({wanted.name: conformed(pixels, wanted, "hwc")}, float(brightness), frame)
 
     def _from_arrays(self, arrays: Mapping[str, Array]) -> Prepared:
-        tensors = {each.name: conformed(arrays[each.name], each, self._layout) for each in self._inputs}
+        tensors = {each.name: conformed(arrays[each.name], each, self._layout) for each in self.inputs}
         raw = [name for name in self.pixels if are_bytes(arrays[name])]
         brightness = max((float(np.percentile(tensors[name], 99)) for name in raw), default=None)
         tensors |= {name: self.pixels[name].real(tensors[name]) for name in raw}
@@ -131,24 +131,24 @@ class Reader:
 
     def _array_frame(self) -> Frame | None:
         """A prepared image shows its whole photo and no more, unless the steps crop or pad."""
-        images = [each for each in self._inputs if len(each.shape) == 4]
+        images = [each for each in self.inputs if len(each.shape) == 4]
         if len(images) != 1 or any(step["op"] in ("crop", "letterbox") for step in self._steps):
             return None
         height, width = images[0].shape[1:3] if images[0].channels_last else images[0].shape[2:]
         return frame_of((height, width), ())
 
     def _only_input(self) -> Input:
-        if len(self._inputs) != 1:
-            names = listing(f'"{each.name}"' for each in self._inputs)
+        if len(self.inputs) != 1:
+            names = listing(f'"{each.name}"' for each in self.inputs)
             raise NpumakeError(
-                f"gives one input, but the model has {len(self._inputs)}: {names}\n"
+                f"gives one input, but the model has {len(self.inputs)}: {names}\n"
                 "  save each sample as a .npz file with an array for each name"
             )
-        return self._inputs[0]
+        return self.inputs[0]
 
     def _are_pixels(self, arrays: Mapping[str, Array]) -> bool:
         """Bytes for a float or int8 input stand for a photo, so the preprocessing applies to them."""
-        (first, *others), wanted = arrays.values(), self._inputs[0]
+        (first, *others), wanted = arrays.values(), self.inputs[0]
         takes_others = wanted.dtype.kind == "f" or (wanted.encoding is not None and wanted.dtype != np.uint8)
         return bool(self._steps) and not others and first.dtype == np.uint8 and takes_others
 
@@ -161,7 +161,7 @@ class Reader:
     def _by_name(self, arrays: dict[str, Array]) -> dict[str, Array]:
         if list(arrays) in ([UNNAMED], ["arr_0"]):
             return {self._only_input().name: next(iter(arrays.values()))}
-        if missing := [f'"{each.name}"' for each in self._inputs if each.name not in arrays]:
+        if missing := [f'"{each.name}"' for each in self.inputs if each.name not in arrays]:
             raise NpumakeError(
                 f"has no array for the input {listing(missing)}; it holds {listing(arrays) or 'nothing'}\n"
                 "  name the arrays after the inputs:  numpy.savez(file, **{name: array})"
@@ -174,12 +174,12 @@ class Reader:
                 or not np.allclose(given.reshape(-1, fixed.size), fixed)
             ):
                 raise NpumakeError(f'gives "{name}" another value than its fixed {self._fixed[name]}\n  remove it')
-        return {each.name: arrays[each.name] for each in self._inputs}
+        return {each.name: arrays[each.name] for each in self.inputs}
 
     def _stacked(self, arrays: dict[str, Array]) -> dict[str, Array]:
         if self._are_pixels(arrays):
             return {name: pixel_stack(array, self._layout) for name, array in arrays.items()}
-        stacks = {each.name: stacked(arrays[each.name], each, self._layout) for each in self._inputs}
+        stacks = {each.name: stacked(arrays[each.name], each, self._layout) for each in self.inputs}
         if len({len(stack) for stack in stacks.values()}) > 1:
             counts = listing(f'{len(stack)} for "{name}"' for name, stack in stacks.items())
             raise NpumakeError(f"holds unequal counts of samples: {counts}\n  give every input as many")

@@ -33,6 +33,7 @@ _COSTS = {
     "tune": _Cost(24, 48, 100),
     "mxq": _Cost(8, 4, 0),
     "export": _Cost(5, 0, 0),
+    "vendor": _Cost(24, 48, 100),  # Not known: as for the dearest of our own.
     "eval": _Cost(8, 16, 12),
 }
 _VALUES_A_MINUTE = 2e9

@@ -17,6 +17,7 @@ from npumake.errors import ConfigError, suggestion
 from npumake.fleet.model_source import ModelSource, read_model
 from npumake.fleet.stages import Stage
 from npumake.fleet.variants import variants
+from npumake.fleet.vendor import Vendor, read_vendor
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,12 @@ class Manifest:
     gates: Mapping[str, float]
     calibration_labels: Path | None
     export: str | None
+    vendor: Vendor | None
 
     def has_stage(self, stage: Stage) -> bool:
         tunes = self.settings.quantization.needs_tuning and self.calibration
-        return bool({"tune": tunes, "export": self.export, "eval": self.evaluation}.get(stage.name, True))
+        optional = {"tune": tunes, "export": self.export, "vendor": self.vendor, "eval": self.evaluation}
+        return bool(optional.get(stage.name, True))
 
 
 def read_variants(file: Path, readers: Readers) -> list[tuple[str, Document]]:
@@ -87,6 +90,7 @@ def read_variant(name: str, document: Document, file: Path, readers: Readers) ->
         gates=data.get("gates", {}),
         calibration_labels=labels and document.file_at(("calibration", "labels"), labels),
         export=data.get("export"),
+        vendor=read_vendor(document),
     )
     _check_budget(document, manifest)
     return manifest

@@ -170,8 +170,8 @@ def _steps(
             step.gates = manifest.gates if stage is stages[-1] and target else {}
             if all(each.key for each in upstream):
                 try:
-                    # Only the placement is told the target. The later stages read it from the MBLT.
-                    same = sibling.recipe if sibling and stage.name != "mblt" else None
+                    # Only the placement and the vendor are told the target. The other stages read it from the MBLT.
+                    same = sibling.recipe if sibling and stage.name not in ("mblt", "vendor") else None
                     step.recipe = same or recipes.recipe(stage, manifest, target, pins)
                     named = " ".join([stage.name, step.recipe.digest, *(each.key for each in upstream)])
                     step.key = sha256(named.encode()).hexdigest()[:KEY_LENGTH]

@@ -18,7 +18,7 @@ from npumake.fleet.store import Store
 from npumake.fleet.traces import pack
 from npumake.fleet.verdict import Verdict
 
-_OURS = {stage.file + suffix for stage in STAGES.values() for suffix in ("", ".data")}
+_OURS = {stage.file + suffix for stage in STAGES.values() for suffix in ("", ".data")} | {"vendor.log"}
 
 
 def publish(plan: Plan, verdict: Verdict, store: Store) -> None:

@@ -18,6 +18,7 @@ from npumake.fleet.manifest import Manifest
 from npumake.fleet.model_recipe import add_model
 from npumake.fleet.recipe import Recipe
 from npumake.fleet.stages import Stage
+from npumake.fleet.vendor import add_vendor
 from npumake.hub import HubFile
 from npumake.plugins.sources import plugin_files
 from npumake.version import __version__
@@ -27,6 +28,7 @@ SETTINGS_READ = {
     "mblt": ("cpu_offload", "body"),
     "tune": ("scheme", "preprocessing", "sample_layout", "quantization"),
     "mxq": ("scheme", "preprocessing", "quantization"),
+    "vendor": ("preprocessing", "sample_layout"),
     "eval": ("preprocessing", "sample_layout"),
 }
 """A step is given only these, so it cannot depend on a setting that its key lacks."""
@@ -55,6 +57,10 @@ class Recipes:
             self._add_calibration(recipe, manifest)
         elif stage.name == "tune":
             self._add_evaluation(recipe, manifest, "calibration", _tuning_samples(manifest))
+        elif stage.name == "vendor" and manifest.vendor and target:
+            add_model(recipe, manifest.source)
+            add_vendor(recipe, manifest.vendor, manifest.settings, target.name)
+            self._add_calibration(recipe, manifest)
         elif stage.name == "eval":
             self._add_evaluation(recipe, manifest, "evaluation", manifest.evaluation)
         return recipe

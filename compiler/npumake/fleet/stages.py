@@ -18,7 +18,12 @@ class Stage:
     @property
     def is_package(self) -> bool:
         """Its file is what users ship, so a failed gate withholds it."""
-        return self.name in ("mxq", "export")
+        return self.name in ("mxq", "export", "vendor")
+
+    @property
+    def is_opaque(self) -> bool:
+        """Another compiler makes its file, which need not come out the same twice."""
+        return self.name == "vendor"
 
     @property
     def is_light(self) -> bool:
@@ -39,6 +44,7 @@ _PACKING = (*_EVERY, "assemble", "codegen", "export/annotate", "isa", "ops", "pa
 _RUNNING = (*_EVERY, "codegen", "data", "evaluate", "isa", "ops", "package", "qir", "runtime", "sim")
 _TUNING = tuple(dict.fromkeys((*_PACKING, *_RUNNING, "tune")))
 _EXPORTING = (*_EVERY, "export", "isa", "package", "passes", "qir")
+_HANDING_OVER = (*_EVERY, "data", "fleet/vendor_work", "ops", "qir")
 _FLOAT = ("numpy", "onnx", "onnxruntime", "protobuf")
 
 STAGES = {
@@ -51,14 +57,15 @@ STAGES = {
         Stage("tune", "tuning.npz", ("mblt", "stats"), True, _TUNING, (*_FLOAT, "pillow", "scipy"), "tune.tuner"),
         Stage("mxq", "model.mxq", ("mblt", "stats", "tune"), True, _PACKING, _FLOAT, "assemble"),
         Stage("export", "model.qdq.onnx", ("mxq",), True, _EXPORTING, (*_FLOAT, "ml-dtypes", "onnx-ir"), "export.qdq"),
+        Stage("vendor", "vendor.mxq", ("import",), True, _HANDING_OVER, (*_FLOAT, "pillow"), "fleet.vendor_work"),
         Stage("eval", "eval.json", ("mblt", "mxq"), True, _RUNNING, (*_FLOAT, "pillow"), "evaluate.compare"),
     )
 }
 
 
 def stages_until(last: str) -> list[Stage]:
-    """`last` and what it needs. The partition report comes with every package, and the export with a whole build."""
-    wanted = {last, "export"} if last == "eval" else {last}
+    """`last` and what it needs. The partition report comes with every package, and the rest with a whole build."""
+    wanted = {last, "export", "vendor"} if last == "eval" else {last}
     for stage in reversed(STAGES.values()):
         if stage.name in wanted:
             wanted.update(stage.needs, ["partition"] if stage.name == "mxq" else [])

@@ -34,7 +34,7 @@ def reproductions(plan: Plan, rebuilt: Verdict, expected: Mapping[Place, Trace],
     def compared(model: str, target: str | None, steps: Sequence[Step]) -> Reproduction:
         if failed := next((step for step in steps if step.where in errors), None):
             return Reproduction(model, target, "failed", failed.stage.name, errors[failed.where])
-        for step in steps:
+        for step in (each for each in steps if not each.stage.is_opaque):
             files, trace = rebuilt.receipts[step.key].files, expected.get(step.where)
             if trace is None or trace.files != files:
                 return Reproduction(model, target, "differs", step.stage.name, _cause(step, files, trace, store))

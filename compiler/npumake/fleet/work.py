@@ -106,6 +106,13 @@ def _export(job: Job) -> Summary:
     return {}
 
 
+def _vendor(job: Job) -> Summary:
+    from npumake.fleet.vendor_work import hand_over
+
+    data = job.data if "data" in job.arguments else None
+    return hand_over(job.arguments, job.upstream["import"], job.settings, data, job.output)
+
+
 def _eval(job: Job) -> Summary:
     from npumake.package.mxq import load_mxq
 
@@ -128,5 +135,6 @@ _WORK: dict[str, Callable[[Job], Summary]] = {
     "tune": _tune,
     "mxq": _mxq,
     "export": _export,
+    "vendor": _vendor,
     "eval": _eval,
 }

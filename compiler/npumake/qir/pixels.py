@@ -17,8 +17,16 @@ class Pixels:
     zero: list[float]
 
     def real(self, pixels: Array) -> Array:
-        shape = (-1, *[1] * (pixels.ndim - 1 - self.axis))
-        return np.asarray((pixels - np.reshape(self.zero, shape)) * np.reshape(self.scale, shape), np.float32)
+        scale, zero = self._spread(pixels.ndim)
+        return np.asarray((pixels - zero) * scale, np.float32)
+
+    def levels(self, real: Array) -> Array:
+        scale, zero = self._spread(real.ndim)
+        return np.asarray(np.clip(np.rint(real / scale + zero), 0, 255), np.uint8)
+
+    def _spread(self, rank: int) -> tuple[Array, Array]:
+        shape = (-1, *[1] * (rank - 1 - self.axis))
+        return np.reshape(self.scale, shape), np.reshape(self.zero, shape)
 
     @property
     def ends(self) -> tuple[float, float]:
