@@ -50,7 +50,8 @@ def first_build(tmp_path_factory):
 @pytest.fixture
 def built(first_build, tmp_path):
     """A copy of the built project, to change."""
-    return Project(shutil.copytree(first_build.folder, tmp_path / "project", symlinks=True))
+    ignored = shutil.ignore_patterns("claims")  # They are the original's, which would hold on to its entries.
+    return Project(shutil.copytree(first_build.folder, tmp_path / "project", symlinks=True, ignore=ignored))
 
 
 @pytest.fixture

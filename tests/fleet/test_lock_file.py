@@ -116,8 +116,8 @@ def test_verify_names_the_first_stage_that_differs(built):
 def test_verify_takes_the_lock_file_in_a_fresh_clone_and_finds_an_unseeded_script(built):
     code = "import onnx, random; m = onnx.load(sys.argv[2]); w = m.graph.initializer[0]"
     code += "\nw.raw_data = random.randbytes(2) + w.raw_data[2:]; onnx.save(m, sys.argv[1]); sys.exit()"
-    built.scripted("random", code)
+    built.scripted("dice", code)
     built.run("lock")
     printed = built.clone("fresh").run("verify", status=1)
     assert "net/aries-rb: identical" in printed and "compared with npumake.lock" in printed
-    assert "random/aries-rb: differs, first in the import stage" in printed and "unseeded" in printed
+    assert "dice/aries-rb: differs, first in the import stage" in printed and "unseeded" in printed

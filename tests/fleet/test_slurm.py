@@ -34,17 +34,24 @@ NodeName={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=4000
 PartitionName=main Nodes=ALL Default=YES State=UP
 """
 
-# The network namespace needs its loopback raised. The process namespace takes the daemons along when it ends.
+# Raises the namespace's loopback. It gets a second address, since getaddrinfo takes 127.0.0.1 alone for no network.
+LOOPBACK = """
+import fcntl, socket, struct
+fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"lo", 0x49))
+fcntl.ioctl(socket.socket(), 0x8916, struct.pack("16sH2x4s16x", b"lo:1", socket.AF_INET, socket.inet_aton("127.0.0.2")))
+"""
+
+# The process namespace takes the daemons along when this ends.
 CLUSTER = """
 set -e
-"$PYTHON" -c 'import fcntl, socket, struct; fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"lo", 0x49))'
+"$PYTHON" -c "$LOOPBACK"
 cd "$CLUSTER"
 munged --force --socket=$PWD/munge.socket --key-file=$PWD/munge.key --pid-file=$PWD/munge.pid \\
     --log-file=$PWD/munge.log --seed-file=$PWD/munge.seed
 slurmctld
 slurmd -N "$HOST"
-for _ in $(seq 120); do sinfo --noheader | grep -q idle && touch started && break; sleep 0.5; done
-test -e started
+timeout 60 bash -c 'until sinfo --noheader | grep -q idle; do sleep 0.5; done'
+touch started
 cd "$PROJECT"
 "$PYTHON" -m npumake build --profile slurm --until mxq --snakemake "$OPTIONS"
 scontrol --oneliner show jobs >"$CLUSTER/jobs"
@@ -75,11 +82,11 @@ def test_slurm_builds_the_same_package(built, first_build, tmp_path_factory):
         shutil.rmtree(built / ".npumake" / stage)
 
     env = {"CLUSTER": folder, "PROJECT": built.folder, "PYTHON": sys.executable, "HOST": host, "OPTIONS": OPTIONS}
-    env |= {"SLURM_CONF": folder / "slurm.conf", "PATH": f"{folder}:{os.environ['PATH']}"}
+    env |= {"LOOPBACK": LOOPBACK, "SLURM_CONF": folder / "slurm.conf", "PATH": f"{folder}:{os.environ['PATH']}"}
     command = ["unshare", "--net", "--pid", "--mount-proc", "--kill-child", "bash", "-c", CLUSTER]
-    run = subprocess.run(command, env=os.environ | env, capture_output=True, text=True, timeout=600)
+    run = subprocess.run(command, env=os.environ | env, capture_output=True, text=True, timeout=300)
     if not (folder / "started").exists():
-        pytest.skip(f"Slurm cannot start here: {run.stderr}")
+        pytest.skip(f"Slurm cannot start here: {run.stderr[-300:]}")
     assert run.returncode == 0, run.stdout + run.stderr
     assert set(built.steps("built")) == {"stats", "partition", "mxq"} and built.read() == first_build.read()
     asked = re.findall(r"JobState=COMPLET.* TimeLimit=(\S+) .* MinMemoryNode=(\S+) ", (folder / "jobs").read_text())

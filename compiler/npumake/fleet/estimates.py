@@ -1,5 +1,5 @@
 """What a step will need of a cluster, estimated from its model. The figures are generous, since a job that asks for
-too little is killed. docs/cluster.md sets them beside measurements."""
+too little is killed."""
 
 import math
 from collections.abc import Mapping
@@ -36,7 +36,7 @@ _COSTS = {
     "vendor": _Cost(24, 48, 100),  # Not known: as for the dearest of our own.
     "eval": _Cost(8, 16, 12),
 }
-_VALUES_A_MINUTE = 2e9
+_VALUES_A_MINUTE = 1e10
 """Activations that a slow core computes in float."""
 _BYTES_A_MINUTE = 2e8
 """Of weights, to read, quantize and write."""
