@@ -50,6 +50,8 @@ jobs:
             build/dashboard.html
             build/dashboard_files
             build/junit.xml
+      - if: ${{ !cancelled() }}
+        run: npumake gc --older-than 7d
       # A step of its own, since actions/cache alone saves nothing on the nights that fail.
       - if: ${{ !cancelled() }}
         uses: actions/cache/save@v4

@@ -219,6 +219,7 @@ def test_the_command_works_when_numpy_crashes_and_blames_only_numpy(site, tmp_pa
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_file_that_hides_onnxruntime_is_named_and_the_command_mends_it(site, tmp_path):
     (tmp_path / "onnxruntime.py").write_text("raise RuntimeError('[bold]mine[/]')")
     printed = npumake("doctor", status=1)

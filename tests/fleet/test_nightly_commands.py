@@ -148,10 +148,10 @@ def test_the_cron_line_is_silent_until_a_setting_costs_accuracy(built, run, tmp_
 def test_the_workflow_uses_real_options_and_files():
     workflow = (EXAMPLES / "nightly-workflow.yml").read_text()
     steps = yaml.safe_load(workflow)["jobs"]["regress"]["steps"]
-    build, regress = (step["run"].split() for step in steps if step.get("run", "").startswith("npumake "))
-    assert build == ["npumake", "build"]
-    options = get_command(app).commands[regress[1]].make_context(regress[1], regress[2:]).params
-    assert all(str(options[name]) in workflow for name in ("junit", "markdown", "html", "history"))
+    lines = [step["run"].split()[1:] for step in steps if step.get("run", "").startswith("npumake ")]
+    parsed = {name: get_command(app).commands[name].make_context(name, given).params for name, *given in lines}
+    assert list(parsed) == ["build", "regress", "gc"]
+    assert all(str(parsed["regress"][name]) in workflow for name in ("junit", "markdown", "html", "history"))
 
 
 @pytest.mark.slow
@@ -171,3 +171,19 @@ def test_data_and_model_are_told_apart_with_the_baseline_alone(built, run):
     printed = run(*REGRESS, status=1)
     assert "fails in import\n    cause, model: model file changed" in printed
     assert not old_view.exists()
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_a_slower_compiler_is_blamed_by_its_module(built, run, tmp_path):
+    later = tmp_path / "later"
+    for folder in ("compiler", "configs", "profiles", "rules"):
+        shutil.copytree(EXAMPLES.parent / folder, later / folder)
+    shutil.copy(EXAMPLES.parent / "Snakefile", later)
+    with (later / "compiler/npumake/sim/costs.py").open("a") as costs:
+        costs.write("PIPELINE_CYCLES *= 10\n")
+    built.build(env={"PYTHONPATH": str(later / "compiler")})
+    printed = run(*REGRESS, status=1)
+    assert "est. latency rose" in printed
+    assert re.findall(r"cause, (.*)", printed) == ["compiler: the compiler's code in sim changed"]
+    assert "the first stage that differs is mxq" in printed
