@@ -1,6 +1,8 @@
 """What npumake raises and warns of. Every message says what, where and what to do."""
 
 import difflib
+import sys
+import traceback
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -30,7 +32,10 @@ class NpumakeWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, NpumakeWarning, stacklevel=2)
+    """Points at the line of the caller's own code that called npumake."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+    depth = next((n for n, name in enumerate(modules, 1) if not name.startswith(("npumake", "contextlib"))), 2)
+    warnings.warn(message, NpumakeWarning, stacklevel=depth)
 
 
 @contextmanager

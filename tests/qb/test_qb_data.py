@@ -63,6 +63,11 @@ def test_a_json_list_pairs_paths_with_inputs_by_its_names(project):
     ):
         with pytest.raises(ConfigError, match=message):
             compiled(json_list([wrong]), "pair.onnx")
+    with pytest.raises(ConfigError, match=r'list.json:3: info.input names: lacks "image"'):
+        compiled(json_list(rows))
+    Path("c.json").write_text('{"calibDataPaths": ["list.json"], "modelPaths": ["pair.onnx"]}')
+    assert yaml.safe_load(write_starter(None, None, None, Path("c.json"))[0].read_text())["model"] == "pair.onnx"
+    assert compiled("list_samples", "pair.onnx") == compiled("same", "pair.onnx")
 
 
 def test_random_samples_come_with_a_warning_and_none_are_an_error(project):

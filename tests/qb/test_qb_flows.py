@@ -83,6 +83,7 @@ def test_the_documented_commands(project):
     command("extract-body --mblt det.mblt --output body.mblt")
     info = json.loads(command("info --mblt body.mblt").stdout)
     assert (info["model"], info["target_device"], info["segments"]) == ("det.onnx", "regulus-rb", ["npu_body"])
+    assert "[1, 4, 8, 6]" in command("parse --model open.onnx --input-shape image=1,3,8,6 --output open.mblt").stdout
     assert "yolo_1280" in command("presets").stdout
     refusal = command("quantize --mblt det.mblt --use-random-calib --target-device aries-rb --output x.mxq", status=2)
     assert "is aries-rb, but det.mblt was parsed with regulus-rb" in refusal.stderr

@@ -187,6 +187,7 @@ def test_the_classes_take_both_spellings_and_their_sections_can_be_changed():
     ("keywords", "message"),
     [
         ({"calib_path": "x"}, 'calib_path: unknown keyword\n  did you mean "calib_data_path"'),
+        ({"compile_config": {"quantization": {"range": "mse"}}}, "go under  npumake:"),
         ({"config_preset": "llm"}, "language models"),
         ({"llm_config": qb.LlmConfig(attributes={"max_cache_length": 64})}, "language models"),
         ({"inference_scheme": "globl8"}, 'did you mean "global8"'),
@@ -255,9 +256,7 @@ def test_the_mblt_gives_target_offload_and_settings_and_refuses_others(project):
     package = load_mxq(Path("tmp.mxq"))
     assert (package.target.name, bool(package.tail), list(package.pixel_inputs)) == ("regulus-rb", True, ["image"])
     assert Path("tmp.mxq").read_bytes() == Path("again.mxq").read_bytes()
-    assert all(
-        any(text in each for each in notices) for text in ("gpu: npumake compiles on the CPU", "all is taken as single")
-    )
+    assert all(any(text in each for each in notices) for text in ("falls back to the CPU", "all is taken as single"))
     for keywords, message in (
         ({"target_device": "aries-rb"}, "target_device: is aries-rb, but det.mblt was parsed with regulus-rb"),
         ({"cpu_offload": False}, "cpu_offload: is False, but det.mblt was parsed with True"),

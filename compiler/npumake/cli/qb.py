@@ -9,6 +9,7 @@ from typer import Option
 
 from npumake import api, qb
 from npumake.cli.guard import reported_errors
+from npumake.cli.options import Shapes, input_settings
 from npumake.report.console import print_line, print_table
 from npumake.version import __version__
 
@@ -50,6 +51,7 @@ def compile(
     calib_data_path: Samples = None,
     use_random_calib: Random = None,
     config_save_path: Record = None,
+    input_shape: Shapes = None,
 ) -> None:
     """Parses and quantizes: from a model to an MXQ."""
     _summarize(qb.mxq_compile(model, save_path=output, **_keywords(context)))
@@ -66,6 +68,7 @@ def parse(
     cpu_offload: Offload = None,
     config_preset: Preset = None,
     compile_config: Config = None,
+    input_shape: Shapes = None,
 ) -> None:
     """From a model to an MBLT. Explains the CPU/NPU split."""
     from npumake.graph.mblt import load_mblt
@@ -120,8 +123,10 @@ def extract_body(mblt: Mblt, output: Output) -> None:
 
 
 def _keywords(context: typer.Context) -> dict[str, Any]:
-    """The flags are the functions' keywords."""
+    """The flags are the functions' keywords, but for --input-shape, which is npumake's."""
     given = {name: value for name, value in context.params.items() if value not in (None, (), [])}
+    if shapes := given.pop("input_shape", None):
+        given["feed_dict"] = input_settings(list(shapes), None)
     return {name: value for name, value in given.items() if name not in ("model", "mblt", "output")}
 
 

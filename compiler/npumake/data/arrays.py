@@ -54,7 +54,7 @@ def conformed(array: Array, wanted: Input, layout: str) -> Array:
     fitted = _fitted(array, wanted, layout)
     if fitted is None:
         raise NpumakeError(
-            f"has the shape {list(array.shape)} once prepared, but {wanted}\n  set compile.preprocessing to "
+            f"has the shape {list(array.shape)} once prepared, but {wanted}\n  have the preprocessing "
             "give that size, as in  [{op: resize, height: H, width: W}, {op: normalize, divide: 255}]"
         )
     if fitted.dtype.kind not in "fiub":

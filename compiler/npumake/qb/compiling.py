@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from npumake.graph.mblt import Mblt
 
 _FOR_PARSING = ("backend", "feed_dict", "dynamic_axes", "in_dformats", "save_subgraph_type", "output_subgraph_path")
+_IN_A_MANIFEST = re.compile(r'set it in the manifest:  inputs: \{"?(.+?)"?: \{shape: (\[.*\])\}\}')
+_IN_PYTHON = r"give an example:  feed_dict={'\1': numpy.zeros(\2)}"
 _FOR_QUANTIZING = ("calib_data_path", "use_random_calib", "save_path", "config_save_path", *_FOR_PARSING[-2:])
 
 
@@ -46,7 +48,8 @@ def mxq_compile_from_source(model: File | object, *, backend: str | None = None,
     with activated(None), calibration_samples(given, settings) as samples:
         mblt = _parse(model, backend, target, given, settings)
         if value_of(given, "save_subgraph_type") or value_of(given, "output_subgraph_path"):
-            _save(mblt, Path(value_of(given, "output_subgraph_path") or output.with_suffix(".mblt")), model)
+            _save(mblt, file := Path(value_of(given, "output_subgraph_path") or output.with_suffix(".mblt")), model)
+            api.check_output(output, file)
         api.write_package(mblt, samples(mblt.graph), settings, output, None)
     return str(output)
 
@@ -132,7 +135,10 @@ def _parse(model: File | object, backend: str | None, target: Target, given: Giv
         model = PREFIX + model
     inputs = _shapes(feeds, backend) if is_named else {}
     examples = None if is_named else dict(feeds) if isinstance(feeds, Mapping) else feeds
-    graph = api.import_model(model, inputs, backend, api.all_cores(), None, examples)
+    try:
+        graph = api.import_model(model, inputs, backend, api.all_cores(), None, examples)
+    except ConfigError as error:
+        raise ConfigError(_IN_A_MANIFEST.sub(_IN_PYTHON, str(error)).replace("example_inputs", "feed_dict")) from error
     source = Path(str(model)).name if is_named else type(model).__name__
     mblt = api.place(graph, target, settings)
     _check_channels(mblt, given)
@@ -154,7 +160,7 @@ def _shapes(feeds: Any, backend: str | None) -> dict[str, InputSetting]:
         return {}
     if not (isinstance(feeds, Mapping) and all(hasattr(each, "shape") for each in feeds.values())):
         raise ConfigError("feed_dict: is not arrays by name\n  as in  {'images': numpy.zeros((1, 3, 640, 640))}")
-    types = {name: str(each.dtype).removeprefix("torch.") for name, each in feeds.items()}
+    types = {name: str(each.dtype or "float32").removeprefix("torch.") for name, each in feeds.items()}
     return {
         name: InputSetting(
             list(each.shape), dtype=types[name] if "torch" in (backend or "") and "float" not in types[name] else None

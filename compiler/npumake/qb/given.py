@@ -3,14 +3,14 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from npumake.config.document import Document, KeyPath, Location, merged, read_document
 from npumake.config.schema import problems_in
-from npumake.config.settings import located
+from npumake.config.settings import Quantization, Settings, located
 from npumake.errors import ConfigError, suggestion
 from npumake.qb.options import OPTIONS, OWN
 from npumake.qb.pipeline import step_problems
@@ -114,7 +114,9 @@ def _leaves(
         key = known.get(folded(name))
         if key is None:
             choices = (each.removeprefix(section) for each in known.values() if each)
-            problems.append(document.problem((*at, name), "unknown key", suggestion(name, choices)))
+            is_own = not section and any(name in asdict(each) for each in (Settings(), Quantization()))
+            remedy = f"npumake's own settings go under  {OWN}:" if is_own else suggestion(name, choices)
+            problems.append(document.problem((*at, name), "unknown key", remedy))
         elif value is not None and key in OPTIONS:
             yield (*at, name), key, value
         elif value is not None:

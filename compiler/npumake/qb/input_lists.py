@@ -1,6 +1,6 @@
 """The vendor's JSON list for a model with several inputs: a path for each input of each sample."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from npumake.config.document import Document, KeyPath, read_document
 from npumake.config.schema import problems_in
 from npumake.data.array_files import ArrayFile, save_arrays
-from npumake.errors import ConfigError, NpumakeError
+from npumake.errors import ConfigError, NpumakeError, listing
 from npumake.numerics import Array
 
 NAMES, SHAPES, PATHS = "input names", "input shapes", "calib paths"
@@ -31,11 +31,17 @@ _SCHEMA = {
 }
 
 
-def gather_inputs(file: Path, folder: Path) -> Path:
-    """Writes each sample as a .npz file in `folder`. Its name tells where the list has it."""
+def is_input_list(path: Path) -> bool:
+    return path.is_file() and path.suffix.lower() == ".json"
+
+
+def gather_inputs(file: Path, folder: Path, inputs: Sequence[str] = ()) -> Path:
+    """Writes each sample as a .npz file in `folder`, named for its line. `inputs` are the model's, where known."""
     document = read_document(file)
     _refuse(problems_in(document, (), _SCHEMA))
     names, rows = document.data["info"][NAMES], document.data[PATHS]
+    remedy = f"the model's inputs are {listing(inputs)}"
+    _refuse([document.problem(("info", NAMES), f'lacks "{each}"', remedy) for each in inputs if each not in names])
     counted: list[tuple[KeyPath, list[object]]] = [
         (("info", SHAPES), document.data["info"].get(SHAPES, names)),
         *(((PATHS, n), r) for n, r in enumerate(rows)),

@@ -17,7 +17,7 @@ _NAMED = ("backend", "config_preset", "compile_config", "calib_data_path", "save
 def resolve(keywords: Mapping[str, Any]) -> Given:
     rest = {name: value for name, value in keywords.items() if value is not None}
     preset, config = rest.pop("config_preset", None), rest.pop("compile_config", None)
-    base, top = read_preset(os.fspath(preset)) if preset else {}, _config(config)
+    base, top = read_preset(str(preset)) if preset else {}, _config(config)
     if preset and config is not None:
         changed = [key for key in base if key in top and top[key].value != base[key].value]
         warn(
@@ -37,7 +37,7 @@ def resolve(keywords: Mapping[str, Any]) -> Given:
             problems.append(str(error))
     if problems:
         raise ConfigError("\n".join(problems))
-    return layered({"device": Entry("gpu", "device gpu")}, base, top, sections, plain)
+    return layered({"device": Entry(OPTIONS["device"].default, "device")}, base, top, sections, plain)
 
 
 def _config(config: Any) -> Given:

@@ -24,7 +24,7 @@ class Option:
     does: str
     """The manual's row, and the notice or the reason for refusing."""
     default: Any = None
-    """A value that asks for nothing. None is such a value too, and is left out of dumps."""
+    """A value that asks for nothing, but for the device's. None is such a value too, and is left out of dumps."""
     sets: Callable[[Any], Mapping[str, Any]] | None = None
     """From its value to npumake's settings."""
     exact: tuple[Any, ...] = ()
@@ -145,7 +145,8 @@ _TABLE = (
         "device",
         {**_TEXT, "pattern": r"^(cpu|gpu|cuda(:\d+)?)$", "description": "write cpu or gpu"},
         NOTICE,
-        "npumake compiles on the CPU; `cpu` says so",
+        "`gpu` falls back to the CPU, where npumake always compiles",
+        "gpu",
         exact=("cpu",),
     ),
     Option("imageChannels", _COUNT, CHECKED, "Must be the model's. Photos are converted to that many channels", 0),
@@ -210,7 +211,7 @@ _TABLE = (
         "calibration.maxPercentile.topkRatio",
         {**_NUMBER, "minimum": 0, "maximum": 1},
         NOTICE,
-        "not used: the percentile comes from a histogram of all values",
+        "not used: the percentile is read from a histogram",
     ),
     *(
         Option(f"calibration.{name}", _MAPPING, NOTICE, _OWN_SEARCH)

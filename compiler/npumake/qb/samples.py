@@ -25,7 +25,9 @@ _SAMPLE_LINE = re.compile(rf"(?im)({'|'.join(map(re.escape, ARRAY_SUFFIXES + PHO
 
 @contextmanager
 def calibration_samples(given: Given, settings: Settings) -> Iterator[Callable[[Graph], Data | None]]:
-    """Checks the data at once. Random samples wait for the model, and an already quantized one needs none."""
+    """Checks the data at once. Random samples and JSON lists wait for the model."""
+    from npumake.qb.input_lists import gather_inputs, is_input_list
+
     paths, random = as_list(value_of(given, "calibDataPaths")), value_of(given, "useRandomCalib")
     with TemporaryDirectory(prefix="npumake-") as scratch:
         if not paths:
@@ -34,19 +36,23 @@ def calibration_samples(given: Given, settings: Settings) -> Iterator[Callable[[
         if random:
             warn(f"{given['useRandomCalib'].where}: not used, since calibration data are given")
         try:
-            sources = [each for n, path in enumerate(paths) for each in _sources(Path(path), Path(scratch, str(n)))]
-            data = api.calibration_data(sources, settings)
+            sources = [each for path in map(Path, paths) for each in _sources(path)]
+            if plain := [each for each in sources if not is_input_list(each)]:
+                api.calibration_data(plain, settings)
         except NpumakeError as error:
             raise type(error)(f"{given['calibDataPaths'].where}: {error}") from error
-        yield lambda _: data
+        yield lambda graph: Data(
+            tuple(
+                gather_inputs(each, Path(scratch, str(n)), [t.name for t in graph.inputs])
+                if is_input_list(each)
+                else each
+                for n, each in enumerate(sources)
+            )
+        )
 
 
-def _sources(path: Path, scratch: Path) -> list[Path]:
-    from npumake.qb.input_lists import gather_inputs
-
-    if path.is_file() and path.suffix.lower() == ".json":
-        return [gather_inputs(path, scratch)]
-    # A text file may also hold sentences, for a model's own tokenizer.
+def _sources(path: Path) -> list[Path]:
+    """A text file may also hold sentences, for a model's own tokenizer."""
     is_list = path.is_file() and path.suffix.lower() == ".txt" and _SAMPLE_LINE.search(read_listing(path))
     return listed_files(path, also_in=Path()) if is_list else [path]
 

@@ -41,10 +41,10 @@ def convert_config(file: Path) -> Conversion:
 
 def as_manifests_read(source: Path, folder: Path) -> Path:
     """The vendor's JSON list becomes .npz files in `folder`."""
-    if not (source.is_file() and source.suffix.lower() == ".json"):
-        return source
-    from npumake.qb.input_lists import gather_inputs
+    from npumake.qb.input_lists import gather_inputs, is_input_list
 
+    if not is_input_list(source):
+        return source
     if (samples := folder / f"{source.stem}_samples").exists():
         raise ConfigError(f"{samples}: exists already, and the samples of {source} would go there\n  move it away")
     warn(f"{source}: a manifest takes .npz files in place of such a list, so its samples are copied to {samples}")

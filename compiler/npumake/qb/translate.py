@@ -49,7 +49,7 @@ def _asked(given: Given) -> Iterator[tuple[Option, Entry]]:
     """In the table's order, without what a section's `apply` turns off."""
     unused: dict[str, list[str]] = defaultdict(list)
     for key, option in OPTIONS.items():
-        if key not in given or given[key].value == option.default or _is_off(option, given[key].value):
+        if key not in given or _is_off(option, given[key].value):
             continue
         sections = (key.rsplit(".", depth)[0] for depth in range(1, key.count(".") + 1))
         switch = next((f"{each}.apply" for each in sections if f"{each}.apply" in OPTIONS), key)
@@ -63,7 +63,9 @@ def _asked(given: Given) -> Iterator[tuple[Option, Entry]]:
 
 
 def _is_off(option: Option, value: Any) -> bool:
-    """For the options that npumake has nothing for, as the vendor's own dumps hold them."""
+    """A default, or an option that npumake has nothing for as the vendor's own dumps hold it."""
+    if value == option.default:
+        return option.key != "device"
     if option.default is not None or option.sets or option.spells or option.treatment not in (NOTICE, REFUSED):
         return False
     if option.is_keyword:
