@@ -25,7 +25,10 @@ ROUNDS = 5
 COLD_MODELS = 10
 DEFAULTS = "targets: [aries-rb, regulus-rb, regulus-ra]\ncalibration: {data: ../calib}\n"
 EMPTY = "rule all:\n    input: []\n"
-TOUCHING = 'rule all:\n    input: expand("{{n}}.done", n=range({}))\n\nrule one:\n    output: "{{n}}.done"\n    shell: "touch {{output}}"\n'
+TOUCHING = (
+    'rule all:\n    input: expand("{{n}}.done", n=range({}))\n\n'
+    'rule one:\n    output: "{{n}}.done"\n    shell: "touch {{output}}"\n'
+)
 
 
 def write_fleet(folder: Path, count: int) -> None:
