@@ -25,10 +25,14 @@ ROUNDS = 5
 COLD_MODELS = 10
 DEFAULTS = "targets: [aries-rb, regulus-rb, regulus-ra]\ncalibration: {data: ../calib}\n"
 EMPTY = "rule all:\n    input: []\n"
-TOUCHING = (
-    'rule all:\n    input: expand("{{n}}.done", n=range({}))\n\n'
-    'rule one:\n    output: "{{n}}.done"\n    shell: "touch {{output}}"\n'
-)
+TOUCHING = """
+rule all:
+    input: expand("{{n}}.done", n=range({}))
+
+rule one:
+    output: "{{n}}.done"
+    shell: "touch {{output}}"
+"""
 
 
 def write_fleet(folder: Path, count: int) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from npumake.config.named import find
 from npumake.config.target import read_target
 from npumake.isa import codec
-from npumake.isa.table import OPCODES, OPTIONAL, Opcode
+from npumake.isa.table import CORE, OPCODES, OPTIONAL, Opcode
 from npumake.numerics import RESCALE
 from npumake.qb.options import OPTIONS
 from npumake.report.operators import grouped, operator_table
@@ -27,6 +27,8 @@ def _operators() -> str:
 
 
 def _length(opcode: Opcode) -> int:
+    if opcode is CORE:
+        return 2
     fields = codec.REGION.size * len(opcode.regions) + codec.WINDOW.size * opcode.windowed
     return codec.OPCODE.size + (codec.WAIT.size if opcode.engine is None else fields)
 
@@ -43,7 +45,7 @@ def _opcodes() -> str:
                 _length(each),
                 each.summary,
             )
-            for each in OPCODES.values()
+            for each in sorted([*OPCODES.values(), CORE], key=lambda each: each.number)
         ),
     )
 

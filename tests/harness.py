@@ -113,9 +113,11 @@ class Built:
         }
 
     def assert_exact(self):
-        program, machine = self.quantized().program(), Machine(self.package.body, self.package.target)
+        program = self.quantized().program()
+        machines = {name: Machine(each.body, self.package.target) for name, each in self.package.schedules.items()}
         for divisor in (1, 8):
             inputs = {name: each // divisor for name, each in self.stored_inputs().items()}
-            expected, actual = run_reference(program, inputs), machine.run(inputs)
-            for name in expected:
-                np.testing.assert_array_equal(actual[name], expected[name], name)
+            expected = run_reference(program, inputs)
+            for scheme, machine in machines.items():
+                for name, actual in machine.run(inputs).items():
+                    np.testing.assert_array_equal(actual, expected[name], f"{name} under {scheme}")

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from npumake.config.data import Data, Evaluation
 from npumake.config.document import merged
 from npumake.config.named import find
+from npumake.config.schemes import schemes_for
 from npumake.config.settings import InputSetting, Settings, given_settings, input_settings
 from npumake.config.source import Source, checked_options, in_memory
 from npumake.config.supplied import with_supplied
@@ -130,13 +131,16 @@ def analyze(
     return analyze(*quantize(mblt, statistics, settings.quantization, tuning), settings, evaluation, threads)
 
 
-def load(path: File, *, plugins: Named = None) -> Model:
-    """Opens an MXQ package, to be run on the simulator. `plugins` are the files that it needs, unless installed."""
+def load(path: File, *, plugins: Named = None, scheme: str | None = None) -> Model:
+    """Opens an MXQ package, to be run on the simulator. `plugins` are the files that it needs, unless installed.
+
+    `scheme` picks one of those that it was built with. By default it is the first.
+    """
     from npumake.package.mxq import load_mxq
     from npumake.runtime.model import Model
 
     with activated(plugins):
-        return Model(load_mxq(Path(path)))
+        return Model(load_mxq(Path(path)).under(scheme))
 
 
 def compile(
@@ -187,6 +191,7 @@ def parse(
 ) -> Mblt:
     """The first half of `compile`."""
     target = read_target(find("target", target_device))
+    schemes_for(settings.scheme, target)  # A wrong scheme fails now, not after the import.
     return place(import_model(model, inputs, backend, threads or all_cores(), options, examples), target, settings)
 
 
@@ -195,6 +200,7 @@ def write_package(mblt: Mblt, data: Data | None, settings: Settings, output: Pat
     from npumake.package.mxq import save_mxq
 
     threads = threads or all_cores()
+    schemes_for(settings.scheme, mblt.target)
     statistics = calibrate(mblt.graph, settings, data, False, threads)
     tuning = None
     if data and settings.quantization.needs_tuning:

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from npumake.codegen.dram import lay_out
+from npumake.codegen.dram import lay_out_constants
 from npumake.codegen.generate import generate
+from npumake.config.schemes import schemes_for
 from npumake.config.settings import Settings
 from npumake.export.annotate import annotate
 from npumake.graph.interface import fixed_inputs
@@ -14,7 +15,7 @@ from npumake.graph.model import Tensor
 from npumake.isa.codec import decode
 from npumake.ops.constraints import CONVERSIONS
 from npumake.ops.registry import mac_share, macs_of
-from npumake.package.mxq import Figures, Package, TensorType
+from npumake.package.mxq import Figures, Package, Schedule, TensorType
 from npumake.package.segment import cpu_segment
 from npumake.quantize.quantizer import Quantized
 from npumake.sim.timing import estimate
@@ -24,9 +25,12 @@ def assemble(mblt: Mblt, quantized: Quantized, settings: Settings, provenance: M
     graph, program = mblt.graph, quantized.program()
     # The host converts at the body's ports anyway, so integer inputs and outputs need no offload.
     whole = mblt.cpu_offload or all(node.op in CONVERSIONS for node in set(graph.nodes) - set(mblt.body.nodes))
-    dram = lay_out(program)
-    binary = generate(program, dram, mblt.target)
-    timing = estimate(binary, decode(binary.code), mblt.target, sum(map(macs_of, mblt.body.nodes)))
+    dram, schedules = lay_out_constants(program), {}
+    for scheme in schemes_for(settings.scheme, mblt.target):
+        binary = generate(program, dram, mblt.target, scheme.cores)
+        timing = estimate(binary, decode(binary.code), mblt.target, scheme, sum(map(macs_of, mblt.body.nodes)))
+        figures = Figures(macs=sum(map(macs_of, graph.nodes)), npu_mac_share=mac_share(mblt), **asdict(timing))
+        schedules[scheme.name] = Schedule(binary, figures)
     weights = {
         layer: dram.region(primitive.operands["w"])
         for layer, primitive in zip(quantized.network.layers, program.primitives, strict=True)
@@ -35,17 +39,15 @@ def assemble(mblt: Mblt, quantized: Quantized, settings: Settings, provenance: M
     inputs, pixels = graph.inputs if whole else mblt.body.inputs, quantized.statistics.pixels
     return Package(
         target=mblt.target,
-        scheme=settings.scheme,
+        schedules=schedules,
         cpu_offload=mblt.cpu_offload,
         inputs=_types(inputs),
         outputs=_types(graph.outputs if whole else mblt.body.outputs),
         fixed_inputs=fixed_inputs(graph),
         preprocessing=settings.preprocessing,
         head=cpu_segment(mblt, "cpu_head") if whole else None,
-        body=binary,
         tail=cpu_segment(mblt, "cpu_tail") if whole else None,
         annotation=annotate(mblt, quantized, weights, settings.quantization.is_symmetric),
-        figures=Figures(macs=sum(map(macs_of, graph.nodes)), npu_mac_share=mac_share(mblt), **asdict(timing)),
         provenance=provenance,
         pixel_inputs={each.name: pixels[each.name] for each in inputs if each.name in pixels},
     )

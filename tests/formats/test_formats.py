@@ -37,7 +37,13 @@ def test_a_version_1_package_gives_the_same_outputs(example, tmp_path):
     inputs, expected = example
     np.testing.assert_allclose(load(V1 / "model.mxq").run(inputs)["y"], expected, rtol=1e-5, atol=1e-6)
     package = load_mxq(V1 / "model.mxq")
-    assert {each.opcode.number for each in decode(package.body.code)} == {each.number for each in OPCODES.values()}
+    codes = [package.body.code, *(each.body.code for each in load_mxq(V1 / "schemes.mxq").schedules.values())]
+    assert {each.opcode.number for code in codes for each in decode(code)} == {each.number for each in OPCODES.values()}
+    with np.load(V1 / "schemes.npz") as arrays:
+        for scheme in ("single", "multi", "global4", "global8"):
+            np.testing.assert_array_equal(
+                load(V1 / "schemes.mxq", scheme=scheme).run({"x": arrays["x"]})["y"], arrays["y"]
+            )
     save_graph(api.export(package), tmp_path / "qdq.onnx")
     assert sqnr(expected, onnxruntime_of(tmp_path / "qdq.onnx")(inputs)["y"]) > 30
 

@@ -118,7 +118,7 @@ def test_every_notice_and_refusal_names_its_option():
 
 @with_treatment(CHECKED)
 def test_what_is_checked_can_fail(project, key):
-    wrong = {"inferenceScheme": "global4", "imageChannels": 1, "configVersion": "2.0"}[key]
+    wrong = {"imageChannels": 1, "configVersion": "2.0"}[key]
     with pytest.raises(ConfigError, match=key):
         qb.mxq_compile(**call(USUAL | {"targetDevice": "regulus-rb", key: wrong}))
 

@@ -8,6 +8,7 @@ import typer
 import yaml
 
 from npumake import api
+from npumake.cli import options
 from npumake.errors import ConfigError, NpumakeError
 from npumake.files import read_bytes
 
@@ -17,6 +18,7 @@ def inspect(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     disassemble: Annotated[bool, typer.Option("--disassemble", "-d", help="List an MXQ's instructions.")] = False,
     settings: Annotated[bool, typer.Option("--settings", help="Print YAML that pins an MXQ's quantization.")] = False,
+    scheme: options.Scheme = None,
 ) -> None:
     """Summarizes an MBLT or an MXQ."""
     from npumake.graph.mblt import is_mblt, load_mblt
@@ -28,14 +30,14 @@ def inspect(
 
     start = read_bytes(file)[:64]
     if is_mblt(start) or (not is_mxq(start) and file.suffix.lower() == ".mblt"):
-        if disassemble or settings:
-            option = "--disassemble" if disassemble else "--settings"
+        if disassemble or settings or scheme:
+            option = "--disassemble" if disassemble else "--settings" if settings else "--scheme"
             raise ConfigError(f"{file}: an MBLT is not compiled yet\n  give an MXQ, or leave out {option}")
         report = {"format": "mblt"} | api.report_partition(load_mblt(file))
         return typer.echo(json.dumps(report, indent=2)) if as_json else print_partition(report, file.name)
     if not is_mxq(start) and file.suffix.lower() != ".mxq":
         raise NpumakeError(f"{file}: is neither an npumake MBLT nor an MXQ file\n  for a model, use:  npumake parse")
-    package = load_mxq(file)
+    package = load_mxq(file).under(scheme)
     if settings:
         if disassemble:
             raise ConfigError("--settings and --disassemble print different things\n  give one of them")

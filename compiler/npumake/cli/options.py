@@ -60,6 +60,7 @@ Plugins = Annotated[
     list[Path] | None,
     Option("--plugin", help="Custom operators: a Python file or an onnxruntime operator library. Repeatable."),
 ]
+Scheme = Annotated[str | None, Option("--scheme", help="One of the package's schemes. By default, its first.")]
 Cores = Annotated[int | None, Option("--cores", "-c", min=1, help="By default, all.")]
 
 

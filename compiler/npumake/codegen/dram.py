@@ -1,12 +1,13 @@
 """Lays out DRAM: constants first, then activations, which share space when their lives do not overlap."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from npumake.codegen.residency import first_gap
+from npumake.codegen.tiles import aligned
 from npumake.isa.table import Region
 from npumake.qir.program import Program
 from npumake.qir.view import Buffer, View
-
-ALIGNMENT = 32
 
 
 @dataclass(frozen=True)
@@ -20,45 +21,27 @@ class Layout:
         return Region(self.addresses[view.buffer] + view.offset * bits // 8, bits, view.shape, view.strides)
 
 
-def lay_out(program: Program) -> Layout:
-    steps = [
-        [port.view.buffer for port in program.inputs],
-        *([view.buffer for view in primitive.operands.values()] for primitive in program.primitives),
-        [port.view.buffer for port in program.outputs],
-    ]
-    last_use = {buffer: step for step, buffers in enumerate(steps) for buffer in buffers}
-    addresses: dict[Buffer, int] = {}
-    stored: dict[bytes, int] = {}
-    constants = bytearray()
-    for buffer in last_use:
+def lay_out_constants(program: Program) -> Layout:
+    """Every scheme's code reads the same."""
+    views = [view for primitive in program.primitives for view in primitive.operands.values()]
+    addresses, stored, size = dict[Buffer, int](), dict[bytes, int](), 0
+    for buffer in dict.fromkeys(view.buffer for view in (*views, *(port.view for port in program.outputs))):
         if buffer.data is not None:
-            data = buffer.data.tobytes()
-            if data not in stored:
-                stored[data] = len(constants)
-                constants += data.ljust(_aligned(len(data)), b"\0")
+            if (data := buffer.data.tobytes().ljust(aligned(buffer.nbytes), b"\0")) not in stored:
+                stored[data], size = size, size + len(data)
             addresses[buffer] = stored[data]
+    return Layout(addresses, b"".join(stored), size)
 
-    live: list[Buffer] = []
-    size = len(constants)
+
+def with_activations(constants: Layout, steps: Sequence[Sequence[Buffer]]) -> Layout:
+    """`steps` has the buffers that are in DRAM at each point in time. Those that stay in SRAM take no room."""
+    last_use = {buffer: step for step, buffers in enumerate(steps) for buffer in buffers}
+    addresses, size, live = dict(constants.addresses), constants.size, list[Buffer]()
     for step, buffers in enumerate(steps):
-        live = [buffer for buffer in live if last_use[buffer] >= step]
         for buffer in buffers:
             if buffer not in addresses:
-                addresses[buffer] = _first_gap(
-                    buffer.nbytes, len(constants), sorted((addresses[b], b.nbytes) for b in live)
-                )
+                live = [each for each in live if last_use[each] >= step]
+                addresses[buffer] = first_gap(buffer.nbytes, constants.size, [(addresses[b], b.nbytes) for b in live])
                 live.append(buffer)
                 size = max(size, addresses[buffer] + buffer.nbytes)
-    return Layout(addresses, bytes(constants), size)
-
-
-def _first_gap(needed: int, start: int, taken: list[tuple[int, int]]) -> int:
-    for address, size in taken:
-        if address - start >= needed:
-            break
-        start = _aligned(address + size)
-    return start
-
-
-def _aligned(address: int) -> int:
-    return -(-address // ALIGNMENT) * ALIGNMENT
+    return Layout(addresses, constants.constants, size)

@@ -1,55 +1,64 @@
 """From an integer program to checked instruction bytes."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
-from npumake.codegen.dram import Layout
-from npumake.codegen.schedule import schedule
-from npumake.codegen.tiles import four_dimensional
+from npumake.codegen.dram import Layout, with_activations
+from npumake.codegen.fusing import fused
+from npumake.codegen.lowering import lower
+from npumake.codegen.rewrites import rewritten
+from npumake.codegen.sequencing import Sequenced, sequence
+from npumake.codegen.splitting import Part, Splitter
 from npumake.codegen.tiling import Tiler
 from npumake.config.target import Target
 from npumake.errors import CompilerError, listing
 from npumake.isa.binary import Binary, Port
 from npumake.isa.codec import encode
-from npumake.isa.table import OPCODES, Engine, Instruction, Wait
 from npumake.qir.program import Boundary, Program
-from npumake.sim.dependencies import IllegalAccessError, Memories, Ordering
 from npumake.sim.hazards import find_hazards
 
+ROOM_AHEAD = (0.2, 0.4, 0.6, 0.8)
+"""How much of SRAM the activations leave to early weights is known only afterwards, so each of these is tried."""
 
-def generate(program: Program, dram: Layout, target: Target) -> Binary:
-    tiler = Tiler(target)
-    primitives = [part for primitive in program.primitives for part in four_dimensional(primitive)]
-    work = [
-        (primitive.node, instruction)
-        for number, primitive in enumerate(primitives)
-        for instruction in schedule(primitive, tiler.choose(primitive), dram, target.sram_bytes, number % 2 == 1)
-    ]
-    binary = Binary(b"", dram.constants, dram.size, _ports(program.inputs, dram), _ports(program.outputs, dram), ())
-    try:
-        code = list(_synchronized(work, Memories(binary, [each for _, each in work], target.sram_bytes)))
-    except IllegalAccessError as error:
-        raise CompilerError(f"the generated code {error}") from error
-    labels = tuple((i, node) for i, (node, _) in enumerate(code) if i == 0 or node != code[i - 1][0])
-    binary = replace(binary, code=encode(instruction for _, instruction in code), labels=labels)
+
+def generate(program: Program, constants: Layout, target: Target, cores: int = 1) -> Binary:
+    program, tiler = rewritten(program, target), Tiler(target)
+    schedules = (_scheduled(program, parts, constants, tiler, target) for parts in _plans(program, target, cores))
+    sequenced, dram = min(schedules, key=lambda each: each[0].cycles)
+    code = sequenced.code
+    binary = Binary(
+        encode(instruction for _, instruction in code),
+        dram.constants,
+        dram.size,
+        _ports(program.inputs, dram),
+        _ports(program.outputs, dram),
+        tuple((i, node) for i, (node, _) in enumerate(code) if i == 0 or node != code[i - 1][0]),
+    )
     if hazards := find_hazards(binary, target):
         raise CompilerError(f"the generated code has hazards: {listing(map(str, hazards), most=3)}")
     return binary
 
 
+def _plans(program: Program, target: Target, cores: int) -> Iterator[list[Part]]:
+    if cores == 1:
+        yield [Part(primitive, 0, step) for step, primitive in enumerate(program.primitives)]
+        yield from fused(program.primitives, target)
+        return
+    splitter, seen = Splitter(program.primitives, target, cores), set()
+    for parts in map(splitter.parts, ROOM_AHEAD):
+        if (signature := tuple((id(part.primitive), part.core) for part in parts)) not in seen:
+            seen.add(signature)
+            yield parts
+
+
+def _scheduled(
+    program: Program, parts: list[Part], constants: Layout, tiler: Tiler, target: Target
+) -> tuple[Sequenced, Layout]:
+    inputs, outputs = ([port.view for port in ports] for ports in (program.inputs, program.outputs))
+    tasks = lower(parts, outputs, tiler, target)
+    moved = ([each.dram for each in (*task.loads, *task.stores)] for task in tasks)
+    dram = with_activations(constants, [[view.buffer for view in views] for views in (inputs, *moved, outputs)])
+    return sequence(tasks, dram, target), dram
+
+
 def _ports(boundaries: tuple[Boundary, ...], dram: Layout) -> tuple[Port, ...]:
     return tuple(Port(each.name, dram.region(each.view), each.scale, each.zero_point) for each in boundaries)
-
-
-def _synchronized(work: list[tuple[str, Instruction]], memories: Memories) -> Iterator[tuple[str, Instruction]]:
-    """Adds a wait wherever the earlier ones do not already order two conflicting accesses."""
-    ordering = Ordering()
-    for node, instruction in work:
-        engine = instruction.engine
-        needs = memories.access(instruction, ordering.issued(engine) + 1)
-        for other in sorted(Engine, key=lambda other: -ordering.implies(other, needs[other])):
-            if needs[other] > ordering.known[engine][other]:
-                ordering.wait(engine, other, needs[other])
-                yield node, Instruction(OPCODES["WAIT"], wait=Wait(engine, other, needs[other]))
-        ordering.issue(engine)
-        yield node, instruction

@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from npumake.isa.table import OPCODES, Instruction, Region
 from npumake.numerics import Window
@@ -41,34 +41,38 @@ _OWN_AXES: dict[Kind, dict[str, Axes]] = {
 }
 
 
-@dataclass(frozen=True)
-class Tile:
-    kind: Kind
-    views: dict[str, View]
-    window: Window
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
 
-    def sram_bytes(self, role: str) -> int:
-        view = self.views[role]
-        return -(-view.compact().size * view.buffer.bits // 8 // ALIGNMENT) * ALIGNMENT
 
-    def in_sram(self, role: str, address: int) -> Region:
-        """The operand as a dense tile at `address`. What is broadcast is held once."""
-        view = self.views[role]
-        dense = dense_strides(view.compact().shape)
-        strides = tuple(step if stride else 0 for step, stride in zip(dense, view.strides, strict=True))
-        return Region(address, view.buffer.bits, view.shape, strides)
+def tile_bytes(view: View) -> int:
+    return aligned(view.compact().size * view.buffer.bits // 8)
 
-    def instruction(self, addresses: dict[str, int]) -> Instruction:
-        opcode = OPCODES[self.kind]
-        regions = {role: self.in_sram(role, addresses[role]) for role in opcode.regions if role in self.views}
-        return Instruction(opcode, regions, self.window)
+
+def extent(view: View) -> tuple[int, int]:
+    """Its first offset in its buffer, and the one after its last."""
+    return Region(view.offset, 8, view.shape, view.strides).extent
+
+
+def dense(view: View, address: int) -> Region:
+    """The operand as a tile with no gaps. What is broadcast is held once."""
+    steps = dense_strides(view.compact().shape)
+    strides = tuple(step if stride else 0 for step, stride in zip(steps, view.strides, strict=True))
+    return Region(address, view.buffer.bits, view.shape, strides)
+
+
+def computation(tile: Primitive, regions: Mapping[str, Region], core: int = 0) -> Instruction:
+    opcode = OPCODES["MOVE" if tile.kind == Kind.COPY else tile.kind]
+    return Instruction(
+        opcode, {role: regions[role] for role in opcode.regions if role in regions}, tile.window, None, core
+    )
 
 
 def axes_of(kind: Kind, role: str) -> Axes:
     return _OWN_AXES.get(kind, {}).get(role) or _AXES.get(role, _LIKE_Y)
 
 
-def cut(primitive: Primitive, box: Box) -> Tile:
+def cut(primitive: Primitive, box: Box) -> Primitive:
     window, views = primitive.window, {}
     for role, view in primitive.operands.items():
         index = [
@@ -79,12 +83,12 @@ def cut(primitive: Primitive, box: Box) -> Tile:
             starts = [box[axis + 1].start * window.stride[axis] - window.pad[axis] for axis in (0, 1)]
             ends = [starts[axis] + window.span(axis, len(box[axis + 1])) for axis in (0, 1)]
             index[1:3] = (slice(max(start, 0), max(end, 0)) for start, end in zip(starts, ends, strict=True))
-            window = replace(window, pad=(max(-starts[0], 0), max(-starts[1], 0)))
+            window = Window(window.kernel, window.stride, window.dilation, (max(-starts[0], 0), max(-starts[1], 0)))
         views[role] = view[tuple(index)]
-    return Tile(primitive.kind, views, window)
+    return Primitive(primitive.kind, primitive.node, views, window)
 
 
-def largest_tile(primitive: Primitive, size: Shape) -> Tile:
+def largest_tile(primitive: Primitive, size: Shape) -> Primitive:
     """A bound on every tile of this size: the first one, were none of its input padding."""
     return cut(replace(primitive, window=replace(primitive.window, pad=(0, 0))), tuple(map(range, size)))
 
@@ -96,29 +100,6 @@ def boxes(shape: Shape, size: Shape, channels_outermost: bool) -> Iterator[Box]:
     if channels_outermost:
         return ((*box[1:], box[0]) for box in itertools.product(channels, *pixels))
     return itertools.product(*pixels, channels)
-
-
-def four_dimensional(primitive: Primitive) -> Iterator[Primitive]:
-    """A copy may have any rank, and a transfer has four axes: merge what can be merged, and loop over the rest."""
-    if primitive.kind != Kind.COPY:
-        yield primitive
-        return
-    x, y = primitive.operands["x"], primitive.operands["y"]
-    axes: list[tuple[int, int, int]] = []
-    for size, read, write in sorted(zip(y.shape, x.strides, y.strides, strict=True), key=lambda axis: -abs(axis[2])):
-        if axes and axes[-1][1:] == (size * read, size * write):
-            axes[-1] = (axes[-1][0] * size, read, write)
-        elif size != 1:
-            axes.append((size, read, write))
-    looped = sorted(axes[:-1])[: max(len(axes) - 4, 0)]
-    shape, reads, writes = zip(*([(1, 1, 1)] * 4 + [axis for axis in axes if axis not in looped])[-4:], strict=True)
-    for position in itertools.product(*(range(axis[0]) for axis in looped)):
-        x_offset, y_offset = (sum(i * axis[side] for i, axis in zip(position, looped, strict=True)) for side in (1, 2))
-        views = {
-            "x": View(x.buffer, x.offset + x_offset, shape, reads),
-            "y": View(y.buffer, y.offset + y_offset, shape, writes),
-        }
-        yield replace(primitive, operands=views)
 
 
 def tile_counts(shape: Shape, size: Shape) -> Shape:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from npumake.config.data import Data, Evaluation, Function
+from npumake.config.schemes import schemes_for
 from npumake.config.settings import Settings
 from npumake.config.target import Target
 from npumake.data.find import class_folders, find_files, is_litter, is_text, tokenizer_source
@@ -26,7 +27,7 @@ from npumake.version import __version__
 SETTINGS_READ = {
     "stats": ("preprocessing", "sample_layout", "body.inputs", "body.outputs"),
     "mblt": ("cpu_offload", "body"),
-    "tune": ("scheme", "preprocessing", "sample_layout", "quantization"),
+    "tune": ("preprocessing", "sample_layout", "quantization"),
     "mxq": ("scheme", "preprocessing", "quantization"),
     "vendor": ("preprocessing", "sample_layout"),
     "eval": ("preprocessing", "sample_layout"),
@@ -52,6 +53,7 @@ class Recipes:
         if stage.name == "import":
             add_model(recipe, manifest.source)
         elif stage.name == "mblt" and target:
+            schemes_for(manifest.settings.scheme, target)  # A wrong scheme fails now, and for this target alone.
             _include(recipe, self._target(target))
         elif stage.name == "stats":
             self._add_calibration(recipe, manifest)

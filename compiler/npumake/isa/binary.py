@@ -25,4 +25,4 @@ class Binary:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     labels: tuple[tuple[int, str], ...]
-    """The index of each layer's first instruction, with its source node's name."""
+    """The index of each instruction that serves another source node than the one before it, with that node's name."""

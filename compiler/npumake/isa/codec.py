@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from npumake.errors import NpumakeError
-from npumake.isa.table import OPCODES, OPTIONAL, Engine, Instruction, Region, Wait
+from npumake.isa.table import CORE, MAX_CORES, OPCODES, OPTIONAL, Engine, Instruction, Region, Wait
 from npumake.numerics import Window
 
 OPCODE = struct.Struct("<B")
@@ -18,7 +18,12 @@ _BY_NUMBER = {opcode.number: opcode for opcode in OPCODES.values()}
 
 
 def encode(instructions: Iterable[Instruction]) -> bytes:
-    return b"".join(field for instruction in instructions for field in _fields(instruction))
+    code, core = bytearray(), 0
+    for instruction in instructions:
+        if instruction.core != core:
+            code += bytes([CORE.number, core := instruction.core])
+        code += b"".join(_fields(instruction))
+    return bytes(code)
 
 
 def _fields(instruction: Instruction) -> Iterator[bytes]:
@@ -34,7 +39,7 @@ def _fields(instruction: Instruction) -> Iterator[bytes]:
 
 
 def decode(code: bytes) -> list[Instruction]:
-    position = 0
+    position = core = 0
 
     def take(layout: struct.Struct) -> tuple[Any, ...]:
         nonlocal position
@@ -44,16 +49,21 @@ def decode(code: bytes) -> list[Instruction]:
     instructions: list[Instruction] = []
     try:
         while position < len(code):
-            opcode = _BY_NUMBER[take(OPCODE)[0]]
+            if (number := take(OPCODE)[0]) == CORE.number:
+                core = range(MAX_CORES)[take(OPCODE)[0]]
+                continue
+            opcode = _BY_NUMBER[number]
             if opcode.engine is None:
                 engine, on, retired = take(WAIT)
-                instructions.append(Instruction(opcode, wait=Wait(Engine(engine), Engine(on), retired)))
+                instructions.append(Instruction(opcode, wait=Wait(Engine(engine), on, retired), core=core))
                 continue
             regions = {role: _region(take(REGION), role) for role in opcode.regions}
             fields = take(WINDOW) if opcode.windowed else ()
             window = Window(*zip(fields[::2], fields[1::2], strict=True))
-            instructions.append(Instruction(opcode, {role: r for role, r in regions.items() if r.bits}, window))
-    except (KeyError, ValueError, struct.error) as error:
+            instructions.append(
+                Instruction(opcode, {role: r for role, r in regions.items() if r.bits}, window, None, core)
+            )
+    except (LookupError, ValueError, struct.error) as error:
         raise NpumakeError(f"instruction {len(instructions)} cannot be decoded\n  build the package again") from error
     return instructions
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from npumake.isa.binary import Binary
 from npumake.isa.codec import decode
-from npumake.isa.table import Instruction, Region
+from npumake.isa.table import Instruction, Region, queue_name
 
 
 def disassemble(binary: Binary) -> Iterator[str]:
@@ -13,13 +13,13 @@ def disassemble(binary: Binary) -> Iterator[str]:
     for index, instruction in enumerate(decode(binary.code)):
         if index in labels:
             yield f"; {json.dumps(labels[index], ensure_ascii=False)}"
-        yield f"{index:6}  {as_text(instruction)}"
+        yield f"{index:6}  core {instruction.core}  {as_text(instruction)}"
 
 
 def as_text(instruction: Instruction) -> str:
     opcode, window = instruction.opcode, instruction.window
     if wait := instruction.wait:
-        return f"{opcode.name:9} {wait.engine.name} until {wait.on.name} has retired {wait.retired}"
+        return f"{opcode.name:9} {wait.engine.name} until {queue_name(wait.on)} has retired {wait.retired}"
     fields = [f"{role}={_region(region, opcode.in_dram(role))}" for role, region in instruction.regions.items()]
     if opcode.windowed:
         fields += [f"{name}={height}x{width}" for name, (height, width) in vars(window).items()]

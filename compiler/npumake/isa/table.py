@@ -1,5 +1,6 @@
 """The instruction set. The codec, the disassembler and the ISA page all come from this table."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -31,6 +32,11 @@ class Region(NamedTuple):
         return cls(address, bits, tuple(shape), tuple(strides))
 
     @property
+    def nbytes(self) -> int:
+        """Of its elements, each once."""
+        return math.prod(size for size, stride in zip(self.shape, self.strides, strict=True) if stride) * self.bits // 8
+
+    @property
     def extent(self) -> tuple[int, int]:
         """The first byte, and the one after the last."""
         item = self.bits // 8
@@ -46,11 +52,21 @@ class Region(NamedTuple):
 
 
 class Wait(NamedTuple):
-    """`engine` stalls until `on` has finished its first `retired` instructions, not counting waits."""
+    """`engine` stalls until the queue `on` has finished its first `retired` instructions, not counting waits."""
 
     engine: Engine
-    on: Engine
+    on: int
     retired: int
+
+
+def queue_of(core: int, engine: Engine) -> int:
+    """Each engine of each core has a queue of instructions."""
+    return core * len(Engine) + engine
+
+
+def queue_name(queue: int) -> str:
+    core, engine = divmod(queue, len(Engine))
+    return f"{Engine(engine).name} of core {core}"
 
 
 @dataclass(frozen=True)
@@ -73,12 +89,19 @@ class Instruction:
     regions: Mapping[str, Region] = field(default_factory=dict)
     window: Window = field(default_factory=Window)
     wait: Wait | None = None
+    core: int = 0
+
+    @property
+    def queue(self) -> int:
+        return queue_of(self.core, self.engine)
 
     @property
     def engine(self) -> Engine:
         return self.wait.engine if self.wait else Engine(self.opcode.engine or 0)
 
 
+MAX_CORES = 64
+CORE = Opcode(0x04, "CORE", None, (), False, "A prefix: the instructions from here on are this core's. At first, 0's.")
 OPTIONAL = ("addend", "mask", "table")
 _UNARY = ("x", "x_zero", "addend", "rescale", "table", "y")
 _WEIGHTED = ("w", *_UNARY)
@@ -95,7 +118,7 @@ OPCODES = {
             None,
             (),
             False,
-            "Stalls one engine until another has retired a count of instructions.",
+            "Stalls one engine until another, of any core, has retired a count of instructions.",
         ),
         Opcode(0x02, "LOAD", Engine.LOAD, ("x", "y"), False, "Copies x in DRAM to y in SRAM."),
         Opcode(0x03, "STORE", Engine.STORE, ("x", "y"), False, "Copies x in SRAM to y in DRAM."),
@@ -110,6 +133,7 @@ OPCODES = {
         Opcode(0x31, "MULTIPLY", _COMPUTE, _BINARY, False, "x·w, element by element."),
         Opcode(0x32, "MAXIMUM", _COMPUTE, _BINARY, False, "The larger of x and w."),
         Opcode(0x33, "MINIMUM", _COMPUTE, _BINARY, False, "The smaller of x and w."),
+        Opcode(0x34, "MOVE", _COMPUTE, ("x", "y"), False, "Copies x to y, within SRAM."),
         Opcode(0x40, "SOFTMAX", _COMPUTE, ("align", "mask", *_UNARY), False, "The softmax of each pixel's channels."),
         Opcode(
             0x41, "LAYERNORM", _COMPUTE, _NORM, False, "Each pixel's channels less their mean, over their deviation."

@@ -19,10 +19,13 @@ MAX_PORT_ELEMENTS = 1 << 30
 def faults(package: "Package") -> Iterator[str]:
     """May also raise whatever reading a nonsensical part raises."""
     body = package.body
-    yield from _body_faults(body)
+    for each in package.schedules.values():
+        yield from _body_faults(each.body)
+        if _interface(each.body) != _interface(body):
+            yield "its schemes have different inputs or outputs"
     yield from _annotation_faults(package.annotation, body)
-    for each in package.inputs:
-        np.dtype(each.dtype)
+    for tensor in package.inputs:
+        np.dtype(tensor.dtype)
     shapes = {each.name: each.shape or [] for each in package.inputs}
     for name, pixels in package.pixel_inputs.items():
         if not {len(pixels.scale), len(pixels.zero)} <= {1, shapes[name][pixels.axis]}:
@@ -39,6 +42,10 @@ def faults(package: "Package") -> Iterator[str]:
         yield from (f'nothing computes "{name}"' for name in ports[0] if name not in known)
         known.update(ports[1])
     yield from (f'nothing computes "{each.name}"' for each in package.outputs if each.name not in known)
+
+
+def _interface(body: Binary) -> list[list[tuple[str, tuple[int, ...]]]]:
+    return [[(port.name, port.region.shape) for port in ports] for ports in (body.inputs, body.outputs)]
 
 
 def _body_faults(body: Binary) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """What an MXQ holds, and how each part is written."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from npumake.config.document import Document, Location
 from npumake.config.schema import validate
 from npumake.config.settings import Step
 from npumake.config.target import Target
-from npumake.errors import ConfigError, NpumakeError
+from npumake.errors import ConfigError, NpumakeError, listing
 from npumake.isa.binary import Binary, Port
 from npumake.isa.table import Region
 from npumake.package.annotation import Annotation
@@ -43,22 +43,47 @@ class Figures:
 
 
 @dataclass(frozen=True)
+class Schedule:
+    body: Binary
+    figures: Figures
+
+
+@dataclass(frozen=True)
 class Package:
     target: Target
-    scheme: str
+    schedules: Mapping[str, Schedule]
+    """By scheme. They share their constants, and the first is the one that runs."""
     cpu_offload: bool
     inputs: tuple[TensorType, ...]
     outputs: tuple[TensorType, ...]
     fixed_inputs: Mapping[str, Any]
     preprocessing: list[Step]
     head: Segment | None
-    body: Binary
     tail: Segment | None
     annotation: Annotation
-    figures: Figures
     provenance: Mapping[str, Any]
     pixel_inputs: Mapping[str, Pixels] = field(default_factory=dict)
     """The float inputs that may be given as uint8 pixels."""
+
+    @property
+    def scheme(self) -> str:
+        return next(iter(self.schedules))
+
+    @property
+    def body(self) -> Binary:
+        return self.schedules[self.scheme].body
+
+    @property
+    def figures(self) -> Figures:
+        return self.schedules[self.scheme].figures
+
+    def under(self, scheme: str | None) -> "Package":
+        if scheme not in (None, *self.schedules):
+            raise ConfigError(
+                f'the package has no scheme "{scheme}", only {listing(self.schedules)}\n'
+                "  build it with that scheme, or with  scheme: all"
+            )
+        return self if scheme is None else replace(self, schedules={scheme: self.schedules[scheme]})
 
     @property
     def plugins(self) -> dict[str, list[str]]:
@@ -67,7 +92,7 @@ class Package:
         return {name: sorted(op for op in needed if needed[op] == name) for name in sorted(set(needed.values()))}
 
 
-_PLAIN = ("scheme", "cpu_offload", "fixed_inputs", "preprocessing", "provenance")
+_PLAIN = ("cpu_offload", "fixed_inputs", "preprocessing", "provenance")
 _NONSENSE = (
     ArithmeticError,
     AttributeError,
@@ -81,26 +106,33 @@ _NONSENSE = (
 
 
 def save_mxq(package: Package, path: Path) -> None:
-    payload, body = Payload(), package.body
+    payload = Payload()
+    first, *others = (_write_schedule(*each, payload) for each in package.schedules.items())
+    first["body"]["constants"] = payload.add(package.body.constants)
     header = {name: getattr(package, name) for name in _PLAIN} | {
         "target": asdict(package.target),
-        "figures": asdict(package.figures),
+        **first,
+        "other_schemes": others,
         "inputs": [asdict(each) for each in package.inputs],
         "outputs": [asdict(each) for each in package.outputs],
         "pixel_inputs": {name: asdict(each) for name, each in package.pixel_inputs.items()},
         "head": package.head and package.head.write(payload),
         "tail": package.tail and package.tail.write(payload),
-        "body": {
-            "code": payload.add(body.code),
-            "constants": payload.add(body.constants),
-            "dram_bytes": body.dram_bytes,
-            "inputs": [_write_port(port, payload) for port in body.inputs],
-            "outputs": [_write_port(port, payload) for port in body.outputs],
-            "labels": body.labels,
-        },
         "annotation": package.annotation.write(payload),
     }
     write_container(path, header, payload)
+
+
+def _write_schedule(scheme: str, schedule: Schedule, payload: Payload) -> dict[str, Any]:
+    body = schedule.body
+    written = {
+        "code": payload.add(body.code),
+        "dram_bytes": body.dram_bytes,
+        "inputs": [_write_port(port, payload) for port in body.inputs],
+        "outputs": [_write_port(port, payload) for port in body.outputs],
+        "labels": body.labels,
+    }
+    return {"scheme": scheme, "figures": asdict(schedule.figures), "body": written}
 
 
 def load_mxq(path: Path) -> Package:
@@ -120,26 +152,34 @@ def _damaged(path: Path, why: str) -> NpumakeError:
 
 
 def _read(header: dict[str, Any], payload: memoryview) -> Package:
-    body = header["body"]
+    constants, schedules = (
+        array_at(payload, header["body"]["constants"]).tobytes(),
+        [header, *header.get("other_schemes", ())],
+    )
     return Package(
         target=Target(**header["target"]),
-        figures=Figures(**header["figures"]),
+        schedules={each["scheme"]: _read_schedule(each, constants, payload) for each in schedules},
         inputs=tuple(TensorType(**each) for each in header["inputs"]),
         outputs=tuple(TensorType(**each) for each in header["outputs"]),
         pixel_inputs={name: Pixels(**each) for name, each in header.get("pixel_inputs", {}).items()},
         head=header["head"] and Segment.read(header["head"], payload),
         tail=header["tail"] and Segment.read(header["tail"], payload),
         annotation=Annotation.read(header["annotation"], payload),
-        body=Binary(
-            code=array_at(payload, body["code"]).tobytes(),
-            constants=array_at(payload, body["constants"]).tobytes(),
-            dram_bytes=body["dram_bytes"],
-            inputs=tuple(_read_port(port, payload) for port in body["inputs"]),
-            outputs=tuple(_read_port(port, payload) for port in body["outputs"]),
-            labels=tuple((index, node) for index, node in body["labels"]),
-        ),
         **{name: header[name] for name in _PLAIN},
     )
+
+
+def _read_schedule(entry: dict[str, Any], constants: bytes, payload: memoryview) -> Schedule:
+    body = entry["body"]
+    binary = Binary(
+        code=array_at(payload, body["code"]).tobytes(),
+        constants=constants,
+        dram_bytes=body["dram_bytes"],
+        inputs=tuple(_read_port(port, payload) for port in body["inputs"]),
+        outputs=tuple(_read_port(port, payload) for port in body["outputs"]),
+        labels=tuple((index, node) for index, node in body["labels"]),
+    )
+    return Schedule(binary, Figures(**entry["figures"]))
 
 
 def _write_port(port: Port, payload: Payload) -> dict[str, Any]:

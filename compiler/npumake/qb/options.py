@@ -130,8 +130,8 @@ _TABLE = (
     Option(
         "inferenceScheme",
         _one_of(*SCHEMES),
-        CHECKED,
-        "A scheme that the target lacks is refused. The others are built as `single`, with a notice",
+        EFFECT,
+        "The scheme of that name; `global` is `global8`. One that the target lacks is refused",
         "single",
     ),
     Option(

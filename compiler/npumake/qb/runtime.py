@@ -45,10 +45,10 @@ class Accelerator:
 
 
 class ModelConfig:
-    """Which cores a model is to run on. They must be the target's, and change no result."""
+    """Which cores a model is to run on. The package must have that scheme. No choice changes a result."""
 
     def __init__(self) -> None:
-        self._set("single")
+        self._set(None)
 
     def set_single_core_mode(self, num_cores: int | None = None, core_ids: Sequence[CoreId] | None = None) -> bool:
         return self._set(
@@ -65,7 +65,7 @@ class ModelConfig:
         return self._set("global8")
 
     def _set(
-        self, scheme: str, clusters: Sequence[Cluster] = (), cores: Sequence[Core] = (), count: int | None = None
+        self, scheme: str | None, clusters: Sequence[Cluster] = (), cores: Sequence[Core] = (), count: int | None = None
     ) -> bool:
         self._scheme, self._count = scheme, count or 1
         self._last_cluster, self._last_core = max(clusters, default=0), max(cores, default=0)
@@ -76,14 +76,14 @@ class Model:
     def __init__(self, path: File, model_config: ModelConfig | None = None) -> None:
         config, package = model_config or ModelConfig(), load_mxq(Path(path))
         target = package.target
-        scheme_for(Entry(config._scheme, "the core mode"), target)
+        scheme_for(Entry(config._scheme or "single", "the core mode"), target)
         is_past = config._last_cluster >= target.clusters or config._last_core >= target.cores // target.clusters
         if is_past or config._count > target.cores:
             raise ConfigError(
                 f"{path}: is for {target.name}, which has {target.cores} core(s) in {target.clusters} cluster(s)\n"
                 "  name only those in the ModelConfig"
             )
-        self._package, self._layouts = package, Layouts(package)
+        self._package, self._layouts = package.under(config._scheme), Layouts(package)
         self._launched: model.Model | None = None
 
     def launch(self, accelerator: Accelerator | None = None) -> None:

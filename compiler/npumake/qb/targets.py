@@ -1,15 +1,13 @@
 """The vendor's names for targets and for the ways that cores share work."""
 
 from npumake.config.named import find
+from npumake.config.schemes import schemes_for
 from npumake.config.target import Target, read_target
 from npumake.errors import ConfigError, warn
 from npumake.qb.given import Entry
 
 USUAL_TARGET = "aries-rb"
-BUILT_SCHEMES = ("single",)
-"""Those that the code generator has. The others are built as `single`."""
 _OTHER_NAMES = {"aries": "aries-rb", "aries2": "aries-rb", "regulus": "regulus-ra", "regulus-rb-usb": "regulus-rb"}
-_CORES = {"single": 1, "all": 1, "multi": 4, "global4": 4, "global8": 8}
 
 
 def target_named(entry: Entry | None) -> Target:
@@ -27,12 +25,8 @@ def target_named(entry: Entry | None) -> Target:
 def scheme_for(entry: Entry, target: Target) -> str:
     """npumake's scheme for the one that is asked for."""
     scheme: str = "global8" if entry.value == "global" else entry.value
-    if _CORES[scheme] > target.cores:
-        raise ConfigError(
-            f"{entry.where}: {entry.value} needs {_CORES[scheme]} cores, but {target.name} has {target.cores}\n"
-            "  use single"
-        )
-    if scheme not in BUILT_SCHEMES:
-        warn(f"{entry.where}: {entry.value} is taken as single: the results are the same, and one core does the work")
-        return "single"
+    try:
+        schemes_for(scheme, target)
+    except ConfigError as error:
+        raise ConfigError(f"{entry.where}: {error}") from error
     return scheme

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
+from npumake.config.schemes import SCHEMES
 from npumake.isa.codec import decode
-from npumake.package.mxq import Package
+from npumake.package.mxq import Figures, Package
 from npumake.report.console import print_line, shape_text, share_text, size_text
 
 
@@ -27,6 +28,7 @@ def describe_package(package: Package) -> dict[str, Any]:
         "scheme": package.scheme,
         "cpu_offload": package.cpu_offload,
         **asdict(package.figures),
+        "schemes": {name: _timing(name, each.figures) for name, each in package.schedules.items()},
         "inputs": [asdict(each) for each in package.inputs],
         "outputs": [asdict(each) for each in package.outputs],
         "fixed_inputs": package.fixed_inputs,
@@ -44,11 +46,25 @@ def describe_package(package: Package) -> dict[str, Any]:
     }
 
 
+def _timing(scheme: str, figures: Figures) -> dict[str, Any]:
+    timing = {
+        name: getattr(figures, name) for name in ("cycles", "roofline_cycles", "latency_ms", "dram_traffic_bytes")
+    }
+    return {"cores": SCHEMES[scheme].cores * SCHEMES[scheme].batch, "batch": SCHEMES[scheme].batch} | timing
+
+
+def _estimate(scheme: str, timing: Mapping[str, Any]) -> str:
+    batch = f" for {timing['batch']} inputs" if timing["batch"] > 1 else ""
+    roofline = f"the roofline is {timing['roofline_cycles']:,}"
+    return f"{scheme}: {timing['cycles']:,} cycles, {timing['latency_ms']:.3f} ms{batch}; {roofline}"
+
+
 def print_package(summary: Mapping[str, Any], title: str) -> None:
     offload = "" if summary["cpu_offload"] else "; offload is off, so the application does the rest"
     npu, int8 = (share_text(summary[key]) for key in ("npu_mac_share", "int8_mac_share"))
     code, constants, dram = (size_text(summary[f"{part}_bytes"]) for part in ("code", "constant", "dram"))
-    samples = summary["provenance"]["calibration"]["samples"]
+    made, samples = summary["provenance"], summary["provenance"]["calibration"]["samples"]
+    calibration = f"{samples} samples, whose prepared tensors have the SHA-256 {made['calibration'].get('sha256')}"
     rows = [
         ("segments", ", ".join(summary["segments"]) + offload),
         *(
@@ -60,12 +76,12 @@ def print_package(summary: Mapping[str, Any], title: str) -> None:
         *(("fixed input", f"{name} = {value}") for name, value in summary["fixed_inputs"].items()),
         *(("needs plugin", f"{name}, for {', '.join(operators)}") for name, operators in summary["plugins"].items()),
         ("MACs", f"{summary['macs']:,}: {npu} on the NPU, and {int8} of those at 8×8 bits"),
-        ("estimate", f"{summary['cycles']:,} cycles, {summary['latency_ms']:.3f} ms"),
-        ("roofline", f"{summary['roofline_cycles']:,} cycles"),
+        *(("estimate", _estimate(*each)) for each in summary["schemes"].items()),
         ("memory", f"{code} of code, {constants} of constants, {dram} of DRAM in all"),
         ("instructions", ", ".join(f"{count:,} {name}" for name, count in summary["instructions"].items()) or "none"),
         ("weights", ", ".join(f"{count:,} at {bits} bits" for bits, count in summary["weights"].items()) or "none"),
-        ("calibration", f"{samples} samples" if samples else "none: the model came quantized, and keeps its scales"),
+        ("calibration", calibration if samples else "none: the model came quantized, and keeps its scales"),
+        ("made by", f"npumake {made.get('npumake')}"),
     ]
     if summary["preprocessing"]:
         rows.append(("preprocessing", ", ".join(step["op"] for step in summary["preprocessing"])))
@@ -76,6 +92,6 @@ def print_package(summary: Mapping[str, Any], title: str) -> None:
             f"met in a trial, with {measured['min_sqnr_db']:.1f} dB{drop} on {measured['samples']} calibration samples"
         )
         rows.append(("budget", f"{met}; to pin the choice, see  npumake inspect --settings"))
-    print_line(f"{title}: an MXQ for {summary['target']}, scheme {summary['scheme']}", "bold")
+    print_line(f"{title}: an MXQ for {summary['target']}, scheme {', '.join(summary['schemes'])}", "bold")
     for name, text in rows:
         print_line(f"  {name:13} {text}")

@@ -8,24 +8,38 @@ from npumake.isa.table import Engine, Instruction, Region
 PIPELINE_CYCLES = 16
 """From issue to the first result, on the vector unit and the output stage."""
 ROW_CYCLES = 8
-_ON_THE_ARRAY = ("CONV", "CONV4", "MATMUL")
+GATHERED_A_CYCLE = 16
+"""SRAM serves a run of channels at once. Of an operand whose channels lie apart, it gathers this many elements."""
+CROSS_CORE_SYNCS = 4
+"""A wait for another core takes this many times one within a core."""
+ON_THE_ARRAY = ("CONV", "CONV4", "MATMUL")
 
 
 def macs(instruction: Instruction) -> int:
     name, regions = instruction.opcode.name, instruction.regions
-    if name not in (*_ON_THE_ARRAY, "DEPTHWISE"):
+    if name not in (*ON_THE_ARRAY, "DEPTHWISE"):
         return 0
-    depth = regions["x"].shape[3] if name in _ON_THE_ARRAY else 1
+    depth = regions["x"].shape[3] if name in ON_THE_ARRAY else 1
     return math.prod(regions["y"].shape) * math.prod(instruction.window.kernel) * depth
 
 
+def sync_cycles(queue: int, on: int, target: Target) -> int:
+    return target.sync_cycles * (1 if queue // len(Engine) == on // len(Engine) else CROSS_CORE_SYNCS)
+
+
 def compute_cycles(instruction: Instruction, target: Target) -> int:
+    scattered = (each for each in instruction.regions.values() if each.shape[3] > 1 and each.strides[3] not in (0, 1))
+    gathering = sum(_ceil(each.nbytes * 8 // each.bits, GATHERED_A_CYCLE) for each in scattered)
+    return gathering + _arithmetic_cycles(instruction, target)
+
+
+def _arithmetic_cycles(instruction: Instruction, target: Target) -> int:
     regions, window = instruction.regions, instruction.window
     batch, height, width, channels = regions["y"].shape
     pixels = batch * height * width
     # A 16-bit operand takes two passes through 8-bit multipliers.
     passes = regions["x"].bits // 8 * (regions["w"].bits // 8 if "w" in regions else 1)
-    if instruction.opcode.name not in _ON_THE_ARRAY:
+    if instruction.opcode.name not in ON_THE_ARRAY:
         # Narrow tensors fill the lanes with neighbouring pixels of a row.
         vectors = batch * height * _ceil(width * channels, target.vector_lanes)
         if "align" in regions:  # Three sweeps over each row, and a reciprocal or a root that overlaps the next row's.
@@ -34,7 +48,7 @@ def compute_cycles(instruction: Instruction, target: Target) -> int:
 
     # The array holds a block of weights while pixels stream past. The next block loads meanwhile, a row a cycle.
     depth, (rows, columns) = regions["x"].shape[3], window.kernel
-    if window.dilation[1] == 1:  # One row of the window is contiguous, so it is one run of terms.
+    if window.dilation[1] == 1 and regions["x"].strides[2] == depth:  # A row of the window is then one run of terms.
         depth, columns = depth * columns, 1
     blocks = rows * columns * _ceil(depth, target.array_rows) * _ceil(channels, target.array_columns)
     if instruction.opcode.name == "MATMUL":

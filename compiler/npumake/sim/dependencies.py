@@ -1,131 +1,79 @@
-"""Which earlier instructions of other engines each instruction must follow, from the bytes that they touch."""
+"""Which earlier instructions of other queues each instruction must follow, from the bytes that they touch."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from npumake.isa.binary import Binary
-from npumake.isa.table import Engine, Instruction, Region
-from npumake.numerics import Array
-
-HOST = -1
-
-
-class IllegalAccessError(Exception):
-    """An access that no synchronization could make right."""
+from npumake.isa.table import Instruction, Region
 
 
 class Ordering:
-    """Vector clocks: what each engine knows, through its waits, of how far the others have come."""
+    """Vector clocks: what each queue knows, through its waits, of how far the others have come."""
 
-    def __init__(self) -> None:
-        self.known = {engine: [0] * len(Engine) for engine in Engine}
-        self._at_retirement = {engine: [[0] * len(Engine)] for engine in Engine}
+    def __init__(self, queues: int) -> None:
+        self.known = [[0] * queues for _ in range(queues)]
+        self._at_retirement = [[[0] * queues] for _ in range(queues)]
 
-    def issued(self, engine: Engine) -> int:
-        return self.known[engine][engine]
+    def issued(self, queue: int) -> int:
+        return self.known[queue][queue]
 
-    def issue(self, engine: Engine) -> None:
-        self.known[engine][engine] += 1
-        self._at_retirement[engine].append(list(self.known[engine]))
+    def issue(self, queue: int) -> None:
+        self.known[queue][queue] += 1
+        self._at_retirement[queue].append(list(self.known[queue]))
 
-    def wait(self, engine: Engine, on: Engine, retired: int) -> None:
-        self.known[engine] = list(map(max, self.known[engine], self._at_retirement[on][retired]))
+    def wait(self, queue: int, on: int, retired: int) -> None:
+        self.known[queue] = list(map(max, self.known[queue], self._at_retirement[on][retired]))
 
-    def implies(self, engine: Engine, retired: int) -> int:
-        """How many instructions in all are known to be over once `engine` has retired so many."""
-        return sum(self._at_retirement[engine][retired])
-
-
-class _Shadow:
-    """For each cell of one memory and each engine: its last write and last read, as counts of its instructions."""
-
-    def __init__(self, name: str, cells: int) -> None:
-        self.name = name
-        self.writes: dict[int, Array] = defaultdict(lambda: np.zeros(cells, np.int32))
-        self.reads: dict[int, Array] = defaultdict(lambda: np.zeros(cells, np.int32))
-
-    def cells(self, marks: Array, region: Region) -> Iterator[Array]:
-        raise NotImplementedError
-
-    def is_written(self, region: Region) -> bool:
-        by_writer = [list(self.cells(marks, region)) for marks in self.writes.values()]
-        lanes = zip(*by_writer, strict=True)
-        return bool(by_writer) and all(
-            any(part.all() for part in lane) or np.maximum.reduce(lane).all() for lane in lanes
-        )
-
-    def touch(self, region: Region, engine: int, count: int, writing: bool, needs: list[int]) -> None:
-        """Records an access, and raises `needs` to cover the other engines' accesses that conflict with it."""
-        if not writing and not self.is_written(region):
-            raise IllegalAccessError(f"reads {self.name} that nothing has written, from {region.extent[0]:#x}")
-        for other, marks in (*self.writes.items(), *(self.reads.items() if writing else ())):
-            if other not in (engine, HOST):
-                needs[other] = max(needs[other], *(int(part.max()) for part in self.cells(marks, region)))
-        for part in self.cells((self.writes if writing else self.reads)[engine], region):
-            part[...] = count
+    def settle(self, queue: int, needs: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
+        """Has `queue` wait for each (queue, retired). Gives those that the others do not imply."""
+        waits = []
+        for on, retired in sorted(needs, key=lambda need: -sum(self._at_retirement[need[0]][need[1]])):
+            if retired > self.known[queue][on]:
+                self.wait(queue, on, retired)
+                waits.append((on, retired))
+        return waits
 
 
-class _SramShadow(_Shadow):
-    """Tiles are dense, so a cell is the stretch between two addresses at which some tile starts or ends."""
-
-    def __init__(self, regions: Sequence[Region]) -> None:
-        edges = sorted({edge for region in regions for edge in region.extent})
-        self._cell = {edge: index for index, edge in enumerate(edges)}
-        super().__init__("SRAM", len(edges))
-
-    def cells(self, marks: Array, region: Region) -> Iterator[Array]:
-        start, end = region.extent
-        yield marks[self._cell[start] : self._cell[end]]
+class _Access(NamedTuple):
+    count_in_queue: int
+    start: int
+    end: int
+    region: Region | None
+    """None where it fills its extent."""
 
 
-class _DramShadow(_Shadow):
-    """A cell is a byte past the constants."""
+class Accesses:
+    """A log of each memory's reads and writes, by queue. Only what a queue has not yet waited for is searched."""
 
-    def __init__(self, start: int, end: int) -> None:
-        self._start = start
-        super().__init__("DRAM", end - start)
+    def __init__(self, constant_bytes: int, largest_memory: int) -> None:
+        self._constant_bytes, self._addresses = constant_bytes, np.empty(largest_memory, np.uint8)
+        self._logs: dict[int | None, dict[tuple[int, bool], list[_Access]]] = defaultdict(lambda: defaultdict(list))
 
-    def cells(self, marks: Array, region: Region) -> Iterator[Array]:
-        item = region.bits // 8
-        strides = [stride * item * marks.itemsize for stride in region.strides]
-        for byte in range(item):
-            offset = (region.address - self._start + byte) * marks.itemsize
-            yield np.ndarray(region.shape, marks.dtype, marks, offset, strides)
+    def record(self, instruction: Instruction, queue: int, known: Sequence[int]) -> list[tuple[int, int]]:
+        """Of the next instruction of `queue`: how many each other queue must retire first, beyond what is `known`."""
+        needs = list(known)
+        for memory, writes, access in self._of(instruction, known[queue] + 1):
+            for (other, wrote), log in self._logs[memory].items():
+                for earlier in reversed(log) if other != queue and (writes or wrote) else ():
+                    if earlier.count_in_queue <= needs[other]:
+                        break
+                    if earlier.start < access.end and access.start < earlier.end and self._meet(earlier, access):
+                        needs[other] = earlier.count_in_queue
+            self._logs[memory][queue, writes].append(access)
+        return [(other, count) for other, count in enumerate(needs) if count > known[other]]
 
-
-class Memories:
-    def __init__(self, binary: Binary, instructions: Sequence[Instruction], sram_bytes: int) -> None:
-        self._binary, self._sram_bytes = binary, sram_bytes
-        self._dram = _DramShadow(len(binary.constants), binary.dram_bytes)
-        self._sram = _SramShadow(
-            [region for each in instructions for role, region in each.regions.items() if not each.opcode.in_dram(role)]
-        )
-        for port in binary.inputs:
-            self._access(port.region, True, HOST, 1, True, [0] * len(Engine))
-
-    def access(self, instruction: Instruction, count: int) -> list[int]:
-        """Records the `count`th instruction of its engine. Returns how many each engine must retire first."""
-        needs = [0] * len(Engine)
+    def _of(self, instruction: Instruction, count: int) -> Iterator[tuple[int | None, bool, _Access]]:
         for role, region in instruction.regions.items():
-            self._access(region, instruction.opcode.in_dram(role), instruction.engine, count, role == "y", needs)
-        return needs
+            (start, end), in_dram = region.extent, instruction.opcode.in_dram(role)
+            if end > (self._constant_bytes if in_dram else start):
+                gaps = region if region.nbytes != end - start else None
+                yield None if in_dram else instruction.core, role == "y", _Access(count, start, end, gaps)
 
-    def read_outputs(self) -> None:
-        for port in self._binary.outputs:
-            self._access(port.region, True, HOST, 1, False, [0] * len(Engine))
-
-    def _access(self, region: Region, in_dram: bool, engine: int, count: int, writing: bool, needs: list[int]) -> None:
-        start, end = region.extent
-        shadow, size = (self._dram, self._binary.dram_bytes) if in_dram else (self._sram, self._sram_bytes)
-        if start < 0 or end > size:
-            raise IllegalAccessError(f"reaches {shadow.name} {start:#x} to {end:#x}, of {size:#x} bytes")
-        if in_dram and start < len(self._binary.constants):
-            if writing or end > len(self._binary.constants):
-                raise IllegalAccessError(f"writes the constants, or reads past their end, from {start:#x}")
-        elif writing and not in_dram and end - start != math.prod(region.shape) * region.bits // 8:
-            raise IllegalAccessError(f"writes a tile with gaps to SRAM, from {start:#x}")
-        elif end > start:
-            shadow.touch(region, engine, count, writing, needs)
+    def _meet(self, *accesses: _Access) -> bool:
+        if not any(each.region for each in accesses):
+            return True
+        space = self._addresses
+        one, other = (a.region.of(space) if a.region else space[a.start : a.end] for a in accesses)
+        return np.shares_memory(one, other)

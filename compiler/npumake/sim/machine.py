@@ -1,5 +1,6 @@
 """Executes decoded instruction bytes against modelled SRAM and DRAM."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
@@ -9,20 +10,20 @@ from npumake.config.target import Target
 from npumake.errors import NpumakeError
 from npumake.isa.binary import Binary
 from npumake.isa.codec import decode
-from npumake.isa.table import Engine, Instruction
+from npumake.isa.table import Instruction
 from npumake.numerics import Array
 from npumake.sim.compute import ComputeEngine
 from npumake.sim.operands import misfits
 
 
 class Machine:
-    """One core with a program loaded. It runs one input at a time."""
+    """A program, loaded on as many cores as it names. It runs one input at a time."""
 
     def __init__(self, binary: Binary, target: Target) -> None:
         self._binary = binary
         self._dram = np.zeros(binary.dram_bytes, np.uint8)
         self._dram[: len(binary.constants)] = np.frombuffer(binary.constants, np.uint8)
-        self._sram = np.zeros(target.sram_bytes, np.uint8)
+        self._sram: dict[int, Array] = defaultdict(lambda: np.zeros(target.sram_bytes, np.uint8))
         self._engine = ComputeEngine()
         self._actions = [self._action(index, each) for index, each in enumerate(decode(binary.code))]
 
@@ -45,11 +46,11 @@ class Machine:
             raise NpumakeError(f"the {role} of instruction {index} does not fit it\n  build the package again")
         try:
             operands = {
-                role: region.of(self._dram if opcode.in_dram(role) else self._sram)
+                role: region.of(self._dram if opcode.in_dram(role) else self._sram[instruction.core])
                 for role, region in instruction.regions.items()
             }
         except (OverflowError, TypeError, ValueError) as error:
             raise NpumakeError(f"instruction {index} reaches outside memory\n  build the package again") from error
-        if instruction.engine == Engine.COMPUTE:
+        if "rescale" in operands:
             return partial(self._engine.execute, opcode.name, operands, instruction.window)
         return partial(np.copyto, operands["y"], operands["x"])

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from npumake.isa.table import Engine, Instruction
+from npumake.isa.table import Instruction
 from npumake.numerics import RESCALE, TABLE_FRACTION_BITS
 
 TABLE_POINTS = (1 << 16 - TABLE_FRACTION_BITS) + 1
@@ -14,8 +14,11 @@ MAX_ELEMENTS = 1 << 28
 def misfits(instruction: Instruction) -> Iterator[str]:
     """The roles whose operands would take a loop out of bounds."""
     regions = instruction.regions
-    yield from (role for role, region in regions.items() if not 0 < math.prod(region.shape) <= MAX_ELEMENTS)
-    if instruction.engine != Engine.COMPUTE:
+    empty = {"x"} if instruction.opcode.windowed else set()  # Its windows may all lie in the padding.
+    yield from (
+        role for role, each in regions.items() if not (role not in empty) <= math.prod(each.shape) <= MAX_ELEMENTS
+    )
+    if "rescale" not in regions:
         return
     name, x, y, kernel = instruction.opcode.name, regions["x"].shape, regions["y"].shape, instruction.window.kernel
     wanted = {

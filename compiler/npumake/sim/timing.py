@@ -1,10 +1,13 @@
-"""The cycle estimate: three engines run their queues in parallel, and two of them share the DRAM channel."""
+"""The cycle estimate: every engine runs its queue in parallel with the others, and all transfers share one channel."""
 
+import heapq
 import math
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+from npumake.config.schemes import Scheme
 from npumake.config.target import Target
 from npumake.isa.binary import Binary
 from npumake.isa.table import Engine, Instruction
@@ -15,21 +18,30 @@ from npumake.sim import costs
 class Estimate:
     cycles: int
     roofline_cycles: int
-    """The larger of the MACs at one core's peak rate, and of constants, inputs and outputs moved once."""
+    """The larger of the MACs at the cores' peak rate, and of constants, inputs and outputs moved once."""
     latency_ms: float
     dram_traffic_bytes: int
     int8_mac_share: float
 
 
-def estimate(binary: Binary, instructions: Sequence[Instruction], target: Target, useful_macs: int) -> Estimate:
-    cycles = max((end for _, end in timeline(instructions, target).values()), default=0)
-    ports = sum(math.prod(p.region.shape) * p.region.bits // 8 for p in binary.inputs + binary.outputs)
+class Span(NamedTuple):
+    """A transfer's starts when it gets the channel."""
+
+    start: int
+    end: int
+
+
+def estimate(binary: Binary, code: Sequence[Instruction], target: Target, scheme: Scheme, macs: int) -> Estimate:
+    """Of one run, which takes `scheme.batch` inputs. `macs` are those that one input needs."""
+    instructions = as_run(code, scheme)
+    cycles = max((span.end for span in timeline(instructions, target).values()), default=0)
+    ports = sum(port.region.nbytes for port in binary.inputs + binary.outputs)
     roofline = max(
-        useful_macs / (target.array_rows * target.array_columns),
-        (len(binary.constants) + ports) / target.dram_bytes_per_cycle,
+        macs / (scheme.cores * target.array_rows * target.array_columns),
+        (len(binary.constants) + scheme.batch * ports) / target.dram_bytes_per_cycle,
     )
     transfers = [costs.dram_region(i) for i in instructions if not i.wait and i.engine != Engine.COMPUTE]
-    work = [(n, i.regions["x"].bits == i.regions["w"].bits == 8) for i in instructions if (n := costs.macs(i))]
+    work = [(n, i.regions["x"].bits == i.regions["w"].bits == 8) for i in code if (n := costs.macs(i))]
     return Estimate(
         cycles=cycles,
         roofline_cycles=math.ceil(roofline),
@@ -39,28 +51,42 @@ def estimate(binary: Binary, instructions: Sequence[Instruction], target: Target
     )
 
 
-def timeline(instructions: Sequence[Instruction], target: Target) -> dict[int, tuple[int, int]]:
-    """The start and end cycle of every instruction but the waits, by its index."""
-    queues = {engine: deque(i for i, each in enumerate(instructions) if each.engine == engine) for engine in Engine}
-    free = dict.fromkeys(Engine, 0)
-    retired: dict[Engine, list[int]] = {engine: [0] for engine in Engine}
-    channel_free = 0
-    spans: dict[int, tuple[int, int]] = {}
-    while True:
-        for engine, queue in queues.items():
-            while queue and (wait := instructions[queue[0]].wait) and wait.retired < len(retired[wait.on]):
-                free[engine] = max(free[engine], retired[wait.on][wait.retired] + target.sync_cycles)
-                queue.popleft()
-        ready = [engine for engine, queue in queues.items() if queue and not instructions[queue[0]].wait]
-        if not ready:
-            return spans
-        engine = min(ready, key=free.__getitem__)  # The channel goes to whichever engine asks first.
-        index = queues[engine].popleft()
-        start = free[engine]
-        if engine == Engine.COMPUTE:
-            end = start + costs.compute_cycles(instructions[index], target)
+def as_run(code: Sequence[Instruction], scheme: Scheme) -> list[Instruction]:
+    """For a batch, each input's core runs the whole code, with DRAM of its own past the constants."""
+
+    def moved(each: Instruction, core: int) -> Instruction:
+        return replace(each, core=core, wait=each.wait and each.wait._replace(on=each.wait.on + core * len(Engine)))
+
+    return [*code, *(moved(each, core) for core in range(1, scheme.batch) for each in code)]
+
+
+def timeline(instructions: Sequence[Instruction], target: Target) -> dict[int, Span]:
+    """Of every instruction but the waits, by its index. The channel goes to whichever engine asks first."""
+    queues: dict[int, deque[int]] = defaultdict(deque)
+    for index, instruction in enumerate(instructions):
+        queues[instruction.queue].append(index)
+    retired: dict[int, list[int]] = defaultdict(lambda: [0])
+    stalled: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
+    free, channel_free, spans = [(0, queue) for queue in sorted(queues)], 0, dict[int, Span]()
+    while free:
+        now, queue = heapq.heappop(free)
+        instruction = instructions[index := queues[queue][0]]
+        if wait := instruction.wait:
+            if wait.retired >= len(retired[wait.on]):
+                stalled[wait.on, wait.retired].append((now, queue))
+                continue
+            end = max(now, retired[wait.on][wait.retired] + costs.sync_cycles(queue, wait.on, target))
         else:
-            begin = max(start + target.dma_setup_cycles, channel_free)
-            end = channel_free = begin + costs.transfer_cycles(costs.dram_region(instructions[index]), target)
-        spans[index], free[engine] = (start, end), end
-        retired[engine].append(end)
+            if instruction.engine == Engine.COMPUTE:
+                start, end = now, now + costs.compute_cycles(instruction, target)
+            else:
+                start = max(now + target.dma_setup_cycles, channel_free)
+                end = channel_free = start + costs.transfer_cycles(costs.dram_region(instruction), target)
+            spans[index] = Span(start, end)
+            for each in stalled.pop((queue, len(retired[queue])), ()):
+                heapq.heappush(free, each)
+            retired[queue].append(end)
+        queues[queue].popleft()
+        if queues[queue]:
+            heapq.heappush(free, (end, queue))
+    return spans

@@ -40,7 +40,7 @@ def tune(mblt: Mblt, statistics: Statistics, settings: Settings, calibration: Ev
         with collected_warnings():
             plan = quantizer.planner.plan(quantizer.mixer_with(overrides).least)
             fitted = fit_weights(quantizer, plan, inputs[:fitting], threads) if fitting else ()
-            package = assemble(mblt, quantizer.quantized(plan, fitted), settings, {})
+            package = assemble(mblt, quantizer.quantized(plan, fitted), replace(settings, scheme="single"), {})
             found = compare(mblt, package, settings, judging, threads)
         figures = {"cycles": package.figures.cycles, "samples": found["samples"], "min_sqnr_db": found["min_sqnr_db"]}
         return figures | ({"accuracy_drop": found["metric"]["drop"]} if scored else {})
