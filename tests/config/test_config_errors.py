@@ -145,11 +145,11 @@ def test_extends_merges_mappings_and_keeps_each_files_paths():
     write("base.yaml", "targets: [aries-rb]\ncalibration: {data: calib, samples: 5}\npreset: yolo_640")
     own = "model: a.onnx\ntargets: [regulus-ra]\ncalibration: {samples: 9}\ncompile: {quantization: {range: minmax}}"
     manifest = read_manifest(write("models/a.yaml", f"extends: ../base.yaml\n{own}"))
-    assert manifest.model == Path("models/a.onnx")
+    assert manifest.source.model == Path("models/a.onnx")
     assert (manifest.calibration.sources, manifest.calibration.limit) == ((Path("calib"),), 9)
     assert [target.name for target in manifest.targets] == ["regulus-ra"]
-    assert manifest.settings["quantization"]["range"] == "minmax"
-    assert manifest.settings["preprocessing"] == given_settings("yolo_640", None)["preprocessing"] != []
+    assert manifest.settings.quantization.range == "minmax"
+    assert manifest.settings.preprocessing == given_settings("yolo_640", None)["preprocessing"] != []
 
 
 def test_all_that_is_shipped_is_valid():

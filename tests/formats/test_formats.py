@@ -60,7 +60,7 @@ def test_a_version_1_mblt_is_onnx_and_still_compiles(example, tmp_path):
 def test_a_version_1_manifest_is_read_whole():
     manifest = read_manifest(V1 / "manifest.yaml")
     assert [target.name for target in manifest.targets] == ["aries-rb", "regulus-rb", "regulus-ra"]
-    assert (manifest.quantization.effort, manifest.quantization.budget) == (
+    assert (manifest.settings.quantization.effort, manifest.settings.quantization.budget) == (
         "high",
         {"min_sqnr_db": 30, "max_accuracy_drop": 1},
     )

@@ -30,6 +30,7 @@ EFFECTS = {
     "targetDevice": ("regulus-rb", {}),
     "calibDataPaths": ("photos", {}),
     "savePaths": ("other.mxq", {}),
+    "inferenceScheme": ("global4", {}),
     "useRandomCalib": (True, {"calibDataPaths": None}),
     "cpuOffload": (True, {"model": "det.onnx"}),
     "uint8Input.apply": (True, {"calibDataPaths": "photos"}),
