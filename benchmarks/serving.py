@@ -4,7 +4,6 @@ Local and served inferences take turns, on the same samples. The exit status is 
 """
 
 import itertools
-import os
 import sys
 import time
 from collections import Counter
@@ -13,10 +12,8 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 from tritonclient.utils import InferenceServerException
 
 import npumake
@@ -44,7 +41,7 @@ def build(name: str, folder: Path) -> list[dict[str, np.ndarray]]:
 def overhead(folder: Path, name: str = "resnet18") -> bool:
     """BLAS has one thread on both sides: after a run, more would spin on the cores that the other side needs."""
     samples, right = build(name, folder), True
-    with patch.dict(os.environ, OPENBLAS_NUM_THREADS="1"), threadpool_limits(1), Server(folder) as server:
+    with Server(folder) as server:
         ways = {"local": npumake.load(folder / f"{name}.mxq").run}
         ways |= {protocol: partial(infer, server.client(protocol), name) for protocol in PROTOCOLS}
         times: dict[str, list[float]] = {way: [] for way in ways}

@@ -11,6 +11,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from npumake.config.cores import all_cores as all_cores
 from npumake.config.data import Data, Evaluation
 from npumake.config.document import merged
 from npumake.config.named import find
@@ -236,7 +237,3 @@ def calibration_data(paths: File | Sequence[File] | None, settings: Settings) ->
     if not find_files(data.sources, text=settings.tokenizes or None):
         raise ConfigError("no calibration data were given\n  name a folder of samples")
     return data
-
-
-def all_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -18,7 +18,7 @@ PLUMBING = {"fleet/digests", "fleet/stages", "fleet/store", "fleet/worker", "dat
 DISPATCHERS = {"npumake", "npumake.api", "npumake.fleet.work", "npumake.fleet.model_work"}
 """These import each stage when it is called."""
 
-WITHOUT_EFFECT = {"huggingface-hub", "jsonschema", "numba", "pyyaml", "referencing", "threadpoolctl"}
+WITHOUT_EFFECT = {"huggingface-hub", "jsonschema", "llvmlite", "numba", "pyyaml", "referencing", "threadpoolctl"}
 """Fetched files and settings are in the key, and the simulator is exact however it is compiled or threaded."""
 
 ADDED_WHEN_USED = {"faster-coco-eval", "tokenizers"}

@@ -48,7 +48,10 @@ def compare(mblt: Mblt, package: Package, settings: Settings, evaluation: Evalua
     examples = (reference.run(reader.prepare(sample).tensors) for sample in samples)
     metric = metric_for(graph, evaluation, samples, examples) if evaluation.metric else None
     # Without offload the application runs the head and the tail, so here they come from the MBLT.
-    executor = Executor(replace(package, head=cpu_segment(mblt, "cpu_head"), tail=cpu_segment(mblt, "cpu_tail")))
+    whole = replace(package, head=cpu_segment(mblt, "cpu_head"), tail=cpu_segment(mblt, "cpu_tail"))
+    executor = Executor(
+        whole, threads if len(samples) < threads else 1
+    )  # Samples run side by side where there are enough.
     ports = calibrated_ports(graph, package.body.inputs)
 
     def trial(sample: Sample) -> _Trial:
@@ -62,7 +65,7 @@ def compare(mblt: Mblt, package: Package, settings: Settings, evaluation: Evalua
                 [_predict(metric, graph, prepared, each) for each in both] if metric else [],
             )
 
-    with threadpool_limits(1):  # Samples run side by side, which scales better than BLAS does on tiles.
+    with threadpool_limits(1):  # For the gauges, and for users' functions.
         trials = list(ordered_map(trial, samples, threads))
     warn_of_coverage(ports, [each.coverage for each in trials], not _came_quantized(graph))
     outputs = {g.tensor.name: g.summary(np.sum([t.sums[i] for t in trials], axis=0)) for i, g in enumerate(gauges)}

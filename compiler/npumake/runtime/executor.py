@@ -12,18 +12,20 @@ from npumake.graph.session import Session
 from npumake.numerics import Array
 from npumake.package.mxq import Package
 from npumake.package.segment import Segment
+from npumake.sim.compute import using_threads
 from npumake.sim.machine import Machine
 
 
 class Executor:
-    """Threads that call `run` at once each get a machine of their own."""
+    """Threads that call `run` at once each get a machine of their own, and a share of the `threads`."""
 
-    def __init__(self, package: Package) -> None:
+    def __init__(self, package: Package, threads: int = 1) -> None:
         _require_plugins(package)
         self._package = package
         self._head, self._tail = _session(package.head), _session(package.tail)
         self._idle = [Machine(package.body, package.target)]
         self._lock = threading.Lock()
+        self._threads, self._running = threads, 0
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """Gives the inputs, the outputs and every tensor that passes between segments."""
@@ -51,8 +53,14 @@ class Executor:
         }
         with self._lock:
             machine = self._idle.pop() if self._idle else Machine(body, self._package.target)
-        results = machine.run(stored)
-        self._idle.append(machine)
+            self._running += 1
+        try:
+            with using_threads(self._threads // self._running):
+                results = machine.run(stored)
+        finally:
+            with self._lock:
+                self._running -= 1
+                self._idle.append(machine)
         return {
             port.name: numerics.dequantize(results[port.name], port.scale, port.zero_point) for port in body.outputs
         }

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from npumake.config.cores import all_cores
 from npumake.errors import NpumakeError, suggestion
 from npumake.numerics import Array
 from npumake.package.mxq import Package, TensorType
@@ -15,7 +16,7 @@ class Model:
     """`inputs` and `outputs` each have a `name`, a `dtype` and a `shape`. Several threads may call `run`."""
 
     def __init__(self, package: Package) -> None:
-        self._package, self._executor = package, Executor(package)
+        self._package, self._executor = package, Executor(package, all_cores())
         self.inputs, self.outputs = package.inputs, package.outputs
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:

@@ -1,142 +1,194 @@
 """The compute engine: one instruction's arithmetic, on its operands in SRAM."""
 
 import math
-from collections.abc import Mapping
+import os
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from npumake import numerics
-from npumake.numerics import RESCALE, Array, Window
-from npumake.sim import kernels
-
-EXACT_FLOAT32_TERMS = 512
-"""A 9-bit by 8-bit product is under 2**15, so float32 BLAS adds this many of them exactly, in any order."""
+from npumake.numerics import RESCALE, TABLE_POINTS, Array, Window
+from npumake.sim.kernels import layout
+from npumake.sim.kernels.entry import compute
+from npumake.sim.kernels.lanes import LANES
+from npumake.sim.kernels.layout import MOST_PIXELS, PANEL_COLUMNS, TILE_ROWS, Geometry, Operand, Share
 
 Operands = Mapping[str, Array]
-_FIELDS = ("multiplier", "addend_multiplier", "slope", "zero_point", "low", "high", "shift")
-_SMALL = ("x_zero", "w_zero", "rescale", "align", "table", "epsilon")
-_NO_ADDEND = np.empty((0, 0), np.int8)
-_ELEMENTWISE = {"MULTIPLY": np.multiply, "MAXIMUM": np.maximum, "MINIMUM": np.minimum}
+
+_KINDS = {
+    "CONV": layout.PRODUCT,
+    "MATMUL": layout.MATMUL,
+    "DEPTHWISE": layout.DEPTHWISE,
+    "MAXPOOL": layout.MAXPOOL,
+    "SUMPOOL": layout.SUMPOOL,
+    "MEANPOOL": layout.MEANPOOL,
+    "RESCALE": layout.RESCALING,
+    "MULTIPLY": layout.MULTIPLY,
+    "MAXIMUM": layout.MAXIMUM,
+    "MINIMUM": layout.MINIMUM,
+    "SOFTMAX": layout.SOFTMAX,
+    "LAYERNORM": layout.LAYERNORM,
+    "RMSNORM": layout.RMSNORM,
+}
+_WINDOWED = ("CONV", "DEPTHWISE", "MAXPOOL", "SUMPOOL", "MEANPOOL")
+_FLAT = ("x_zero", "w_zero", "table")
+_BLOCK_TERMS, _BLOCK_SUMS = 1 << 19, 1 << 11
+"""Keep a block's patches in the second-level cache, and other blocks' sums in the first."""
+_WORTH_A_THREAD = 1 << 24
+"""In multiplications. Handing work over takes about as long as a quarter of these."""
+_OUTPUT_COST, _TAP_COST = 128, 32
+_OVERLAP_EFFORT: Any = 1000
+_RECORDS = ("rescale", "align", "epsilon")
+
+_threads = ContextVar("threads", default=1)
+
+
+@contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    """Within it, the caller's large instructions are split among this many threads, which changes no bit."""
+    token = _threads.set(count)
+    try:
+        yield
+    finally:
+        _threads.reset(token)
 
 
 class ComputeEngine:
     def __init__(self) -> None:
-        self._scratch: dict[str, Array] = {}
+        self._pool = ThreadPoolExecutor(os.cpu_count(), "npumake-sim")
+        self._needs = (0, 0, 0)
+        self._rooms: list[layout.Room] = []
+        self._known: dict[tuple[object, ...], tuple[Callable[[], None], list[weakref.ref[Array]]]] = {}
 
     def execute(self, name: str, operands: Operands, window: Window) -> None:
-        """Operands may have any strides and may overlap: all are read before y is written."""
-        y = operands["y"]
-        dense = {role: np.ascontiguousarray(operands[role]) for role in _SMALL if role in operands}
-        result = self._array("result", y.shape, y.dtype.type)
-        self._execute(name, {**operands, **dense, "y": result}, window)
-        y[...] = result
+        """Operands may have any strides and may overlap: it is as if all were read before y is written.
 
-    def _execute(self, name: str, operands: Operands, window: Window) -> None:
-        y = operands["y"].reshape(-1, operands["y"].shape[3])
-        partial = self._accumulate(name, operands, window).reshape(-1, *y.shape)
-        addend = np.ascontiguousarray(operands["addend"]).reshape(y.shape) if "addend" in operands else _NO_ADDEND
-        records = operands["rescale"].view(RESCALE)[0, :, :, 0]
-        if "table" not in operands:
-            _narrow(partial, addend, records[:, 0], y)
-            return
-        positions, values = (
-            self._array("positions", y.shape, np.int32),
-            self._array("values", y.shape, np.int32),
-        )
-        _narrow(partial, addend, records[:, 0], positions)
-        kernels.look_up(positions.reshape(-1), operands["table"].reshape(-1), values.reshape(-1))
-        _narrow(values[None], positions, records[:, 1], y)
-
-    def _accumulate(self, name: str, operands: Operands, window: Window) -> Array:
-        """The accumulators, perhaps as several parts to be added."""
-        match name:
-            case "CONV":
-                return self._convolve(operands, window)
-            case "CONV4":
-                weights = numerics.unpack(operands["w"], operands["x"].shape[3])
-                return self._convolve({**operands, "w": weights}, window)
-            case "DEPTHWISE" | "MAXPOOL" | "SUMPOOL":
-                return self._slide(operands, window, largest=name == "MAXPOOL")
-            case "MEANPOOL":
-                return numerics.mean(self._slide(operands, window).astype(np.int64), _covered(operands, window))
-            case "MATMUL":
-                x, w = (_centred(operands, role, np.float64) for role in ("x", "w"))
-                return np.asarray(x @ w.swapaxes(2, 3))
-            case "SOFTMAX" | "LAYERNORM" | "RMSNORM":
-                return self._over_rows(name, operands)
-            case "RESCALE":
-                return _centred(operands, "x", np.int32)
-            case _:
-                x, w = (_centred(operands, role, np.int64) for role in ("x", "w"))
-                return np.asarray(_ELEMENTWISE[name](x, w, out=x))
-
-    def _convolve(self, operands: Operands, window: Window) -> Array:
-        x, w, (batch, height, width, channels) = operands["x"], operands["w"], operands["y"].shape
-        depth, pixels = w[0].size, batch * height * width
-        narrow = x.itemsize == w.itemsize == 1
-        kind = np.float32 if narrow else np.float64
-        patches = self._array("patches", (pixels, depth), kind)
-        zero = operands["x_zero"].reshape(-1)
-        kernels.gather_patches(np.ascontiguousarray(x), zero, _geometry(window), height, width, patches)
-
-        parts = math.ceil(depth / EXACT_FLOAT32_TERMS) if narrow else 1
-        partial = self._array("partial", (parts, pixels, channels), kind)
-        for part in range(parts):
-            terms = slice(part * depth // parts, (part + 1) * depth // parts)
-            weights = self._array("weights", (channels, terms.stop - terms.start), kind)
-            weights[...] = w.reshape(channels, depth)[:, terms]
-            np.matmul(patches[:, terms], weights.T, out=partial[part])
-        return partial
-
-    def _slide(self, operands: Operands, window: Window, *, largest: bool = False) -> Array:
-        x = np.ascontiguousarray(operands["x"])
-        w = operands["w"][0] if "w" in operands else np.ones((*window.kernel, x.shape[3]), np.int8)
-        fits = largest or math.prod(window.kernel) << 8 * (x.itemsize + w.itemsize) < 1 << 32
-        result = self._array("partial", operands["y"].shape, np.int32 if fits else np.int64)
-        kernels.slide(x, operands["x_zero"].reshape(-1), w, _geometry(window), largest, result)
-        return result
-
-    def _over_rows(self, name: str, operands: Operands) -> Array:
-        x = _centred(operands, "x", np.int32).reshape(-1, operands["x"].shape[3])
-        mask = np.ascontiguousarray(operands["mask"]).reshape(x.shape) if "mask" in operands else _NO_ADDEND
-        rows = self._array("partial", x.shape, np.int32)
-        _narrow(x[None], mask, operands["align"].view(RESCALE)[0, :, 0, 0], rows)
-        if name == "SOFTMAX":
-            if len(mask):
-                np.copyto(rows, numerics.LOWEST_LOGIT, where=mask == numerics.MASKED)
-            kernels.softmax(rows, numerics.HALVING)
+        What follows from their layout is worked out once, and kept for as long as these very arrays live.
+        """
+        key = (name, window, *operands, *map(id, operands.values()))
+        if known := self._known.get(key):
+            known[0]()
+        elif name == "CONV4" or _need_copies(name, operands):
+            self._execute_on_copies(name, operands, window)
         else:
-            kernels.normalize(rows, operands["epsilon"].view("<i8").item(), name == "LAYERNORM")
-        return rows
+            run, forget = self._planned(name, operands, window), partial(self._known.pop, key)
+            self._known[key] = run, [weakref.ref(array, forget) for array in operands.values()]
+            run()
 
-    def _array(self, name: str, shape: tuple[int, ...], kind: type[np.generic]) -> Array:
-        """Scratch that is reused, because fresh pages cost more than the arithmetic on them."""
-        needed = math.prod(shape) * np.dtype(kind).itemsize
-        if name not in self._scratch or len(self._scratch[name]) < needed:
-            self._scratch[name] = np.empty(needed, np.uint8)
-        return self._scratch[name][:needed].view(kind).reshape(shape)
+    def _planned(self, name: str, operands: Operands, window: Window) -> Callable[[], None]:
+        window = window if name in _WINDOWED else Window()
+        shaped = _shaped(name, operands, window)
+        described = layout.Operands(**{role: Operand.of(array) for role, array in shaped.items()})
+        geometry = Geometry(*map(int, (*window.kernel, *window.stride, *window.dilation, *window.pad)))
+        kind, x, y = _KINDS[name], described.x, described.y
+        pixels, taps, is_product = math.prod(shaped["y"].shape[:3]), math.prod(window.kernel), kind <= layout.MATMUL
+        span = _rounded_up(taps * x.depth, 2 * LANES) + 2 * LANES if is_product else _rounded_up(y.depth, LANES)
+        block = min(
+            max((_BLOCK_TERMS if is_product else _BLOCK_SUMS) // span // TILE_ROWS, 1) * TILE_ROWS - 1, MOST_PIXELS
+        )
+        rows = min(block, _rounded_up(pixels + 1, TILE_ROWS) - 1) + 1
+        patches = span * (rows if is_product else taps * (name == "DEPTHWISE"))
+        self._reserve(rows * (PANEL_COLUMNS if is_product else span), patches, max(x.depth, y.depth))
+        work = pixels * y.depth * (_OUTPUT_COST + taps * (x.depth if is_product else _TAP_COST))
+        whole = Share(0, pixels, 0, y.depth, block)
+
+        def run() -> None:
+            if (parts := min(_threads.get(), work // _WORTH_A_THREAD)) < 2:
+                compute(kind, described, geometry, whole, span, self._room(0))
+            else:
+                shares = enumerate(_split(whole, parts, is_product))
+                self._together([partial(compute, kind, described, geometry, s, span, self._room(n)) for n, s in shares])
+
+        return run
+
+    def _execute_on_copies(self, name: str, operands: Operands, window: Window) -> None:
+        copies = {role: np.array(array, order="C") for role, array in operands.items()}
+        if name == "CONV4":
+            name, copies["w"] = "CONV", np.array(numerics.unpack(copies["w"], copies["x"].shape[3]), order="C")
+        self._planned(name, copies, window)()
+        operands["y"][...] = copies["y"]
+
+    def _reserve(self, *needs: int) -> None:
+        if any(need > have for need, have in zip(needs, self._needs, strict=True)):
+            sums, patches, channels = map(max, needs, self._needs)
+            self._needs, self._rooms = (sums, patches, channels), []
+
+    def _room(self, number: int) -> layout.Room:
+        while len(self._rooms) <= number:
+            self._rooms.append(layout.room_for(*self._needs))
+        return self._rooms[number]
+
+    def _together(self, calls: list[partial[None]]) -> None:
+        """What no worker has begun is taken back, as when the cores are busy or the process has been forked."""
+        others = [(call, self._pool.submit(call)) for call in calls[1:]]
+        calls[0]()
+        for call, future in others:
+            call() if future.cancel() else future.result()
 
 
-def _narrow(partial: Array, addend: Array, records: Array, y: Array) -> None:
-    fields = tuple(records[name].astype(np.int32) for name in _FIELDS)
-    kernels.narrow(partial, addend, records["offset"].copy(), fields, y)
+def _need_copies(name: str, operands: Operands) -> bool:
+    """The loops take a filter, a record or a list as one run, and write y while they still read."""
+    y, runs = operands["y"], [operands[role] for role in _FLAT if role in operands]
+    if any(array.size != max(array.shape) for array in runs if not array.flags.c_contiguous):
+        return True
+    if any(operands[role].strides[-1] != 1 for role in _RECORDS if role in operands):
+        return True
+    if name == "CONV" and not operands["w"][0].flags.c_contiguous:
+        return True
+    in_step = ("addend",) if name in (*_WINDOWED, "MATMUL") else ("addend", "x", "w", "mask")
+    return any(
+        np.may_share_memory(y, array, _OVERLAP_EFFORT) and not (role in in_step and Operand.of(array) == Operand.of(y))
+        for role, array in operands.items()
+        if role != "y"
+    )
 
 
-def _centred(operands: Operands, role: str, kind: type[np.generic]) -> Array:
-    result: Array = np.subtract(operands[role], operands[f"{role}_zero"], dtype=kind, order="C")
-    return result
+def _shaped(name: str, operands: Operands, window: Window) -> dict[str, Array]:
+    """Views with just the shapes that the loops assume. An operand that does not fit raises ValueError."""
+    x, y = operands["x"].shape, operands["y"].shape
+    depth = x[3] if name in ("CONV", "MATMUL") else y[3]
+    filters = {
+        "CONV": (y[3], *window.kernel, depth),
+        "DEPTHWISE": (1, *window.kernel, depth),
+        "MATMUL": (*y[:2], y[3], depth),
+    }
+    shapes = {
+        "x": (y[0], *(x[1:3] if name in _WINDOWED else y[1:3]), depth),
+        "w": filters.get(name, y),
+        "x_zero": (1, 1, 1, depth),
+        "w_zero": (1, 1, 1, y[3]),
+        "rescale": (1, y[3], 1 + ("table" in operands), RESCALE.itemsize),
+        "align": (1, y[3], 1, RESCALE.itemsize),
+        "table": (1, 1, 1, TABLE_POINTS),
+        "epsilon": (1, 1, 1, 8),
+    }
+    shaped = {}
+    for role, array in operands.items():
+        view, shape = array.reshape(1, 1, 1, -1, copy=False) if role in _FLAT else array, shapes.get(role, y)
+        if array.itemsize not in ((2,) if role == "table" else (1, 2)) or (role in _RECORDS and view.shape != shape):
+            raise ValueError(f"{role} cannot be {array.dtype} of the shape {array.shape}")
+        shaped[role] = view if view.shape == shape else np.broadcast_to(view, shape)
+    if name == "CONV":
+        filters_as_rows = shaped["w"].reshape(y[3], -1, copy=False)
+        shaped["w"] = np.broadcast_to(filters_as_rows, (*y[:2], *filters_as_rows.shape))
+    return shaped
 
 
-def _geometry(window: Window) -> Any:
-    return (*window.kernel, *window.stride, *window.dilation, *window.pad)
+def _split(whole: Share, parts: int, is_product: bool) -> list[Share]:
+    """A product with few pixels is cut by channels, so that no two threads lay out the same weights."""
+    pixels, channels = whole.end_pixel, whole.end_channel
+    if is_product and channels >= max(pixels, parts * PANEL_COLUMNS):
+        size = _rounded_up(-(-channels // parts), PANEL_COLUMNS)
+        return [Share(0, pixels, at, min(at + size, channels), whole.block) for at in range(0, channels, size)]
+    size = -(-pixels // parts)
+    return [Share(at, min(at + size, pixels), 0, channels, whole.block) for at in range(0, pixels, size)]
 
 
-def _covered(operands: Operands, window: Window) -> Array:
-    """How many inputs lie under each output's window, and at least 1."""
-    counts = []
-    for axis in (0, 1):
-        starts = np.arange(operands["y"].shape[axis + 1]) * window.stride[axis] - window.pad[axis]
-        positions = starts[:, None] + np.arange(window.kernel[axis]) * window.dilation[axis]
-        counts.append(((positions >= 0) & (positions < operands["x"].shape[axis + 1])).sum(1))
-    return np.asarray(np.maximum(np.outer(*counts), 1))[:, :, None]
+def _rounded_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
