@@ -42,6 +42,17 @@ def with_nncf(model: Path, samples: Path, output: Path) -> None:
     onnx.save(nncf.quantize(loaded, nncf.Dataset(data), subset_size=len(data), model_type=kind), output)
 
 
+def float_passes(model: Path, samples: Path, _: Path) -> None:
+    """No tool, but the floor under all of them: each sample is run once, on all cores, and nothing is kept."""
+    import onnxruntime as ort
+
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = len(os.sched_getaffinity(0))
+    session = ort.InferenceSession(model, options)
+    for sample in samples_in(samples):
+        session.run(None, sample)
+
+
 def recent_enough(model: Path, folder: Path) -> Path:
     """Both peers need opset 13 for per-channel weights."""
     if max(each.version for each in onnx.load(model, load_external_data=False).opset_import) >= PER_CHANNEL_OPSET:
@@ -55,4 +66,4 @@ def recent_enough(model: Path, folder: Path) -> Path:
 PEERS = {"onnxruntime": with_onnxruntime, "nncf": with_nncf}
 
 if __name__ == "__main__":
-    PEERS[sys.argv[1]](*map(Path, sys.argv[2:]))
+    (PEERS | {"floor": float_passes})[sys.argv[1]](*map(Path, sys.argv[2:]))

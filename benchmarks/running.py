@@ -5,8 +5,9 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -37,22 +38,35 @@ class Bench:
         self.settings = api.read_options(None, {"preprocessing": model.preprocessing}, None)
         self.graph = load_graph(model.file)
         self._reader = Reader(self.graph, self.settings)
-        (folder / "prepared").mkdir()
-        for number, tensors in enumerate(self.tensors(Evaluation(model.calibration))):
-            np.savez(folder / "prepared" / f"{number:04}.npz", **tensors)
+        self._prepared = self._save(folder / "prepared", self.tensors(Evaluation(model.calibration)))
+        # npumake reads photos itself. Sentences come prepared, since a command cannot take only a file's first rows.
+        self._photos = model.data != "sst2"
+        self.calibration = model.samples("calib") if self._photos else self._prepared
 
     def tensors(self, samples: Evaluation) -> Iterator[dict[str, Any]]:
         return (self._reader.prepare(each).tensors for each in chosen_samples(self._reader, samples))
 
-    def npumake(self, quantization: Mapping[str, Any]) -> tuple[Path, Cost]:
-        """It reads photos itself. Sentences come prepared, since the command cannot take only a file's first rows."""
-        config, output, photos = self.folder / "config.json", self.folder / "model.mxq", self.model.data != "sst2"
-        config.write_text(
-            json.dumps({"preprocessing": self.model.preprocessing * photos, "quantization": quantization})
-        )
+    def more_samples(self, count: int) -> Path:
+        """A folder of evaluation samples to calibrate on, which repeat if there are too few."""
+        folder = self.folder / f"more{count}"
+        if folder.exists():
+            return folder
+        if not self._photos:
+            return self._save(folder, islice(cycle(self.tensors(self.model.evaluation)), count))
+        folder.mkdir()
+        for number, photo in enumerate(islice(cycle(sorted(self.model.samples("eval").iterdir())), count)):
+            (folder / f"{number:04}{photo.suffix}").symlink_to(photo)
+        return folder
+
+    def config(self, quantization: Mapping[str, Any]) -> dict[str, Any]:
+        return {"preprocessing": self.model.preprocessing * self._photos, "quantization": quantization}
+
+    def npumake(self, quantization: Mapping[str, Any], samples: Path | None = None) -> tuple[Path, Cost]:
+        config, output = self.folder / "config.json", self.folder / "model.mxq"
+        config.write_text(json.dumps(self.config(quantization)))
         options = {
             "--model": self.model.file,
-            "--calib-data-path": self.model.samples("calib") if photos else self.folder / "prepared",
+            "--calib-data-path": samples or self.calibration,
             "--target-device": TARGET,
             "--compile-config": config,
             "--output": output,
@@ -61,13 +75,22 @@ class Bench:
 
     def peer(self, tool: str) -> tuple[Path, Cost]:
         model, output = recent_enough(self.model.file, self.folder), self.folder / f"{tool}.onnx"
-        return output, cost_of([Path(__file__).with_name("peers.py"), tool, model, self.folder / "prepared", output])
+        return output, cost_of([Path(__file__).with_name("peers.py"), tool, model, self._prepared, output])
+
+    @staticmethod
+    def _save(folder: Path, samples: Iterable[Mapping[str, Any]]) -> Path:
+        folder.mkdir()
+        for number, tensors in enumerate(samples):
+            np.savez(folder / f"{number:04}.npz", **tensors)
+        return folder
 
 
-def cost_of(arguments: Sequence[object]) -> Cost:
+def cost_of(arguments: Sequence[object], folder: Path | None = None) -> Cost:
+    """With a store of its own in `folder`, and no remote cache."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("NPUMAKE_")}
     start = time.perf_counter()
     command = [sys.executable, "-c", _METER, sys.executable, *map(str, arguments)]
-    run = subprocess.run(command, capture_output=True, text=True)
+    run = subprocess.run(command, capture_output=True, text=True, cwd=folder, env=environment)
     if run.returncode:
         raise RuntimeError(run.stderr[-3000:])
     return Cost(time.perf_counter() - start, int(run.stdout.split()[-1]) / 2**20)

@@ -1,15 +1,18 @@
-"""Compile and simulation time beside onnxruntime, and how partitioning scales:  python benchmarks/speed.py [MODEL...]
+"""Compiling, rebuilding and simulating, beside onnxruntime and NNCF:  python benchmarks/speed.py [MODEL...]
 
-The two tools take turns, and each figure is a median.
+The tools take turns, and each figure is the median of the rounds.
 """
 
+import argparse
 import itertools
-import sys
+import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import onnx
@@ -23,9 +26,17 @@ from npumake.config.settings import Settings
 from npumake.config.target import read_target
 from npumake.graph.model import Graph
 from reference import MODELS
-from running import TARGET, Bench, print_header, print_machine, print_row
+from running import TARGET, Bench, Cost, cost_of, print_header, print_machine, print_row
 
-ROUNDS = 3
+COMPILED = ("resnet18", "resnet50", "yolox_nano_416", "vit_base", "distilbert_sst2")
+PARTS = {
+    "compile": COMPILED,
+    "samples": ("resnet18",),
+    "rebuild": COMPILED,
+    "simulate": ("resnet50", "yolox_nano_416", "vit_base"),
+    "partition": (),
+}
+"""Each with the models that it takes where none is named."""
 INFERENCES = 10
 
 
@@ -35,24 +46,82 @@ def seconds_of(work: Callable[..., object], *arguments: object) -> float:
     return time.perf_counter() - start
 
 
-def beside_onnxruntime(bench: Bench) -> None:
-    rounds = [(bench.npumake({})[1], bench.peer("onnxruntime")[1]) for _ in range(ROUNDS)]
-    for what, field in (("compile, s", "seconds"), ("compile, peak GiB", "gib")):
-        _print_pair(bench, what, *(median(getattr(each, field) for each in side) for side in zip(*rounds, strict=True)))
+def medians(rounds: Iterable[Sequence[Cost]]) -> list[Cost]:
+    return [Cost(median(c.seconds for c in side), median(c.gib for c in side)) for side in zip(*rounds, strict=True)]
 
+
+def compiling(benches: Iterable[Bench], rounds: int, with_nncf: bool) -> None:
+    print_header("Model", "Measure", "npumake", "onnxruntime", "Ratio", "NNCF", "Floor")
+    peers = ["onnxruntime", "floor", *["nncf"] * with_nncf]
+    for bench in benches:
+        costs = medians([bench.npumake({})[1], *(bench.peer(each)[1] for each in peers)] for _ in range(rounds))
+        for label, field, digits in (("Time, s", "seconds", 1), ("Peak memory, GiB", "gib", 2)):
+            ours, theirs, floor, *nncf = (getattr(each, field) for each in costs)
+            cells = [f"{each:.{digits}f}" for each in (ours, theirs, floor, *nncf)]
+            print_row(bench.model.name, label, *cells[:2], f"{ours / theirs:.2f}", "".join(cells[3:]), cells[2])
+
+
+def with_more_samples(benches: Iterable[Bench], rounds: int) -> None:
+    print_header("Model", "Samples", "Time, s", "Peak memory, GiB")
+    for bench, count in itertools.product(benches, (100, 1000)):
+        (cost,) = medians([bench.npumake({}, bench.more_samples(count))[1]] for _ in range(rounds))
+        print_row(bench.model.name, f"{count:,}", f"{cost.seconds:.1f}", f"{cost.gib:.2f}")
+
+
+def rebuilding(benches: Iterable[Bench], rounds: int) -> None:
+    print_header("Model", "Cold, s", "A changed option, s", "One more target, s", "10 more samples, s", "Samples run")
+    for bench in benches:
+        results = [_builds(bench) for _ in range(rounds)]
+        cold, *later = (each.seconds for each in medians(costs for costs, _ in results))
+        shares = (f"{seconds:.1f} ({seconds / cold:.0%})" for seconds in later)
+        print_row(bench.model.name, f"{cold:.1f}", *shares, results[0][1])
+
+
+def _builds(bench: Bench) -> tuple[list[Cost], str]:
+    """Each later build differs from the cold one in one thing. Also gives how many samples the last one ran."""
+    more = str(bench.more_samples(10))
+    cold = {
+        "model": str(bench.model.file),
+        "targets": [TARGET],
+        "calibration": {"data": str(bench.calibration)},
+        "evaluation": {"data": more},  # Never run, but without it samples would be held out.
+        "compile": bench.config({}),
+    }
+    changes: list[dict[str, Any]] = [
+        {},
+        {"compile": bench.config({"range": "percentile"})},
+        {"targets": [TARGET, "regulus-rb"]},
+        {"calibration": {"data": [str(bench.calibration), more]}},
+    ]
+    with TemporaryDirectory() as name:
+        folder, costs = Path(name), []
+        for change in changes:
+            (folder / "net.yaml").write_text(json.dumps(cold | change))
+            costs.append(cost_of(["-m", "npumake", "build", "--until", "mxq"], folder))
+        steps = json.loads((folder / "build/report.json").read_text())["steps"]
+    reason = next(step["reason"] for step in steps if step["stage"] == "stats")
+    return costs, reason.rpartition("; ")[2].removesuffix(" samples were run")
+
+
+def simulating(benches: Iterable[Bench], rounds: int) -> None:
+    print_header("Model", "Simulator, ms", "onnxruntime in float, ms", "Ratio")
+    for bench in benches:
+        ours, theirs = _inferences(bench, rounds)
+        print_row(bench.model.name, f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}")
+
+
+def _inferences(bench: Bench, rounds: int) -> list[float]:
+    """Both use all cores, and each has one run to warm up."""
     samples = list(itertools.islice(bench.tensors(bench.model.evaluation), INFERENCES))
-    options = ort.SessionOptions()
+    options, file = ort.SessionOptions(), bench.folder / "model.mxq"
     options.intra_op_num_threads = api.all_cores()
-    session, package = ort.InferenceSession(bench.model.file, options), npumake.load(bench.folder / "model.mxq")
+    package = npumake.load(file if file.exists() else bench.npumake({})[0])
+    session = ort.InferenceSession(bench.model.file, options)
     times: tuple[list[float], list[float]] = [], []
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for run, taken in zip((package.run, lambda sample: session.run(None, sample)), times, strict=True):
-            taken += [1000 * seconds_of(run, sample) for sample in samples]
-    _print_pair(bench, "one inference, ms", *map(median, times))
-
-
-def _print_pair(bench: Bench, what: str, ours: float, theirs: float) -> None:
-    print_row(bench.model.name, what, f"{ours:.3g}", f"{theirs:.3g}", f"{ours / theirs:.2f}")
+            taken += [1000 * seconds_of(run, sample) for sample in [samples[0], *samples]][1:]
+    return [*map(median, times)]
 
 
 def residual_chain(count: int) -> Graph:
@@ -72,27 +141,47 @@ def residual_chain(count: int) -> Graph:
     )
 
 
-def partition_scaling() -> None:
+def partition_scaling(rounds: int) -> None:
     target = read_target(find("target", TARGET))
 
     def partition(graph: Graph) -> None:
         api.report_partition(api.place(graph, target, Settings()))
 
+    print_header("Nodes", "Placement and report, s", "µs a node")
     for count in (1000, 3000, 10000):
         graph = residual_chain(count)
-        seconds = median(seconds_of(partition, graph) for _ in range(ROUNDS))
+        seconds = median(seconds_of(partition, graph) for _ in range(rounds))
         print_row(f"{count:,}", f"{seconds:.2f}", f"{1e6 * seconds / count:.0f}")
 
 
-def main(names: list[str]) -> None:
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", metavar="MODEL", help=f"of: {', '.join(MODELS)}")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--part", action="append", choices=PARTS, help="can be repeated; by default, all")
+    parser.add_argument("--no-nncf", action="store_true", help="leaves out the slowest peer")
+    asked = parser.parse_args()
+    if asked.rounds < 1 or not set(asked.models) <= MODELS.keys():
+        parser.error(f"give at least 1 round, and models from: {', '.join(MODELS)}")
     print_machine()
-    print_header("Model", "Measure", "npumake", "onnxruntime", "Ratio")
-    for name in names or ["resnet50"]:
-        with TemporaryDirectory() as folder:
-            beside_onnxruntime(Bench(MODELS[name], Path(folder)))
-    print_header("Nodes", "Placement and report, s", "µs a node")
-    partition_scaling()
+    with TemporaryDirectory() as folder:
+
+        @cache
+        def bench(name: str) -> Bench:
+            (Path(folder) / name).mkdir()
+            return Bench(MODELS[name], Path(folder) / name)
+
+        for part in asked.part or PARTS:
+            benches = map(bench, asked.models or PARTS[part])
+            if part == "compile":
+                compiling(benches, asked.rounds, not asked.no_nncf)
+            elif part == "partition":
+                partition_scaling(asked.rounds)
+            else:
+                {"samples": with_more_samples, "rebuild": rebuilding, "simulate": simulating}[part](
+                    benches, asked.rounds
+                )
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

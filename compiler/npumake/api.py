@@ -26,6 +26,7 @@ from npumake.plugins.sources import Named
 from npumake.version import __version__
 
 if TYPE_CHECKING:
+    from npumake.calibrate.shards import Shelf
     from npumake.graph.mblt import Mblt
     from npumake.graph.model import Graph
     from npumake.package.mxq import Package
@@ -83,11 +84,13 @@ def review_partition(mblt: Mblt) -> list[str]:
     return warnings_for(mblt)
 
 
-def calibrate(graph: Graph, settings: Settings, data: Data | None, hold_out: bool, threads: int) -> Statistics:
-    """Only a model that is already quantized can do without `data`."""
+def calibrate(
+    graph: Graph, settings: Settings, data: Data | None, hold_out: bool, threads: int, shelf: Shelf | None = None
+) -> Statistics:
+    """Only a model that is already quantized can do without `data`. A `shelf` keeps partial results between calls."""
     from npumake.calibrate.collect import collect
 
-    return collect(graph, with_supplied(settings, graph.metadata), data, hold_out, threads)
+    return collect(graph, with_supplied(settings, graph.metadata), data, hold_out, threads, shelf)
 
 
 def tune(mblt: Mblt, statistics: Statistics, settings: Settings, calibration: Evaluation, threads: int) -> Tuning:

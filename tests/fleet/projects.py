@@ -103,7 +103,9 @@ class Project:
         return {str(file.relative_to(self.folder)): file.read_bytes() for file in files if not file.is_dir()}
 
     def entries(self, store=".npumake"):
-        return {f"{entry.parent.name}/{entry.name}" for entry in (self / store).glob("*/[!.]*/")}
+        """The stages' results."""
+        found = (self / store).glob("*/[!.]*/")
+        return {f"{entry.parent.name}/{entry.name}" for entry in found if entry.parent.name != "shards"}
 
     def clone(self, name):
         """The sources alone, as on another machine."""

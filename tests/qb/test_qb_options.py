@@ -14,6 +14,7 @@ from npumake.config.named import find
 from npumake.config.resources import built_in
 from npumake.config.settings import read_settings
 from npumake.errors import ConfigError, collected_warnings
+from npumake.graph import devices
 from npumake.graph.mblt import load_mblt
 from npumake.package.mxq import load_mxq
 from npumake.qb.given import nested, read_config
@@ -84,7 +85,7 @@ def example(option):
     """A value that asks for something."""
     if "enum" in option.schema:
         return next(each for each in reversed(option.schema["enum"]) if each not in (option.default, *option.exact))
-    special = {"device": "gpu", "ffn": {"up": 8, "down": 16}, "autoConvertFormat": False}
+    special = {"ffn": {"up": 8, "down": 16}, "autoConvertFormat": False}
     by_type = {"boolean": True, "string": "x", "object": {"x": 1}, "integer": 3, "number": 0.9}
     return special.get(option.key.rpartition(".")[2], by_type.get(str(option.schema.get("type")), "x"))
 
@@ -126,7 +127,27 @@ def test_what_is_checked_can_fail(project, key):
 
 def settings_of(**keywords):
     with collected_warnings() as notices:
-        return own_settings(resolve({"device": "cpu", **keywords})), notices
+        settings = own_settings(resolve({"device": "cpu", **keywords}))
+    assert settings.pop("device") == "cpu"
+    return settings, notices
+
+
+@pytest.mark.parametrize(
+    ("keywords", "has_gpu", "device", "notice"),
+    [
+        ({}, False, "cpu", '"gpu" falls back to the CPU'),
+        ({}, True, "gpu", None),
+        ({"device": "cuda:1"}, True, "gpu", "CUDA_VISIBLE_DEVICES"),
+        ({"device": "cpu"}, True, "cpu", None),
+        ({"compile_config": {"npumake": {"device": "cpu"}}}, True, "cpu", None),
+    ],
+)
+def test_the_device_is_the_gpu_where_there_is_one(project, monkeypatch, keywords, has_gpu, device, notice):
+    monkeypatch.setattr(devices, "_working_gpu", lambda: "CUDAExecutionProvider" if has_gpu else devices.CPU)
+    with collected_warnings() as notices:
+        qb.mblt_compile("net.onnx", "device.mblt", "aries-rb", **keywords)
+    assert load_mblt(Path("device.mblt")).settings.get("device", "cpu") == device
+    assert [notice in each for each in notices] == ([True] if notice else [])
 
 
 @pytest.mark.parametrize("suffix", ["yaml", "json"])

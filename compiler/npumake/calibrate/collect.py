@@ -7,21 +7,27 @@ from dataclasses import replace
 import numpy as np
 
 from npumake.calibrate.derive import derived_statistics
-from npumake.calibrate.observer import Glance, Observer
+from npumake.calibrate.observer import Observer
 from npumake.calibrate.sanity import SanityCheck
+from npumake.calibrate.shards import Sharder, Shelf, reuse
+from npumake.calibrate.tally import Tally
 from npumake.config.data import Data
 from npumake.config.settings import Settings
 from npumake.data.parallel import ordered_map
-from npumake.data.samples import Prepared, Reader, held_out
-from npumake.errors import ConfigError, NpumakeError, warn
+from npumake.data.samples import Prepared, Reader, Sample, held_out, naming
+from npumake.errors import ConfigError, warn
+from npumake.graph.devices import calibration_provider
 from npumake.graph.model import Graph, Tensor
 from npumake.graph.session import Session, require_known_operators
 from npumake.ops.axes import channel_axes
+from npumake.ops.passing import passing_tensors
 from npumake.ops.source_ranges import source_ranges
 from npumake.qir.statistics import Statistics
 
 
-def collect(graph: Graph, settings: Settings, data: Data | None, hold_out: bool, threads: int) -> Statistics:
+def collect(
+    graph: Graph, settings: Settings, data: Data | None, hold_out: bool, threads: int, shelf: Shelf | None
+) -> Statistics:
     """Samples are read only where the model's own scales will not do."""
     require_known_operators(graph)
     ranges = source_ranges(graph)
@@ -39,41 +45,53 @@ def collect(graph: Graph, settings: Settings, data: Data | None, hold_out: bool,
         )
     if partly:
         warn(f"{partly}\n  it keeps the scales that it has; the samples and the quantization settings decide the rest")
-    return _observe(graph, settings, data, hold_out, threads)
+    return _observe(graph, settings, data, hold_out, threads, shelf)
 
 
-def _observe(graph: Graph, settings: Settings, data: Data, hold_out: bool, threads: int) -> Statistics:
+def _observe(
+    graph: Graph, settings: Settings, data: Data, hold_out: bool, threads: int, shelf: Shelf | None
+) -> Statistics:
     """Samples that are held out are checked and digested, but not observed."""
     axes, reader = channel_axes(graph), Reader(graph, settings)
     samples = reader.samples(data)
     used = len(samples) - (held_out(len(samples)) if hold_out else 0)
-    floats = [t for t in (*graph.inputs, *graph.producer) if t.size and t.dtype == np.float32]
-    stand_ins = {t: _stand_in(graph, t, {*settings.body.inputs, *settings.body.outputs}) for t in floats}
-    observers = {t: Observer(t.shape, axes[t]) for t in floats if stand_ins[t] is t}
-    # One thread runs one sample, so the count of threads changes no bit.
-    session = Session(graph.exposing([t for t in observers if t in graph.producer] or graph.outputs))
+    named = {*settings.body.inputs, *settings.body.outputs}
+    passing = {tensor for tensor in passing_tensors(graph, axes) if tensor.name not in named}
+    floats = [t for t in (*graph.inputs, *graph.producer) if t.size and t.dtype == np.float32 and t not in passing]
+    stand_ins = {t: t if (other := _stand_in(graph, t, named)) in passing else other for t in floats}
+    watched = {t: axes[t] for t in floats if stand_ins[t] is t}
+    observer = Observer(watched)
 
-    def observe(number: int) -> tuple[Prepared, list[Glance]]:
-        prepared = reader.prepare(samples[number])
-        if number >= used:
-            return prepared, []
-        try:
-            values = prepared.tensors | session.run(prepared.tensors)
-        except NpumakeError as error:
-            raise NpumakeError(f"{samples[number]}: {error}") from error
-        return prepared, [observer.glance(values.pop(t.name), number) for t, observer in observers.items()]
-
-    digest, sanity = hashlib.sha256(), SanityCheck(settings.preprocessing)
-    for number, (prepared, glances) in enumerate(ordered_map(observe, range(len(samples)), threads)):
+    def identified(sample: Sample) -> tuple[Prepared, str]:
+        prepared, digest = reader.prepare(sample), hashlib.sha256()
         for tensor in graph.inputs:
             digest.update(prepared.tensors[tensor.name].tobytes())
+        return prepared, digest.hexdigest()
+
+    total, numbers = Tally.empty(observer.channels), list(range(used))
+    if shelf and (kept := shelf.shards()):
+        numbers = reuse(shelf, kept, [name for _, name in ordered_map(identified, samples[:used], threads)], total)
+    sharder, provider = Sharder(numbers, total, shelf), calibration_provider(settings.device)
+    exposed = graph.exposing([t for t in watched if t in graph.producer] or graph.outputs)
+    # One thread runs one sample, so the count of threads changes no bit.
+    session = Session(exposed, provider=provider) if numbers else None
+
+    def observe(number: int) -> tuple[Prepared, str]:
+        prepared, name = identified(samples[number])
+        if session and sharder.wants(number):
+            with naming(samples[number]):
+                glance = observer.glance(prepared.tensors | session.run(prepared.tensors), int(name[:15], 16))
+            sharder.add(number, name, glance)
+        return prepared, name
+
+    digest, sanity = hashlib.sha256(), SanityCheck(settings.preprocessing)
+    for number, (prepared, name) in enumerate(ordered_map(observe, range(len(samples)), threads)):
+        digest.update(name.encode())
         if number < used:
             sanity.add(prepared)
-        for observer, glance in zip(observers.values(), glances, strict=False):
-            observer.add(glance)
     sanity.warn()
-    seen = {tensor: observer.result() for tensor, observer in observers.items()}
-    return Statistics({t.name: seen[stand_ins[t]] for t in floats}, used, digest.hexdigest(), reader.pixels)
+    seen = total.observed(observer)
+    return Statistics({t.name: seen[stand_ins[t].name] for t in floats}, used, digest.hexdigest(), reader.pixels)
 
 
 def _stand_in(graph: Graph, tensor: Tensor, named: Collection[str]) -> Tensor:

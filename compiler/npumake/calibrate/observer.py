@@ -1,71 +1,90 @@
-"""Folds one tensor's values, sample by sample, into statistics of a fixed size."""
+"""Reduces one sample's tensors to a few figures for each channel."""
 
 import math
+from collections.abc import Mapping
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
+from npumake.graph.model import Tensor
 from npumake.numerics import Array
-from npumake.qir.statistics import PEAKS, Observed
 
 BINNED_PER_SAMPLE = 4096
 """About how many of a tensor's values reach the histogram."""
+_SQUARABLE = 1e12
 
 
 class Glance(NamedTuple):
-    """One sample's share."""
+    """One sample's share. The columns are the channels of one tensor after another."""
 
-    high: Array
-    low: Array
-    total: Array
-    squares: Array
-    bins: Array
+    peaks: Array
+    """[side, channel]: the largest value, and the negative of the smallest."""
+    moments: Array
+    """[moment, channel]: the sum, and the sum of squares."""
+    bins: list[Array]
+    """By tensor: the top 16 bits of a subsample."""
+
+
+class Watched(NamedTuple):
+    name: str
+    axis: int
+    grid: tuple[int, int, int]
+    """The sizes before the channel, of it, and after it."""
+    channels: slice
+    stride: int
 
 
 class Observer:
-    def __init__(self, shape: tuple[int, ...], axis: int) -> None:
-        self._axis = axis
-        self._grid = (math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])) if shape else (1, 1, 1)
-        size = math.prod(shape)
-        # A stride that shares no factor with any axis visits every channel and position alike.
-        self._stride = next(n for n in range(max(size // BINNED_PER_SAMPLE, 1), size + 2) if math.gcd(n, size) == 1)
-        self._highs = self._lows = np.empty((0, self._grid[1]), np.float32)
-        self._total, self._squares = np.zeros((2, self._grid[1]))
-        self._bins, self._counts = np.empty(0, np.uint16), np.empty(0, np.int64)
-        self._waiting: list[Glance] = []
-        self._samples = 0
+    """Changes nothing, so any thread may use it."""
 
-    def glance(self, values: Array, number: int) -> Glance:
-        """Changes nothing, so any thread may call it."""
-        grid = values.reshape(self._grid)
-        high, low = grid.max((0, 2)), grid.min((0, 2))
-        if not (np.isfinite(high).all() and np.isfinite(low).all()):
-            grid = np.where(np.isfinite(grid), grid, np.float32(0))
-            high, low = grid.max((0, 2)), grid.min((0, 2))
-        wide = grid.astype(np.float64) if max(high.max(), -low.min()) > 1e12 else grid  # Squares would overflow.
-        bins = grid.reshape(-1)[number % self._stride :: self._stride].view(np.uint32) >> 16
-        return Glance(high, low, np.einsum("acb->c", wide), np.einsum("acb,acb->c", wide, wide), bins)
+    def __init__(self, axes: Mapping[Tensor, int]) -> None:
+        grids = [_grid(tensor.shape, axis) for tensor, axis in axes.items()]
+        starts = list(accumulate((grid[1] for grid in grids), initial=0))
+        self.channels = starts[-1]
+        self.watched = [
+            Watched(tensor.name, axis, grid, slice(start, start + grid[1]), _stride(tensor.size))
+            for (tensor, axis), grid, start in zip(axes.items(), grids, starts, strict=False)
+        ]
 
-    def add(self, glance: Glance) -> None:
-        """In the samples' order, since sums of floats depend on it."""
-        self._total += glance.total
-        self._squares += glance.squares
-        self._samples += 1
-        self._waiting.append(glance)
-        if len(self._waiting) == 16:
-            self._merge()
+    def glance(self, tensors: Mapping[str, Array], seed: int) -> Glance:
+        """`seed` chooses the subsample."""
+        peaks, moments = np.empty((2, 2, self.channels), np.float32)
+        grids = [np.ascontiguousarray(tensors[each.name]).reshape(each.grid) for each in self.watched]
+        bins = []
+        for each, grid in zip(self.watched, grids, strict=True):
+            _reduce(grid, peaks[:, each.channels], moments[:, each.channels])
+            bins.append(_subsample(grid, each.stride, seed))
+        exact = moments.astype(np.float64)
+        wild = np.asarray(~(np.abs(peaks) <= _SQUARABLE).all(0))
+        if wild.any():
+            for number, each in enumerate(self.watched):
+                if wild[each.channels].any():
+                    grid = np.where(np.isfinite(grids[number]), grids[number], np.float32(0))
+                    _reduce(grid.astype(np.float64), peaks[:, each.channels], exact[:, each.channels])
+                    bins[number] = _subsample(grid, each.stride, seed)
+        peaks[1] *= -1
+        return Glance(peaks + np.float32(0), exact, bins)  # With no -0, equal peaks are the same bits.
 
-    def result(self) -> Observed:
-        self._merge()
-        positions = self._grid[0] * self._grid[2]
-        mean, power = (total / (self._samples * positions) for total in (self._total, self._squares))
-        return Observed(self._axis, positions, self._highs, self._lows, mean, power, self._bins, self._counts)
 
-    def _merge(self) -> None:
-        waiting, self._waiting = self._waiting, []
-        self._highs = np.sort(np.vstack([self._highs, *(each.high for each in waiting)]), axis=0)[::-1][:PEAKS].copy()
-        self._lows = np.sort(np.vstack([self._lows, *(each.low for each in waiting)]), axis=0)[:PEAKS].copy()
-        counts = np.bincount(np.concatenate([self._bins[:0], *(each.bins for each in waiting)]), minlength=1 << 16)
-        counts[self._bins] += self._counts
-        self._bins = np.flatnonzero(counts).astype(np.uint16)
-        self._counts = counts[self._bins]
+def _reduce(grid: Array, peaks: Array, moments: Array) -> None:
+    before, channels, after = grid.shape
+    for extreme, result in zip((np.maximum, np.minimum), peaks, strict=True):
+        # For short rows, `reduceat` takes half the time of `reduce`.
+        rows = grid if after == 1 else extreme.reduceat(grid.reshape(-1), np.arange(0, grid.size, after))
+        result[:] = rows if before == 1 and after > 1 else extreme.reduce(rows.reshape(before, channels))
+    np.einsum("acb->c", grid, out=moments[0])
+    np.einsum("acb,acb->c", grid, grid, out=moments[1])
+
+
+def _subsample(grid: Array, stride: int, seed: int) -> Array:
+    return np.array(grid.reshape(-1).view("<u2")[1::2][seed % stride :: stride])
+
+
+def _grid(shape: tuple[int, ...], axis: int) -> tuple[int, int, int]:
+    return (math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])) if shape else (1, 1, 1)
+
+
+def _stride(size: int) -> int:
+    """One that shares no factor with any axis visits every channel and position alike."""
+    return next(n for n in range(max(size // BINNED_PER_SAMPLE, 1), size + 2) if math.gcd(n, size) == 1)

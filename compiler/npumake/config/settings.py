@@ -88,6 +88,7 @@ class Settings:
     tokenizer: str | None = None
     """Where the tokenize step's file is. The step keeps only its name, since steps go into the package."""
     sample_layout: str = "auto"
+    device: str = "cpu"
     quantization: Quantization = field(default_factory=Quantization)
 
     @property

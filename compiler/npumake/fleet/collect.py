@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from npumake.fleet.claims import keys_in_use, no_new_leases
+from npumake.fleet.shelf import SHARDS
 from npumake.fleet.stages import STAGES
 from npumake.fleet.state import State
 from npumake.fleet.store import Store
@@ -51,7 +52,7 @@ def collect(store: Store, older_than: float | None, max_size: int | None, dry_ru
 
 def _entries(store: Store) -> list[Entry]:
     entries = []
-    for folder in (each for stage in STAGES for each in store.root.glob(f"{stage}/[!.]*/")):
+    for folder in (each for stage in (*STAGES, SHARDS) for each in store.root.glob(f"{stage}/[!.]*/")):
         try:
             size = sum(file.stat().st_size for file in folder.iterdir())
             entries.append(Entry(folder.parent.name, folder.name, size, folder.stat().st_mtime))
@@ -69,7 +70,7 @@ def _remove(store: Store, entry: Entry) -> bool:
 
 def _remove_litter(store: Store, alive: Collection[str]) -> None:
     """What killed steps left, and the locks and notes of entries that are gone."""
-    for path in (each for stage in STAGES for each in store.root.glob(f"{stage}/.*")):
+    for path in (each for stage in (*STAGES, SHARDS) for each in store.root.glob(f"{stage}/.*")):
         name, kind = Path(path.name[1:]).stem, path.suffix
         if kind == ".partial" and path.is_dir() and name not in alive:
             shutil.rmtree(path, ignore_errors=True)

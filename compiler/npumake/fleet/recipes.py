@@ -20,12 +20,13 @@ from npumake.fleet.model_recipe import add_model
 from npumake.fleet.recipe import Recipe
 from npumake.fleet.stages import Stage
 from npumake.fleet.vendor import add_vendor
+from npumake.graph.devices import provider_of
 from npumake.hub import HubFile
 from npumake.plugins.sources import plugin_files
 from npumake.version import __version__
 
 SETTINGS_READ = {
-    "stats": ("preprocessing", "sample_layout", "body.inputs", "body.outputs"),
+    "stats": ("preprocessing", "sample_layout", "device", "body.inputs", "body.outputs"),
     "mblt": ("cpu_offload", "body"),
     "tune": ("preprocessing", "sample_layout", "quantization"),
     "mxq": ("scheme", "preprocessing", "quantization"),
@@ -97,6 +98,8 @@ class Recipes:
         return self._settings[known]
 
     def _add_calibration(self, recipe: Recipe, manifest: Manifest) -> None:
+        recipe.arguments["provider"] = provider_of(manifest.settings.device)
+        recipe.add_values("onnxruntime.provider", recipe.arguments["provider"])
         if manifest.calibration is None:
             return  # Only the imported graph tells whether the model is already quantized, and so needs none.
         recipe.arguments["hold_out"] = bool(manifest.evaluation and manifest.evaluation.held_out)

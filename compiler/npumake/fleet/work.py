@@ -4,17 +4,21 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from npumake import api
 from npumake.config.data import Data, Evaluation
 from npumake.config.settings import Settings
 from npumake.config.target import Target
-from npumake.errors import warn
+from npumake.errors import NpumakeError, warn
 from npumake.files import write_json
+from npumake.graph.devices import provider_of
 from npumake.graph.mblt import load_mblt, save_mblt
 from npumake.graph.storage import load_graph, save_graph
 from npumake.plugins.scope import activated
+
+if TYPE_CHECKING:
+    from npumake.fleet.shelf import StoreShelf
 
 Summary = dict[str, Any]
 """The figures that the closing table, the gates and a cluster's estimates need, so that none has to open the file."""
@@ -26,6 +30,7 @@ class Job:
     upstream: Mapping[str, Path]
     output: Path
     threads: int
+    shelf: "StoreShelf"
 
     @property
     def settings(self) -> Settings:
@@ -57,8 +62,14 @@ def _stats(job: Job) -> Summary:
 
     graph = load_graph(job.upstream["import"])
     data, hold_out = (job.data, job.arguments["hold_out"]) if "data" in job.arguments else (None, False)
-    save_statistics(api.calibrate(graph, job.settings, data, hold_out, job.threads), job.output)
-    return {}
+    if (provider := provider_of(job.settings.device)) != job.arguments["provider"]:
+        raise NpumakeError(
+            f"the build was planned for onnxruntime's {job.arguments['provider']}, but this machine has {provider}\n"
+            "  start the build on a machine like this one, or set  device: cpu"
+        )
+    statistics = api.calibrate(graph, job.settings, data, hold_out, job.threads, job.shelf)
+    save_statistics(statistics, job.output)
+    return {"samples": statistics.samples, "samples_run": job.shelf.samples_run}
 
 
 def _mblt(job: Job) -> Summary:

@@ -15,6 +15,7 @@ from npumake.data.find import find_files
 from npumake.errors import CompilerError, NpumakeError, collected_warnings, listing
 from npumake.files import digest_file, digest_json, read_json, write_json
 from npumake.fleet.digests import Digests, signature
+from npumake.fleet.shelf import StoreShelf
 from npumake.fleet.stages import STAGES
 from npumake.fleet.store import Receipt, Store, sign
 
@@ -47,24 +48,25 @@ def run_step(spec: Mapping[str, Any], threads: int) -> str:
     with store.lock(stage, key):
         if store.whole(stage, key):
             return "shared"
-        inputs = _inputs_digest(spec, store)
+        actual = _actual_inputs(spec, store)
+        inputs = digest_json(actual)
         with store.aside(stage, key) as folder:
             reused = _reused(store, stage, inputs, folder)
-            receipt = reused or _computed(spec, store, folder, threads)
+            receipt = reused or _computed(spec, store, folder, threads, StoreShelf(store, actual, folder))
             sign(folder, key, receipt, spec["ingredients"])
             store.commit(folder, stage, key)
         store.note_inputs(stage, inputs, key)
     return "unchanged" if reused else "built"
 
 
-def _inputs_digest(spec: Mapping[str, Any], store: Store) -> str:
-    """Like the key, but with what the upstream steps wrote in place of their keys."""
+def _actual_inputs(spec: Mapping[str, Any], store: Store) -> dict[str, object]:
+    """The key's ingredients, but with what the upstream steps wrote in place of their keys."""
     actual = dict(spec["ingredients"])
     for stage, key in spec["upstream"].items():
         if (receipt := store.whole(stage, key)) is None:
             raise NpumakeError(f"{store.entry(stage, key)}: changed during the build\n  build again")
         actual[f"stage {stage}"] = receipt.files
-    return digest_json(actual)
+    return actual
 
 
 def _reused(store: Store, stage: str, inputs: str, folder: Path) -> Receipt | None:
@@ -77,7 +79,7 @@ def _reused(store: Store, stage: str, inputs: str, folder: Path) -> Receipt | No
     return receipt
 
 
-def _computed(spec: Mapping[str, Any], store: Store, folder: Path, threads: int) -> Receipt:
+def _computed(spec: Mapping[str, Any], store: Store, folder: Path, threads: int, shelf: StoreShelf) -> Receipt:
     from npumake.fleet.work import Job, work  # Only now: a step that finds its result needs no compiler.
 
     before = _signatures(spec)
@@ -86,12 +88,14 @@ def _computed(spec: Mapping[str, Any], store: Store, folder: Path, threads: int)
     ]:
         raise _edited(edited)
     upstream = {stage: store.entry(stage, key) / STAGES[stage].file for stage, key in spec["upstream"].items()}
+    output = folder / STAGES[spec["stage"]].file
     with collected_warnings() as warnings:
-        summary = work(spec["stage"], Job(spec["arguments"], upstream, folder / STAGES[spec["stage"]].file, threads))
+        summary = work(spec["stage"], Job(spec["arguments"], upstream, output, threads, shelf))
     after = _signatures(spec)
     if edited := [path for path in {**before, **after} if before.get(path) != after.get(path)]:
         raise _edited(edited)
     _check_code(spec)
+    shelf.commit()
     return Receipt({file.name: digest_file(file) for file in sorted(folder.iterdir())}, summary, warnings)
 
 

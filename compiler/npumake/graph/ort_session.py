@@ -11,14 +11,13 @@ import onnxruntime as ort
 from onnx import helper
 
 from npumake.errors import NpumakeError
+from npumake.graph.devices import CPU, providers_for
 from npumake.graph.model import Graph
 from npumake.numerics import Array
 
-_PROVIDERS = ["CPUExecutionProvider"]
-
 
 class OrtSession:
-    def __init__(self, graph: Graph, libraries: Iterable[Path], threads: int, optimize: bool) -> None:
+    def __init__(self, graph: Graph, libraries: Iterable[Path], threads: int, optimize: bool, provider: str) -> None:
         options = _options(libraries, threads)
         if not optimize:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -30,9 +29,12 @@ class OrtSession:
         try:
             self._weights = [ort.OrtValue.ortvalue_from_numpy(value) for value in weights.values()]
             options.add_external_initializers(list(weights), self._weights)
-            self._session = ort.InferenceSession(graph.proto.SerializeToString(), options, providers=_PROVIDERS)
+            model, providers = graph.proto.SerializeToString(), providers_for(provider)
+            self._session = ort.InferenceSession(model, options, providers=providers, enable_fallback=False)
         except Exception as error:  # onnxruntime's errors share no narrower base
             raise _refusal("load", error) from error
+        if provider not in self._session.get_providers():
+            raise NpumakeError(f"onnxruntime's {provider} did not start\n  check the GPU's driver, or set  device: cpu")
 
     def run(self, tensors: Mapping[str, Array]) -> dict[str, Array]:
         feeds = {name: tensors[name] for name in self._inputs}
@@ -55,7 +57,7 @@ def library_has(library: Path, domain: str, op_type: str) -> bool:
     opsets = [helper.make_opsetid(name, version) for name, version in ({domain: 1} | {"": 18}).items()]
     model, options = helper.make_model(graph, opset_imports=opsets, ir_version=8), _options([library], 1)
     try:
-        ort.InferenceSession(model.SerializeToString(), options, providers=_PROVIDERS)
+        ort.InferenceSession(model.SerializeToString(), options, providers=[CPU])
     except Exception as error:
         return not re.search("is not a registered function/op|No Op registered for", str(error))
     return True

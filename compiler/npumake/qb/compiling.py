@@ -14,9 +14,10 @@ from npumake.api import File
 from npumake.config.settings import InputSetting, Settings, changed_settings
 from npumake.config.target import Target
 from npumake.errors import ConfigError, listing, warn
+from npumake.graph.devices import CPU, provider_of
 from npumake.hub import PREFIX
 from npumake.plugins.scope import activated
-from npumake.qb.given import Given, as_list, layered, value_of
+from npumake.qb.given import Entry, Given, as_list, layered, value_of
 from npumake.qb.keywords import resolve
 from npumake.qb.samples import calibration_samples
 from npumake.qb.spelling import vendor_options, with_defaults, write_config
@@ -114,7 +115,20 @@ def _without(options: Mapping[str, Any], names: tuple[str, ...], reason: str) ->
 
 def _settings(given: Given, target: Target) -> Settings:
     scheme = {"scheme": scheme_for(given["inferenceScheme"], target)} if "inferenceScheme" in given else {}
-    return Settings.from_data({"cpu_offload": False} | own_settings(given) | scheme)
+    return Settings.from_data({"cpu_offload": False} | own_settings(given) | scheme | _device(given["device"]))
+
+
+def _device(asked: Entry) -> dict[str, str]:
+    """The vendor's default is the GPU, so the notice names the option in the vendor's words."""
+    if asked.value != "cpu" and provider_of("gpu") == CPU:
+        warn(
+            f'{asked.where}: "{asked.value}" falls back to the CPU: onnxruntime has no GPU provider that works here'
+            '\n  give  device="cpu"  or install onnxruntime-gpu in place of onnxruntime'
+        )
+        return {"device": "cpu"}
+    if int(asked.value.partition(":")[2] or 0):
+        warn(f'{asked.where}: the first GPU calibrates, not "{asked.value}"\n  choose it with CUDA_VISIBLE_DEVICES')
+    return {}
 
 
 def _begin(given: Given, model: object) -> Path:

@@ -7,8 +7,19 @@ from typing import Any
 
 from npumake.config.schema import problems_in
 from npumake.errors import ConfigError, listing, suggestion, warn
-from npumake.qb.given import Entry, Given, document_of, folded, layered, members, read_config, read_options, snake
-from npumake.qb.options import OPTIONS
+from npumake.qb.given import (
+    Entry,
+    Given,
+    document_of,
+    folded,
+    layered,
+    members,
+    read_config,
+    read_options,
+    snake,
+    value_of,
+)
+from npumake.qb.options import OPTIONS, OWN
 from npumake.qb.spelling import read_preset
 
 _NAMED = ("backend", "config_preset", "compile_config", "calib_data_path", "save_path", "target_device")
@@ -37,7 +48,9 @@ def resolve(keywords: Mapping[str, Any]) -> Given:
             problems.append(str(error))
     if problems:
         raise ConfigError("\n".join(problems))
-    return layered({"device": Entry(OPTIONS["device"].default, "device")}, base, top, sections, plain)
+    given = layered(base, top, sections, plain)
+    device = (value_of(given, OWN) or {}).get("device", OPTIONS["device"].default)
+    return layered({"device": Entry(device, "device")}, given)
 
 
 def _config(config: Any) -> Given:

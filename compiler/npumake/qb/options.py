@@ -144,10 +144,10 @@ _TABLE = (
     Option(
         "device",
         {**_TEXT, "pattern": r"^(cpu|gpu|cuda(:\d+)?)$", "description": "write cpu or gpu"},
-        NOTICE,
-        "`gpu` falls back to the CPU, where npumake always compiles",
+        EFFECT,
+        "What [calibrates](builds.md#calibrating-on-a-gpu). Without a GPU, `gpu` falls back to the CPU with a notice",
         "gpu",
-        exact=("cpu",),
+        lambda name: {"device": "cpu" if name == "cpu" else "gpu"},
     ),
     Option("imageChannels", _COUNT, CHECKED, "Must be the model's. Photos are converted to that many channels", 0),
     Option(

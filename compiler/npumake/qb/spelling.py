@@ -32,6 +32,7 @@ def _overrides(overrides: list[Mapping[str, Any]]) -> dict[str, Any]:
 
 _SPELLINGS: dict[str, Callable[[Any], dict[str, Any]]] = {
     "cpu_offload": lambda on: {"cpuOffload": on},
+    "device": lambda name: {"device": name},
     "preprocessing": vendor_keys,
     "quantization.range": lambda name: {"calibration.mode": RANGES.index(name)},
     "quantization.percentile": lambda cent: {"calibration.maxPercentile.percentile": round(cent / 100, 12)},

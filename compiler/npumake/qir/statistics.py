@@ -36,7 +36,7 @@ class Observed:
         outer_edges = (self.bins.astype(np.uint32) << 16 | 0xFFFF).view(np.float32)
         order = np.argsort(outer_edges)
         below = np.cumsum(self.counts[order])
-        spare = below[-1] * (1 - per_cent / 100)
+        spare = self.counts.sum() * (1 - per_cent / 100)
         if spare < 1:  # The subsample is too small to tell the percentile from the extreme.
             return float(self.lows.min()), float(self.highs.max())
         low, high = outer_edges[order][np.searchsorted(below, [spare, below[-1] - spare])]

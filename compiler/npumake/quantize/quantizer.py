@@ -14,6 +14,7 @@ from npumake.ops.lowering import lower_body
 from npumake.qir.layers import Layer, Network
 from npumake.qir.program import Program
 from npumake.qir.statistics import Statistics
+from npumake.quantize.completion import completed
 from npumake.quantize.encode import Encoder
 from npumake.quantize.fusing import fused_inputs
 from npumake.quantize.overrides import resolve_overrides
@@ -35,7 +36,7 @@ class Quantized:
 
 class Quantizer:
     def __init__(self, mblt: Mblt, statistics: Statistics, settings: Quantization) -> None:
-        self.mblt, self.statistics = mblt, statistics
+        self.mblt, self.statistics = mblt, (statistics := completed(statistics, mblt.graph))
         self.network = lower_body(mblt, fused_inputs(mblt, statistics, settings))
         settings = settings if statistics.samples else _without_effect(settings)
         self.planner = Planner(self.network, statistics, settings)

@@ -60,9 +60,10 @@ def mask_slots(network: Network) -> Array:
 
 
 def observed(statistics: Statistics, tensor: str) -> Observed:
-    if tensor not in statistics.tensors:
-        raise NpumakeError(f'the statistics do not cover the tensor "{tensor}"\n  calibrate this model again')
-    return statistics.tensors[tensor]
+    try:
+        return statistics.tensors[tensor]
+    except KeyError:
+        raise NpumakeError(f'the statistics do not cover the tensor "{tensor}"\n  calibrate this model again') from None
 
 
 def spread(seen: Observed) -> Array:
@@ -80,7 +81,7 @@ def _from_origin(origin: Origin, statistics: Statistics) -> Slots:
     if (seen.axis, len(seen.mean)) != (origin.axis, count):
         seen = _pooled(seen, count)
     if origin.function:
-        seen = _through(seen, origin.function)
+        seen = through(seen, origin.function)
     sides = [
         _side(-seen.lows.astype(np.float64), -seen.mean),
         _side(seen.highs.astype(np.float64), seen.mean),
@@ -112,7 +113,7 @@ def _pooled(seen: Observed, count: int) -> Observed:
     return replace(seen, positions=seen.positions * len(seen.mean), highs=highs, lows=lows, mean=mean, power=power)
 
 
-def _through(seen: Observed, function: Function) -> Observed:
+def through(seen: Observed, function: Function) -> Observed:
     def finite(values: Array) -> Array:
         with np.errstate(all="ignore"):
             return np.asarray(np.nan_to_num(function(values), nan=0, posinf=0, neginf=0))

@@ -1,0 +1,47 @@
+"""Sums of floats that come out the same, bit for bit, in any order and any grouping.
+
+Each term is cut into 32-bit digits at fixed powers of 2, and the digits are added as integers. A sum keeps the two
+highest places that any of its terms reached, so it is good to 2**-32 of its largest term.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from npumake.numerics import Array
+
+_DIGIT_BITS = 32
+_LOWEST_PLACE = -8
+
+
+class Sums(NamedTuple):
+    place: Array
+    """`high` counts units of 2**(32 * place), and `low` those of the place below."""
+    high: Array
+    low: Array
+
+    @classmethod
+    def of(cls, terms: Array) -> "Sums":
+        """Of one finite term each."""
+        place = np.maximum(np.frexp(np.abs(terms) + 1e-300)[1] - 1 >> 5, _LOWEST_PLACE)
+        scaled = terms * _UNITS[-place]
+        high = np.trunc(scaled)
+        return cls(place.astype(np.int8), high.astype(np.int64), ((scaled - high) * 2.0**_DIGIT_BITS).astype(np.int64))
+
+    def plus(self, other: "Sums") -> "Sums":
+        first, second = self.place - other.place, other.place - self.place
+        high = self.high * (first >= 0) + other.high * (second >= 0)
+        low = (
+            self.low * (first >= 0)
+            + other.low * (second >= 0)
+            + self.high * (first == -1)
+            + other.high * (second == -1)
+        )
+        return Sums(np.maximum(self.place, other.place), high, low)
+
+    def values(self) -> Array:
+        return np.asarray((self.high + self.low / 2.0**_DIGIT_BITS) * _UNITS[self.place])
+
+
+_UNITS = np.ldexp(1.0, _DIGIT_BITS * np.r_[0:16, -16:0])
+"""By place, a negative one counting from the end."""

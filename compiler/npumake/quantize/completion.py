@@ -1,0 +1,39 @@
+"""Statistics for the tensors that calibration passes over, derived from their neighbours' when they are asked for."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from npumake.graph.model import Graph
+from npumake.ops.axes import channel_axes
+from npumake.ops.passing import BeforeBias, passing_tensors
+from npumake.ops.regions import Region
+from npumake.qir.statistics import Observed, Statistics
+from npumake.quantize.slots import through
+
+
+def completed(statistics: Statistics, graph: Graph) -> Statistics:
+    return replace(statistics, tensors=_Deriving(statistics, graph))
+
+
+class _Deriving(dict[str, Observed]):
+    def __init__(self, statistics: Statistics, graph: Graph) -> None:
+        super().__init__(statistics.tensors)
+        self._graph = graph
+
+    @cached_property
+    def _passing(self) -> dict[str, Region | BeforeBias]:
+        return {t.name: way for t, way in passing_tensors(self._graph, channel_axes(self._graph)).items()}
+
+    def __missing__(self, name: str) -> Observed:
+        """It has no histogram, so its percentiles are its extremes."""
+        if isinstance(way := self._passing[name], Region):
+            seen = through(self[way.argument.name], way)
+        else:
+            seen = self[way.biased.name]
+            mean = seen.mean - way.bias
+            power = np.maximum(seen.power - seen.mean**2, 0) + mean**2
+            seen = replace(seen, highs=seen.highs - way.bias, lows=seen.lows - way.bias, mean=mean, power=power)
+        self[name] = replace(seen, bins=seen.bins[:0], counts=seen.counts[:0])
+        return self[name]

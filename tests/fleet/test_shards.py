@@ -1,0 +1,89 @@
+"""A change to the calibration samples runs only the new ones, and gives the statistics of a clean build."""
+
+import re
+
+import numpy as np
+import pytest
+
+from nets import small_cnn
+from npumake import api
+from npumake.config.data import Data
+from npumake.config.settings import Settings
+from npumake.fleet.shelf import StoreShelf
+from npumake.fleet.store import Store
+from npumake.graph.storage import load_graph
+from npumake.qir.statistics import save_statistics
+
+STATS = "build/net/stats.npz"
+
+
+def add_samples(folder, names):
+    folder.mkdir(exist_ok=True)
+    for name in names:
+        shape = [each.dim_value for each in small_cnn().graph.input[0].type.tensor_type.shape.dim]
+        np.save(folder / f"{name}.npy", np.random.default_rng([*name.encode()]).normal(size=shape).astype(np.float32))
+
+
+@pytest.fixture
+def calibrate(tmp_path, first_build):
+    """Gives how many samples it ran, having compared the result with one from no shards."""
+    graph = load_graph(first_build / "build/net/graph.onnx")
+    add_samples(tmp_path / "calib", [f"m{n:02}" for n in range(100)])
+
+    def run(hold_out=False, inputs=None):
+        shelf = StoreShelf(Store(tmp_path / "store"), inputs or {}, tmp_path / "aside")
+        for name, given in (("with", shelf), ("without", None)):
+            statistics = api.calibrate(graph, Settings(), Data((tmp_path / "calib",)), hold_out, 2, given)
+            save_statistics(statistics, tmp_path / name)
+        assert (tmp_path / "with").read_bytes() == (tmp_path / "without").read_bytes()
+        shelf.commit()
+        return shelf.samples_run
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("names", "hold_out", "run"),
+    [
+        ([f"m{n}5x" for n in range(10)], False, 10),
+        ([f"z{n}" for n in range(10)], True, 9),  # The nine that are no longer held out.
+        ([f"a{n}" for n in range(10)], True, 19),  # The last shard loses one of its ten.
+    ],
+)
+def test_ten_more_samples_anywhere(calibrate, tmp_path, names, hold_out, run):
+    assert calibrate(hold_out) == (90 if hold_out else 100)
+    add_samples(tmp_path / "calib", names)
+    assert calibrate(hold_out) == run
+
+
+def test_samples_renamed_repeated_and_removed_and_shards_damaged(calibrate, tmp_path):
+    calibrate()
+    (tmp_path / "calib/m00.npy").rename(tmp_path / "calib/z.npy")
+    (tmp_path / "calib/twin.npy").write_bytes((tmp_path / "calib/m50.npy").read_bytes())
+    assert calibrate() == 1
+    (tmp_path / "calib/m20.npy").unlink()
+    assert calibrate() == 15
+    for file in tmp_path.glob("store/shards/*/shard.npz"):
+        file.write_bytes(file.read_bytes()[:-1] + b"x")
+    assert calibrate() == 100
+    assert calibrate(inputs={"stage import": "another"}) == 100
+
+
+def test_a_build_says_what_it_ran_and_gc_frees_the_shards(built):
+    built.manifest(evaluation={"data": "calib"})
+    add_samples(built / "calib", ["000a", "zzz"])
+    built.build("--until", "stats")
+    add_samples(built / "calib", ["0"])
+    assert re.search(r"0.npy was added; 1 of \d+ samples were run", built.build("--until", "stats")["stats"])
+    clean = built.clone("clean")
+    assert re.search(r"; (\d+) of \1 samples were run", clean.build("--until", "stats")["stats"])
+    assert built.read(STATS) == clean.read(STATS)
+    built.run("gc", "--max-size", "0")
+    assert not [*(built / ".npumake/shards").iterdir()] and built.stale("stats") == {}
+
+
+def test_the_device_is_part_of_the_key(built):
+    built.manifest(compile={"device": "gpu"})
+    assert 'compile.device changed from "cpu" to "gpu"' in built.stale()["stats"]
+    ingredients = next(step for step in built.plan().steps if step.stage.name == "stats").ingredients
+    assert ingredients["setting onnxruntime.provider"].endswith('ExecutionProvider"')
