@@ -6,6 +6,7 @@ SAMPLES is a folder of .npz files that are already preprocessed, so the peers do
 import os
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ def samples_in(folder: Path) -> Iterator[dict[str, Any]]:
     return (dict(np.load(file)) for file in sorted(folder.iterdir()))
 
 
-def with_onnxruntime(model: Path, samples: Path, output: Path) -> None:
+def with_onnxruntime(model: Path, samples: Path, output: Path, only: list[str] | None = None) -> None:
     from onnxruntime import quantization
 
     class Reader(quantization.CalibrationDataReader):
@@ -29,7 +30,7 @@ def with_onnxruntime(model: Path, samples: Path, output: Path) -> None:
         def get_next(self) -> dict[str, Any] | None:
             return next(self._samples, None)
 
-    quantization.quantize_static(model, output, Reader(), per_channel=True)
+    quantization.quantize_static(model, output, Reader(), per_channel=True, op_types_to_quantize=only)
 
 
 def with_nncf(model: Path, samples: Path, output: Path) -> None:
@@ -66,4 +67,6 @@ def recent_enough(model: Path, folder: Path) -> Path:
 PEERS = {"onnxruntime": with_onnxruntime, "nncf": with_nncf}
 
 if __name__ == "__main__":
-    (PEERS | {"floor": float_passes})[sys.argv[1]](*map(Path, sys.argv[2:]))
+    # With a decoder's tied embedding quantized too, onnxruntime writes a model that it cannot run.
+    others = {"floor": float_passes, "onnxruntime-gemm": partial(with_onnxruntime, only=["Gemm"])}
+    (PEERS | others)[sys.argv[1]](*map(Path, sys.argv[2:]))

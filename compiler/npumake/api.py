@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ from npumake.config.data import Data, Evaluation
 from npumake.config.document import merged
 from npumake.config.named import find
 from npumake.config.schemes import schemes_for
-from npumake.config.settings import InputSetting, Settings, given_settings, input_settings
+from npumake.config.settings import InputSetting, Llm, Settings, given_settings, input_settings
 from npumake.config.source import Source, checked_options, in_memory
 from npumake.config.supplied import with_supplied
 from npumake.config.target import Target, read_target
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from npumake.package.mxq import Package
     from npumake.qir.statistics import Statistics
     from npumake.quantize.tuning import Tuning
+    from npumake.runtime.language import LanguageModel
     from npumake.runtime.model import Model
 
 File = str | os.PathLike[str]
@@ -52,6 +53,7 @@ def import_model(
     threads: int,
     options: Options = None,
     examples: object = None,
+    llm: Llm | None = None,
 ) -> Graph:
     """Imports a model as `compile` takes it. `options` are the other keys of a manifest's `model:`."""
     from npumake.config.locate import locate, model_named
@@ -59,16 +61,21 @@ def import_model(
 
     options = checked_options(options)
     if not isinstance(model, str | os.PathLike):
-        return import_source(in_memory(model, examples, backend, inputs, options), threads)
+        held = in_memory(model, examples, backend, inputs, options)
+        return import_source(replace(held, passage_length=llm.passage_length if llm else None), threads)
     if examples is not None:
         raise ConfigError(f"{model}: example_inputs is for a PyTorch module\n  give  input_shapes  instead")
-    return import_source(locate(model_named(os.fspath(model), Path()), backend, inputs, options, sidecars), threads)
+    return import_source(
+        locate(model_named(os.fspath(model), Path()), backend, inputs, options, sidecars, llm=llm), threads
+    )
 
 
 def place(graph: Graph, target: Target, settings: Settings) -> Mblt:
     from npumake.partition.place import place
+    from npumake.partition.steps import check_steps
 
-    return place(graph, target, settings)
+    check_steps(mblt := place(graph, target, settings), settings)
+    return mblt
 
 
 def report_partition(mblt: Mblt) -> dict[str, Any]:
@@ -135,16 +142,18 @@ def analyze(
     return analyze(*quantize(mblt, statistics, settings.quantization, tuning), settings, evaluation, threads)
 
 
-def load(path: File, *, plugins: Named = None, scheme: str | None = None) -> Model:
+def load(path: File, *, plugins: Named = None, scheme: str | None = None) -> Model | LanguageModel:
     """Opens an MXQ package, to be run on the simulator. `plugins` are the files that it needs, unless installed.
 
     `scheme` picks one of those that it was built with. By default it is the first.
     """
     from npumake.package.mxq import load_mxq
+    from npumake.runtime.language import LanguageModel
     from npumake.runtime.model import Model
 
     with activated(plugins):
-        return Model(load_mxq(Path(path)).under(scheme))
+        package = load_mxq(Path(path)).under(scheme)
+        return LanguageModel(package, all_cores()) if package.language else Model(package)
 
 
 def compile(
@@ -196,7 +205,9 @@ def parse(
     """The first half of `compile`."""
     target = read_target(find("target", target_device))
     schemes_for(settings.scheme, target)  # A wrong scheme fails now, not after the import.
-    return place(import_model(model, inputs, backend, threads or all_cores(), options, examples), target, settings)
+    return place(
+        import_model(model, inputs, backend, threads or all_cores(), options, examples, settings.llm), target, settings
+    )
 
 
 def write_package(mblt: Mblt, data: Data | None, settings: Settings, output: Path, threads: int | None) -> Package:
@@ -205,6 +216,10 @@ def write_package(mblt: Mblt, data: Data | None, settings: Settings, output: Pat
 
     threads = threads or all_cores()
     schemes_for(settings.scheme, mblt.target)
+    if settings.llm != (parsed := Settings.from_data(mblt.settings).llm):
+        from npumake.partition.steps import check_changed_steps
+
+        check_changed_steps(mblt, parsed, settings)
     statistics = calibrate(mblt.graph, settings, data, False, threads)
     tuning = None
     if data and settings.quantization.needs_tuning:
@@ -237,6 +252,6 @@ def calibration_data(paths: File | Sequence[File] | None, settings: Settings) ->
     if paths is None:
         return None
     data = Data((Path(paths),) if isinstance(paths, str | os.PathLike) else tuple(map(Path, paths)))
-    if not find_files(data.sources, text=settings.tokenizes or None):
+    if not find_files(data.sources, text=settings.tokenizes or bool(settings.llm) or None):
         raise ConfigError("no calibration data were given\n  name a folder of samples")
     return data

@@ -1,12 +1,13 @@
 """Generates a quantized body's code, and joins it and the CPU segments into a package."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
-from npumake.codegen.dram import lay_out_constants
+from npumake.codegen.dram import Layout, lay_out_constants
 from npumake.codegen.generate import generate
-from npumake.config.schemes import schemes_for
+from npumake.config.language import Decoder
+from npumake.config.schemes import Scheme, schemes_for
 from npumake.config.settings import Settings
 from npumake.export.annotate import annotate
 from npumake.graph.interface import fixed_inputs
@@ -14,26 +15,47 @@ from npumake.graph.mblt import Mblt
 from npumake.graph.model import Tensor
 from npumake.isa.codec import decode
 from npumake.ops.constraints import CONVERSIONS
+from npumake.ops.lowering import lower_body
 from npumake.ops.registry import mac_share, macs_of
-from npumake.package.mxq import Figures, Package, Schedule, TensorType
+from npumake.package.language_head import language_head
+from npumake.package.mxq import Figures, Language, Package, Schedule, TensorType
 from npumake.package.segment import cpu_segment
+from npumake.qir.program import Program
 from npumake.quantize.quantizer import Quantized
 from npumake.sim.timing import estimate
 
 
 def assemble(mblt: Mblt, quantized: Quantized, settings: Settings, provenance: Mapping[str, Any]) -> Package:
-    graph, program = mblt.graph, quantized.program()
+    decoder = Decoder.of(mblt.graph.metadata)
+    if decoder is None:
+        return _package([mblt], [quantized], settings, provenance)
+    from npumake.partition.steps import cache_length, placed_steps  # It loads SciPy, which is slow.
+
+    steps = placed_steps(mblt, decoder, settings)
+    networks = [quantized.on(lower_body(step, like=mblt.graph)) for step in steps]
+    package = _package(steps, networks, settings, provenance)
+    assert package.head, "the embedding is looked up on the CPU"
+    language = Language(decoder.text, cache_length(decoder, settings), steps[0].graph.inputs[0].shape[1])
+    inputs = tuple(
+        each for each, tensor in zip(package.inputs, steps[0].graph.inputs, strict=True) if not tensor.is_float
+    )
+    return replace(package, inputs=inputs, head=language_head(package.head), language=language)
+
+
+def _package(
+    steps: Sequence[Mblt], networks: Sequence[Quantized], settings: Settings, provenance: Mapping[str, Any]
+) -> Package:
+    """There is one step or, for a language model, the prefill and the decode."""
+    mblt, quantized, programs = steps[0], networks[0], [each.program() for each in networks]
+    graph, dram, schedules = mblt.graph, lay_out_constants(*programs), {}
     # The host converts at the body's ports anyway, so integer inputs and outputs need no offload.
     whole = mblt.cpu_offload or all(node.op in CONVERSIONS for node in set(graph.nodes) - set(mblt.body.nodes))
-    dram, schedules = lay_out_constants(program), {}
     for scheme in schemes_for(settings.scheme, mblt.target):
-        binary = generate(program, dram, mblt.target, scheme.cores)
-        timing = estimate(binary, decode(binary.code), mblt.target, scheme, sum(map(macs_of, mblt.body.nodes)))
-        figures = Figures(macs=sum(map(macs_of, graph.nodes)), npu_mac_share=mac_share(mblt), **asdict(timing))
-        schedules[scheme.name] = Schedule(binary, figures)
+        first, *others = (_schedule(*each, dram, scheme) for each in zip(steps, programs, strict=True))
+        schedules[scheme.name] = replace(first, decode=others[0] if others else None)
     weights = {
         layer: dram.region(primitive.operands["w"])
-        for layer, primitive in zip(quantized.network.layers, program.primitives, strict=True)
+        for layer, primitive in zip(quantized.network.layers, programs[0].primitives, strict=True)
         if layer.kernel.filters
     }
     inputs, pixels = graph.inputs if whole else mblt.body.inputs, quantized.statistics.pixels
@@ -51,6 +73,13 @@ def assemble(mblt: Mblt, quantized: Quantized, settings: Settings, provenance: M
         provenance=provenance,
         pixel_inputs={each.name: pixels[each.name] for each in inputs if each.name in pixels},
     )
+
+
+def _schedule(mblt: Mblt, program: Program, constants: Layout, scheme: Scheme) -> Schedule:
+    binary = generate(program, constants, mblt.target, scheme.cores)
+    timing = estimate(binary, decode(binary.code), mblt.target, scheme, sum(map(macs_of, mblt.body.nodes)))
+    macs = sum(map(macs_of, mblt.graph.nodes))
+    return Schedule(binary, Figures(macs=macs, npu_mac_share=mac_share(mblt), **asdict(timing)))
 
 
 def _types(tensors: Sequence[Tensor]) -> tuple[TensorType, ...]:

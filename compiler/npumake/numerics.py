@@ -65,9 +65,10 @@ def quantize(real: Array, scale: Array, zero_point: Array, bits: int) -> Array:
     """Rounds half to even and saturates, as ONNX's QuantizeLinear does. Only pixels have a zero point's fraction."""
     whole = np.rint(zero_point)
     with np.errstate(over="ignore"):
-        steps = real / scale
-        steps = np.rint(steps if np.all(whole == zero_point) else steps + (zero_point - whole)) + whole
-    return np.asarray(np.clip(steps, *integer_range(bits)), integer_type(bits))
+        steps = np.asarray(real / scale + (zero_point - whole) if np.any(whole != zero_point) else real / scale)
+    steps = np.rint(steps, out=steps).astype(np.result_type(steps, whole), copy=False)
+    steps += whole
+    return steps.clip(*integer_range(bits), out=steps).astype(integer_type(bits))
 
 
 def dequantize(stored: Array, scale: Array, zero_point: Array) -> Array:
@@ -82,6 +83,11 @@ def pack(integers: Array) -> Array:
 
 def unpack(packed: Array, count: int) -> Array:
     return np.stack([packed << 4 >> 4, packed >> 4], axis=-1).reshape(*packed.shape[:-1], -1)[..., :count]
+
+
+def by_input(multipliers: Array, inputs: int) -> Array:
+    """Spreads the last axis's groups over the inputs, in equal runs but for a shorter last one."""
+    return np.repeat(multipliers, -(-inputs // multipliers.shape[-1]), axis=-1)[..., :inputs]
 
 
 def rescale(accumulator: Array, addend: Array | int, records: Array) -> Array:

@@ -16,7 +16,8 @@ from npumake.sim import compute
 from npumake.sim.compute import ComputeEngine, using_threads
 
 KINDS = [kind for kind in Kind if kind != Kind.COPY]
-WINDOWED = (Kind.CONV, Kind.CONV4, Kind.DEPTHWISE, Kind.MAXPOOL, Kind.SUMPOOL, Kind.MEANPOOL)
+CONVOLUTIONS = (Kind.CONV, Kind.CONV4, Kind.CONV4G)
+WINDOWED = (*CONVOLUTIONS, Kind.DEPTHWISE, Kind.MAXPOOL, Kind.SUMPOOL, Kind.MEANPOOL)
 BINARY = (Kind.MATMUL, Kind.MULTIPLY, Kind.MAXIMUM, Kind.MINIMUM)
 ROWS = (Kind.SOFTMAX, Kind.LAYERNORM, Kind.RMSNORM)
 
@@ -44,15 +45,17 @@ def records(random, channels, shifts, bits):
 
 def instruction(random, kind):
     depth, channels = random.choice([1, 3, 16, 17, 40, 70, 131, 300], 2)
-    depth = depth if kind in (Kind.CONV, Kind.CONV4, Kind.MATMUL) else channels
+    depth = depth if kind in (*CONVOLUTIONS, Kind.MATMUL) else channels
     y = (random.integers(1, 3), *random.choice([1, 2, 5, 13], 2), channels)
     window = Window(*(tuple(random.integers(low, 4, 2)) for low in (1, 1, 1, 0))) if kind in WINDOWED else Window()
     image = [max(window.span(a, y[a + 1]) - window.pad[a] - random.integers(3) * (kind in WINDOWED), 1) for a in (0, 1)]
     operands = {"x": integers(random, (y[0], *image, depth)), "y": integers(random, y)}
     operands["x_zero"] = integers(random, (1, 1, 1, depth), operands["x"].itemsize * 8).astype(np.int16)
-    if kind in (Kind.CONV, Kind.CONV4):
+    if kind in CONVOLUTIONS:
         shape = (channels, *window.kernel, depth if kind == Kind.CONV else (depth + 1) // 2)
-        operands["w"] = integers(random, shape, 8 if kind == Kind.CONV4 else None)
+        operands["w"] = integers(random, shape, None if kind == Kind.CONV else 8)
+        if kind == Kind.CONV4G:
+            operands["w_scale"] = random.integers(-15, 16, (channels, 1, 1, -(-depth // 16)), np.int8)
     elif kind == Kind.DEPTHWISE:
         operands["w"] = integers(random, (1, *window.kernel, depth))
     elif kind in BINARY:

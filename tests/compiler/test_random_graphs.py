@@ -48,4 +48,5 @@ def test_a_random_graph(seed, tmp_path):
 
 def test_the_graphs_use_every_operator():
     used = {node.op_type for seed in range(250) for node in random_graph(seed).graph.node}
-    assert operators().keys() - used == {"Upsample"}  # Resize replaced it in opset 10.
+    # Resize replaced the first in opset 10, and the others are only in models that are quantized already.
+    assert operators().keys() - used == {"Upsample", "QuantizeLinear", "DequantizeLinear"}

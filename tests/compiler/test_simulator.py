@@ -97,8 +97,8 @@ def test_cores_that_do_not_wait_for_each_other_are_a_hazard(tiled):
     assert "which tiny lacks" in str(find_hazards(body, replace(TARGETS["tiny"], cores=1)))
 
 
-def test_transfers_overlap_the_computation(tiled):
-    instructions = decode(tiled.package.body.code)
-    spans = timeline(instructions, TARGETS["tiny"]).values()
-    figures = tiled.package.figures
-    assert figures.roofline_cycles < figures.cycles < sum(end - start for start, end in spans)
+def test_transfers_overlap_the_computation(tmp_path, monkeypatch):
+    monkeypatch.setitem(TARGETS, "slow", slow := replace(TARGETS["tiny"], dram_gb_per_s=4))
+    package = Built(small_cnn(size=40), tmp_path, "slow").package
+    spans = timeline(decode(package.body.code), slow).values()
+    assert package.figures.roofline_cycles < package.figures.cycles < 0.9 * sum(end - start for start, end in spans)

@@ -76,7 +76,7 @@ def test_a_build_says_what_it_ran_and_gc_frees_the_shards(built):
     add_samples(built / "calib", ["0"])
     assert re.search(r"0.npy was added; 1 of \d+ samples were run", built.build("--until", "stats")["stats"])
     clean = built.clone("clean")
-    assert re.search(r"; (\d+) of \1 samples were run", clean.build("--until", "stats")["stats"])
+    assert clean.build("--until", "stats")["stats"] == "it was not built before"
     assert built.read(STATS) == clean.read(STATS)
     built.run("gc", "--max-size", "0")
     assert not [*(built / ".npumake/shards").iterdir()] and built.stale("stats") == {}

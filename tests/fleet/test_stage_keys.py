@@ -18,8 +18,17 @@ PLUMBING = {"fleet/digests", "fleet/shelf", "fleet/stages", "fleet/store", "flee
 DISPATCHERS = {"npumake", "npumake.api", "npumake.fleet.work", "npumake.fleet.model_work"}
 """These import each stage when it is called."""
 
-WITHOUT_EFFECT = {"huggingface-hub", "jsonschema", "llvmlite", "numba", "pyyaml", "referencing", "threadpoolctl"}
-"""Fetched files and settings are in the key, and the simulator is exact however it is compiled or threaded."""
+WITHOUT_EFFECT = {
+    "huggingface-hub",
+    "jinja2",
+    "jsonschema",
+    "llvmlite",
+    "numba",
+    "pyyaml",
+    "referencing",
+    "threadpoolctl",
+}
+"""Fetched files and settings are in the key, no stage chats, and the simulator is exact however it is run."""
 
 ADDED_WHEN_USED = {"faster-coco-eval", "tokenizers"}
 """A recipe adds these to the keys of the models that need them."""

@@ -38,6 +38,7 @@ def test_a_version_1_package_gives_the_same_outputs(example, tmp_path):
     np.testing.assert_allclose(load(V1 / "model.mxq").run(inputs)["y"], expected, rtol=1e-5, atol=1e-6)
     package = load_mxq(V1 / "model.mxq")
     codes = [package.body.code, *(each.body.code for each in load_mxq(V1 / "schemes.mxq").schedules.values())]
+    codes.append(load_mxq(V1 / "language.mxq").body.code)
     assert {each.opcode.number for code in codes for each in decode(code)} == {each.number for each in OPCODES.values()}
     with np.load(V1 / "schemes.npz") as arrays:
         for scheme in ("single", "multi", "global4", "global8"):
@@ -46,6 +47,13 @@ def test_a_version_1_package_gives_the_same_outputs(example, tmp_path):
             )
     save_graph(api.export(package), tmp_path / "qdq.onnx")
     assert sqnr(expected, onnxruntime_of(tmp_path / "qdq.onnx")(inputs)["y"]) > 30
+
+
+def test_a_version_1_language_model_gives_the_same_logits():
+    with np.load(V1 / "language.npz") as arrays:
+        model = load(V1 / "language.mxq")
+        np.testing.assert_array_equal(model.run({"input_ids": arrays["input_ids"]})["logits"], arrays["logits"])
+        assert model.encode("The train") == arrays["input_ids"][0].tolist()
 
 
 def test_a_version_1_mblt_is_onnx_and_still_compiles(example, tmp_path):

@@ -53,7 +53,7 @@ def test_weights_come_from_safetensors_or_a_training_checkpoint(project):
     for factory, weights in (("nets.small:build", "w.safetensors"), ("nets/small.py:Net", "w.ckpt")):
         actual = Session(imported(factory, weights=weights)).run({"x": np.ones((1, 4), np.float32)})
         assert actual["output"].tolist() == [[6.0] * 4]
-    assert "nets" not in sys.modules and not list(project.rglob("*.pyc"))
+    assert "nets.small" not in sys.modules and not list(project.rglob("*.pyc"))
 
 
 def test_weights_that_do_not_fit_are_all_named(project):

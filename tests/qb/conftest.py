@@ -3,6 +3,7 @@ import onnx
 import pytest
 from PIL import Image
 
+from decoders import save_decoder, save_text
 from nets import Net, attention, small_cnn, write_samples
 
 
@@ -49,6 +50,8 @@ def project(tmp_path, monkeypatch):
         onnx.save(model(), f"{name}.onnx")
     write_samples(tmp_path / "calib", shape=(16, 16, 3))
     write_samples(tmp_path / "tokens", shape=(6, 8))
+    save_decoder(tmp_path / "llama.onnx", layers=1)
+    save_text(tmp_path / "text", words=20)
     (tmp_path / "photos").mkdir()
     for number, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (6, 16, 16, 3), np.uint8)):
         Image.fromarray(pixels).save(f"photos/{number}.JPEG")

@@ -26,6 +26,7 @@ USUAL = {"model": "net.onnx", "targetDevice": "aries-rb", "calibDataPaths": "cal
 PLAIN = {"npumake": {"quantization": {"mixed_precision": False}}}
 VIT = {"model": "vit.onnx", "calibDataPaths": "tokens", **PLAIN}
 UINT8 = {"calibDataPaths": "photos", "uint8Input.apply": True}
+LLM = {"model": "llama.onnx", "calibDataPaths": "text", "llm.apply": True}
 HALVING = [{"op": "normalize", "std": 2}]
 EFFECTS = {
     "targetDevice": ("regulus-rb", {}),
@@ -47,6 +48,9 @@ EFFECTS = {
     "bit.layerOverrides.weight16Bits": (["Gemm*"], {}),
     "bit.layerOverrides.weight8Bits": (["Gemm*"], {"bit.layerOverrides.weight16Bits": ["Gemm*"]}),
     "hessianQuant.apply": (True, {}),
+    "llm.apply": (True, LLM | {"llm.apply": False}),
+    "llm.attributes.maxCacheLength": (32, LLM),
+    "llm.attributes.maxCoreDataLength": (4, LLM),
     "npumake": ({"quantization": {"weight_bits": 4}}, {}),
     "config_save_path": ("record.json", {}),
     "feed_dict": ({"image": np.zeros((1, 3, 16, 16))}, {"model": "open.onnx"}),
@@ -85,14 +89,14 @@ def example(option):
     """A value that asks for something."""
     if "enum" in option.schema:
         return next(each for each in reversed(option.schema["enum"]) if each not in (option.default, *option.exact))
-    special = {"ffn": {"up": 8, "down": 16}, "autoConvertFormat": False}
+    special = {"ffn": {"up": 8, "down": 16}, "autoConvertFormat": False, "maxSequenceLength": 32}
     by_type = {"boolean": True, "string": "x", "object": {"x": 1}, "integer": 3, "number": 0.9}
     return special.get(option.key.rpartition(".")[2], by_type.get(str(option.schema.get("type")), "x"))
 
 
 def alone(option):
     sections = (option.key.rsplit(".", depth)[0] for depth in (1, 2, 3))
-    switches = {f"{each}.apply": True for each in sections if f"{each}.apply" in OPTIONS and each != "llm"}
+    switches = {f"{each}.apply": True for each in sections if f"{each}.apply" in OPTIONS}
     keywords = call({"device": "cpu", **switches, option.key: example(option)})
     with collected_warnings() as notices:
         own_settings(resolve(keywords))
@@ -210,8 +214,7 @@ def test_the_classes_take_both_spellings_and_their_sections_can_be_changed():
     [
         ({"calib_path": "x"}, 'calib_path: unknown keyword\n  did you mean "calib_data_path"'),
         ({"compile_config": {"quantization": {"range": "mse"}}}, "go under  npumake:"),
-        ({"config_preset": "llm"}, "language models"),
-        ({"llm_config": qb.LlmConfig(attributes={"max_cache_length": 64})}, "language models"),
+        ({"config_preset": "multimodal"}, "compile the vision tower"),
         ({"inference_scheme": "globl8"}, 'did you mean "global8"'),
         ({"quantize_percentile": 99.9}, "as in 0.9999"),
         ({"percentile": 0.9, "quantize_percentile": 0.8}, "keep one"),
@@ -278,7 +281,7 @@ def test_the_mblt_gives_target_offload_and_settings_and_refuses_others(project):
     package = load_mxq(Path("tmp.mxq"))
     assert (package.target.name, bool(package.tail), list(package.pixel_inputs)) == ("regulus-rb", True, ["image"])
     assert Path("tmp.mxq").read_bytes() == Path("again.mxq").read_bytes()
-    assert all(any(text in each for each in notices) for text in ("falls back to the CPU", "all is taken as single"))
+    assert any("falls back to the CPU" in each for each in notices) and list(package.schedules) == ["single"]
     for keywords, message in (
         ({"target_device": "aries-rb"}, "target_device: is aries-rb, but det.mblt was parsed with regulus-rb"),
         ({"cpu_offload": False}, "cpu_offload: is False, but det.mblt was parsed with True"),

@@ -74,7 +74,7 @@ def evaluated(file):
     manifest = read_manifest(file)
     settings = api.read_options(None, None, None, over=manifest.settings)
     with collected_warnings():
-        mblt = api.parse(manifest.model, "regulus-rb", None, {}, settings, 1)
+        mblt = api.parse(manifest.source.model, "regulus-rb", None, {}, settings, 1)
         statistics = api.calibrate(mblt.graph, settings, manifest.calibration, manifest.evaluation.held_out, 1)
         result = api.evaluate(mblt, api.build_package(mblt, statistics, settings), settings, manifest.evaluation, 2)
     return statistics, result

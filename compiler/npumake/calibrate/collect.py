@@ -10,6 +10,7 @@ from npumake.calibrate.derive import derived_statistics
 from npumake.calibrate.observer import Observer
 from npumake.calibrate.sanity import SanityCheck
 from npumake.calibrate.shards import Sharder, Shelf, reuse
+from npumake.calibrate.stretches import Stretches
 from npumake.calibrate.tally import Tally
 from npumake.config.data import Data
 from npumake.config.settings import Settings
@@ -18,7 +19,7 @@ from npumake.data.samples import Prepared, Reader, Sample, held_out, naming
 from npumake.errors import ConfigError, warn
 from npumake.graph.devices import calibration_provider
 from npumake.graph.model import Graph, Tensor
-from npumake.graph.session import Session, require_known_operators
+from npumake.graph.session import require_known_operators
 from npumake.ops.axes import channel_axes
 from npumake.ops.passing import passing_tensors
 from npumake.ops.source_ranges import source_ranges
@@ -72,15 +73,14 @@ def _observe(
     if shelf and (kept := shelf.shards()):
         numbers = reuse(shelf, kept, [name for _, name in ordered_map(identified, samples[:used], threads)], total)
     sharder, provider = Sharder(numbers, total, shelf), calibration_provider(settings.device)
-    exposed = graph.exposing([t for t in watched if t in graph.producer] or graph.outputs)
     # One thread runs one sample, so the count of threads changes no bit.
-    session = Session(exposed, provider=provider) if numbers else None
+    stretches = Stretches(graph, watched, provider) if numbers else None
 
     def observe(number: int) -> tuple[Prepared, str]:
         prepared, name = identified(samples[number])
-        if session and sharder.wants(number):
+        if stretches and sharder.wants(number):
             with naming(samples[number]):
-                glance = observer.glance(prepared.tensors | session.run(prepared.tensors), int(name[:15], 16))
+                glance = observer.glance(stretches.run(prepared.tensors), int(name[:15], 16))
             sharder.add(number, name, glance)
         return prepared, name
 

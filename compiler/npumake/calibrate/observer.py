@@ -1,7 +1,7 @@
 """Reduces one sample's tensors to a few figures for each channel."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -46,25 +46,27 @@ class Observer:
             Watched(tensor.name, axis, grid, slice(start, start + grid[1]), _stride(tensor.size))
             for (tensor, axis), grid, start in zip(axes.items(), grids, starts, strict=False)
         ]
+        self._numbers = {each.name: number for number, each in enumerate(self.watched)}
 
-    def glance(self, tensors: Mapping[str, Array], seed: int) -> Glance:
-        """`seed` chooses the subsample."""
-        peaks, moments = np.empty((2, 2, self.channels), np.float32)
-        grids = [np.ascontiguousarray(tensors[each.name]).reshape(each.grid) for each in self.watched]
-        bins = []
-        for each, grid in zip(self.watched, grids, strict=True):
-            _reduce(grid, peaks[:, each.channels], moments[:, each.channels])
-            bins.append(_subsample(grid, each.stride, seed))
-        exact = moments.astype(np.float64)
-        wild = np.asarray(~(np.abs(peaks) <= _SQUARABLE).all(0))
-        if wild.any():
-            for number, each in enumerate(self.watched):
-                if wild[each.channels].any():
-                    grid = np.where(np.isfinite(grids[number]), grids[number], np.float32(0))
-                    _reduce(grid.astype(np.float64), peaks[:, each.channels], exact[:, each.channels])
-                    bins[number] = _subsample(grid, each.stride, seed)
+    def glance(self, parts: Iterable[Mapping[str, Array]], seed: int) -> Glance:
+        """`parts` hold every watched tensor between them. `seed` chooses the subsample."""
+        peaks, sums = np.empty((2, 2, self.channels), np.float32)
+        bins, exact = [np.empty(0, np.uint16)] * len(self.watched), []
+        for part in parts:
+            for name in part.keys() & self._numbers.keys():
+                each = self.watched[number := self._numbers[name]]
+                grid, own = np.ascontiguousarray(part[name]).reshape(each.grid), peaks[:, each.channels]
+                _reduce(grid, own, sums[:, each.channels])
+                if not np.abs(own).max() <= _SQUARABLE:
+                    grid = np.where(np.isfinite(grid), grid, np.float32(0))
+                    exact.append((each.channels, np.empty((2, each.grid[1]))))
+                    _reduce(grid.astype(np.float64), own, exact[-1][1])
+                bins[number] = _subsample(grid, each.stride, seed)
+        moments = sums.astype(np.float64)
+        for channels, wide in exact:
+            moments[:, channels] = wide
         peaks[1] *= -1
-        return Glance(peaks + np.float32(0), exact, bins)  # With no -0, equal peaks are the same bits.
+        return Glance(peaks + np.float32(0), moments, bins)  # With no -0, equal peaks are the same bits.
 
 
 def _reduce(grid: Array, peaks: Array, moments: Array) -> None:

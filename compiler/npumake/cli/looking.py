@@ -46,6 +46,8 @@ def inspect(
             json.dumps(pinned, indent=2) if as_json else yaml.safe_dump(pinned, allow_unicode=True).rstrip()
         )
     summary, lines = describe_package(package), list(listing(package.body)) if disassemble else []
+    if disassemble and package.language:
+        lines = ["; prefill", *lines, "; decode", *listing(package.decoding().body)]
     if as_json:
         return typer.echo(json.dumps(summary | ({"disassembly": lines} if disassemble else {}), indent=2))
     print_package(summary, file.name)

@@ -1,5 +1,6 @@
 """The `npumake` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
+import gc
 from typing import Annotated
 
 import typer
@@ -11,6 +12,7 @@ from npumake.cli import (
     doctor,
     exporting,
     fleets,
+    generating,
     looking,
     nightly,
     profiling,
@@ -48,6 +50,7 @@ for _command in (
     running.run,
     serving.serve,
     analyzing.analyze,
+    generating.generate,
     looking.inspect,
     profiling.profile,
     viewing.view,
@@ -71,5 +74,6 @@ def _options(
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # At the default, collections take much of the time that libraries need to load.
     with reported_errors():
         app(prog_name="npumake")

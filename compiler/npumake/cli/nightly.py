@@ -40,6 +40,7 @@ def regress(
     tag: given.Tags = None,
     target: given.Targets = None,
     accuracy_tolerance: Annotated[float, _tolerance("POINTS", "accuracy may fall")] = 0.5,
+    perplexity_tolerance: Annotated[float, _tolerance("PERCENT", "a language model's perplexity may rise")] = 1,
     sqnr_tolerance: Annotated[float, _tolerance("DB", "SQNR may fall")] = 1,
     latency_tolerance: Annotated[float, _tolerance("PERCENT", "estimated latency may rise")] = 2,
     npu_share_tolerance: Annotated[float, _tolerance("POINTS", "the NPU's percentage of the MACs may fall")] = 0.5,
@@ -65,6 +66,7 @@ def regress(
     build, recorded = Snapshot.of(last_build()), read_baseline(baseline)
     limits = {
         "accuracy": accuracy_tolerance,
+        "perplexity": perplexity_tolerance,
         "sqnr": sqnr_tolerance,
         "worst_sqnr": sqnr_tolerance,
         "latency": latency_tolerance,

@@ -20,6 +20,7 @@ def profile(
     ] = None,
     top: Annotated[int | None, typer.Option(min=1, help="List only so many layers, the slowest first.")] = None,
     scheme: options.Scheme = None,
+    decode: Annotated[bool, typer.Option("--decode", help="A language model's decode, not its prefill.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Gives each layer's estimated cycles, utilization, traffic and bottleneck."""
@@ -32,6 +33,7 @@ def profile(
     if timeline:
         api.check_output(timeline, file)
     package = load_mxq(file).under(scheme)
+    package = package.decoding() if decode else package
     result = cycles.profile(package, events := cycles.events_of(package))
     if timeline:
         write_bytes(timeline, json.dumps(cycles.trace(events, package.target.clock_mhz)).encode())

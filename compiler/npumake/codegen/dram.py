@@ -21,11 +21,12 @@ class Layout:
         return Region(self.addresses[view.buffer] + view.offset * bits // 8, bits, view.shape, view.strides)
 
 
-def lay_out_constants(program: Program) -> Layout:
-    """Every scheme's code reads the same."""
-    views = [view for primitive in program.primitives for view in primitive.operands.values()]
+def lay_out_constants(*programs: Program) -> Layout:
+    """Equal ones are stored once, and every scheme's code reads the same."""
+    views = [view for program in programs for each in program.primitives for view in each.operands.values()]
+    views += [port.view for program in programs for port in program.outputs]
     addresses, stored, size = dict[Buffer, int](), dict[bytes, int](), 0
-    for buffer in dict.fromkeys(view.buffer for view in (*views, *(port.view for port in program.outputs))):
+    for buffer in dict.fromkeys(view.buffer for view in views):
         if buffer.data is not None:
             if (data := buffer.data.tobytes().ljust(aligned(buffer.nbytes), b"\0")) not in stored:
                 stored[data], size = size, size + len(data)

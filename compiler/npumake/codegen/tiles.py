@@ -31,6 +31,7 @@ _CONVOLUTION: dict[str, Axes] = {"x": (0, 1, 2, None), "x_zero": _WHOLE, "w": (3
 _OWN_AXES: dict[Kind, dict[str, Axes]] = {
     Kind.CONV: _CONVOLUTION,
     Kind.CONV4: _CONVOLUTION,
+    Kind.CONV4G: _CONVOLUTION | {"w_scale": _CONVOLUTION["w"]},
     Kind.DEPTHWISE: {"w": _PER_CHANNEL},
     Kind.MATMUL: {
         "x": (0, 1, 2, None),

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 BOX_METRICS = ("map", "map50")
-METRICS = ("top1", *BOX_METRICS)
+PERPLEXITY = "perplexity"
+METRICS = ("top1", *BOX_METRICS, PERPLEXITY)
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,19 @@
 """From what the user names as a model to a source whose files are all on this machine."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from npumake.config.backends import SAVED_MODEL, TRANSFORMERS_CONFIG, backend_named, backend_of
 from npumake.config.factory import Factory
+from npumake.config.language import check_kind
 from npumake.config.model_files import SAVED_MODEL_FILES, TRANSFORMERS_FILES, TRANSFORMERS_WEIGHTS, Names
-from npumake.config.settings import InputSetting
+from npumake.config.settings import InputSetting, Llm
 from npumake.config.source import Source, source_of
 from npumake.errors import NpumakeError
+from npumake.files import read_json
 from npumake.hub import PREFIX, HubFile
 
 Model = Path | HubFile | Factory
@@ -34,8 +37,16 @@ def locate(
     options: Mapping[str, Any],
     sidecars: Names,
     fetch: Fetch = HubFile.fetch,
+    llm: Llm | None = None,
 ) -> Source:
     """Fetches what is on the hub into the hub's cache."""
+    if llm:
+        if isinstance(model, HubFile) and not model.file and (backend := backend or "torch") == "torch":
+            with suppress(ValueError, AttributeError):  # The import says what is wrong with a damaged config.
+                # Before gigabytes of weights are fetched.
+                check_kind(model, read_json(_fetch_first(model, backend, fetch)[1]).get("model_type"))
+        source = locate(model, backend, inputs, options, sidecars, fetch)
+        return replace(source, passage_length=llm.passage_length)
     backend = backend and backend_named(backend).name
     weights = options.get("weights")
     weights = HubFile.parse(weights) if isinstance(weights, str) and weights.startswith(PREFIX) else weights

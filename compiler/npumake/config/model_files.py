@@ -9,7 +9,8 @@ Names = Callable[[Path], Iterable[str]]
 """What takes a parser to find in a file. A planner remembers the answers."""
 
 SAVED_MODEL_FILES = ("*.pb", "variables/*", "assets/*")
-TRANSFORMERS_FILES = ("*config.json", "*token*.json", "vocab*", "merges.txt", "*.model", "*.spm", "*.codes", "*.py")
+_TOKENIZER_FILES = ("*token*.json", "vocab*", "merges.txt", "*.model", "*.spm", "*.codes", "chat_template.*")
+TRANSFORMERS_FILES = ("*config.json", "*.py", *_TOKENIZER_FILES)
 TRANSFORMERS_WEIGHTS = (
     ("model*.safetensors", "model.safetensors.index.json"),
     ("pytorch_model*.bin", "pytorch_model.bin.index.json"),

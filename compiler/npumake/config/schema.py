@@ -71,7 +71,7 @@ def _validator(name: str) -> Validator:
     return validator
 
 
-_COMPILE_KEYS = ("body", "cpu_offload", "preprocessing", "quantization", "sample_layout", "scheme")
+_COMPILE_KEYS = ("body", "cpu_offload", "llm", "preprocessing", "quantization", "sample_layout", "scheme")
 
 
 def _word(error: ValidationError) -> Iterator[tuple[KeyPath, str, str]]:

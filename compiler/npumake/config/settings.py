@@ -52,6 +52,9 @@ class Quantization:
     mixed_precision: bool = True
     overrides: list[Mapping[str, Any]] = field(default_factory=list)
     budget: Mapping[str, float] = field(default_factory=dict)
+    group_size: int = 64
+    cache_bits: int = 8
+    """These two are for language models alone."""
 
     def __post_init__(self) -> None:
         if self.percentile != Quantization.percentile and self.range != "percentile":
@@ -80,6 +83,15 @@ class Body:
 
 
 @dataclass(frozen=True)
+class Llm:
+    """In tokens."""
+
+    cache_length: int = 1024
+    prefill_chunk: int = 64
+    passage_length: int = 256
+
+
+@dataclass(frozen=True)
 class Settings:
     cpu_offload: bool = True
     scheme: str = "single"
@@ -90,6 +102,25 @@ class Settings:
     sample_layout: str = "auto"
     device: str = "cpu"
     quantization: Quantization = field(default_factory=Quantization)
+    llm: Llm | None = None
+    """Set for a language model that is to be compiled with a KV cache."""
+
+    def __post_init__(self) -> None:
+        plain = Quantization()
+        for key in ("group_size", "cache_bits") if self.llm is None else ():
+            if getattr(self.quantization, key) != getattr(plain, key):
+                raise ConfigError(f"quantization.{key}: is for language models\n  remove it, or use the preset llm")
+        if self.llm and (self.preprocessing or self.body != Body() or not self.cpu_offload):
+            raise ConfigError(
+                "llm: a language model brings its own tokenizer, head and tail\n"
+                "  remove preprocessing, body and cpu_offload"
+            )
+        for key in ("budget", "mixed_precision", "profile") if self.llm else ():
+            if getattr(self.quantization, key) != getattr(plain, key):
+                raise ConfigError(
+                    f"quantization.{key}: a language model's activations have 16 bits, and nothing is searched\n"
+                    "  remove it, and set widths with overrides and cache_bits"
+                )
 
     @property
     def tokenizes(self) -> bool:
@@ -102,9 +133,14 @@ class Settings:
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> "Settings":
+        llm, quantization = data.get("llm"), data.get("quantization", {})
+        bits = [each.get("weight_bits") for each in (quantization, *quantization.get("overrides", ()))]
+        # Plain rounding to 4 bits ruins a language model.
+        effort = {"effort": "high"} if llm is not None and 4 in bits else {}
         sections = {
             "body": Body(**data.get("body", {})),
-            "quantization": Quantization(**data.get("quantization", {})),
+            "quantization": Quantization(**{**effort, **quantization}),
+            "llm": None if llm is None else Llm(**llm),
         }
         return cls(**{**data, **sections, **_tokenizing(data)})
 
@@ -119,7 +155,10 @@ def changed_settings(settings: Settings) -> dict[str, Any]:
             if value != plain[key]
         }
 
-    return changed(asdict(settings), asdict(Settings()))
+    data = changed(asdict(settings), asdict(Settings()))
+    if settings.llm and Settings.from_data(data).quantization != settings.quantization:
+        data["quantization"]["effort"] = settings.quantization.effort  # Its default depends on the bits.
+    return data
 
 
 def _tokenizing(data: Mapping[str, Any]) -> dict[str, Any]:

@@ -37,6 +37,8 @@ class Source:
     """Whether Darknet's heads are decoded to boxes and scores. It is true wherever `nms` is set."""
     nms: Nms | None = None
     trust_remote_code: bool = False
+    passage_length: int | None = None
+    """Set for a language model that is to have a KV cache: the tokens that its imported graph takes."""
     origin: str | None = None
     """What the user calls the model, where `path` is in a cache or a temporary folder."""
 

@@ -19,7 +19,7 @@ MAX_FILES = 1_000_000
 MAX_LISTING_BYTES = 256 << 20
 _WHAT_TO_GIVE = "give photos, .npy or .npz files, a folder of them, or a .txt list of them"
 _FOR_TEXT = "sentences need a tokenize step in compile.preprocessing"
-_TEXT_TO_GIVE = "the tokenize step takes .txt, .tsv or .csv files, or a folder of them"
+_TEXT_TO_GIVE = "give .txt files or a folder of them; the tokenize step also takes .tsv and .csv"
 
 
 def find_files(sources: Sequence[Path], limit: int | None = None, text: bool | None = None) -> list[Path]:

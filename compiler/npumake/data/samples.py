@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from npumake.config.data import Data
+from npumake.config.language import Decoder
 from npumake.config.settings import Settings
 from npumake.config.supplied import Supplied
 from npumake.data.array_files import UNNAMED, ArrayFile
@@ -17,6 +18,7 @@ from npumake.data.arrays import Input, conformed, pixel_stack, stacked
 from npumake.data.find import find_files, is_photo, is_text, tokenizer_source
 from npumake.data.fusing import are_bytes, pixel_inputs
 from npumake.data.geometry import Frame, frame_of
+from npumake.data.passages import Passage, read_passages
 from npumake.data.photos import as_photo, preprocess, read_photo
 from npumake.data.sentences import Sentence, read_sentences
 from npumake.data.tokens import Tokenizer
@@ -35,6 +37,7 @@ class Sample:
     row: int | None = None
     """Its place in a file that holds several."""
     sentence: Sentence | None = None
+    passage: Passage | None = None
 
     def __str__(self) -> str:
         if self.sentence:
@@ -75,6 +78,9 @@ class Reader:
 
     def samples(self, data: Data) -> list[Sample]:
         """Checks every array's names and shape, and lists all that are wrong."""
+        if decoder := Decoder.of(self._metadata):
+            passages = read_passages(data, decoder, self.inputs[0].shape[1])
+            return [Sample(data.sources[0], row, passage=each) for row, each in enumerate(passages)]
         sources, limit = data.sources, data.limit
         found: list[Sample] = []
         problems: list[NpumakeError] = []
@@ -105,6 +111,8 @@ class Reader:
         return [Sample(file)] if count == 1 else [Sample(file, row) for row in range(count)]
 
     def prepare(self, sample: Sample) -> Prepared:
+        if sample.passage:
+            return Prepared(sample.passage.tensors())
         photo = read_photo(sample.file) if is_photo(sample.file) else None
         with naming(sample):
             if sample.sentence:

@@ -28,7 +28,7 @@ class Extra:
 
 EXTRAS = (
     Extra("torch", "Transformers models", ("transformers",)),
-    Extra("text", "sentences as samples", ("tokenizers",)),
+    Extra("text", "sentences as samples, and generate", ("jinja2", "tokenizers")),
     Extra("serve", "serve, and export --triton", ("aiohttp", "grpcio", "msgspec", "tritonclient")),
     Extra("s3", "a remote cache on S3", ("s3fs",)),
     Extra("slurm", "builds on Slurm", ("snakemake-executor-plugin-slurm",)),

@@ -15,6 +15,7 @@ from npumake.errors import NpumakeError, warn
 from npumake.evaluate.coverage import calibrated_ports, coverage, warn_of_coverage
 from npumake.evaluate.metrics import Metric, class_count, metric_for, top_class
 from npumake.evaluate.noise import gauges_for
+from npumake.evaluate.perplexity import compare_language
 from npumake.graph.mblt import Mblt
 from npumake.graph.model import Graph
 from npumake.graph.session import Session
@@ -43,6 +44,9 @@ class _Trial:
 def compare(mblt: Mblt, package: Package, settings: Settings, evaluation: Evaluation, threads: int) -> dict[str, Any]:
     graph, reader = mblt.graph, Reader(mblt.graph, settings)
     samples = chosen_samples(reader, evaluation)
+    head = {"version": VERSION, "samples": len(samples), "held_out_from_calibration": evaluation.held_out}
+    if package.language:
+        return head | compare_language(graph, package, samples, threads)
     gauges, first = gauges_for(mblt), graph.outputs[0]
     reference = Session(graph.exposing([*dict.fromkeys([*graph.outputs, *(each.tensor for each in gauges)])]))
     examples = (reference.run(reader.prepare(sample).tensors) for sample in samples)
@@ -69,10 +73,7 @@ def compare(mblt: Mblt, package: Package, settings: Settings, evaluation: Evalua
         trials = list(ordered_map(trial, samples, threads))
     warn_of_coverage(ports, [each.coverage for each in trials], not _came_quantized(graph))
     outputs = {g.tensor.name: g.summary(np.sum([t.sums[i] for t in trials], axis=0)) for i, g in enumerate(gauges)}
-    return {
-        "version": VERSION,
-        "samples": len(samples),
-        "held_out_from_calibration": evaluation.held_out,
+    return head | {
         "sqnr_db": next(iter(outputs.values()))["sqnr_db"],
         "min_sqnr_db": min(
             db for each in outputs.values() for db in (each["sqnr_db"], *each.get("slices", {}).values())

@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
+from npumake.errors import ConfigError
 from npumake.export.joining import joined_model
 from npumake.export.weights import as_given, integers_of, scales_of
 from npumake.graph.model import Graph
@@ -22,6 +23,11 @@ WIDE_AND_NARROW_OPSET = 21
 
 
 def qdq_graph(package: Package) -> Graph:
+    if package.language:
+        raise ConfigError(
+            "a package with a KV cache has no QDQ form\n"
+            "  for one pass of a fixed length, compile without the llm settings"
+        )
     annotation = package.annotation
     tensors = {name: each for name, each in annotation.tensors.items() if each.bits == 8 or not annotation.only_8_bits}
     bits = {each.bits for each in tensors.values()} | {b.bits for w in annotation.weights.values() for b in w.blocks}

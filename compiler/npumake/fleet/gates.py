@@ -12,6 +12,7 @@ class _Gate(NamedTuple):
 
 _GATES = {
     "max_accuracy_drop": _Gate("metric", lambda metric: metric["drop"], "accuracy dropped by {:.2f} points"),
+    "max_perplexity_increase": _Gate("metric", lambda metric: metric["drop"], "perplexity rose by {:.2f}%"),
     "min_sqnr_db": _Gate("min_sqnr_db", float, "the worst output or slice has {:.2f} dB"),
     "min_npu_share": _Gate("npu_mac_share", float, "the NPU has {:.4f} of the MACs"),
     "max_latency_ms": _Gate("latency_ms", float, "the estimated latency is {:.4g} ms"),

@@ -14,6 +14,7 @@ from npumake.config.settings import Settings, located, read_settings
 from npumake.config.target import Target, read_target
 from npumake.data.label_files import is_coco
 from npumake.errors import ConfigError, suggestion
+from npumake.fleet.manifest_checks import check_manifest
 from npumake.fleet.model_source import ModelSource, read_model
 from npumake.fleet.stages import Stage
 from npumake.fleet.variants import variants
@@ -70,12 +71,6 @@ def read_variant(name: str, document: Document, file: Path, readers: Readers) ->
     preset = readers.preset(find("preset", data["preset"], document, ("preset",))) if "preset" in data else {}
     calibration = _data(document, "calibration")
     evaluation = _evaluation(document, calibration)
-    if "max_accuracy_drop" in data.get("gates", {}) and not (evaluation and evaluation.metric):
-        remedy = "add  evaluation: {labels: FILE}  or a metric, or use the gate min_sqnr_db"
-        raise ConfigError(document.problem(("gates", "max_accuracy_drop"), "there is no accuracy to check", remedy))
-    if "min_sqnr_db" in data.get("gates", {}) and not evaluation:
-        remedy = "add  evaluation: {data: FOLDER}"
-        raise ConfigError(document.problem(("gates", "min_sqnr_db"), "there are no samples to check it on", remedy))
     labels = data.get("calibration", {}).get("labels")
     manifest = Manifest(
         name=name,
@@ -92,21 +87,8 @@ def read_variant(name: str, document: Document, file: Path, readers: Readers) ->
         export=data.get("export"),
         vendor=read_vendor(document),
     )
-    _check_budget(document, manifest)
+    check_manifest(document, manifest)
     return manifest
-
-
-def _check_budget(document: Document, manifest: Manifest) -> None:
-    scored, evaluation = "max_accuracy_drop" in manifest.settings.quantization.budget, manifest.evaluation
-    if manifest.calibration_labels and not scored:
-        remedy = "remove it, or set  compile: {quantization: {budget: {max_accuracy_drop: 1}}}"
-        raise ConfigError(document.problem(("calibration", "labels"), "only an accuracy budget reads it", remedy))
-    if not (scored and evaluation):
-        return
-    if not evaluation.metric or (evaluation.labels and not evaluation.held_out and not manifest.calibration_labels):
-        what = "the budget max_accuracy_drop is measured on these samples, which needs a metric and their labels"
-        remedy = "add  labels: FILE  under both calibration and evaluation, or use the budget min_sqnr_db"
-        raise ConfigError(document.problem(("calibration",), what, remedy))
 
 
 def _inherited(file: Path, children: tuple[Path, ...], readers: Readers) -> Document:

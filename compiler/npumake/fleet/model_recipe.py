@@ -11,7 +11,7 @@ from npumake.config.backends import BACKENDS, Backend
 from npumake.config.factory import imports_in
 from npumake.config.locate import locate
 from npumake.config.model_files import Names, model_files
-from npumake.config.settings import InputSetting
+from npumake.config.settings import InputSetting, Llm
 from npumake.errors import NpumakeError
 from npumake.fleet.model_source import ModelSource, Script
 from npumake.fleet.recipe import Recipe
@@ -20,7 +20,7 @@ from npumake.hub import HubFile
 _providers = cache(metadata.packages_distributions)
 
 
-def add_model(recipe: Recipe, given: ModelSource) -> None:
+def add_model(recipe: Recipe, given: ModelSource, llm: Llm | None) -> None:
     recipe.add_values("inputs", given.inputs)
     recipe.add_values("model", {key: value for key, value in given.options.items() if key != "weights"})
     kind = "script" if isinstance(given.model, Script) else "factory"
@@ -30,7 +30,9 @@ def add_model(recipe: Recipe, given: ModelSource) -> None:
         return
     sidecars, imports = _remembered(recipe, "sidecars", _sidecars), _remembered(recipe, "imports", imports_in)
     inputs = {name: InputSetting(**setting) for name, setting in given.inputs.items()}
-    source = locate(given.model, given.backend, inputs, given.options, sidecars, recipe.fetch)
+    source = locate(given.model, given.backend, inputs, given.options, sidecars, recipe.fetch, llm)
+    if llm:
+        recipe.add_values("compile.llm.passage_length", llm.passage_length)
     for name, file in model_files(source, sidecars, imports).items():
         if file == source.path or file.exists():  # Else the import says what is missing, and why it is needed.
             recipe.add_file(name, file)

@@ -27,9 +27,9 @@ from npumake.version import __version__
 
 SETTINGS_READ = {
     "stats": ("preprocessing", "sample_layout", "device", "body.inputs", "body.outputs"),
-    "mblt": ("cpu_offload", "body"),
-    "tune": ("preprocessing", "sample_layout", "quantization"),
-    "mxq": ("scheme", "preprocessing", "quantization"),
+    "mblt": ("cpu_offload", "body", "llm"),
+    "tune": ("preprocessing", "sample_layout", "quantization", "llm"),
+    "mxq": ("scheme", "preprocessing", "quantization", "llm"),
     "vendor": ("preprocessing", "sample_layout"),
     "eval": ("preprocessing", "sample_layout"),
 }
@@ -52,7 +52,7 @@ class Recipes:
         _include(recipe, self._settings_read(stage, manifest.settings))
         _include(recipe, self._plugins(manifest.plugins))
         if stage.name == "import":
-            add_model(recipe, manifest.source)
+            add_model(recipe, manifest.source, manifest.settings.llm)
         elif stage.name == "mblt" and target:
             schemes_for(manifest.settings.scheme, target)  # A wrong scheme fails now, and for this target alone.
             _include(recipe, self._target(target))
@@ -61,7 +61,7 @@ class Recipes:
         elif stage.name == "tune":
             self._add_evaluation(recipe, manifest, "calibration", _tuning_samples(manifest))
         elif stage.name == "vendor" and manifest.vendor and target:
-            add_model(recipe, manifest.source)
+            add_model(recipe, manifest.source, None)
             add_vendor(recipe, manifest.vendor, manifest.settings, target.name)
             self._add_calibration(recipe, manifest)
         elif stage.name == "eval":
@@ -122,7 +122,8 @@ class Recipes:
             recipe.add_library("faster-coco-eval")
 
     def _new_samples(self, section: str, data: Data, text: bool | None) -> Recipe:
-        part, files = Recipe(self._digests), find_files(data.sources, data.limit, text)
+        # A passage may take any count of text files.
+        part, files = Recipe(self._digests), find_files(data.sources, None if text else data.limit, text)
         named = part.ingredients
         for file in files:
             root = next((source for source in data.sources if file.is_relative_to(source)), file.parent.parent)
@@ -176,7 +177,7 @@ def _add_tokenizer(recipe: Recipe, settings: Settings) -> bool | None:
     if settings.tokenizer:
         file = recipe.add_file("tokenizer file", tokenizer_source(settings.tokenizer))
         recipe.arguments["settings"] = recipe.arguments["settings"] | {"tokenizer": file}
-    return settings.tokenizes if settings.preprocessing else None
+    return settings.tokenizes if settings.preprocessing else bool(settings.llm) or None
 
 
 def _tuning_samples(manifest: Manifest) -> Evaluation | None:

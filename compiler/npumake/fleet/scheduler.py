@@ -4,6 +4,7 @@ The lifeline is a pipe that the build holds open. However the build ends, SIGKIL
 Snakemake and its jobs stop. They are a process group of their own, so that one signal reaches them and nothing else.
 """
 
+import gc
 import os
 import runpy
 import signal
@@ -12,7 +13,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 
 from npumake.fleet.run import Run
 from npumake.fleet.scheduling import Scheduling
@@ -58,12 +59,17 @@ def _stop_with(lifeline: int, grace: float) -> None:
 def _main(lifeline: str, warm: str, *arguments: str) -> None:
     from npumake.fleet.warm import warm_workers
 
+    gc.set_threshold(50_000)  # As the command does.
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs inherit it ignored.
     with warm_workers(Run(warm)) if warm else nullcontext():
         grace = GRACE_SECONDS if warm else CLUSTER_GRACE_SECONDS
         threading.Thread(target=_stop_with, args=[int(lifeline), grace], daemon=True).start()
         sys.argv = ["snakemake", *arguments]
-        runpy.run_module("snakemake", run_name="__main__")
+        with suppress(SystemExit):  # The outcomes that the steps leave say how the build went.
+            runpy.run_module("snakemake", run_name="__main__")
+    if warm:
+        sys.stdout.flush()
+        os._exit(0)  # Else Python waits a second for a timer that Snakemake has left running.
 
 
 if __name__ == "__main__":

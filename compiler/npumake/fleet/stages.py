@@ -40,7 +40,7 @@ _EVERY = ("api", "config", "errors", "files", "fleet/work", "graph", "numerics",
 _IMPORTING = (*_EVERY, "fleet/model_work", "frontends", "passes")
 _MEASURING = (*_EVERY, "calibrate", "data", "ops", "qir")
 _PLACING = (*_EVERY, "ops", "partition", "qir")
-_PACKING = (*_EVERY, "assemble", "codegen", "export/annotate", "isa", "ops", "package", "qir", "quantize", "sim")
+_PACKING = (*_PLACING, "assemble", "codegen", "export/annotate", "isa", "package", "quantize", "sim")
 _RUNNING = (*_EVERY, "codegen", "data", "evaluate", "isa", "ops", "package", "qir", "runtime", "sim")
 _TUNING = tuple(dict.fromkeys((*_PACKING, *_RUNNING, "tune")))
 _EXPORTING = (*_EVERY, "export", "isa", "package", "passes", "qir")
@@ -55,7 +55,7 @@ STAGES = {
         Stage("mblt", "model.mblt", ("import",), True, _PLACING, (*_FLOAT, "scipy"), "partition.place"),
         Stage("partition", "partition.json", ("mblt",), True, _PLACING, (*_FLOAT, "scipy"), "partition.report"),
         Stage("tune", "tuning.npz", ("mblt", "stats"), True, _TUNING, (*_FLOAT, "pillow", "scipy"), "tune.tuner"),
-        Stage("mxq", "model.mxq", ("mblt", "stats", "tune"), True, _PACKING, _FLOAT, "assemble"),
+        Stage("mxq", "model.mxq", ("mblt", "stats", "tune"), True, _PACKING, (*_FLOAT, "scipy"), "assemble"),
         Stage("export", "model.qdq.onnx", ("mxq",), True, _EXPORTING, (*_FLOAT, "ml-dtypes", "onnx-ir"), "export.qdq"),
         Stage("vendor", "vendor.mxq", ("import",), True, _HANDING_OVER, (*_FLOAT, "pillow"), "fleet.vendor_work"),
         Stage("eval", "eval.json", ("mblt", "mxq"), True, _RUNNING, (*_FLOAT, "pillow"), "evaluate.compare"),

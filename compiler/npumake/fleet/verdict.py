@@ -88,7 +88,8 @@ def _settle(
                 status, reason = "failed", "its result left the store\n  build again"
         if step.problem or outcome:
             exit_statuses[step] = step.problem.exit_status if step.problem else (outcome or {})["exit_status"]
-        if status == "built" and (summary := receipts[step.key].summary).get("samples"):
+        summary = receipts[step.key].summary if status == "built" else {}
+        if summary.get("samples_run", 0) < summary.get("samples", 0):
             reason += f"; {summary['samples_run']} of {summary['samples']} samples were run"
         warnings = receipts[step.key].warnings if status in ("built", "cached") else []
         seconds = round(outcome["seconds"], 3) if outcome else 0.0

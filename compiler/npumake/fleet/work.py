@@ -1,7 +1,7 @@
 """What each stage does: it reads its upstream files, calls the API, and writes its own file."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,7 @@ from npumake.config.settings import Settings
 from npumake.config.target import Target
 from npumake.errors import NpumakeError, warn
 from npumake.files import write_json
-from npumake.graph.devices import provider_of
+from npumake.graph.devices import CPU, provider_of
 from npumake.graph.mblt import load_mblt, save_mblt
 from npumake.graph.storage import load_graph, save_graph
 from npumake.plugins.scope import activated
@@ -62,12 +62,19 @@ def _stats(job: Job) -> Summary:
 
     graph = load_graph(job.upstream["import"])
     data, hold_out = (job.data, job.arguments["hold_out"]) if "data" in job.arguments else (None, False)
-    if (provider := provider_of(job.settings.device)) != job.arguments["provider"]:
+    settings, provider = job.settings, provider_of(job.settings.device)
+    if provider != job.arguments["provider"] == CPU:
+        warn(
+            "device: gpu: the machine that started the build has no GPU, so the CPU calibrates\n"
+            "  start it on one that has"
+        )
+        settings = replace(settings, device="cpu")
+    elif provider != job.arguments["provider"]:
         raise NpumakeError(
             f"the build was planned for onnxruntime's {job.arguments['provider']}, but this machine has {provider}\n"
             "  start the build on a machine like this one, or set  device: cpu"
         )
-    statistics = api.calibrate(graph, job.settings, data, hold_out, job.threads, job.shelf)
+    statistics = api.calibrate(graph, settings, data, hold_out, job.threads, job.shelf)
     save_statistics(statistics, job.output)
     return {"samples": statistics.samples, "samples_run": job.shelf.samples_run}
 

@@ -7,8 +7,9 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from npumake.config.backends import BACKENDS
-from npumake.config.source import Source
+from npumake.config import language
+from npumake.config.backends import BACKENDS, TRANSFORMERS_CONFIG
+from npumake.config.source import InMemory, Source
 from npumake.errors import ConfigError, NpumakeError, listing, warn
 from npumake.files import canonical_json, refuse_lfs_pointer
 from npumake.frontends import limits, onnx_model
@@ -36,7 +37,15 @@ for _library in ("onnx_ir", "onnxscript"):
 
 
 def import_source(source: Source, threads: int) -> Graph:
+    is_held = isinstance(source, InMemory) and hasattr(source.module, "save_pretrained")
+    if source.passage_length and not (
+        source.backend == "onnx" or is_held or (source.path / TRANSFORMERS_CONFIG).is_file()
+    ):
+        raise _no_decoder(source)
     converted = _convert(source)
+    is_decoder = language.KEY in {**converted.graph.metadata, **converted.metadata}
+    if source.passage_length and not is_decoder:
+        raise _no_decoder(source)
     limits.check_structure(converted.graph, source.label)
     _check_connected(converted.graph, source.label)
     try:
@@ -50,7 +59,8 @@ def import_source(source: Source, threads: int) -> Graph:
         limits.check_sizes(plain, source.label)
         was_half = widen_float16(model)
         with np.errstate(all="ignore"):  # Folding may take log(0) in a branch that Where then drops.
-            canonicalize(model)
+            if not is_decoder:  # It is written canonical, and folding would fix its count of tokens.
+                canonicalize(model)
     except (ir.serde.SerdeError, ir.passes.PassError, RuntimeError, ValueError) as error:
         what = "is not" if source.backend == "onnx" else "does not convert to"
         cause = error.__cause__ or error
@@ -68,12 +78,20 @@ def import_source(source: Source, threads: int) -> Graph:
         return graph
     least_db = LEAST_FLOAT16_AGREEMENT_DB if was_half else LEAST_AGREEMENT_DB
     try:
-        check_import(plain, graph, least_db, threads, converted.reference.examples if converted.reference else None)
+        if not is_decoder:
+            check_import(plain, graph, least_db, threads, converted.reference.examples if converted.reference else None)
         if converted.reference:
             check_reference(converted.reference, plain, graph, fixed, least_db, threads)
     except NpumakeError as error:
         raise NpumakeError(f"{source}: {error}") from error
     return graph
+
+
+def _no_decoder(source: Source) -> ConfigError:
+    return ConfigError(
+        f"{source}: the llm settings are for a Transformers decoder, from the hub or from the folder that "
+        "save_pretrained writes\n  name that, or leave them out"
+    )
 
 
 def _convert(source: Source) -> Converted:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -16,10 +17,22 @@ from npumake.graph.model import Graph
 from npumake.numerics import Array
 
 
+class Running(NamedTuple):
+    threads: int
+    optimize: bool
+    provider: str
+    pooled: bool
+    """Whether tensors come from one arena for all such sessions, which suits those that run one after another."""
+
+
 class OrtSession:
-    def __init__(self, graph: Graph, libraries: Iterable[Path], threads: int, optimize: bool, provider: str) -> None:
-        options = _options(libraries, threads)
-        if not optimize:
+    def __init__(self, graph: Graph, libraries: Iterable[Path], running: Running) -> None:
+        options, provider = _options(libraries, running.threads), running.provider
+        if running.pooled:
+            _register_pool()
+            options.add_session_config_entry("session.use_env_allocators", "1")
+            options.enable_mem_pattern = False
+        if not running.optimize:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
             options.add_session_config_entry("session.disable_prepacking", "1")
         read = {t.name for node in graph.nodes for t in node.inputs + node.captures} | {t.name for t in graph.outputs}
@@ -80,6 +93,12 @@ def _options(libraries: Iterable[Path], threads: int) -> ort.SessionOptions:
                 f"  build it for this machine and for onnxruntime {ort.__version__}, exporting RegisterCustomOps"
             ) from error
     return options
+
+
+@cache
+def _register_pool() -> None:
+    memory = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
+    ort.create_and_register_allocator(memory, ort.OrtArenaCfg({}))
 
 
 @cache

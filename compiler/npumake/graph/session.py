@@ -8,7 +8,7 @@ from npumake.graph.custom import Provider, nested, providers, unknown_nodes
 from npumake.graph.devices import CPU
 from npumake.graph.kernel_call import KernelCall
 from npumake.graph.model import Graph, operator_name
-from npumake.graph.ort_session import OrtSession
+from npumake.graph.ort_session import OrtSession, Running
 from npumake.graph.skeleton import describe_unknown
 from npumake.numerics import Array
 
@@ -16,9 +16,11 @@ from npumake.numerics import Array
 class Session:
     """Runs one graph, with the plugins that were in force when it was made. Several threads may call `run` at once."""
 
-    def __init__(self, graph: Graph, *, threads: int = 1, optimize: bool = True, provider: str = CPU) -> None:
+    def __init__(
+        self, graph: Graph, *, threads: int = 1, optimize: bool = True, provider: str = CPU, pooled: bool = False
+    ) -> None:
         require_known_operators(graph)
-        self._steps = list(_steps(graph, providers(graph), threads, optimize, provider))
+        self._steps = list(_steps(graph, providers(graph), Running(threads, optimize, provider, pooled)))
         self._outputs = [tensor.name for tensor in graph.outputs]
         self._constants = {tensor.name: tensor.array for tensor in graph.outputs if tensor.is_constant}
 
@@ -40,13 +42,11 @@ def require_known_operators(graph: Graph) -> None:
         raise NpumakeError(unknown)
 
 
-def _steps(
-    graph: Graph, provided: Mapping[str, Provider], threads: int, optimize: bool, provider: str
-) -> Iterator[OrtSession | KernelCall]:
+def _steps(graph: Graph, provided: Mapping[str, Provider], running: Running) -> Iterator[OrtSession | KernelCall]:
     libraries = dict.fromkeys(each.library for each in provided.values() if each.library)
     kernels = {name: each.kernel for name, each in provided.items() if each.kernel}
     if not kernels:
-        yield OrtSession(graph, libraries, threads, optimize, provider)
+        yield OrtSession(graph, libraries, running)
         return
     for node in graph.nodes:
         if held := [kernels[name] for name in map(operator_name, [*nested(node.proto)][1:]) if name in kernels]:
@@ -57,4 +57,4 @@ def _steps(
         if has_kernel:
             yield from (KernelCall(node, kernels[node.op]) for node in nodes)
         elif (part := graph.extract(nodes, *graph.boundary(nodes))).outputs:
-            yield OrtSession(part, libraries, threads, optimize, provider)
+            yield OrtSession(part, libraries, running)

@@ -95,6 +95,12 @@ def joined(graph: Graph, path: Path) -> onnx.ModelProto:
     return proto
 
 
+def beside(name: str, value: Array) -> onnx.TensorProto:
+    """The initializer that stands for a weight which a Graph holds as an array."""
+    described = onnx.TensorProto(name=name, data_type=helper.np_dtype_to_tensor_dtype(value.dtype), dims=value.shape)
+    return _reference(described, location=BESIDE)
+
+
 def _reference(tensor: onnx.TensorProto, **where: str | int) -> onnx.TensorProto:
     return onnx.TensorProto(
         name=tensor.name,

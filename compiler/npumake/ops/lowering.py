@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from npumake.config.language import PAST, Decoder
 from npumake.graph.mblt import Mblt
 from npumake.graph.model import Graph, Node, Tensor
 from npumake.graph.weight_steps import weight_steps
@@ -17,15 +18,17 @@ from npumake.ops.registry import Fusion, fusions, operators
 from npumake.qir.builder import Builder, Part, Pending, grid_of
 from npumake.qir.encoding import Encoding
 from npumake.qir.layers import Activation, Filters, Function, Kernel, Kind, Network, Operand, Value
-from npumake.qir.view import Shape
+from npumake.qir.view import Shape, View, along
 
 
 class Lowering(Builder):
     """What an operator's `lower` works with."""
 
-    def __init__(self, graph: Graph) -> None:
-        super().__init__({tensor.name: encoding for tensor, encoding in encodings(graph).items()})
+    def __init__(self, graph: Graph, decoder: Decoder | None, like: Graph | None) -> None:
+        encoded = {tensor.name: encoding for tensor, encoding in encodings(graph).items()}
+        super().__init__(encoded, frozenset(decoder.along_keys if decoder else ()))
         self.graph, self.axes = graph, channel_axes(graph)
+        self.axes |= {graph.tensors[t.name]: axis for t, axis in (channel_axes(like) if like else {}).items()}
         self._destinations, self._weight_steps = destinations(graph), weight_steps(graph)
         self.results: dict[Tensor, Value | Pending] = {}
 
@@ -90,20 +93,27 @@ class Lowering(Builder):
         return self.store(replace(pending, activation=activation), tensor.name, function=function, wide=True)
 
 
-def lower_body(mblt: Mblt, fused: Mapping[str, Encoding] | None = None) -> Network:
-    """`fused` has the inputs that arrive as pixels."""
-    body, lowering = mblt.body, Lowering(mblt.graph)
+def lower_body(mblt: Mblt, fused: Mapping[str, Encoding] | None = None, like: Graph | None = None) -> Network:
+    """`fused` has the inputs that arrive as pixels. A language model's step gets the slots of the graph `like`."""
+    decoder = Decoder.of(mblt.graph.metadata)
+    body, lowering = mblt.body, Lowering(mblt.graph, decoder, like)
+    pasts = {
+        mblt.graph.tensors[PAST + name]: name for name in (decoder.keys + decoder.values if decoder and like else ())
+    }
     groups = {fusion.nodes[-1]: fusion for fusion in _fused(mblt)}
     inner = {node for fusion in groups.values() for node in fusion.nodes[:-1]}
     steps = [node for node in body.nodes if node not in inner]
     readers = Counter(t for node in steps for t in (groups[node].operands if node in groups else set(node.operands)))
 
-    for tensor in body.inputs:
+    for tensor in (tensor for tensor in body.inputs if tensor not in pasts):
         encoding = (fused or {}).get(tensor.name)
         axis = lowering.axes[tensor] if encoding is None or encoding.axis is None else encoding.axis
         lowering.results[tensor] = lowering.allocate(tensor.shape, axis, tensor.name, encoding=encoding)
     for node in steps:
         lowering.node = node.name
+        if decoder and node.inputs[0] in pasts:
+            lowering.results[node.output] = _cached(lowering, node, pasts[node.inputs[0]] in decoder.values)
+            continue
         lowered = groups[node].lower(lowering) if node in groups else _lower(lowering, node)
         results: list[Value | Pending] = [*lowered] if isinstance(lowered, list) else [lowered]
         for tensor, result in zip(node.outputs, results, strict=True):
@@ -112,7 +122,22 @@ def lower_body(mblt: Mblt, fused: Mapping[str, Encoding] | None = None) -> Netwo
                 lowering.value(tensor)
     held: dict[str, Value | None] = {tensor.name: None for node in body.nodes for tensor in node.outputs}
     held |= {tensor.name: result for tensor, result in lowering.results.items() if isinstance(result, Value)}
-    return lowering.finish(held, (t.name for t in body.inputs), (t.name for t in body.outputs))
+    # The cache comes first, so that both of a language model's programs have it at one place in DRAM.
+    inputs = [t.name for t in (*pasts, *(t for t in body.inputs if t not in pasts))]
+    return lowering.finish(held, inputs, [*(t.name for t in body.outputs), *pasts.values()])
+
+
+def _cached(lowering: Lowering, node: Node, tokens_last: bool) -> Value:
+    """The new tokens' rows go to the end of the cache, on their own scales, and the whole of it is the input.
+
+    Attention sums values over the tokens, so those lie side by side.
+    """
+    past, new = node.inputs
+    rows = lowering.value(new)
+    whole = Value(View.allocate(node.output.shape, (0, 1, 3, 2) if tokens_last else None), rows.slots)
+    lowering.results[past], lowering.results[new] = whole, (end := whole[along(2, slice(past.shape[2], None), 4)])
+    lowering.copy(rows, end.view)
+    return whole
 
 
 def _fused(mblt: Mblt) -> Iterator[Fusion]:

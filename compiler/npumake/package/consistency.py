@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from npumake.config.language import PAST
 from npumake.graph.model import Graph
 from npumake.isa.binary import Binary
 from npumake.package.annotation import Annotation
 
 if TYPE_CHECKING:
-    from npumake.package.mxq import Package
+    from npumake.package.mxq import Language, Package, Schedule
 
 MAX_PORT_ELEMENTS = 1 << 30
 
@@ -23,6 +24,8 @@ def faults(package: "Package") -> Iterator[str]:
         yield from _body_faults(each.body)
         if _interface(each.body) != _interface(body):
             yield "its schemes have different inputs or outputs"
+        if package.language:
+            yield from _language_faults(package.language, each)
     yield from _annotation_faults(package.annotation, body)
     for tensor in package.inputs:
         np.dtype(tensor.dtype)
@@ -30,7 +33,7 @@ def faults(package: "Package") -> Iterator[str]:
     for name, pixels in package.pixel_inputs.items():
         if not {len(pixels.scale), len(pixels.zero)} <= {1, shapes[name][pixels.axis]}:
             yield f'the normalization of "{name}" is wrong'
-    known = set(shapes)
+    known = {*shapes, *(port.name for port in body.inputs if package.language and port.name.startswith(PAST))}
     for part in (package.head, body, package.tail):
         if isinstance(part, Binary):
             ports = [port.name for port in part.inputs], [port.name for port in part.outputs]
@@ -42,6 +45,21 @@ def faults(package: "Package") -> Iterator[str]:
         yield from (f'nothing computes "{name}"' for name in ports[0] if name not in known)
         known.update(ports[1])
     yield from (f'nothing computes "{each.name}"' for each in package.outputs if each.name not in known)
+
+
+def _language_faults(language: "Language", schedule: "Schedule") -> Iterator[str]:
+    if schedule.decode is None:
+        yield "it has no decode program"
+        return
+    yield from _body_faults(schedule.decode.body)
+    prefill, decode = (
+        [(p.name, p.region) for p in each.body.inputs if p.name.startswith(PAST)]
+        for each in (schedule, schedule.decode)
+    )
+    if prefill != decode or any(region.shape[2] != language.cache_length for _, region in prefill):
+        yield "its programs do not share one cache"
+    if language.prefill_chunk >= language.cache_length:
+        yield "its prefill is longer than its cache"
 
 
 def _interface(body: Binary) -> list[list[tuple[str, tuple[int, ...]]]]:

@@ -9,6 +9,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from npumake.config.document import Document, Location
+from npumake.config.language import LOGITS, TOKENS, Text
 from npumake.config.schema import validate
 from npumake.config.settings import Step
 from npumake.config.target import Target
@@ -46,6 +47,15 @@ class Figures:
 class Schedule:
     body: Binary
     figures: Figures
+    decode: "Schedule | None" = None
+    """For a language model, whose `body` is the prefill: the program for one token."""
+
+
+@dataclass(frozen=True)
+class Language:
+    text: Text
+    cache_length: int
+    prefill_chunk: int
 
 
 @dataclass(frozen=True)
@@ -64,6 +74,7 @@ class Package:
     provenance: Mapping[str, Any]
     pixel_inputs: Mapping[str, Pixels] = field(default_factory=dict)
     """The float inputs that may be given as uint8 pixels."""
+    language: Language | None = None
 
     @property
     def scheme(self) -> str:
@@ -84,6 +95,20 @@ class Package:
                 "  build it with that scheme, or with  scheme: all"
             )
         return self if scheme is None else replace(self, schedules={scheme: self.schedules[scheme]})
+
+    @property
+    def interface(self) -> tuple[tuple[TensorType, ...], tuple[TensorType, ...]]:
+        """What a caller gives and gets. For a language model, its programs' other inputs are the runtime's business."""
+        if not self.language:
+            return self.inputs, self.outputs
+        vocabulary = (self.outputs[0].shape or [None])[-1]
+        return (TensorType(TOKENS, "int64", [1, None]),), (TensorType(LOGITS, "float32", [1, None, vocabulary]),)
+
+    def decoding(self) -> "Package":
+        """A language model's, with the decode program in the place of the prefill."""
+        if not (decode := self.schedules[self.scheme].decode):
+            raise ConfigError("the package has no decode program\n  only a language model with a KV cache has one")
+        return replace(self, schedules={self.scheme: decode})
 
     @property
     def plugins(self) -> dict[str, list[str]]:
@@ -113,6 +138,7 @@ def save_mxq(package: Package, path: Path) -> None:
         "target": asdict(package.target),
         **first,
         "other_schemes": others,
+        "language": package.language and asdict(package.language),
         "inputs": [asdict(each) for each in package.inputs],
         "outputs": [asdict(each) for each in package.outputs],
         "pixel_inputs": {name: asdict(each) for name, each in package.pixel_inputs.items()},
@@ -132,7 +158,12 @@ def _write_schedule(scheme: str, schedule: Schedule, payload: Payload) -> dict[s
         "outputs": [_write_port(port, payload) for port in body.outputs],
         "labels": body.labels,
     }
-    return {"scheme": scheme, "figures": asdict(schedule.figures), "body": written}
+    return {
+        "scheme": scheme,
+        "figures": asdict(schedule.figures),
+        "body": written,
+        "decode": schedule.decode and _write_schedule(scheme, schedule.decode, payload),
+    }
 
 
 def load_mxq(path: Path) -> Package:
@@ -162,6 +193,8 @@ def _read(header: dict[str, Any], payload: memoryview) -> Package:
         inputs=tuple(TensorType(**each) for each in header["inputs"]),
         outputs=tuple(TensorType(**each) for each in header["outputs"]),
         pixel_inputs={name: Pixels(**each) for name, each in header.get("pixel_inputs", {}).items()},
+        language=header.get("language")
+        and Language(**header["language"] | {"text": Text(**header["language"]["text"])}),
         head=header["head"] and Segment.read(header["head"], payload),
         tail=header["tail"] and Segment.read(header["tail"], payload),
         annotation=Annotation.read(header["annotation"], payload),
@@ -179,7 +212,9 @@ def _read_schedule(entry: dict[str, Any], constants: bytes, payload: memoryview)
         outputs=tuple(_read_port(port, payload) for port in body["outputs"]),
         labels=tuple((index, node) for index, node in body["labels"]),
     )
-    return Schedule(binary, Figures(**entry["figures"]))
+    return Schedule(
+        binary, Figures(**entry["figures"]), entry.get("decode") and _read_schedule(entry["decode"], constants, payload)
+    )
 
 
 def _write_port(port: Port, payload: Payload) -> dict[str, Any]:

@@ -115,7 +115,10 @@ def _without(options: Mapping[str, Any], names: tuple[str, ...], reason: str) ->
 
 def _settings(given: Given, target: Target) -> Settings:
     scheme = {"scheme": scheme_for(given["inferenceScheme"], target)} if "inferenceScheme" in given else {}
-    return Settings.from_data({"cpu_offload": False} | own_settings(given) | scheme | _device(given["device"]))
+    own = own_settings(given)
+    if (is_llm := own.get("llm") is not None) and not own.pop("cpu_offload", True):
+        warn("cpuOffload: not used, since a language model's package always holds its embedding lookup")
+    return Settings.from_data({"cpu_offload": is_llm} | own | scheme | _device(given["device"]))
 
 
 def _device(asked: Entry) -> dict[str, str]:
@@ -145,12 +148,15 @@ def _parse(model: File | object, backend: str | None, target: Target, given: Giv
     feeds, is_named = value_of(given, "feed_dict"), isinstance(model, str | os.PathLike)
     if _is_mblt(model):
         raise ConfigError(f"{model}: is parsed already\n  give it to mxq_compile, or to the command quantize")
-    if backend == "torch" and isinstance(model, str) and _is_repository(model):
+    if (backend == "torch" or settings.llm) and isinstance(model, str) and _is_repository(model):
         model = PREFIX + model
     inputs = _shapes(feeds, backend) if is_named else {}
+    if inputs and settings.llm:
+        warn("feed_dict: not used, since a language model's inputs follow from the llm settings")
+        inputs = {}
     examples = None if is_named else dict(feeds) if isinstance(feeds, Mapping) else feeds
     try:
-        graph = api.import_model(model, inputs, backend, api.all_cores(), None, examples)
+        graph = api.import_model(model, inputs, backend, api.all_cores(), None, examples, settings.llm)
     except ConfigError as error:
         raise ConfigError(_IN_A_MANIFEST.sub(_IN_PYTHON, str(error)).replace("example_inputs", "feed_dict")) from error
     source = Path(str(model)).name if is_named else type(model).__name__

@@ -10,15 +10,17 @@ from npumake.config.resources import built_in
 from npumake.config.settings import Settings, changed_settings
 from npumake.errors import warn
 from npumake.files import read_text
-from npumake.qb.options import LLM_PRESETS, NO_LLM
+from npumake.qb.options import REFUSED_PRESETS
 from npumake.qb.spelling import read_preset, with_defaults, write_config
 
 
 def list_presets() -> list[dict[str, Any]]:
     """Each has a `name`, a `description` and `supported`."""
     about = {name: read_text(file).splitlines()[0].lstrip("# ") for name, file in built_in("preset").items()}
-    about |= dict.fromkeys(LLM_PRESETS, f"Refused: {NO_LLM}.")
-    return [{"name": name, "description": text, "supported": name not in LLM_PRESETS} for name, text in about.items()]
+    about |= {name: f"Refused: {reason}." for name, reason in REFUSED_PRESETS.items()}
+    return [
+        {"name": name, "description": text, "supported": name not in REFUSED_PRESETS} for name, text in about.items()
+    ]
 
 
 def dump_default_config(output_path: File, preset: str | None = None) -> None:

@@ -38,8 +38,10 @@ class Option:
 
 
 EFFECT, CHECKED, NOTICE, REFUSED = Treatment
-NO_LLM = "npumake does not compile language models with a KV cache yet"
-LLM_PRESETS = ("llm", "llm_fast", "multimodal")
+REFUSED_PRESETS = {
+    "multimodal": "compile the vision tower with the preset vision_transformer, and the decoder with llm"
+}
+LLM_LENGTHS = {"cache_length": "maxCacheLength", "prefill_chunk": "maxCoreDataLength"}
 SCHEMES = ("single", "multi", "global4", "global8", "all", "global")
 RANGES = ("minmax", "percentile", "mse")
 ROLES = {name: name for name in ("query", "key", "value")} | {
@@ -114,6 +116,11 @@ def _transformation(name: str) -> tuple[Option, Option]:
         Option(f"{key}.apply", _FLAG, NOTICE, does, False, lambda _: _quantization(channel_scales=True)),
         Option(f"{key}.attributes", _MAPPING, NOTICE, "not used: scales for each channel have no such settings"),
     )
+
+
+def _length(name: str, own: str, treatment: Treatment, does: str) -> Option:
+    schema = {"$ref": f"compile.schema.json#/properties/llm/properties/{own}"}
+    return Option(f"llm.attributes.{name}", schema, treatment, does, sets=lambda tokens: {"llm": {own: tokens}})
 
 
 def _older(keyword: str, key: str, schema: Schema, convert: Callable[[Any], Any] = lambda value: value) -> Option:
@@ -247,16 +254,20 @@ _TABLE = (
         )
         for option in _transformation(name)
     ),
-    Option("llm.apply", _FLAG, REFUSED, NO_LLM, False),
-    *(
-        Option(f"llm.attributes.max{name}Length", _COUNT, REFUSED, NO_LLM)
-        for name in ("Data", "Sequence", "Cache", "CoreData")
+    Option("llm.apply", _FLAG, EFFECT, "Compiles a decoder with a KV cache", False, lambda _: {"llm": {}}),
+    _length("maxSequenceLength", "cache_length", NOTICE, "taken as `maxCacheLength`, unless that is set too"),
+    _length("maxCacheLength", "cache_length", EFFECT, "`llm.cache_length`"),
+    _length("maxCoreDataLength", "prefill_chunk", EFFECT, "`llm.prefill_chunk`"),
+    Option("llm.attributes.maxDataLength", _COUNT, NOTICE, "not used: a prompt runs in chunks, and may fill the cache"),
+    Option(
+        "llm.attributes.calibration.useFullSeqLength",
+        _FLAG,
+        NOTICE,
+        "calibration always spreads its passages over all of the model's positions",
     ),
-    Option("llm.attributes.calibration.useFullSeqLength", _FLAG, REFUSED, NO_LLM),
-    *(
-        Option(key, _ANY, REFUSED, NO_LLM)
-        for key in ("llm.attributes.runtime", "llm.attributes.debug", "splitBlocks", "splitParts", "moe")
-    ),
+    *(Option(f"llm.attributes.{name}", _ANY, NOTICE, _HOST) for name in ("runtime", "debug")),
+    *(Option(key, _ANY, REFUSED, "a package holds the whole model") for key in ("splitBlocks", "splitParts")),
+    Option("moe", _ANY, REFUSED, "npumake does not compile mixtures of experts"),
     Option("mod", _MAPPING, REFUSED, "npumake does not train: use `hessianQuant`"),
     Option("loadScale", _MAPPING, REFUSED, "give a QDQ ONNX or quantized TFLite model, whose scales are kept"),
     Option("saveSample", _MAPPING, REFUSED, "`npumake run` saves a package's outputs, and `npumake analyze` its noise"),

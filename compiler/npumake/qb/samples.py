@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING
 
 from npumake import api
 from npumake.config.data import Data
+from npumake.config.language import Decoder
 from npumake.config.settings import Settings
 from npumake.data.find import ARRAY_SUFFIXES, PHOTO_SUFFIXES, listed_files, read_listing
 from npumake.errors import NpumakeError, warn
+from npumake.files import write_bytes
 from npumake.qb.given import Given, as_list, value_of
 
 if TYPE_CHECKING:
@@ -67,6 +69,11 @@ def _random(graph: Graph, settings: Settings, folder: Path) -> Data:
 
     warn("the calibration samples are random, so the package's results will be poor\n  give calib_data_path to use it")
     settings, random = with_supplied(settings, graph.metadata), np.random.default_rng(0)
+    if decoder := Decoder.of(graph.metadata):
+        tokenizer = decoder.text.opened()
+        tokens = random.integers(tokenizer.get_vocab_size(), size=RANDOM_SAMPLES * graph.inputs[0].size)
+        write_bytes(folder / "random text.txt", tokenizer.decode(tokens.tolist()).replace("\0", "").encode())
+        return Data((folder,))
     pixels = {*Reader(graph, settings).pixels, *(tensor.name for tensor in graph.inputs if tensor.dtype == np.uint8)}
     if settings.preprocessing and not settings.tokenizes and len(graph.inputs) == 1:
         pixels.add(graph.inputs[0].name)

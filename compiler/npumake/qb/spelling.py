@@ -13,7 +13,7 @@ from npumake.config.settings import read_settings
 from npumake.errors import ConfigError, collected_warnings
 from npumake.files import write_bytes
 from npumake.qb.given import GROUPS, Entry, Given, nested
-from npumake.qb.options import LAYER_LISTS, LLM_PRESETS, NO_LLM, OPTIONS, OWN, RANGES, ROLES
+from npumake.qb.options import LAYER_LISTS, LLM_LENGTHS, OPTIONS, OWN, RANGES, REFUSED_PRESETS, ROLES
 from npumake.qb.pipeline import vendor_keys
 from npumake.qb.translate import own_settings
 
@@ -46,6 +46,10 @@ def vendor_options(settings: Mapping[str, Any], where: str) -> Given:
     """What the vendor cannot say exactly goes under `npumake`."""
     rest = deepcopy(dict(settings))
     keys = {"inferenceScheme": rest.pop("scheme")} if "scheme" in rest else {}
+    if (llm := rest.get("llm")) is not None:
+        keys |= {"llm.apply": True} | {
+            f"llm.attributes.{k}": llm.pop(own) for own, k in LLM_LENGTHS.items() if own in llm
+        }
     for path, spell in _SPELLINGS.items():
         section, _, name = path.rpartition(".")
         if name in (holder := rest.get(section, {}) if section else rest):
@@ -60,8 +64,8 @@ def vendor_options(settings: Mapping[str, Any], where: str) -> Given:
 
 
 def read_preset(name: str) -> Given:
-    if name in LLM_PRESETS:
-        raise ConfigError(f'the preset "{name}" is refused\n  {NO_LLM}')
+    if name in REFUSED_PRESETS:
+        raise ConfigError(f'the preset "{name}" is refused\n  {REFUSED_PRESETS[name]}')
     return vendor_options(read_settings(find("preset", name)), f"preset {name}")
 
 

@@ -1,7 +1,7 @@
 """Builds a network of layers. A result stays in the accumulator until something needs it stored."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -62,8 +62,12 @@ def grid_of(shape: Shape, axis: int) -> Shape:
 
 
 class Builder:
-    def __init__(self, encodings: Mapping[str, Encoding]) -> None:
-        """`encodings` has the tensors that are to be stored as an already quantized source has them."""
+    def __init__(self, encodings: Mapping[str, Encoding], uniform: Container[str] = ()) -> None:
+        """`encodings` has the tensors that are to be stored as an already quantized source has them.
+
+        Those in `uniform` get one slot for all their channels.
+        """
+        self._uniform = uniform
         self._encodings, self.node = encodings, ""
         """The graph node that new layers are counted under."""
         self._layers: list[Layer] = []
@@ -91,9 +95,9 @@ class Builder:
         if tensor and (own := self._encodings.get(tensor)) and not (encoding or function or wide):
             encoding = own if own.axis is None or (own.axis, len(own.scale)) == (axis, shape[axis]) else None
         first = self._origins[-1].slots.stop if self._origins else 0
-        slots = range(first, first + (shape[axis] if shape else 1))
+        slots = range(first, first + (shape[axis] if shape and tensor not in self._uniform else 1))
         self._origins.append(Origin(slots, tensor, axis, function, wide, encoding))
-        spread = [size if each == axis else 1 for each, size in enumerate(shape)]
+        spread = [len(slots) if each == axis else 1 for each in range(len(shape))]
         return Value(View.allocate(shape, last(axis, len(shape))), np.array(slots, np.int32).reshape(spread))
 
     def grids(self, value: Value) -> Array:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 
 import numpy as np
 
@@ -24,6 +25,8 @@ class Kind(StrEnum):
     CONV = "CONV"
     CONV4 = "CONV4"
     """What CONV becomes once its weights are packed, two to a byte."""
+    CONV4G = "CONV4G"
+    """The same, where groups of them have multipliers."""
     DEPTHWISE = "DEPTHWISE"
     MATMUL = "MATMUL"
     MAXPOOL = "MAXPOOL"
@@ -129,6 +132,24 @@ class Filters:
         if self.taps is None:
             return weights
         return weights[:, self.taps[0]][:, :, self.taps[1]] if all(self.taps) else np.zeros_like(weights[:, :1, :1])
+
+    @property
+    def magnitudes(self) -> Array:
+        """[output, input]: the largest over all the node's taps. It is kept where it is smaller than the weights."""
+        return self._magnitudes if self.whole[0, :, :, 0].size > 1 else over_taps(self.whole[self.outputs])
+
+    @cached_property
+    def _magnitudes(self) -> Array:
+        return over_taps(self.whole[self.outputs])
+
+
+def over_taps(weights: Array) -> Array:
+    """The largest magnitude in each window. Tap by tap is several times quicker than NumPy's own reduction."""
+    first, *others = np.ndindex(weights.shape[1:3])
+    largest: Array = np.abs(weights[:, *first])
+    for tap in others:
+        np.maximum(largest, np.abs(weights[:, *tap]), out=largest)
+    return largest
 
 
 @dataclass(frozen=True, eq=False)

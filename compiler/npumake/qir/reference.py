@@ -60,8 +60,9 @@ def _accumulate(primitive: Primitive, operands: dict[str, Array]) -> Array:
     w = operands["w"].astype(np.int64) - operands.get("w_zero", 0) if "w" in operands else x
     window, shape = primitive.window, operands["y"].shape
     match primitive.kind:
-        case Kind.CONV | Kind.CONV4:
-            w = numerics.unpack(operands["w"], x.shape[3]) if primitive.kind == Kind.CONV4 else w
+        case Kind.CONV | Kind.CONV4 | Kind.CONV4G:
+            w = numerics.unpack(operands["w"], x.shape[3]) if primitive.kind != Kind.CONV else w
+            w = w * numerics.by_input(operands["w_scale"], x.shape[3]) if "w_scale" in operands else w
             total = sum(_product(tap, w[:, i, j].T) for i, j, tap in _taps(x, window, shape))
         case Kind.DEPTHWISE:
             total = sum(tap * w[0, i, j] for i, j, tap in _taps(x, window, shape))

@@ -65,6 +65,7 @@ class Encoder:
             accumulator = self._accumulator(layer, rounded)
             operands |= accumulator.operands | self._output_stage(layer, accumulator)
         kind = Kind.CONV4 if self._plan.precision.weight_bits.get(layer) == 4 else kernel.kind
+        kind = Kind.CONV4G if "w_scale" in operands else kind
         return Primitive(kind, layer.node, operands, kernel.window)
 
     def _constant(self, constant: Constant) -> Buffer:
@@ -93,8 +94,12 @@ class Encoder:
         if rounded:
             weight_bits = self._plan.precision.weight_bits[layer]
             integers = rounded.integers if kind == Kind.CONV else rounded.integers.transpose(3, 1, 2, 0)
+            largest = max(-limits(weight_bits)[0], -int(integers.min()), int(integers.max()))
+            if rounded.multipliers.size:
+                operands["w_scale"] = View.constant(multipliers := rounded.multipliers[:, None, None])
+                integers = integers // numerics.by_input(multipliers, depth)
             operands["w"] = View.constant(numerics.pack(integers) if weight_bits == 4 else integers)
-            bound = rounded.integers[0].size * 2.0**bits * -min(limits(weight_bits)[0], int(integers.min()))
+            bound = rounded.integers[0].size * 2.0**bits * largest
             return _Accumulator(operands, rounded.scale, bound, rounded.drift)
         if kernel.other is None:
             terms = {Kind.SUMPOOL: taps, Kind.MEANPOOL: 1 << MEAN_BITS}.get(kind, 1)

@@ -12,6 +12,7 @@ from npumake.numerics import Array
 from npumake.qir.layers import Layer, Network, Operand
 from npumake.qir.statistics import Statistics
 from npumake.qir.view import Buffer
+from npumake.quantize.groups import round_in_groups
 from npumake.quantize.importance import importance_of, output_parts
 from npumake.quantize.kept import Kept, source_weights
 from npumake.quantize.ranges import LEAST_WIDTH, RangeSearch
@@ -43,6 +44,8 @@ class Plan:
     """By node, where a node's weights have only one scale."""
     noise: Array
     """By family: the share of the outputs' power that its rounding and clipping are predicted to add."""
+    group_size: int | None
+    """How many 4-bit weights share a multiplier, if they have any."""
 
     def source(self, operand: Operand) -> Source:
         scale = self.scale[operand.slots[0]]
@@ -53,6 +56,8 @@ class Plan:
         """The layer's weights, as the statistics alone can round them."""
         if layer in self.kept.layers:
             return source_weights(layer.kernel, self.source(layer.kernel.x).scale, self.precision.weight_bits[layer])
+        if self.group_size and self.precision.weight_bits[layer] == 4:
+            return round_in_groups(layer.kernel, self.source(layer.kernel.x), self.group_size)
         shared = self.largest_weight.get(layer.node) if layer.kernel.filters else None
         largest = None if shared is None else np.full(len(layer.gain), shared)
         rounded = round_weights(layer.kernel, self.source(layer.kernel.x), self.precision.weight_bits[layer], largest)
@@ -69,7 +74,8 @@ class Plan:
 class Planner:
     """Holds what all plans for one network share."""
 
-    def __init__(self, network: Network, statistics: Statistics, settings: Quantization) -> None:
+    def __init__(self, network: Network, statistics: Statistics, settings: Quantization, grouped: bool) -> None:
+        self._group_size = settings.group_size if grouped else None
         self.network, self.settings, self.is_calibrated = network, settings, statistics.samples > 0
         self.has_pixels = self.is_calibrated and bool(statistics.pixels)
         self.slots = slots_of(network, statistics)
@@ -106,7 +112,9 @@ class Planner:
                 largest[layer.node] = max(largest.get(layer.node, 0), float(own))
         held = {buffer: 16 if family in precision.wide else 8 for buffer, family in self.ties.buffer_family.items()}
         noise = np.bincount(self._family, ranges.noise)
-        return Plan(precision, self.slots, kept, scale[group], zero_point[group], held, largest, noise)
+        return Plan(
+            precision, self.slots, kept, scale[group], zero_point[group], held, largest, noise, self._group_size
+        )
 
     def weight_noise(self, plan: Plan, layer: Layer) -> float:
         """The share of the outputs' power that rounding this layer's weights is predicted to add."""

@@ -7,14 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from npumake.config import language
+from npumake.config.language import Decoder
 from npumake.config.settings import Quantization
-from npumake.errors import listing, warn
+from npumake.errors import CompilerError, listing, warn
 from npumake.graph.mblt import Mblt
 from npumake.ops.lowering import lower_body
 from npumake.qir.layers import Layer, Network
 from npumake.qir.program import Program
 from npumake.qir.statistics import Statistics
 from npumake.quantize.completion import completed
+from npumake.quantize.decoder import decoder_pins
 from npumake.quantize.encode import Encoder
 from npumake.quantize.fusing import fused_inputs
 from npumake.quantize.overrides import resolve_overrides
@@ -33,17 +36,33 @@ class Quantized:
     def program(self) -> Program:
         return Encoder(self.network, self.statistics, self.plan).program(self.weights)
 
+    def on(self, network: Network) -> "Quantized":
+        """The same scales and weights, for a network with the same slots: a language model's, for other tokens."""
+        if network.origins != self.network.origins:
+            raise CompilerError("a language model's programs do not store the same tensors")
+        by_slot = np.zeros(network.slot_count, int)
+        for operand in (operand for layer in self.network.layers for operand in layer.operands()):
+            by_slot[operand.slots] = self.plan.bits[operand.view.buffer]
+        bits = {o.view.buffer: int(by_slot[o.slots[0, 0]]) for layer in network.layers for o in layer.operands()}
+        twins = dict(zip((x for x in network.layers if x.kernel.weights is not None), self.weights, strict=True))
+        weight_bits = {layer: self.plan.precision.weight_bits[twin] for layer, twin in twins.items()}
+        plan = replace(self.plan, bits=bits, precision=replace(self.plan.precision, weight_bits=weight_bits))
+        return Quantized(network, self.statistics, plan, {layer: self.weights[twin] for layer, twin in twins.items()})
+
 
 class Quantizer:
     def __init__(self, mblt: Mblt, statistics: Statistics, settings: Quantization) -> None:
         self.mblt, self.statistics = mblt, (statistics := completed(statistics, mblt.graph))
         self.network = lower_body(mblt, fused_inputs(mblt, statistics, settings))
         settings = settings if statistics.samples else _without_effect(settings)
-        self.planner = Planner(self.network, statistics, settings)
+        self.planner = Planner(self.network, statistics, settings, grouped=language.KEY in mblt.graph.metadata)
         self.mixer = self.mixer_with(settings.overrides)
 
     def mixer_with(self, overrides: Sequence[Mapping[str, Any]]) -> Mixer:
-        return Mixer(self.planner, resolve_overrides(self.mblt.graph, self.network, overrides))
+        pins = resolve_overrides(self.mblt.graph, self.network, overrides)
+        if decoder := Decoder.of(self.mblt.graph.metadata):
+            pins = decoder_pins(decoder, self.network, self.planner, pins)
+        return Mixer(self.planner, pins)
 
     def quantized(self, plan: Plan, fitted: Sequence[Rounded] = ()) -> Quantized:
         """`fitted` has the weights of every layer that has some, in order, or else nothing."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from npumake.config.settings import Quantization
 from npumake.numerics import Array
-from npumake.qir.layers import Kind, Layer, Network
+from npumake.qir.layers import Kind, Layer, Network, over_taps
 from npumake.qir.statistics import Statistics
 from npumake.quantize.importance import Importance
 from npumake.quantize.slots import Slots, observed
@@ -48,16 +48,24 @@ class RangeSearch:
         importance: Importance,
         settings: Quantization,
     ) -> None:
-        self._slots, self._group, self._importance = slots, ties.group, importance.slots
+        self._slots, self._group = slots, ties.group
         self._peak, tail = (self._largest(sides) for sides in (slots.peak, slots.tail))
         seen = np.maximum(self._peak.sum(0), tail.sum(0))
         self._base = np.where(seen > 0, np.maximum(seen, LEAST_WIDTH), self._for_silent(network, seen))
         # Room is added or taken on each side by the length of its tail, so that both clip as seldom.
         lean = tail + self._peak * 1e-6 + self._base * 1e-12
         room = RATIOS[:, None, None] * self._base - self._peak.sum(0)
-        self._candidates = np.maximum(self._peak + room * lean / lean.sum(0), 0)
-        self._symmetric = settings.is_symmetric
-        self._limits = None if settings.range == "mse" else self._largest(_limits(network, statistics, slots, settings))
+        candidates = np.maximum(self._peak + room * lean / lean.sum(0), 0)
+        # Every slot counts a little, so that one whose importance was missed still gets a fair range.
+        self._weight = importance.slots + 1e-9 / (self._base[self._group] ** 2 * len(self._group))
+        self._rounding = np.bincount(self._group, self._weight * slots.busy)
+        self._plain, self._limited = self._with_clipping(candidates, settings.is_symmetric), None
+        if settings.range != "mse":  # Its limits are for 8 bits alone.
+            limits = self._largest(_limits(network, statistics, slots, settings))
+            limited = np.where(
+                limits.sum(0) == 0, candidates, np.clip(candidates, np.minimum(self._peak, limits), limits)
+            )
+            self._limited = self._with_clipping(limited, settings.is_symmetric)
         self._readers = [
             _Reader(layer, ties.group, self._base, slots, importance.accumulators[layer])
             for layer in network.layers
@@ -70,38 +78,48 @@ class RangeSearch:
 
     def run(self, bits: Array, weight_bits: Mapping[Layer, int]) -> Ranges:
         """`bits` is by group."""
-        candidates, allowed = self._candidates, np.where(bits > 8, RATIOS[:, None] >= 2, True)
-        if self._limits is not None:
-            limited = np.clip(candidates, np.minimum(self._peak, self._limits), self._limits)
-            candidates = np.where((bits > 8) | (self._limits.sum(0) == 0), candidates, limited)
-        if self._symmetric:
-            candidates = np.repeat(candidates.max(1, keepdims=True), 2, axis=1)
-        ratio = np.maximum(candidates.sum(1) / self._base, RATIOS[0] / 16)
-        own = np.where(allowed, self._own_noise(candidates, bits), np.inf)
-        groups, steep, inverse = np.arange(len(bits)), _eighth_power(ratio), 1 / ratio**2
-        choice = own.argmin(0) if not self._readers else np.where(bits > 8, *np.searchsorted(RATIOS, [2, 1]))
-        for _ in range(ROUNDS if self._readers else 0):
-            pressure = np.zeros((2, len(bits)))
-            for reader in self._readers:
-                reader.press(ratio[choice[reader.groups], reader.groups], weight_bits[reader.layer], pressure)
-            choice = (own + pressure[0] * steep + pressure[1] * inverse).argmin(0)
+        is_wide = bits > 8
+        candidates, clipping = self._plain
+        if self._limited:
+            candidates, clipping = (np.where(is_wide, *both) for both in zip(self._plain, self._limited, strict=True))
+        widths = candidates.sum(1)
+        own = self._rounding / (12 * 4.0**bits) * widths**2 + clipping
+        own[(RATIOS[:, None] < 2) & is_wide] = np.inf
+        groups, choice = np.arange(len(bits)), own.argmin(0)
+        if self._readers:
+            read = np.unique(np.concatenate([reader.groups for reader in self._readers]))
+            choice[read] = np.where(is_wide[read], *np.searchsorted(RATIOS, [2, 1]))
+            self._settle(choice, read, own, np.maximum(widths / self._base, RATIOS[0] / 16), weight_bits)
         return Ranges(candidates[choice, :, groups].T, own[choice, groups])
 
-    def _own_noise(self, candidates: Array, bits: Array) -> Array:
-        """[candidate, group]."""
+    def _settle(self, choice: Array, read: Array, own: Array, ratio: Array, weight_bits: Mapping[Layer, int]) -> None:
+        """Chooses again and again for the groups that weights read, under the pressure that the last choice gives."""
+        base, ratios = (np.ascontiguousarray(each.T[read]) for each in (own, ratio))
+        steep, inverse, (costs, term) = _eighth_power(ratios), 1 / ratios**2, np.empty((2, *base.shape))
+        for _ in range(ROUNDS):
+            pressure = np.zeros((2, len(choice)))
+            for reader in self._readers:
+                reader.press(ratio[choice[reader.groups], reader.groups], weight_bits[reader.layer], pressure)
+            np.add(base, np.multiply(pressure[0, read, None], steep, out=costs), out=costs)
+            costs += np.multiply(pressure[1, read, None], inverse, out=term)
+            if np.array_equal(best := costs.argmin(1), choice[read]):
+                return
+            choice[read] = best
+
+    def _with_clipping(self, candidates: Array, symmetric: bool) -> tuple[Array, Array]:
+        """The candidates, and the noise of each one's clipping, as [candidate, group]."""
+        if symmetric:
+            candidates = np.repeat(candidates.max(1, keepdims=True), 2, axis=1)
         slots, group = self._slots, self._group
         tail = slots.tail + self._base[group] * 1e-4
-        rarity = np.where(slots.rarity > 0, slots.rarity, 1)  # Constants are not to be clipped.
-        # Every slot counts a little, so that one whose importance was missed still gets a fair range.
-        weight = self._importance + 1e-9 / (self._base[group] ** 2 * len(group))
-        rounding = np.bincount(group, weight * slots.busy) / (12 * 4.0**bits)
-        noise = np.empty((len(candidates), len(bits)))
-        for index, reach in enumerate(candidates):
-            beyond = np.minimum((slots.usual_peak - reach[:, group]) / tail, 200)
-            unseen = np.where(slots.tail + slots.peak > 0, 2 * tail**2 * np.exp(beyond), 0) * CLIPPING_WEIGHT
-            clipped = (unseen + np.maximum(slots.peak - reach[:, group], 0) ** 2).sum(0)
-            noise[index] = rounding * reach.sum(0) ** 2 + np.bincount(group, weight * rarity * clipped)
-        return noise
+        weight = self._weight * np.where(slots.rarity > 0, slots.rarity, 1)  # Constants are not to be clipped.
+        at_peak = np.where(slots.tail + slots.peak > 0, 2 * tail**2, 0) * CLIPPING_WEIGHT
+        noise = np.empty((len(candidates), len(self._base)))
+        for index, each in enumerate(candidates):
+            reach = each.take(group, axis=1)
+            unseen = at_peak * np.exp(np.minimum((slots.usual_peak - reach) / tail, 200))
+            noise[index] = np.bincount(group, weight * (unseen + np.maximum(slots.peak - reach, 0) ** 2).sum(0))
+        return candidates, noise
 
     def _largest(self, sides: Array) -> Array:
         largest = np.zeros((2, self._group.max() + 1))
@@ -130,26 +148,36 @@ class _Reader:
         assert weights is not None
         self.layer, self.groups = layer, group[x[0]]
         widths = base[self.groups]
-        folded = np.abs(weights).max((1, 2)) * (widths / widths.max()).astype(np.float32)
+        folded = over_taps(weights) * (widths / widths.max()).astype(np.float32)
         largest = folded.max(1)
         self._shares = _eighth_power(np.maximum(folded / np.maximum(largest, 1e-30)[:, None], np.float32(1e-3)))
         self._outputs = importance * (largest.astype(np.float64) * widths.max()) ** 2 / 12
         self._inputs = math.prod(weights.shape[1:3]) * slots.variance[x].mean(0) / widths**2
+        self._slopes_at: dict[tuple[bytes, int], tuple[Array, Array] | None] = {}
 
     def press(self, ratio: Array, bits: int, pressure: Array) -> None:
         """Adds the noise's slopes at these widths, by ratio**8 and by ratio**-2, to `pressure`."""
+        if (
+            known := (ratio.tobytes(), bits)
+        ) not in self._slopes_at:  # Most readers settle early, and alike in each plan.
+            self._slopes_at[known] = self._slopes(ratio, bits)
+        for row, slopes in zip(pressure, self._slopes_at[known] or (), strict=False):
+            np.add.at(row, self.groups, slopes)
+
+    def _slopes(self, ratio: Array, bits: int) -> tuple[Array, Array] | None:
         norms = np.einsum("oi,i->o", self._shares, _eighth_power(ratio).astype(np.float32)).astype(np.float64)
         norms = np.maximum(norms, 1e-30)
         steps = self._outputs * np.sqrt(np.sqrt(norms)) / 4 ** (max(bits, FEWEST_WEIGHT_BITS) - 1)
         signal, slopes = (self._inputs / ratio**2).sum(), steps / norms / 4
-        if slopes.max() > 0:
-            by_input = np.einsum("oi,o->i", self._shares, (slopes / slopes.max()).astype(np.float32))
-            np.add.at(pressure[0], self.groups, by_input * slopes.max() * signal)
-            np.add.at(pressure[1], self.groups, self._inputs * steps.sum())
+        if not slopes.max() > 0:
+            return None
+        by_input = np.einsum("oi,o->i", self._shares, (slopes / slopes.max()).astype(np.float32))
+        return by_input * slopes.max() * signal, self._inputs * steps.sum()
 
 
 def _eighth_power(values: Array) -> Array:
-    return np.asarray(np.square(np.square(np.square(values))))
+    power: Array = np.square(values)
+    return np.asarray(np.square(np.square(power, out=power), out=power))
 
 
 def _limits(network: Network, statistics: Statistics, slots: Slots, settings: Quantization) -> Array:

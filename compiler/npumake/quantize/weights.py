@@ -1,12 +1,12 @@
 """Rounds weights to integers, with a scale for each output channel."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
 
 from npumake.numerics import Array, integer_range, integer_type
-from npumake.qir.layers import Kernel, Kind
+from npumake.qir.layers import Kernel, Kind, over_taps
 
 NEIGHBOUR_CORRELATION = 0.6
 """How alike neighbouring pixels are taken to be."""
@@ -33,6 +33,8 @@ class Rounded:
     """By output channel: the real value of one step of the accumulator."""
     drift: Array
     """By output channel: the mean error that rounding adds, for the bias to take away."""
+    multipliers: Array = field(default_factory=lambda: np.empty((0, 0), np.int8))
+    """[output, group of inputs], where the integers are 4-bit ones times these."""
 
 
 def across(kernel: Kernel, by_channel: Array) -> Array:
@@ -48,11 +50,10 @@ def limits(bits: int) -> tuple[int, int]:
 
 def largest_weights(kernel: Kernel, input_scale: Array) -> Array:
     """By output channel, with the input's scales folded in, and over all the node's taps."""
-    weights = kernel.weights if kernel.filters is None else kernel.filters.whole[kernel.filters.outputs]
-    assert weights is not None
+    assert kernel.weights is not None
+    magnitudes = kernel.filters.magnitudes if kernel.filters else over_taps(kernel.weights)
     scale = across(kernel, input_scale)
     unit = scale.max(1)
-    magnitudes = np.abs(weights[:, 0, 0]) if weights[0, :, :, 0].size == 1 else np.abs(weights).max((1, 2))
     relative = (magnitudes * (scale / unit[:, None]).astype(np.float32)).max(1)
     return np.asarray(np.maximum(relative.astype(np.float64), 1e-35) * unit)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from rich.cells import cell_len
 
+from npumake.config.data import PERPLEXITY
 from npumake.report import console as terminal
 from npumake.report.records import BuildReport, PackageRecord, StepRecord
 
@@ -66,12 +67,17 @@ def _row(package: PackageRecord) -> list[str]:
         package.model,
         package.target or "-",
         terminal.share_text(figures["npu_mac_share"]) if "npu_mac_share" in figures else "-",
-        f"{metric['name']} {metric['quantized']:.1f} ({metric['float']:.1f})" if metric else "-",
+        _metric(metric) if metric else "-",
         _sqnr(figures) if "sqnr_db" in figures else "-",
         f"{figures['latency_ms']:.3f} ms" if "latency_ms" in figures else "-",
         terminal.size_text(figures["bytes"]) if "bytes" in figures else "-",
     ]
     return [*map(terminal.printable, cells), package.status]
+
+
+def _metric(metric: Mapping[str, Any]) -> str:
+    digits = 2 if metric["name"] == PERPLEXITY else 1
+    return f"{metric['name']} {metric['quantized']:.{digits}f} ({metric['float']:.{digits}f})"
 
 
 def _sqnr(figures: Mapping[str, Any]) -> str:

@@ -2,10 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
 
+from npumake.config.language import PAST
 from npumake.config.schemes import SCHEMES
 from npumake.isa.codec import decode
 from npumake.package.mxq import Figures, Package
@@ -22,15 +23,19 @@ def describe_package(package: Package) -> dict[str, Any]:
     weights: Counter[int] = Counter()
     for each in package.annotation.weights.values():
         weights[each.blocks[0].bits] += math.prod(each.shape)
+    inputs, outputs = package.interface
     return {
         "format": "mxq",
         "target": package.target.name,
         "scheme": package.scheme,
         "cpu_offload": package.cpu_offload,
         **asdict(package.figures),
-        "schemes": {name: _timing(name, each.figures) for name, each in package.schedules.items()},
-        "inputs": [asdict(each) for each in package.inputs],
-        "outputs": [asdict(each) for each in package.outputs],
+        "schemes": {
+            name: _timing(name, each.figures) | _rates(package, name) for name, each in package.schedules.items()
+        },
+        "language": _language(package),
+        "inputs": [asdict(each) for each in inputs],
+        "outputs": [asdict(each) for each in outputs],
         "fixed_inputs": package.fixed_inputs,
         "uint8_inputs": list(package.pixel_inputs),
         "segments": [kind for kind, part in parts.items() if part],
@@ -51,6 +56,42 @@ def _timing(scheme: str, figures: Figures) -> dict[str, Any]:
         name: getattr(figures, name) for name in ("cycles", "roofline_cycles", "latency_ms", "dram_traffic_bytes")
     }
     return {"cores": SCHEMES[scheme].cores * SCHEMES[scheme].batch, "batch": SCHEMES[scheme].batch} | timing
+
+
+def _language(package: Package) -> dict[str, Any] | None:
+    if not (language := package.language):
+        return None
+    caches = [port.region for port in package.body.inputs if port.name.startswith(PAST)]
+    return {
+        "cache_length": language.cache_length,
+        "cache_bytes": sum(math.prod(region.shape) * region.bits // 8 for region in caches),
+        "prefill_chunk": language.prefill_chunk,
+        "has_chat_template": language.text.chat_template is not None,
+        **_rates(package, package.scheme),
+    }
+
+
+def _rates(package: Package, scheme: str) -> dict[str, float]:
+    """For each text, of which a scheme with a batch runs several."""
+    prefill = package.schedules[scheme]
+    if not (package.language and prefill.decode):
+        return {}
+    return {
+        "prefill_tokens_per_second": 1000 * package.language.prefill_chunk / prefill.figures.latency_ms,
+        "decode_tokens_per_second": 1000 / prefill.decode.figures.latency_ms,
+    }
+
+
+def _language_rows(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    if not (language := summary["language"]):
+        return
+    for scheme, each in summary["schemes"].items():
+        rates = (f"{each[f'{step}_tokens_per_second']:,.0f} to {step}" for step in ("prefill", "decode"))
+        batch = f", for each of {each['batch']} texts" if each["batch"] > 1 else ""
+        yield "tokens/s", f"{scheme}: an estimated {' and '.join(rates)}{batch}"
+    cache = f"{language['cache_length']:,} tokens in {size_text(language['cache_bytes'])}"
+    yield "KV cache", f"{cache}; the prefill takes {language['prefill_chunk']} at a time"
+    yield "tokenizer", f"with{'' if language['has_chat_template'] else 'out'} a chat template"
 
 
 def _estimate(scheme: str, timing: Mapping[str, Any]) -> str:
@@ -77,6 +118,7 @@ def print_package(summary: Mapping[str, Any], title: str) -> None:
         *(("needs plugin", f"{name}, for {', '.join(operators)}") for name, operators in summary["plugins"].items()),
         ("MACs", f"{summary['macs']:,}: {npu} on the NPU, and {int8} of those at 8×8 bits"),
         *(("estimate", _estimate(*each)) for each in summary["schemes"].items()),
+        *_language_rows(summary),
         ("memory", f"{code} of code, {constants} of constants, {dram} of DRAM in all"),
         ("instructions", ", ".join(f"{count:,} {name}" for name, count in summary["instructions"].items()) or "none"),
         ("weights", ", ".join(f"{count:,} at {bits} bits" for bits, count in summary["weights"].items()) or "none"),

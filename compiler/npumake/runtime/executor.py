@@ -20,6 +20,8 @@ class Executor:
     """Threads that call `run` at once each get a machine of their own, and a share of the `threads`."""
 
     def __init__(self, package: Package, threads: int = 1) -> None:
+        if package.language:
+            raise NpumakeError("the package is a language model\n  use  npumake generate,  or  npumake.load  in Python")
         _require_plugins(package)
         self._package = package
         self._head, self._tail = _session(package.head), _session(package.tail)
@@ -47,7 +49,7 @@ class Executor:
                 )
         stored = {
             port.name: numerics.quantize(
-                np.nan_to_num(tensors[port.name]), port.scale, port.zero_point, port.region.bits
+                _without_nan(tensors[port.name]), port.scale, port.zero_point, port.region.bits
             )
             for port in body.inputs
         }
@@ -80,3 +82,7 @@ def _require_plugins(package: Package) -> None:
             "\n".join(lines) + "\n  a package holds no code: install the plugin or, if it is a file, give its path:  "
             f"--plugin, or npumake.load(path, plugins={list(missing)!r})"
         )
+
+
+def _without_nan(real: Array) -> Array:
+    return np.nan_to_num(real) if np.isnan(np.min(real)) else real

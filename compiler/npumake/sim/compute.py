@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from npumake import numerics
 from npumake.numerics import RESCALE, TABLE_POINTS, Array, Window
 from npumake.sim.kernels import layout
 from npumake.sim.kernels.entry import compute
 from npumake.sim.kernels.lanes import LANES
 from npumake.sim.kernels.layout import MOST_PIXELS, PANEL_COLUMNS, TILE_ROWS, Geometry, Operand, Share
+from npumake.sim.kernels.unpacking import unpack
 
 Operands = Mapping[str, Array]
 
@@ -37,6 +37,7 @@ _KINDS = {
     "RMSNORM": layout.RMSNORM,
 }
 _WINDOWED = ("CONV", "DEPTHWISE", "MAXPOOL", "SUMPOOL", "MEANPOOL")
+_PACKED = ("CONV4", "CONV4G")
 _FLAT = ("x_zero", "w_zero", "table")
 _BLOCK_TERMS, _BLOCK_SUMS = 1 << 19, 1 << 11
 """Keep a block's patches in the second-level cache, and other blocks' sums in the first."""
@@ -63,6 +64,7 @@ class ComputeEngine:
     def __init__(self) -> None:
         self._pool = ThreadPoolExecutor(os.cpu_count(), "npumake-sim")
         self._needs = (0, 0, 0)
+        self._unpacked = np.empty(0, np.int8)
         self._rooms: list[layout.Room] = []
         self._known: dict[tuple[object, ...], tuple[Callable[[], None], list[weakref.ref[Array]]]] = {}
 
@@ -74,7 +76,7 @@ class ComputeEngine:
         key = (name, window, *operands, *map(id, operands.values()))
         if known := self._known.get(key):
             known[0]()
-        elif name == "CONV4" or _need_copies(name, operands):
+        elif _need_copies(name, operands):
             self._execute_on_copies(name, operands, window)
         else:
             run, forget = self._planned(name, operands, window), partial(self._known.pop, key)
@@ -82,6 +84,8 @@ class ComputeEngine:
             run()
 
     def _planned(self, name: str, operands: Operands, window: Window) -> Callable[[], None]:
+        if name in _PACKED:
+            return self._planned_on_unpacked(operands, window)
         window = window if name in _WINDOWED else Window()
         shaped = _shaped(name, operands, window)
         described = layout.Operands(**{role: Operand.of(array) for role, array in shaped.items()})
@@ -107,10 +111,27 @@ class ComputeEngine:
 
         return run
 
+    def _planned_on_unpacked(self, operands: Operands, window: Window) -> Callable[[], None]:
+        packed, depth = operands["w"], operands["x"].shape[3]
+        scales = operands["w_scale"][:, 0, 0] if "w_scale" in operands else np.ones((len(packed), 1), np.int8)
+        if packed.shape[3] != (depth + 1) // 2 or len(scales) != len(packed) or packed.itemsize + scales.itemsize != 2:
+            raise ValueError(f"w cannot be {packed.dtype} of the shape {packed.shape}")
+        if (size := math.prod(shape := (*packed.shape[:3], depth))) > len(self._unpacked):
+            self._unpacked = np.empty(2 * size, np.int8)
+        weights = self._unpacked[:size].reshape(shape)
+        others = {role: array for role, array in operands.items() if role != "w_scale"}
+        convolve = self._planned("CONV", others | {"w": weights}, window)
+        # Views of their own, since the plan lasts only as long as the caller's arrays do.
+        arrays = packed.reshape(-1, packed.shape[3], copy=False)[...], scales[...], weights.reshape(-1, depth)
+
+        def run() -> None:
+            unpack(*arrays)
+            convolve()
+
+        return run
+
     def _execute_on_copies(self, name: str, operands: Operands, window: Window) -> None:
         copies = {role: np.array(array, order="C") for role, array in operands.items()}
-        if name == "CONV4":
-            name, copies["w"] = "CONV", np.array(numerics.unpack(copies["w"], copies["x"].shape[3]), order="C")
         self._planned(name, copies, window)()
         operands["y"][...] = copies["y"]
 
@@ -141,7 +162,9 @@ def _need_copies(name: str, operands: Operands) -> bool:
         return True
     if name == "CONV" and not operands["w"][0].flags.c_contiguous:
         return True
-    in_step = ("addend",) if name in (*_WINDOWED, "MATMUL") else ("addend", "x", "w", "mask")
+    if name in _PACKED and not all(operands[role].flags.c_contiguous for role in ("w", "w_scale") if role in operands):
+        return True
+    in_step = ("addend",) if name in (*_WINDOWED, *_PACKED, "MATMUL") else ("addend", "x", "w", "mask")
     return any(
         np.may_share_memory(y, array, _OVERLAP_EFFORT) and not (role in in_step and Operand.of(array) == Operand.of(y))
         for role, array in operands.items()

@@ -12,7 +12,7 @@ GATHERED_A_CYCLE = 16
 """SRAM serves a run of channels at once. Of an operand whose channels lie apart, it gathers this many elements."""
 CROSS_CORE_SYNCS = 4
 """A wait for another core takes this many times one within a core."""
-ON_THE_ARRAY = ("CONV", "CONV4", "MATMUL")
+ON_THE_ARRAY = ("CONV", "CONV4", "CONV4G", "MATMUL")
 
 
 def macs(instruction: Instruction) -> int:

@@ -27,14 +27,14 @@ def misfits(instruction: Instruction) -> Iterator[str]:
     }
     if instruction.opcode.windowed:
         wanted["x"] = (y[0], x[1], x[2], x[3] if name.startswith("CONV") else y[3])
-        wanted["w"] = {"CONV": (y[3], *kernel, x[3]), "CONV4": (y[3], *kernel, (x[3] + 1) // 2)}.get(
-            name, (1, *kernel, y[3])
-        )
+        depth = (x[3] + 1) // 2 if name.startswith("CONV4") else x[3]
+        wanted["w"] = (y[3], *kernel, depth) if name.startswith("CONV") else (1, *kernel, y[3])
+        wanted["w_scale"] = (y[3], 1, 1, regions["w_scale"].shape[3] if "w_scale" in regions else 0)
         if math.prod(regions["x_zero"].shape) != x[3]:
             yield "x_zero"
         if math.prod((*kernel, x[3])) > MAX_ELEMENTS:
             yield "window"
     yield from (role for role, shape in wanted.items() if role in regions and regions[role].shape != shape)
-    yield from (role for role in ("rescale", "align") if role in regions and regions[role].bits != 8)
+    yield from (role for role in ("rescale", "align", "w_scale") if role in regions and regions[role].bits != 8)
     if "table" in regions and math.prod(regions["table"].shape) != TABLE_POINTS:
         yield "table"

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from npumake.numerics import Array
+from npumake.numerics import Array, by_input
 from npumake.qir.layers import Kind, Layer
 from npumake.quantize.plan import Plan
 from npumake.quantize.quantizer import Quantizer
@@ -23,6 +23,7 @@ MOST_ELEMENTS = 1 << 25
 DEEPEST = 6144
 """A longer sum keeps its plain rounding, since its Hessian would take gigabytes. Its bias is still measured."""
 GAINS = 0.9, 1.1
+OUTPUTS_AT_ONCE = 2048
 
 
 def fit_weights(
@@ -35,7 +36,8 @@ def fit_weights(
             if rounded and layer.kernel.filters and layer not in plan.kept.layers:
                 rounded = _fitted(layer, rounded, plan, _patches(layer, run, len(inputs)))
             fitted += [rounded] if rounded else []
-            run.step(layer, rounded)
+            if layer is not quantizer.network.layers[-1]:  # Nothing reads its result, which may be the largest.
+                run.step(layer, rounded)
             run.release(layer)
     return tuple(fitted)
 
@@ -48,15 +50,24 @@ def _fitted(layer: Layer, plain: Rounded, plan: Plan, patches: Array) -> Rounded
     patches -= mean.astype(np.float32)
     integers = plain.integers.reshape(weights.shape).astype(np.float32)
     if terms <= DEEPEST:
-        integers = round_jointly(weights, patches, kernel.window.kernel, limits(plan.precision.weight_bits[layer]))
+        units = by_input(plain.multipliers, terms)[None] if plain.multipliers.size else None
+        integers = round_jointly(
+            weights, patches, kernel.window.kernel, limits(plan.precision.weight_bits[layer]), units
+        )
     gain = np.ones(weights.shape[:2])
     if kernel.filters and kernel.filters.taps is None and layer.node not in plan.largest_weight:
         # Clipped weights shrink the result, and that compounds from layer to layer.
-        wanted, got = (np.square(patches @ each.swapaxes(1, 2)).sum(1) + rows for each in (weights, integers))
+        wanted, got = (_energy(patches, each) + rows for each in (weights, integers))
         gain = np.sqrt(wanted / got).clip(*GAINS)
     drift = (gain * (integers * mean).sum(2) - (weights * mean).sum(2)).reshape(-1) * plain.scale
     whole = integers.reshape(plain.integers.shape).astype(plain.integers.dtype)
-    return plan.recentred(layer, Rounded(whole, plain.scale * gain.reshape(-1), drift))
+    return plan.recentred(layer, Rounded(whole, plain.scale * gain.reshape(-1), drift, plain.multipliers))
+
+
+def _energy(patches: Array, weights: Array) -> Array:
+    """Of each output, a block at a time, since a language model's head has tens of thousands."""
+    blocks = (weights[:, at : at + OUTPUTS_AT_ONCE] for at in range(0, weights.shape[1], OUTPUTS_AT_ONCE))
+    return np.concatenate([np.square(patches @ each.swapaxes(1, 2)).sum(1) for each in blocks], axis=1)
 
 
 def _patches(layer: Layer, run: Run, samples: int) -> Array:

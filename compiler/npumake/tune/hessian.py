@@ -19,10 +19,13 @@ FURTHER_SWEEPS = 2
 BLOCK = 128
 
 
-def round_jointly(weights: Array, inputs: Array, kernel: tuple[int, int], limits: tuple[int, int]) -> Array:
+def round_jointly(
+    weights: Array, inputs: Array, kernel: tuple[int, int], limits: tuple[int, int], units: Array | None = None
+) -> Array:
     """The integers that best stand for `weights`, which are [group, output, term].
 
-    `inputs` is [group, row, term], with its mean taken away. The terms run by tap, and then by channel.
+    `inputs` is [group, row, term], with its mean taken away. The terms run by tap, and then by channel. With
+    `units`, which are like `weights`, each integer is its unit times one within the limits.
     """
     hessian = _hessian(inputs, kernel)
     # The last term is rounded first, so the strongest inputs go last: all the others can make up for them.
@@ -34,10 +37,15 @@ def round_jointly(weights: Array, inputs: Array, kernel: tuple[int, int], limits
         feedback[group] = lower.T / lower.diagonal()[:, None]
     hessian /= np.einsum("gii->gi", hessian)[:, :, None].copy()
 
+    steps = (
+        np.broadcast_to(np.float32(1), target.shape)
+        if units is None
+        else units.take(order, 2).swapaxes(1, 2).astype(np.float32, order="C")
+    )
     errors, integers = np.zeros_like(target), np.empty_like(target)
     for coupling in (feedback, *[hessian] * FURTHER_SWEEPS):
         np.einsum("gii->gi", coupling)[...] = 0
-        _sweep(target, coupling, integers, errors, limits)
+        _sweep(target, coupling, integers, errors, limits, steps)
     return np.asarray(integers[:, np.argsort(order)].swapaxes(1, 2))
 
 
@@ -56,7 +64,9 @@ def _hessian(inputs: Array, kernel: tuple[int, int]) -> Array:
     return hessian
 
 
-def _sweep(target: Array, coupling: Array, integers: Array, errors: Array, limits: tuple[int, int]) -> None:
+def _sweep(
+    target: Array, coupling: Array, integers: Array, errors: Array, limits: tuple[int, int], units: Array
+) -> None:
     """From the last term to the first, rounds each after moving it by `coupling` times the others' errors."""
     for end in range(target.shape[1], 0, -BLOCK):
         block = slice(max(end - BLOCK, 0), end)
@@ -65,6 +75,8 @@ def _sweep(target: Array, coupling: Array, integers: Array, errors: Array, limit
         for term in reversed(range(block.start, end)):
             local = term - block.start
             nearby = coupling[:, term : term + 1, term + 1 : end] @ changes[:, local + 1 :]
-            integers[:, term] = np.clip(np.rint(wanted[:, local] + nearby[:, 0]), *limits)
+            integers[:, term] = (
+                np.clip(np.rint((wanted[:, local] + nearby[:, 0]) / units[:, term]), *limits) * units[:, term]
+            )
             errors[:, term] = target[:, term] - integers[:, term]
             changes[:, local] = errors[:, term] - before[:, local]

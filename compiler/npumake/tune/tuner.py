@@ -21,7 +21,9 @@ def tune(mblt: Mblt, statistics: Statistics, settings: Settings, calibration: Ev
     """Only the samples behind the statistics are read, so never those that an evaluation holds out."""
     if not statistics.samples:
         return Tuning(settings.quantization)  # The quantizer tells of the settings that such a model has no use for.
-    given, data = settings.quantization, replace(calibration.data, limit=statistics.samples)
+    # A limit takes a text's first passages, and without one they are spread over it.
+    data = calibration.data if settings.llm else replace(calibration.data, limit=statistics.samples)
+    given, used = settings.quantization, Evaluation(data, part=slice(statistics.samples))
     scored = "max_accuracy_drop" in given.budget
     if scored and not calibration.metric:
         raise ConfigError(
@@ -29,7 +31,7 @@ def tune(mblt: Mblt, statistics: Statistics, settings: Settings, calibration: Ev
             "  set them in a manifest:  calibration: {data: ..., labels: ...}  and  evaluation: {metric: ...}"
         )
     quantizer = Quantizer(mblt, statistics, given)
-    inputs = body_inputs(quantizer, settings, Evaluation(data)) if given.effort == "high" else []
+    inputs = body_inputs(quantizer, settings, used) if given.effort == "high" else []
     # Fitted weights flatter the samples that they were fitted to, so trials are fitted to half, and judged on the rest.
     fitting = min(len(inputs), statistics.samples // 2)
     judging = replace(

@@ -9,7 +9,7 @@ from npumake.files import canonical_json
 from npumake.frontends.converted import Converted, Reference
 from npumake.frontends.darknet.boxes import add_decoding, add_nms
 from npumake.frontends.darknet.direct import run_directly
-from npumake.frontends.darknet.lowering import GraphWriter, lower
+from npumake.frontends.darknet.lowering import NetworkWriter, lower
 from npumake.frontends.darknet.network import Network
 from npumake.frontends.darknet.parsing import read_network
 from npumake.frontends.darknet.weights import read_weights
@@ -20,7 +20,7 @@ def convert(source: Source) -> Converted:
     assert source.weights, "a Darknet source always names its weights"
     network = read_network(source)
     weights = read_weights(source.weights, network, source.path.name)
-    writer = GraphWriter(network)
+    writer = NetworkWriter(network)
     outputs, metadata = lower(writer, network, weights), _preprocessing(network).metadata
     if source.decode:
         first = len(writer.graph)

@@ -6,11 +6,11 @@ import numpy as np
 import onnx_ir as ir
 
 from npumake.config.source import Nms
-from npumake.frontends.darknet.lowering import GraphWriter
+from npumake.frontends.darknet.lowering import NetworkWriter
 from npumake.frontends.darknet.network import Network, Size, Yolo
 
 
-def add_decoding(writer: GraphWriter, network: Network, heads: Sequence[ir.Value]) -> list[ir.Value]:
+def add_decoding(writer: NetworkWriter, network: Network, heads: Sequence[ir.Value]) -> list[ir.Value]:
     """Gives "boxes" [batch, N, 4], as corners in the input's pixels, and "scores" [batch, N, classes]."""
     decoded = []
     for head, (layer, yolo) in zip(heads, network.heads, strict=True):
@@ -21,7 +21,7 @@ def add_decoding(writer: GraphWriter, network: Network, heads: Sequence[ir.Value
     return [_output(name, writer.add("Concat", *parts, axis=1)) for name, parts in sides]
 
 
-def _decoded(writer: GraphWriter, head: ir.Value, yolo: Yolo, grid: Size, image: Size) -> tuple[ir.Value, ir.Value]:
+def _decoded(writer: NetworkWriter, head: ir.Value, yolo: Yolo, grid: Size, image: Size) -> tuple[ir.Value, ir.Value]:
     """A row for each anchor of each cell, as OpenCV orders them."""
     add, columns = writer.add, 5 + yolo.classes
     rows = add("Reshape", add("Transpose", head, perm=[0, 2, 3, 1]), [0, -1, columns])
@@ -38,7 +38,7 @@ def _decoded(writer: GraphWriter, head: ir.Value, yolo: Yolo, grid: Size, image:
     return boxes, add("Mul", writer.slice(chances, 2, 0, 1), writer.slice(chances, 2, 1, 1 + yolo.classes))
 
 
-def add_nms(writer: GraphWriter, boxes: ir.Value, scores: ir.Value, nms: Nms) -> ir.Value:
+def add_nms(writer: NetworkWriter, boxes: ir.Value, scores: ir.Value, nms: Nms) -> ir.Value:
     """Suppresses within each class. Gives "detections": rows of x1, y1, x2, y2, score and class, the best first."""
     add, writer.scope = writer.add, "nms"
     by_class = add("Transpose", scores, perm=[0, 2, 1])

@@ -1,56 +1,26 @@
 """A network's layers as ONNX nodes."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
 
-import numpy as np
 import onnx_ir as ir
 
 from npumake.frontends.darknet import network as n
 from npumake.frontends.darknet.weights import Weights
-from npumake.graph.model import Graph
+from npumake.frontends.writer import GraphWriter
 from npumake.numerics import Array
-from npumake.passes.convert import freeze, new_constant
 
 OPSET = 18
 """The first with Mish."""
 _PLAIN_ACTIVATIONS = {"relu": "Relu", "logistic": "Sigmoid", "tanh": "Tanh", "elu": "Elu", "mish": "Mish"}
 
 
-class GraphWriter:
-    """Names each node after `scope`, the layer that it is part of."""
-
+class NetworkWriter(GraphWriter):
     def __init__(self, network: n.Network) -> None:
         self.input = ir.val(n.INPUT, ir.DataType.FLOAT, [network.batch, *network.input.size])
-        self.graph = ir.Graph([self.input], [], nodes=[], opset_imports={"": OPSET}, name="darknet")
-        self.scope = ""
-        self._names: set[str] = set()
-
-    def add(self, op: str, *inputs: Any, **attributes: Any) -> ir.Value:
-        """Numbers and arrays among the inputs become constants."""
-        name = f"{self.scope}/{op}" if self.scope in self._names else self.scope
-        name += f"_{len(self.graph)}" * (name in self._names)
-        self._names.add(name)
-        values = [
-            each if each is None or isinstance(each, ir.Value) else self._constant(f"{name}.{index}", each)
-            for index, each in enumerate(inputs)
-        ]
-        self.graph.append(ir.node(op, values, attributes, outputs=[ir.Value(name=f"{name}:0")], name=name))
-        return self.graph[-1].outputs[0]
-
-    def slice(self, x: ir.Value, axis: int, start: int, stop: int) -> ir.Value:
-        return self.add("Slice", x, [start], [stop], [axis])
-
-    def finished(self, outputs: Sequence[ir.Value]) -> Graph:
-        self.graph.outputs.extend(outputs)
-        return freeze(ir.Model(self.graph, ir_version=10))
-
-    def _constant(self, name: str, given: Any) -> ir.Value:
-        array = np.asarray(given)
-        return new_constant(self.graph, name, array.astype(np.float32) if array.dtype == np.float64 else array)
+        super().__init__("darknet", [self.input], OPSET)
 
 
-def lower(writer: GraphWriter, network: n.Network, weights: Weights) -> list[ir.Value]:
+def lower(writer: NetworkWriter, network: n.Network, weights: Weights) -> list[ir.Value]:
     """Gives the network's outputs. Each layer's result has the layer's name."""
     results = {network.input: writer.input}
     for layer in network.layers:
@@ -61,7 +31,7 @@ def lower(writer: GraphWriter, network: n.Network, weights: Weights) -> list[ir.
     return [results[layer] for layer in network.outputs]
 
 
-def _operation(writer: GraphWriter, layer: n.Layer, xs: list[ir.Value], arrays: Mapping[str, Array]) -> ir.Value:
+def _operation(writer: NetworkWriter, layer: n.Layer, xs: list[ir.Value], arrays: Mapping[str, Array]) -> ir.Value:
     add, x, channels = writer.add, xs[0], [each.size.channels for each in layer.inputs]
     match layer.operation:
         case n.Convolution(filters, groups, stride, dilation, padding, normalized):
@@ -106,7 +76,7 @@ def _operation(writer: GraphWriter, layer: n.Layer, xs: list[ir.Value], arrays: 
             return add("Identity", x)
 
 
-def _activation(writer: GraphWriter, x: ir.Value, name: str) -> ir.Value:
+def _activation(writer: NetworkWriter, x: ir.Value, name: str) -> ir.Value:
     match name:
         case "linear":
             return x

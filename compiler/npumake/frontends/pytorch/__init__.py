@@ -7,6 +7,10 @@ from npumake.frontends.converted import Converted
 def convert(source: Source) -> Converted:
     from npumake.frontends.pytorch import eager, exported, factory
 
+    if isinstance(source, InMemory) and source.passage_length:
+        from npumake.frontends.pytorch import causal
+
+        return causal.convert_object(source)
     if isinstance(source, InMemory):
         return eager.convert_object(source)
     if source.factory:

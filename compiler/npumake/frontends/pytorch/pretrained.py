@@ -19,6 +19,7 @@ from npumake.files import read_text, refuse_lfs_pointer
 from npumake.frontends.converted import Converted
 from npumake.frontends.framework_errors import cause_of, reported
 from npumake.frontends.inputs import shape_remedy
+from npumake.frontends.pytorch.causal import check_architecture, convert_causal
 from npumake.frontends.pytorch.eager import convert_module
 from npumake.frontends.pytorch.image_processor import PIXELS, photo_defaults
 from npumake.frontends.pytorch.tokenizer import TOKENS, text_defaults, text_examples
@@ -29,6 +30,8 @@ _SIZES = {"input_features": ["1", "bands", "frames"], PIXELS: ["1", "3", "height
 
 def convert(source: Source) -> Converted:
     model = _load(source)
+    if source.passage_length:
+        return convert_causal(source, model, source.path)
     takes = inspect.signature(model.forward).parameters
     main = [model.main_input_name] if isinstance(model.main_input_name, str) else list(model.main_input_name)
     # A model that needs both, as CLIP does, has two towers and gives only one as its main input.
@@ -63,6 +66,8 @@ def _load(source: Source) -> Any:
     with reported(f"{source}: Transformers cannot load it", "check that the folder is whole, or upgrade transformers"):
         try:
             config = transformers.AutoConfig.from_pretrained(source.path, **options)
+            if source.passage_length:
+                check_architecture(source, config)
             config.use_cache, config.return_dict = False, True
             model, report = _class_of(source, config).from_pretrained(
                 source.path,

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from npumake.config.data import PERPLEXITY
 from npumake.report.console import share_text, size_text
 
 
@@ -13,7 +14,7 @@ class Figure:
     label: str
     source: str
     """Its name among a package's figures."""
-    read: Callable[[Any], float]
+    read: Callable[[Any], float | None]
     text: Callable[[float], str]
     change_unit: str
     """Of a change and of its tolerance. With "%" they are relative to the baseline."""
@@ -38,10 +39,19 @@ def _percent(share: Any) -> float:
     return 100 * float(share)
 
 
+def _accuracy(metric: Mapping[str, Any]) -> float | None:
+    return None if metric["name"] == PERPLEXITY else float(metric["quantized"])
+
+
+def _perplexity(metric: Mapping[str, Any]) -> float | None:
+    return float(metric["quantized"]) if metric["name"] == PERPLEXITY else None
+
+
 FIGURES = {
     figure.key: figure
     for figure in (
-        Figure("accuracy", "accuracy", "metric", lambda metric: float(metric["quantized"]), "{:.2f}".format, "points"),
+        Figure("accuracy", "accuracy", "metric", _accuracy, "{:.2f}".format, "points"),
+        Figure("perplexity", "perplexity", "metric", _perplexity, "{:.2f}".format, "%", lower_is_better=True),
         Figure("sqnr", "SQNR", "sqnr_db", float, "{:.1f} dB".format, "dB"),
         Figure("worst_sqnr", "worst SQNR", "min_sqnr_db", float, "{:.1f} dB".format, "dB"),
         Figure("latency", "est. latency", "latency_ms", float, "{:.4g} ms".format, "%", lower_is_better=True),
@@ -53,4 +63,5 @@ FIGURES = {
 
 def values_of(figures: Mapping[str, Any]) -> dict[str, float]:
     """By key, those that a package's stages have measured."""
-    return {key: f.read(figures[f.source]) for key, f in FIGURES.items() if figures.get(f.source) is not None}
+    read = {key: f.read(figures[f.source]) for key, f in FIGURES.items() if figures.get(f.source) is not None}
+    return {key: value for key, value in read.items() if value is not None}

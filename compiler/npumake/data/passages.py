@@ -1,0 +1,60 @@
+"""Plain text as a language model's samples: passages of equal length."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from npumake.config.data import Data
+from npumake.config.language import POSITIONS, TOKENS, Decoder
+from npumake.data.find import find_files, read_listing
+from npumake.errors import NpumakeError, listing, warn
+from npumake.numerics import Array
+
+USUAL_COUNT = 40
+"""Without `samples`, at most so many passages are taken, evenly spread over the text."""
+MAX_BYTES = 1 << 25
+
+
+@dataclass(frozen=True)
+class Passage:
+    tokens: tuple[int, ...]
+    gap: int
+    """Calibration puts so many positions between the first token and the rest, to meet all that a long text will."""
+
+    def tensors(self, with_gap: bool = True) -> dict[str, Array]:
+        positions = np.arange(len(self.tokens))
+        positions[1:] += self.gap * with_gap
+        return {TOKENS: np.array([self.tokens], np.int64), POSITIONS: positions[None]}
+
+
+def read_passages(data: Data, decoder: Decoder, length: int) -> list[Passage]:
+    """The files are one text, with the model's end-of-text token between them."""
+    tokenizer, files = decoder.text.opened(), find_files(data.sources, text=True)
+    start = tokenizer.encode("").ids[:1]  # What the model has before any text, if anything.
+    tokens: list[int] = []
+    for encoding in tokenizer.encode_batch_fast(_texts(files), add_special_tokens=False):
+        tokens += (decoder.text.stop_ids[:1] if tokens else []) + encoding.ids
+    if (count := len(tokens) // (size := length - len(start))) == 0:
+        raise NpumakeError(
+            f"{listing(map(str, data.sources))}: the text has {len(tokens)} tokens, and one passage needs {size}\n"
+            "  give more text, or lower llm.passage_length"
+        )
+    if data.limit is not None and count < data.limit:
+        warn(f"{data.sources[0]}: {data.limit} passages were asked for, but the text has only {count}")
+    taken = min(count, data.limit or USUAL_COUNT)
+    starts = [size * (number if data.limit else number * count // taken) for number in range(taken)]
+    # Every other passage has no gap, and the rest spread over the model's positions, whatever their count.
+    gaps = [number % 2 * int((decoder.positions - length) * (1 - number // 2 * 0.618 % 1)) for number in range(taken)]
+    return [Passage((*start, *tokens[at : at + size]), gap) for at, gap in zip(starts, gaps, strict=True)]
+
+
+def _texts(files: Sequence[Path]) -> list[str]:
+    if tables := [str(file) for file in files if file.suffix.lower() != ".txt"]:
+        raise NpumakeError(f"{listing(tables, most=3)}: a language model takes plain text\n  give only .txt files")
+    if sum(file.stat().st_size for file in files) > MAX_BYTES:
+        raise NpumakeError(
+            f"{files[0].parent}: the text is over the limit of {MAX_BYTES >> 20} MiB\n  give a part of it"
+        )
+    return [text for file in files if (text := read_listing(file).replace("\r\n", "\n")).strip()]

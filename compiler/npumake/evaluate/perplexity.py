@@ -1,0 +1,54 @@
+"""A language model's perplexity, on the simulator through its KV cache, beside the float model's."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from npumake.config.data import PERPLEXITY
+from npumake.config.language import LOGITS, TOKENS
+from npumake.data.parallel import ordered_map
+from npumake.data.samples import Sample
+from npumake.graph.model import Graph
+from npumake.graph.session import Session
+from npumake.numerics import Array, sqnr_db
+from npumake.package.mxq import Package
+from npumake.runtime.language import LanguageModel
+
+
+def compare_language(graph: Graph, package: Package, samples: Sequence[Sample], threads: int) -> dict[str, Any]:
+    """Each passage starts with an empty cache. A cache that is shorter than the passages takes their beginnings."""
+    reference, model = Session(graph), LanguageModel(package, 1)
+
+    def sums(sample: Sample) -> list[float]:
+        assert sample.passage, "a language model's samples are passages"
+        tensors = sample.passage.tensors(with_gap=False)
+        tokens = tensors[TOKENS][:, : model.cache_length]
+        expected, actual = reference.run(tensors)[LOGITS][0, : tokens.size], model.run({TOKENS: tokens})[LOGITS][0]
+        surprises = (surprise(each[:-1], tokens[0, 1:]) for each in (expected, actual))
+        squares = (np.square(each).sum(dtype=np.float64) for each in (expected, expected - actual))
+        return [*surprises, *squares, np.mean(expected.argmax(1) == actual.argmax(1)), tokens.size - 1]
+
+    before, after, signal, noise, agreement, scored = np.mean(
+        list(ordered_map(sums, samples, threads)), axis=0
+    ).tolist()
+    scores = {"float": math.exp(before), "quantized": math.exp(after), "drop": 100 * math.expm1(after - before)}
+    reading = (
+        f"{round(scored * len(samples))} tokens, each given those before it in its passage; the drop is in per cent"
+    )
+    db = sqnr_db(signal, noise)
+    return {
+        "sqnr_db": db,
+        "min_sqnr_db": db,
+        "outputs": {LOGITS: {"sqnr_db": db}},
+        "agreement": 100 * agreement,
+        "metric": {"name": PERPLEXITY, **scores, "scores": {PERPLEXITY: scores}, "reading": reading},
+    }
+
+
+def surprise(logits: Array, following: Array) -> float:
+    """The mean, in nats."""
+    shifted = logits - logits.max(1, keepdims=True)
+    totals = np.exp(shifted).sum(1, dtype=np.float64)
+    return float(np.mean(np.log(totals) - shifted[np.arange(len(following)), following]))

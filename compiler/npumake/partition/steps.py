@@ -1,0 +1,83 @@
+"""A language model's two programs: its graph for a chunk of tokens and for one, each reading the KV cache."""
+
+import onnx
+from onnx import helper
+
+from npumake.config.language import KEY_POSITIONS, MOST_POSITIONS, PAST, Decoder
+from npumake.config.settings import Llm, Settings
+from npumake.errors import ConfigError, NpumakeError, warn
+from npumake.graph.mblt import Mblt
+from npumake.graph.model import Graph
+from npumake.ops.registry import macs_of
+from npumake.partition.place import place
+
+
+def check_steps(mblt: Mblt, settings: Settings) -> None:
+    """Says now what would otherwise show only after the calibration."""
+    if decoder := Decoder.of(mblt.graph.metadata):
+        if not settings.cpu_offload:
+            raise ConfigError("cpu_offload: a language model's package needs its embedding lookup\n  turn it on")
+        if (asked := (settings.llm or Llm()).cache_length) > decoder.positions:
+            limit = "npumake's limit of" if decoder.positions == MOST_POSITIONS else "the model's"
+            warn(f"llm.cache_length: {asked} is shortened to {limit} {decoder.positions} positions")
+        placed_steps(mblt, decoder, settings)
+
+
+def check_changed_steps(mblt: Mblt, parsed: Llm | None, settings: Settings) -> None:
+    """For an MBLT that was parsed with other llm settings. Only the cache and the chunk can still change."""
+    old, new = (
+        f"llm.passage_length {each.passage_length}" if each else "no llm settings" for each in (parsed, settings.llm)
+    )
+    if old != new:
+        raise ConfigError(f"the MBLT was parsed with {old}, but is to be quantized with {new}\n  parse the model again")
+    check_steps(mblt, settings)
+
+
+def cache_length(decoder: Decoder, settings: Settings) -> int:
+    return min((settings.llm or Llm()).cache_length, decoder.positions)
+
+
+def placed_steps(mblt: Mblt, decoder: Decoder, settings: Settings) -> list[Mblt]:
+    """The prefill, and then the decode."""
+    length = cache_length(decoder, settings)
+    chunk = min((settings.llm or Llm()).prefill_chunk, length // 2)
+    _require_whole(mblt, "choose a target with a multi-function unit, such as aries-rb or regulus-rb")
+    steps = [place(_step(mblt.graph, decoder, tokens, length), mblt.target, settings) for tokens in (chunk, 1)]
+    for step in steps:
+        _require_whole(step, f"lower llm.cache_length from {length}")
+    return steps
+
+
+def _require_whole(mblt: Mblt, remedy: str) -> None:
+    graph, body = mblt.graph, set(mblt.body.nodes)
+    needed = graph.descendants(node for node in graph.nodes if macs_of(node)) - body
+    for node in (node for node in graph.nodes if node in needed):
+        for reason in (each for each in mblt.placements[node].reasons if each.rule != "stranded"):
+            raise NpumakeError(
+                f'with a KV cache every layer must run on the NPU, but on {mblt.target.name} "{node.name}" cannot: '
+                f"{reason.rule}: {reason.actual}, and the limit is {reason.limit}\n  {remedy}"
+            )
+
+
+def _step(graph: Graph, decoder: Decoder, tokens: int, length: int) -> Graph:
+    """Each cached tensor is joined behind an input that holds it for the earlier tokens."""
+    proto = onnx.ModelProto()
+    proto.CopyFrom(graph.proto)
+    del proto.graph.value_info[:], proto.graph.node[:]
+    for port in proto.graph.input:
+        port.type.tensor_type.shape.dim[1].dim_value = tokens
+    for port in proto.graph.output:
+        port.type.tensor_type.ClearField("shape")
+    axes = {KEY_POSITIONS: 0} | dict.fromkeys([*decoder.keys, *decoder.values], 2)
+    for node in graph.nodes:
+        (copy := proto.graph.node.add()).CopyFrom(node.proto)
+        copy.input[:] = [f"all.{name}" if name in axes else name for name in copy.input]
+        if (name := node.output.name) in axes:
+            shape = [length - tokens if axis == axes[name] else size for axis, size in enumerate(node.output.shape)]
+            kind = onnx.TensorProto.FLOAT if node.output.is_float else onnx.TensorProto.INT64
+            proto.graph.input.append(helper.make_tensor_value_info(PAST + name, kind, shape))
+            joined = helper.make_node(
+                "Concat", [PAST + name, name], [f"all.{name}"], f"{node.name}/cache", axis=axes[name]
+            )
+            proto.graph.node.append(joined)
+    return Graph(onnx.shape_inference.infer_shapes(proto, strict_mode=True), graph.weights)

@@ -1,0 +1,21 @@
+"""A language model's bit widths, where the user gives none.
+
+A few tokens' activations are thousands of times the others', which no static 8-bit range can hold, and decoding waits
+for the weights anyway. So activations have 16 bits, but for the cache.
+"""
+
+from npumake.config.language import Decoder
+from npumake.qir.layers import Network
+from npumake.quantize.overrides import Pins
+from npumake.quantize.plan import Planner
+
+
+def decoder_pins(decoder: Decoder, network: Network, planner: Planner, given: Pins) -> Pins:
+    """The head keeps 8 bits, since nothing after it can average out its errors."""
+    families = {name: planner.ties.buffer_family[value.view.buffer] for name, value in network.tensors.items()}
+    bits = dict.fromkeys(families.values(), 16)
+    bits |= {families[name]: planner.settings.cache_bits for name in (*decoder.keys, *decoder.values)}
+    chosen = {families[name] for name in given.tensors}
+    tensors = {name: bits[family] for name, family in families.items() if family not in chosen}
+    head = next(layer.node for layer in reversed(network.layers) if layer.kernel.filters)
+    return Pins(tensors | given.tensors, {head: max(planner.settings.weight_bits, 8)} | given.weights)

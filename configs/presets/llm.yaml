@@ -1,0 +1,2 @@
+# Decoder language models, with a KV cache.
+llm: {cache_length: 4096}

@@ -1,0 +1,28 @@
+"""The example fleet's estimated cycles. After a change that is meant to move them, write the new counts here."""
+
+import shutil
+
+import pytest
+
+from commands import npumake
+from npumake.config.resources import ROOT
+from npumake.package.mxq import load_mxq
+
+GOLDEN = {
+    "digits": {"aries-rb": 1282, "regulus-rb": 1659, "regulus-ra": 1659},
+    "resnet18": {"aries-rb": 641_062, "regulus-rb": 1_141_002, "regulus-ra": 1_160_346},
+    "minilm": {"aries-rb": 352_606, "regulus-rb": 950_953, "regulus-ra": 123_145},
+}
+LEEWAY = 0.01
+"""Another CPU's floats differ in their last bits, which can tip a tensor between 8 and 16 bits."""
+
+
+@pytest.mark.parametrize(
+    "model", ["digits", *(pytest.param(n, marks=pytest.mark.slow) for n in ("resnet18", "minilm"))]
+)
+def test_the_cycles_are_the_golden_ones(model, tmp_path):
+    for name in ("configs", "examples"):
+        shutil.copytree(ROOT / name, tmp_path / name)
+    npumake("build", f"configs/models/{model}.yaml", "--until", "mxq", cwd=tmp_path)
+    cycles = {file.parent.name: load_mxq(file).figures.cycles for file in tmp_path.glob("build/*/*/model.mxq")}
+    assert cycles == pytest.approx(GOLDEN[model], rel=LEEWAY)

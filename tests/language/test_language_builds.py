@@ -1,0 +1,93 @@
+"""Language models in manifests, the nightly run and qb Compiler's settings."""
+
+import json
+from contextlib import chdir
+
+import numpy as np
+import pytest
+import yaml
+
+from commands import npumake
+from decoders import PASSAGE, byte_tokenizer, prose, save_decoder, save_text
+from harness import onnxruntime_of
+from npumake import qb
+from npumake.errors import ConfigError, collected_warnings
+from npumake.fleet.manifest import read_manifest
+from npumake.package.mxq import load_mxq
+from npumake.report.package import describe_package
+
+MANIFEST = {
+    "model": "llama.onnx",
+    "targets": ["aries-rb"],
+    "preset": "llm",
+    "compile": {"llm": {"cache_length": 32, "prefill_chunk": 8}},
+    "calibration": {"data": "calib"},
+    "evaluation": {"data": "test", "metric": "perplexity", "samples": 4},
+    "gates": {"max_perplexity_increase": 3},
+}
+
+
+@pytest.fixture
+def project(tmp_path):
+    save_decoder(tmp_path / "llama.onnx")
+    save_text(tmp_path / "calib")
+    save_text(tmp_path / "test", seed=1)
+    with chdir(tmp_path):
+        yield tmp_path
+
+
+def write_manifest(project, **keys):
+    (project / "lm.yaml").write_text(yaml.safe_dump(MANIFEST | keys))
+    return project / "lm.yaml"
+
+
+def float_perplexity(project):
+    run, surprises = onnxruntime_of(project / "llama.onnx"), []
+    for tokens in np.reshape(byte_tokenizer().encode(prose(1)).ids[: 4 * PASSAGE], (4, 1, PASSAGE)):
+        odds = np.exp(run({"input_ids": tokens, "position_ids": np.arange(PASSAGE)[None]})["logits"][0, :-1])
+        surprises += [-np.log(row[token] / row.sum()) for row, token in zip(odds, tokens[0, 1:], strict=True)]
+    return np.exp(np.mean(surprises))
+
+
+def test_perplexity_is_measured_gated_and_watched(project):
+    write_manifest(project)
+    assert "perplexity" in npumake("build")
+    metric = json.loads((project / "build/lm/aries-rb/eval.json").read_text())["metric"]
+    assert metric["float"] == pytest.approx(float_perplexity(project), rel=1e-4)
+    assert metric["drop"] == pytest.approx(100 * (metric["quantized"] / metric["float"] - 1)) and metric["drop"]
+    npumake("baseline", "--output", "baseline.json")
+
+    # Text of bytes that the model finds less likely.
+    (project / "test/text.txt").write_text("".join(f"{n:x}" for n in range(200)))
+    write_manifest(project, gates={"max_perplexity_increase": -50})
+    assert "gate max_perplexity_increase: perplexity rose by" in npumake("build", status=1)
+    steps = json.loads((project / "build/report.json").read_text())["steps"]
+    assert {step["stage"] for step in steps if step["status"] != "cached"} == {"eval"}
+    assert "perplexity" in npumake("regress", "--baseline", "baseline.json", status=1)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"gates": {"max_accuracy_drop": 1}}, "use max_perplexity_increase"),
+        ({"evaluation": {"metric": "top1"}}, "scored by its perplexity"),
+        ({"export": "qdq"}, "not for a model with a KV cache"),
+        ({"compile": {"llm": None}}, "perplexity is for a language model"),
+    ],
+)
+def test_keys_that_do_not_go_together_are_refused(project, keys, message):
+    with pytest.raises(ConfigError, match=message):
+        read_manifest(write_manifest(project, **keys))
+
+
+def test_the_vendors_settings_map_onto_ours(project):
+    llm = qb.LlmConfig(apply=True, attributes={"max_cache_length": 48, "max_core_data_length": 4})
+    bits = qb.BitConfig(transformer={"weight": {"ffn": 4, "value": 16}})
+    with collected_warnings():
+        qb.mblt_compile("llama.onnx", "lm.mblt", "aries-rb", config_preset="llm_fast", llm_config=llm)
+        summary = describe_package(
+            load_mxq(project / qb.mxq_compile("lm.mblt", calib_data_path="calib", bit_config=bits))
+        )
+    assert (summary["language"]["cache_length"], summary["language"]["prefill_chunk"]) == (48, 4)
+    assert (summary["weights"][4], summary["weights"][16]) == (15360, 1024)
+    assert summary["provenance"]["quantization"]["range"] == "minmax"
