@@ -36,6 +36,7 @@ _COSTS = {
     "vendor": _Cost(24, 48, 100),  # Not known: as for the dearest of our own.
     "eval": _Cost(8, 16, 12),
 }
+_SAMPLES_IN_TEXT = 100
 _VALUES_A_MINUTE = 1e10
 """Activations that a slow core computes in float."""
 _BYTES_A_MINUTE = 2e8
@@ -47,6 +48,12 @@ class Needs:
     threads: int
     mem_mb: int
     minutes: int
+
+
+def samples_in(arguments: Mapping[str, Any]) -> int:
+    """A file of text holds many, which only the step itself counts."""
+    files = len(arguments.get("files", ()))
+    return max(files, arguments["limit"] or _SAMPLES_IN_TEXT) if files and arguments["text"] else files
 
 
 def estimate(job: Mapping[str, Any]) -> Needs:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from npumake.files import canonical_json, locked, read_json
+from npumake.fleet.estimates import samples_in
 from npumake.fleet.plan import Step
 from npumake.fleet.store import Store
 
@@ -55,7 +56,7 @@ class Run:
                 "needs": [each.key for each in step.upstream if each.key in missing],
                 "graph": str(store.entry("import", step.first.key)),
                 "source_bytes": sum(map(_size, step.first.recipe.sources)) if step.first.recipe else 0,
-                "samples": len(step.recipe.arguments.get("files", ())),
+                "samples": samples_in(step.recipe.arguments),
                 "warm": step.recipe.arguments.get("backend", "onnx") in ("onnx", "darknet"),
             }
         (self.folder / "jobs.json").write_bytes(canonical_json(jobs))
