@@ -55,6 +55,16 @@ def test_steps_and_one_prefill_give_the_same_bits_as_each_other_and_follow_the_f
     assert load_mxq(file).figures.npu_mac_share == 1
 
 
+def test_one_passage_is_enough_to_calibrate_the_mask(tmp_path):
+    options = {"target_device": "aries-rb", "compile_config": {"llm": LLM}, "output": tmp_path / "m.mxq"}
+    with collected_warnings():
+        npumake.compile(
+            save_decoder(tmp_path / "llama.onnx"), calib_data_path=save_text(tmp_path / "t", words=6), **options
+        )
+    assert load_mxq(tmp_path / "m.mxq").provenance["calibration"]["samples"] == 1
+    assert noise_db(tmp_path / "m.mxq", tokens=byte_tokenizer().encode(prose(0, 6)).ids[:24]) > 25
+
+
 def test_a_used_cache_leaves_no_trace(build):
     model, short = npumake.load(build()), {"input_ids": np.array([TOKENS[:5]])}
     first = model.run(short)["logits"]

@@ -10,6 +10,7 @@ import yaml
 from commands import npumake
 from decoders import PASSAGE, byte_tokenizer, prose, save_decoder, save_text
 from harness import onnxruntime_of
+from nets import small_cnn
 from npumake import qb
 from npumake.errors import ConfigError, collected_warnings
 from npumake.fleet.manifest import read_manifest
@@ -78,6 +79,13 @@ def test_perplexity_is_measured_gated_and_watched(project):
 def test_keys_that_do_not_go_together_are_refused(project, keys, message):
     with pytest.raises(ConfigError, match=message):
         read_manifest(write_manifest(project, **keys))
+
+
+def test_the_vendors_second_step_cannot_add_a_cache(project):
+    (project / "cnn.onnx").write_bytes(small_cnn().SerializeToString())
+    qb.mblt_compile("cnn.onnx", "cnn.mblt", "aries-rb", device="cpu")
+    with pytest.raises(ConfigError, match="without a KV cache"):
+        qb.mxq_compile("cnn.mblt", config_preset="llm", calib_data_path="calib")
 
 
 def test_the_vendors_settings_map_onto_ours(project):

@@ -1,5 +1,6 @@
 """Turns errors and warnings into messages and an exit status."""
 
+import io
 import sys
 import warnings
 from collections.abc import Iterator
@@ -11,6 +12,8 @@ from npumake.report.console import print_error, print_warning
 
 @contextmanager
 def reported_errors() -> Iterator[None]:
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.encoding.lower().startswith("utf"):
+        sys.stdout.reconfigure(errors="replace")  # Its encoding may lack what a report or a model writes.
     try:
         with warnings.catch_warnings(action="default", category=NpumakeWarning):
             warnings.showwarning = lambda message, *_: print_warning(str(message))

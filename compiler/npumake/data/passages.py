@@ -1,5 +1,6 @@
 """Plain text as a language model's samples: passages of equal length."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,4 +58,4 @@ def _texts(files: Sequence[Path]) -> list[str]:
         raise NpumakeError(
             f"{files[0].parent}: the text is over the limit of {MAX_BYTES >> 20} MiB\n  give a part of it"
         )
-    return [text for file in files if (text := read_listing(file).replace("\r\n", "\n")).strip()]
+    return [text for file in files if (text := re.sub("\r\n?", "\n", read_listing(file))).strip()]

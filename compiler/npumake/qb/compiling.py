@@ -65,6 +65,11 @@ def mxq_compile_from_mblt(mblt: File, **options: Any) -> str:
     given = layered(
         vendor_options(changed_settings(remembered) | {"cpu_offload": parsed.cpu_offload}, str(mblt)), asked
     )
+    if value_of(given, "llm.apply") and not remembered.llm:
+        raise ConfigError(
+            f"{mblt}: was parsed as one pass of a fixed length, without a KV cache\n"
+            '  give  config_preset="llm"  or the llm_config to mblt_compile, or to parse, too'
+        )
     settings = _settings(given, parsed.target)
     target = target_named(asked["targetDevice"]) if "targetDevice" in asked else parsed.target
     placing = {

@@ -34,7 +34,7 @@ class Option:
 
     @property
     def is_keyword(self) -> bool:
-        return "_" in self.key or self.spells is not None
+        return "_" in self.key or self.key == "tokenizer" or self.spells is not None
 
 
 EFFECT, CHECKED, NOTICE, REFUSED = Treatment
@@ -288,6 +288,7 @@ _TABLE = (
     ),
     Option(OWN, _MAPPING, EFFECT, "npumake's own compile settings, which the keys above overrule"),
     Option("config_save_path", _TEXT, EFFECT, "Writes the config as it was resolved, before compiling"),
+    Option("tokenizer", _ANY, NOTICE, "not used: the tokenizer is read from where the model was loaded from"),
     Option("feed_dict", _ANY, EFFECT, "A module's example inputs, or the shapes for a file's open sizes"),
     Option(
         "save_subgraph_type",

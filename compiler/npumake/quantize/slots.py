@@ -46,8 +46,10 @@ def slots_of(network: Network, statistics: Statistics) -> Slots:
     for constant in network.constants:
         _include(slots, constant)
     masks = mask_slots(network)
-    for moment in (slots.peak[0], slots.usual_peak[0], slots.tail[0], slots.mean, slots.power):
-        moment[masks] = 0  # A mask's lower end is fixed, not calibrated.
+    # A mask's lower end is fixed, not calibrated, and would stretch any tail that is measured from the mean.
+    for moment in (slots.peak[0], *slots.tail, slots.mean, slots.power):
+        moment[masks] = 0
+    slots.usual_peak[:, masks] = slots.peak[:, masks]
     return slots
 
 

@@ -117,7 +117,10 @@ def print_package(summary: Mapping[str, Any], title: str) -> None:
         *(("fixed input", f"{name} = {value}") for name, value in summary["fixed_inputs"].items()),
         *(("needs plugin", f"{name}, for {', '.join(operators)}") for name, operators in summary["plugins"].items()),
         ("MACs", f"{summary['macs']:,}: {npu} on the NPU, and {int8} of those at 8×8 bits"),
-        *(("estimate", _estimate(*each)) for each in summary["schemes"].items()),
+        *(
+            ("est. prefill" if summary["language"] else "estimate", _estimate(*each))
+            for each in summary["schemes"].items()
+        ),
         *_language_rows(summary),
         ("memory", f"{code} of code, {constants} of constants, {dram} of DRAM in all"),
         ("instructions", ", ".join(f"{count:,} {name}" for name, count in summary["instructions"].items()) or "none"),

@@ -34,7 +34,9 @@ class Context:
     def feed(self, tokens: Sequence[int]) -> Array:
         """Adds tokens, and gives the logits after each, as [token, vocabulary]. How they are grouped changes no bit."""
         given = np.asarray(tokens)
-        if given.ndim != 1 or given.dtype.kind not in "iu" or not given.size:
+        if not given.size:
+            raise NpumakeError("there are no tokens\n  give at least one id")
+        if given.ndim != 1 or given.dtype.kind not in "iu":
             raise NpumakeError(f"the tokens are {given.dtype} of the shape {list(given.shape)}\n  give a list of ids")
         if given.min() < 0 or given.max() >= self._vocabulary:
             raise NpumakeError(
