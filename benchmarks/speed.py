@@ -1,6 +1,6 @@
 """Compiling, rebuilding and simulating, beside onnxruntime and NNCF:  python benchmarks/speed.py [MODEL...]
 
-The tools take turns, and each figure is the median of the rounds.
+The tools take turns, and each figure is the median of the rounds. NNCF, by far the slowest, runs once.
 """
 
 import argparse
@@ -52,9 +52,10 @@ def medians(rounds: Iterable[Sequence[Cost]]) -> list[Cost]:
 
 def compiling(benches: Iterable[Bench], rounds: int, with_nncf: bool) -> None:
     print_header("Model", "Measure", "npumake", "onnxruntime", "Ratio", "NNCF", "Floor")
-    peers = ["onnxruntime", "floor", *["nncf"] * with_nncf]
+    peers = ["onnxruntime", "floor"]
     for bench in benches:
         costs = medians([bench.npumake({})[1], *(bench.peer(each)[1] for each in peers)] for _ in range(rounds))
+        costs += [bench.peer("nncf")[1]] if with_nncf else []
         for label, field, digits in (("Time, s", "seconds", 1), ("Peak memory, GiB", "gib", 2)):
             ours, theirs, floor, *nncf = (getattr(each, field) for each in costs)
             cells = [f"{each:.{digits}f}" for each in (ours, theirs, floor, *nncf)]

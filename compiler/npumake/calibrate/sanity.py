@@ -9,6 +9,7 @@ from npumake.data.samples import Prepared
 from npumake.errors import warn
 
 DARK_LEVEL = 24
+FEWEST_SAMPLES = 4
 _USE_REAL = "ranges will not fit real inputs: calibrate on samples like those in use"
 
 Range = tuple[float, float]
@@ -18,11 +19,13 @@ class SanityCheck:
     def __init__(self, steps: Sequence[Step]) -> None:
         self._steps = [step for step in steps if step["op"] != "tokenize"]
         self._normalizing = [step for step in steps if step["op"] == "normalize"]
+        self._count = 0
         self._brightest: float | None = None
         self._photo_ranges: dict[str, Range] = {}
         self._array_ranges: dict[str, Range] = {}
 
     def add(self, prepared: Prepared) -> None:
+        self._count += 1
         ranges = self._array_ranges if prepared.brightness is None else self._photo_ranges
         if prepared.brightness is not None:
             self._brightest = max(self._brightest or 0, prepared.brightness)
@@ -38,6 +41,9 @@ class SanityCheck:
             warn(f"the calibration photos are all near-black (none is brighter than {level})\n  {_USE_REAL}")
         elif ranges and all(low == high for low, high in ranges):
             warn(f"the calibration samples all hold one and the same value\n  {_USE_REAL}")
+        if self._count < FEWEST_SAMPLES:
+            few = "is only 1 calibration sample" if self._count == 1 else f"are only {self._count} calibration samples"
+            warn(f"there {few}, so ranges will clip other inputs\n  give some dozens")
         if self._photo_ranges:
             _check_normalizing(self._normalizing)
         if self._array_ranges and self._steps:
