@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from npumake.calibrate.derive import derived_statistics
 from npumake.calibrate.observer import Observer
@@ -85,10 +86,11 @@ def _observe(
         return prepared, name
 
     digest, sanity = hashlib.sha256(), SanityCheck(settings.preprocessing)
-    for number, (prepared, name) in enumerate(ordered_map(observe, range(len(samples)), threads)):
-        digest.update(name.encode())
-        if number < used:
-            sanity.add(prepared)
+    with threadpool_limits(1):
+        for number, (prepared, name) in enumerate(ordered_map(observe, range(len(samples)), threads)):
+            digest.update(name.encode())
+            if number < used:
+                sanity.add(prepared)
     sanity.warn()
     seen = total.observed(observer)
     return Statistics({t.name: seen[stand_ins[t].name] for t in floats}, used, digest.hexdigest(), reader.pixels)

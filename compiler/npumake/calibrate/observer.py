@@ -13,6 +13,8 @@ from npumake.numerics import Array
 BINNED_PER_SAMPLE = 4096
 """About how many of a tensor's values reach the histogram."""
 _SQUARABLE = 1e12
+_LONG_ROW = 128
+"""From here on, a call of BLAS for each row is quicker than NumPy's own loop."""
 
 
 class Glance(NamedTuple):
@@ -48,6 +50,7 @@ class Observer:
         ]
         self._numbers = {each.name: number for number, each in enumerate(self.watched)}
 
+    @np.errstate(over="ignore", invalid="ignore")
     def glance(self, parts: Iterable[Mapping[str, Array]], seed: int) -> Glance:
         """`parts` hold every watched tensor between them. `seed` chooses the subsample."""
         peaks, sums = np.empty((2, 2, self.channels), np.float32)
@@ -76,7 +79,10 @@ def _reduce(grid: Array, peaks: Array, moments: Array) -> None:
         rows = grid if after == 1 else extreme.reduceat(grid.reshape(-1), np.arange(0, grid.size, after))
         result[:] = rows if before == 1 and after > 1 else extreme.reduce(rows.reshape(before, channels))
     np.einsum("acb->c", grid, out=moments[0])
-    np.einsum("acb,acb->c", grid, grid, out=moments[1])
+    if after >= _LONG_ROW:
+        np.add.reduce(np.vecdot(grid, grid), out=moments[1])
+    else:
+        np.einsum("acb,acb->c", grid, grid, out=moments[1])
 
 
 def _subsample(grid: Array, stride: int, seed: int) -> Array:

@@ -1,5 +1,7 @@
-"""Turns errors and warnings into messages and an exit status."""
+"""What each command runs under. Errors and warnings become messages and an exit status."""
 
+import atexit
+import gc
 import io
 import sys
 import warnings
@@ -8,6 +10,12 @@ from contextlib import contextmanager
 
 from npumake.errors import NpumakeError, NpumakeWarning
 from npumake.report.console import print_error, print_warning
+
+
+def collect_garbage_seldom() -> None:
+    """By default, collections take much of the time that libraries need to load, and a third of a second at exit."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 @contextmanager

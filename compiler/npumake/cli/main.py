@@ -1,6 +1,5 @@
 """The `npumake` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
-import gc
 from typing import Annotated
 
 import typer
@@ -22,7 +21,7 @@ from npumake.cli import (
     starting,
     viewing,
 )
-from npumake.cli.guard import reported_errors
+from npumake.cli.guard import collect_garbage_seldom, reported_errors
 from npumake.version import __version__
 
 app = typer.Typer(
@@ -74,6 +73,6 @@ def _options(
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # At the default, collections take much of the time that libraries need to load.
+    collect_garbage_seldom()
     with reported_errors():
         app(prog_name="npumake")

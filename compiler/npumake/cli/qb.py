@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 from npumake import api, qb
-from npumake.cli.guard import reported_errors
+from npumake.cli.guard import collect_garbage_seldom, reported_errors
 from npumake.cli.options import Shapes, input_settings
 from npumake.report.console import print_line, print_table
 from npumake.version import __version__
@@ -151,5 +151,6 @@ def _options(
 
 
 def main() -> None:
+    collect_garbage_seldom()
     with reported_errors():
         app(prog_name="python -m qbcompiler")

@@ -26,13 +26,14 @@ class _Group:
 
 def heaviest_body(graph: Graph, weights: Mapping[Node, int]) -> set[Node]:
     """`weights` has the nodes that may be in the body. Each counts a little even with a weight of 0."""
+    leaving = [child for node in weights for child in graph.children(node) if child not in weights]
+    if graph.descendants(leaving).isdisjoint(weights):
+        return set(weights)
     groups, number = _contract(graph, weights)
     total = sum(weights.values()) or 1
     for group in groups:
         macs = sum(weights.get(node, 0) for node in group.nodes)
         group.weight = macs / total * (_UNCUTTABLE // 2) + sum(node in weights for node in group.nodes)
-    if sum(group.weight > 0 for group in groups) <= 1:
-        return set(weights)
     edges = {(number[parent], number[node]) for node in graph.nodes for parent in graph.parents(node)}
     chosen = _closure([round(group.weight) for group in groups], sorted(edges))
     return {node for index in chosen for node in groups[index].nodes}
