@@ -12,7 +12,8 @@ from npumake.fleet.run import RUN_KEY, Run
 
 DEFAULT_JOBS = 50
 
-_OWN = ["--keep-going", "--nolock", "--drop-metadata", "--scheduler", "greedy", "--workflow-profile", "none"]
+_SCHEDULER = ["--scheduler", "greedy", "--scheduler-subsample", "50"]
+_OWN = ["--keep-going", "--nolock", "--drop-metadata", *_SCHEDULER, "--workflow-profile", "none"]
 """The options of profiles/default, which is turned off since the user's folder may have one of its own."""
 
 
