@@ -23,6 +23,8 @@ from running import print_header, print_machine, print_row
 
 ROUNDS = 5
 COLD_MODELS = 10
+AT_ONCE = 50
+"""A large fleet is first built in parts, since Snakemake's work for a step grows with the count of jobs."""
 DEFAULTS = "targets: [aries-rb, regulus-rb, regulus-ra]\ncalibration: {data: ../calib}\n"
 EMPTY = "rule all:\n    input: []\n"
 TOUCHING = """
@@ -78,7 +80,8 @@ def no_op(root: Path, counts: list[int]) -> None:
     (root / "Snakefile").write_text(EMPTY)
     for count in sorted(counts):
         write_fleet(folder := root / "fleet", count)
-        seconds(folder, "npumake", "build", "models")
+        for first in range(0, count, AT_ONCE):
+            seconds(folder, "npumake", "build", *(f"models/net{n}.yaml" for n in range(count)[first : first + AT_ONCE]))
         time.sleep(SETTLED_NS / 1e9)  # Digests of younger files are not remembered.
         seconds(folder, "npumake", "build", "models")
         commands = (folder, "npumake", "build", "models"), (root, "snakemake", "--cores", "1")
