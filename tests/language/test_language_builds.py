@@ -99,3 +99,10 @@ def test_the_vendors_settings_map_onto_ours(project):
     assert (summary["language"]["cache_length"], summary["language"]["prefill_chunk"]) == (48, 4)
     assert (summary["weights"][4], summary["weights"][16]) == (15360, 1024)
     assert summary["provenance"]["quantization"]["range"] == "minmax"
+
+
+def test_the_count_of_passages_does_not_limit_the_files(project):
+    for number in range(6):
+        (project / f"calib/{number}.txt").write_text(prose(number, words=10), encoding="utf-8")
+    write_manifest(project, calibration={"data": "calib", "samples": 4})
+    assert "2 built" in npumake("build", "--until", "stats")

@@ -26,6 +26,7 @@ def find_files(sources: Sequence[Path], limit: int | None = None, text: bool | N
     """In the order given, and by name within a folder, so that the order is the same on every machine.
 
     `text` says whether the samples are sentences. Where that is not known yet, they are if they are nothing else.
+    `limit` leaves out no text file, since a passage may take any count of them.
     """
     if text is None:
         try:
@@ -34,7 +35,7 @@ def find_files(sources: Sequence[Path], limit: int | None = None, text: bool | N
             with suppress(NpumakeError):
                 return find_files(sources, limit, text=True)
             raise
-    return [file for source in sources for file in _in_source(source, text)][:limit]
+    return [file for source in sources for file in _in_source(source, text)][: None if text else limit]
 
 
 def tokenizer_source(written: str) -> Path | HubFile:

@@ -122,8 +122,7 @@ class Recipes:
             recipe.add_library("faster-coco-eval")
 
     def _new_samples(self, section: str, data: Data, text: bool | None) -> Recipe:
-        # A passage may take any count of text files.
-        part, files = Recipe(self._digests), find_files(data.sources, None if text else data.limit, text)
+        part, files = Recipe(self._digests), find_files(data.sources, data.limit, text)
         named = part.ingredients
         for file in files:
             root = next((source for source in data.sources if file.is_relative_to(source)), file.parent.parent)
