@@ -20,6 +20,7 @@ from npumake.ops.registry import mac_share, macs_of
 from npumake.package.language_head import language_head
 from npumake.package.mxq import Figures, Language, Package, Schedule, TensorType
 from npumake.package.segment import cpu_segment
+from npumake.partition.steps import cache_length, placed_steps
 from npumake.qir.program import Program
 from npumake.quantize.quantizer import Quantized
 from npumake.sim.timing import estimate
@@ -29,8 +30,6 @@ def assemble(mblt: Mblt, quantized: Quantized, settings: Settings, provenance: M
     decoder = Decoder.of(mblt.graph.metadata)
     if decoder is None:
         return _package([mblt], [quantized], settings, provenance)
-    from npumake.partition.steps import cache_length, placed_steps  # It loads SciPy, which is slow.
-
     steps = placed_steps(mblt, decoder, settings)
     networks = [quantized.on(lower_body(step, like=mblt.graph)) for step in steps]
     package = _package(steps, networks, settings, provenance)

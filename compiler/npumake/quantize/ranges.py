@@ -157,9 +157,8 @@ class _Reader:
 
     def press(self, ratio: Array, bits: int, pressure: Array) -> None:
         """Adds the noise's slopes at these widths, by ratio**8 and by ratio**-2, to `pressure`."""
-        if (
-            known := (ratio.tobytes(), bits)
-        ) not in self._slopes_at:  # Most readers settle early, and alike in each plan.
+        known = ratio.tobytes(), bits
+        if known not in self._slopes_at:  # Most readers settle early, and alike in each plan.
             self._slopes_at[known] = self._slopes(ratio, bits)
         for row, slopes in zip(pressure, self._slopes_at[known] or (), strict=False):
             np.add.at(row, self.groups, slopes)
