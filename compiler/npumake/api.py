@@ -14,13 +14,14 @@ from typing import TYPE_CHECKING, Any
 from npumake.config.cores import all_cores as all_cores
 from npumake.config.data import Data, Evaluation
 from npumake.config.document import merged
+from npumake.config.gates import LOWEST_OUTPUT, failed_gates
 from npumake.config.named import find
 from npumake.config.schemes import schemes_for
 from npumake.config.settings import InputSetting, Llm, Settings, given_settings, input_settings
 from npumake.config.source import Source, checked_options, in_memory
 from npumake.config.supplied import with_supplied
 from npumake.config.target import Target, read_target
-from npumake.errors import ConfigError, warn
+from npumake.errors import ConfigError, NpumakeError, collected_warnings, warn
 from npumake.plugins.scope import activated
 from npumake.plugins.sources import Named
 from npumake.version import __version__
@@ -129,7 +130,14 @@ def export(package: Package) -> Graph:
 def evaluate(mblt: Mblt, package: Package, settings: Settings, evaluation: Evaluation, threads: int) -> dict[str, Any]:
     from npumake.evaluate.compare import compare
 
-    return compare(mblt, package, with_supplied(settings, mblt.graph.metadata), evaluation, threads)
+    result = compare(mblt, package, with_supplied(settings, mblt.graph.metadata), evaluation, threads)
+    return result | {LOWEST_OUTPUT: min(each["sqnr_db"] for each in result["outputs"].values())}
+
+
+def check(mblt: Mblt, package: Package, settings: Settings, calibration: Data, threads: int) -> dict[str, Any]:
+    """Evaluates on a few calibration samples, which shows a ruined package where no evaluation is run."""
+    with collected_warnings():  # Calibration has given those about these samples.
+        return evaluate(mblt, package, settings, Evaluation(calibration.for_check(bool(package.language))), threads)
 
 
 def analyze(
@@ -173,12 +181,14 @@ def compile(
     config_preset: str | None = None,
     compile_config: Config = None,
     cpu_offload: bool | None = None,
+    min_sqnr_db: float | None = None,
     threads: int | None = None,
 ) -> None:
     """Compiles one model to the MXQ file `output`, in this process, calibrating on every sample.
 
     `model` is what `--model` takes, or a PyTorch module, with the arguments of one call of it as `example_inputs`.
-    A model that is already quantized needs no `calib_data_path`.
+    A model that is already quantized needs no `calib_data_path`. Nothing is written if the package has less than
+    `min_sqnr_db`, by default 6 dB, on a few of the samples.
     """
     check_output(Path(output), model)
     settings = read_options(config_preset, compile_config, cpu_offload)
@@ -189,7 +199,7 @@ def compile(
         mblt = parse(model, target_device, backend, inputs, settings, threads, options, example_inputs)
         for warning in review_partition(mblt):
             warn(warning)
-        write_package(mblt, data, settings, Path(output), threads)
+        write_package(mblt, data, settings, Path(output), threads, min_sqnr_db)
 
 
 def parse(
@@ -210,7 +220,14 @@ def parse(
     )
 
 
-def write_package(mblt: Mblt, data: Data | None, settings: Settings, output: Path, threads: int | None) -> Package:
+def write_package(
+    mblt: Mblt,
+    data: Data | None,
+    settings: Settings,
+    output: Path,
+    threads: int | None,
+    min_sqnr_db: float | None = None,
+) -> Package:
     """The second half of `compile`."""
     from npumake.package.mxq import save_mxq
 
@@ -225,6 +242,15 @@ def write_package(mblt: Mblt, data: Data | None, settings: Settings, output: Pat
     if data and settings.quantization.needs_tuning:
         tuning = tune(mblt, statistics, settings, Evaluation(data), threads)
     package = build_package(mblt, statistics, settings, tuning)
+    limits = {} if min_sqnr_db is None else {"min_sqnr_db": min_sqnr_db}
+    if limits and not data:
+        raise ConfigError("min_sqnr_db: there are no samples to check it on\n  give calibration data, or leave it out")
+    if data and (failures := failed_gates(limits, check(mblt, package, settings, data, threads))):
+        raise NpumakeError(
+            f"{output}: was not written, since on calibration samples it fails the {failures['min_sqnr_db']}\n"
+            "  to find the cause, write a manifest with  npumake init  and run  npumake analyze  on it\n"
+            "  to accept the noise, lower the limit:  --min-sqnr-db DB,  or  min_sqnr_db=DB  in Python"
+        )
     save_mxq(package, output)
     return package
 

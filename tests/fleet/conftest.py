@@ -41,6 +41,7 @@ def first_build(tmp_path_factory):
             tuned.manifest(
                 export="qdq", vendor=vendor, compile={"quantization": {"effort": "high", "budget": {"min_sqnr_db": 0}}}
             )
+            tuned.build("--until", "mxq", "--executor", "local", env=env)  # Which alone runs the check.
             for each in (tuned, project):
                 each.build("--cores", 2, "--executor", "local", env=env)  # Which gives each step a fresh process.
     assert project.report["exit_status"] == 0

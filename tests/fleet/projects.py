@@ -98,7 +98,7 @@ class Project:
         return os.path.lexists(self / name)
 
     def published(self):
-        """The bytes of every file that the build folder links to."""
+        """The bytes of every file in the models' folders."""
         files = (self / "build").glob("*/**/*")
         return {str(file.relative_to(self.folder)): file.read_bytes() for file in files if not file.is_dir()}
 

@@ -9,8 +9,8 @@ import pytest
 from projects import EVERY_STAGE, PACKAGE, Project, model_bytes
 
 from commands import npumake
+from npumake.config.gates import failed_gates
 from npumake.config.resources import ROOT, built_in
-from npumake.fleet.gates import failed_gates
 
 
 def test_the_report_and_the_build_folder_follow_the_interface(first_build):

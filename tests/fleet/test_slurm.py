@@ -61,8 +61,9 @@ OPTIONS = "--slurm-no-account --slurm-status-command squeue --slurm-init-seconds
 
 def test_estimates_grow_with_the_model_and_its_samples(first_build):
     (graph,) = (first_build / ".npumake").glob("import/[!.]*/")
-    job = {"stage": "stats", "graph": "not imported", "source_bytes": 10**8, "samples": 100, "warm": True}
-    small, large, long = estimate(job | {"graph": graph}), estimate(job), estimate(job | {"samples": 10**5})
+    unbuilt = graph.with_name("not imported")
+    job = {"stage": "stats", "source_bytes": 10**8, "samples": 100, "warm": True}
+    small, large, long = estimate(job, graph), estimate(job, unbuilt), estimate(job | {"samples": 10**5}, unbuilt)
     assert small.mem_mb < large.mem_mb < long.mem_mb
     assert small.threads == 1 < long.threads and large.minutes < long.minutes
 

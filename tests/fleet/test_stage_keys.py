@@ -12,7 +12,11 @@ from nets import small_cnn
 from npumake.config.resources import PACKAGE
 from npumake.fleet.stages import STAGES
 
-PLUMBING = {"fleet/digests", "fleet/shelf", "fleet/stages", "fleet/store", "fleet/worker", "data/find", "hub"}
+PLUMBING = {
+    *(f"fleet/{name}" for name in ("claims", "digests", "keys", "shelf", "stages", "state", "store", "worker")),
+    *(f"fleet/dependencies/{name}" for name in ("places", "python_hooks", "values")),
+    *("data/find", "hub"),
+}
 """These choose and move files, whose digests are in the key."""
 
 DISPATCHERS = {"npumake", "npumake.api", "npumake.fleet.work", "npumake.fleet.model_work"}

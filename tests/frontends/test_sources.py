@@ -13,7 +13,7 @@ from nets import small_cnn
 from npumake import api
 from npumake.cli.options import model_options
 from npumake.config.backends import backend_of
-from npumake.config.factory import Factory, imports_in
+from npumake.config.factory import Factory
 from npumake.config.model_files import model_files
 from npumake.config.settings import InputSetting
 from npumake.config.source import Nms, Source, checked_options, source_of
@@ -36,9 +36,7 @@ def write(files):
 
 
 def files_of(source):
-    return sorted(
-        str(file.absolute().relative_to(Path.cwd())) for file in model_files(source, lambda _: [], imports_in).values()
-    )
+    return sorted(str(file.absolute().relative_to(Path.cwd())) for file in model_files(source, lambda _: []).values())
 
 
 def test_the_backend_follows_from_the_file_or_folder():
@@ -86,20 +84,12 @@ def test_a_folder_is_its_models_files_alone():
     assert files_of(source_of(Path("saved/saved_model.pb"))) == saved
 
 
-def test_a_factory_is_the_modules_that_it_reaches():
-    reached = {
-        "common.py": "import numpy.linalg, os",
-        "nets/__init__.py": "",
-        "nets/deep/blocks.py": "from .. import sizes",
-        "nets/sizes.py": "",
-        "nets/small.py": "from .deep.blocks import Block\ndef build():\n    import common",
-    }
-    write(reached | {"nets/other.py": "", "train.py": ""})
+def test_a_factory_is_found_by_its_module_or_its_file():
+    write(["nets/__init__.py", "nets/small.py", "train.py"])
     for written in ("nets.small:build", "nets/small.py:build"):
         factory = Factory.find(written, Path())
-        assert files_of(source_of(factory.file, factory=factory)) == list(reached)
-        assert factory.dependencies(imports_in)[1] == {"numpy"}
-    assert Factory.find("yaml.loader:Loader", Path()).dependencies(imports_in)[1] == {"yaml"}
+        assert files_of(source_of(factory.file, factory=factory)) == ["nets/small.py"]
+        assert factory.top_level == Path("nets").absolute()
     with pytest.raises(ConfigError, match=r'no module "nets\.large"'):
         Factory.find("nets.large:build", Path())
 

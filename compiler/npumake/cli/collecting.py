@@ -20,7 +20,7 @@ def gc(
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="Only say how much would go.")] = False,
 ) -> None:
-    """Frees space in the store. What a build folder links to, or a running build needs, always stays."""
+    """Frees space in the store. What a build folder has, or a running build needs, always stays."""
     from npumake.fleet.collect import Entry, collect
     from npumake.fleet.store import Store
 

@@ -34,6 +34,7 @@ def compile(
     config_preset: options.Preset = None,
     compile_config: options.Config = None,
     cpu_offload: options.Offload = None,
+    min_sqnr_db: options.MinSqnr = None,
     plugin: options.Plugins = None,
     cores: options.Cores = None,
 ) -> None:
@@ -48,7 +49,7 @@ def compile(
         )
         for warning in api.review_partition(mblt):
             warn(warning)
-        _finish(mblt, data, settings, output, cores)
+        _finish(mblt, data, settings, output, cores, min_sqnr_db)
 
 
 def parse(
@@ -94,6 +95,7 @@ def quantize(
     target_device: Annotated[str | None, typer.Option(help="Must be the MBLT's, if given.")] = None,
     config_preset: options.Preset = None,
     compile_config: options.Config = None,
+    min_sqnr_db: options.MinSqnr = None,
     plugin: options.Plugins = None,
     cores: options.Cores = None,
 ) -> None:
@@ -113,10 +115,14 @@ def quantize(
         if old != new:
             raise ConfigError(f"{mblt}: was parsed with {name} {old}, but {new} is asked for\n  parse the model again")
     with activated(plugin):
-        _finish(parsed, api.calibration_data(calib_data_path, settings), settings, output, cores)
+        _finish(parsed, api.calibration_data(calib_data_path, settings), settings, output, cores, min_sqnr_db)
 
 
-def _finish(mblt: Mblt, data: Data | None, settings: Settings, output: Path, cores: int | None) -> None:
+def _finish(
+    mblt: Mblt, data: Data | None, settings: Settings, output: Path, cores: int | None, min_sqnr_db: float | None
+) -> None:
     from npumake.report.package import describe_package, print_package
 
-    print_package(describe_package(api.write_package(mblt, data, settings, output, cores)), f"wrote {output}")
+    print_package(
+        describe_package(api.write_package(mblt, data, settings, output, cores, min_sqnr_db)), f"wrote {output}"
+    )

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from npumake.errors import ConfigError, suggestion
 from npumake.fleet.selection import Selection
-from npumake.fleet.stages import STAGES
+from npumake.fleet.stages import STOPS
 
 if TYPE_CHECKING:
     from npumake.fleet.plan import Request
@@ -22,7 +22,7 @@ _BYTES = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 Paths = Annotated[
     list[Path] | None, Argument(help="Manifests or folders of them. By default configs/models, else here.")
 ]
-Until = Annotated[str, Option("--until", help=f"The last stage: {', '.join(STAGES)}.")]
+Until = Annotated[str, Option("--until", help=f"The last stage: {', '.join(STOPS)}.")]
 Models = Annotated[list[str] | None, Option("--model", "-m", help="Only this model, variant or glob. Repeatable.")]
 Tags = Annotated[list[str] | None, Option("--tag", help="Only models with this tag. Repeatable.")]
 Targets = Annotated[list[str] | None, Option("--target", help="Only this target. Repeatable.")]
@@ -49,8 +49,8 @@ def selection(models: list[str] | None, tags: list[str] | None, targets: list[st
 def request(paths: list[Path] | None, until: str, selected: Selection) -> "Request":
     from npumake.fleet.plan import Request
 
-    if until not in STAGES:
-        raise ConfigError(f'--until: there is no stage "{until}"\n  {suggestion(until, STAGES)}')
+    if until not in STOPS:
+        raise ConfigError(f'--until: there is no stage "{until}"\n  {suggestion(until, STOPS)}')
     return Request(paths or (), until, selected)
 
 

@@ -35,17 +35,19 @@ def build(
     extra: given.Extra = "",
 ) -> None:
     """Builds manifests into ./build, redoing only what changed."""
-    from npumake.fleet.build import Build
+    from npumake.fleet.build import Build, withdraw_report
     from npumake.fleet.lock import Lock
     from npumake.fleet.scheduling import Scheduling
     from npumake.report.build import print_build
 
+    if not dry_run:
+        withdraw_report()
     scheduling = Scheduling(cores, executor, profile, jobs, extra)
     request = given.request(paths, until, given.selection(models, tags, targets))
     job = Build(request, given.remote(remote_cache, read_only), Lock.read() if locked else None)
     if dry_run:
         raise typer.Exit(explain(job))
-    with job:
+    with job.publishing():
         execute(job, scheduling)
         report = job.finish().report
     if until == "partition":

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 import typer
+from typer.core import TyperCommand
 
 from npumake.cli import (
     analyzing,
@@ -22,6 +23,7 @@ from npumake.cli import (
     viewing,
 )
 from npumake.cli.guard import collect_garbage_seldom, reported_errors
+from npumake.cli.withdrawing import BuildCommand, RegressCommand
 from npumake.version import __version__
 
 app = typer.Typer(
@@ -33,6 +35,11 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+_CLASSES: dict[object, type[TyperCommand]] = {
+    fleets.build: BuildCommand,
+    reproducing.lock: BuildCommand,
+    nightly.regress: RegressCommand,
+}
 for _command in (
     fleets.build,
     fleets.status,
@@ -56,7 +63,7 @@ for _command in (
     looking.ops,
     doctor.doctor,
 ):
-    app.command()(_command)
+    app.command(cls=_CLASSES.get(_command))(_command)
 
 
 def _print_version(asked: bool) -> None:

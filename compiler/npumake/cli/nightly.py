@@ -62,6 +62,7 @@ def regress(
     from npumake.report.nightly.text import print_comparison
 
     reports = Reports(junit, markdown, html, history)
+    reports.withdraw()
     reports.check_apart_from(baseline)
     build, recorded = Snapshot.of(last_build()), read_baseline(baseline)
     limits = {

@@ -61,6 +61,9 @@ Plugins = Annotated[
     Option("--plugin", help="Custom operators: a Python file or an onnxruntime operator library. Repeatable."),
 ]
 Scheme = Annotated[str | None, Option("--scheme", help="One of the package's schemes. By default, its first.")]
+MinSqnr = Annotated[
+    float | None, Option(metavar="DB", help="Write nothing below this SQNR on a few calibration samples. By default 6.")
+]
 Cores = Annotated[int | None, Option("--cores", "-c", min=1, help="By default, all.")]
 
 

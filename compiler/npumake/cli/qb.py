@@ -9,7 +9,7 @@ from typer import Option
 
 from npumake import api, qb
 from npumake.cli.guard import collect_garbage_seldom, reported_errors
-from npumake.cli.options import Shapes, input_settings
+from npumake.cli.options import MinSqnr, Shapes, input_settings
 from npumake.report.console import print_line, print_table
 from npumake.version import __version__
 
@@ -51,6 +51,7 @@ def compile(
     calib_data_path: Samples = None,
     use_random_calib: Random = None,
     config_save_path: Record = None,
+    min_sqnr_db: MinSqnr = None,
     input_shape: Shapes = None,
 ) -> None:
     """Parses and quantizes: from a model to an MXQ."""
@@ -91,6 +92,7 @@ def quantize(
     calib_data_path: Samples = None,
     use_random_calib: Random = None,
     config_save_path: Record = None,
+    min_sqnr_db: MinSqnr = None,
 ) -> None:
     """From an MBLT to an MXQ, with the MBLT's target and CPU/NPU boundary."""
     _summarize(qb.mxq_compile_from_mblt(mblt, save_path=output, **_keywords(context)))
@@ -123,7 +125,7 @@ def extract_body(mblt: Mblt, output: Output) -> None:
 
 
 def _keywords(context: typer.Context) -> dict[str, Any]:
-    """The flags are the functions' keywords, but for --input-shape, which is npumake's."""
+    """The flags are the functions' keywords, but for --input-shape, which stands for feed_dict."""
     given = {name: value for name, value in context.params.items() if value not in (None, (), [])}
     if shapes := given.pop("input_shape", None):
         given["feed_dict"] = input_settings(list(shapes), None)

@@ -23,14 +23,15 @@ def lock(
     extra: given.Extra = "",
 ) -> None:
     """Builds, and records the sources, settings, versions and package digests in npumake.lock."""
-    from npumake.fleet.build import Build
+    from npumake.fleet.build import Build, withdraw_report
     from npumake.fleet.lock import LOCK, Lock
     from npumake.fleet.scheduling import Scheduling
     from npumake.report.build import print_build
 
+    withdraw_report()
     scheduling, before = Scheduling(cores, executor, profile, jobs, extra), Lock.read() if LOCK.exists() else Lock()
     request = given.request(paths, "eval", given.selection(models, tags, None))
-    with Build(request, given.remote(remote_cache, read_only)) as job:
+    with Build(request, given.remote(remote_cache, read_only)).publishing() as job:
         execute(job, scheduling)
         verdict = job.finish()
     print_build(verdict.report)

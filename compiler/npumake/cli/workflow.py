@@ -11,7 +11,7 @@ from npumake.cli import fleet_options as given
 from npumake.cli.fleets import explain
 from npumake.cli.guard import reported_errors
 from npumake.fleet import jobs
-from npumake.fleet.build import Build
+from npumake.fleet.build import Build, withdraw_report
 from npumake.fleet.deliveries import Deliveries
 from npumake.fleet.run import RUN_KEY
 from npumake.fleet.selection import Selection
@@ -27,6 +27,8 @@ class Fleet:
         listed = config.get("manifests", [])
         paths = [Path(str(each)) for each in (listed if isinstance(listed, list) else [listed])]
         with reported_errors():
+            if not dry_run:
+                withdraw_report()
             request = given.request(paths, str(config.get("until", "eval")), Selection())
             build = Build(request, None if dry_run else given.remote_from_environment())
             if dry_run and (status := explain(build)):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+CHECKED_SAMPLES = 4
 BOX_METRICS = ("map", "map50")
 PERPLEXITY = "perplexity"
 METRICS = ("top1", *BOX_METRICS, PERPLEXITY)
@@ -16,6 +17,10 @@ class Data:
 
     sources: tuple[Path, ...]
     limit: int | None = None
+
+    def for_check(self, are_passages: bool) -> "Data":
+        """The few of these samples on which a package is checked. One passage holds hundreds of predictions."""
+        return Data(self.sources, 1 if are_passages else min(self.limit or CHECKED_SAMPLES, CHECKED_SAMPLES))
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,8 @@
-"""A Python function that builds a network, and the files that it is made of. Nothing here runs any of them."""
+"""Finds the Python function that builds a network, without running any of the user's code."""
 
-import ast
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -49,50 +48,11 @@ class Factory:
             f'there is no module "{where}"\n  put {where.replace(".", "/")}.py in {folder}, or install it'
         )
 
-    def dependencies(self, imports: Callable[[Path], Iterable[str]]) -> tuple[dict[str, Path], set[str]]:
-        """The project's modules that its import statements reach, and the libraries that those name."""
-        files, libraries = {self.module: self.file}, set[str]()
-        waiting = [*_with_parents(self.module)]
-        seen = set(waiting)
-        for name in waiting:
-            if not (file := files.get(name) or _file_of(name, self.folders)):
-                libraries.add(name.partition(".")[0])
-                continue
-            files[name] = file
-            package = name.split(".")[: None if file.name == "__init__.py" else -1]
-            for written in imports(file) if self.folders and file.is_file() else ():
-                new = [each for each in _with_parents(_absolute(written, package)) if each not in seen]
-                seen.update(new)
-                waiting += new
-        own = {name.partition(".")[0] for name in files} if self.folders else set()
-        return files, (libraries | {self.module.partition(".")[0]}) - own - sys.stdlib_module_names
-
-
-def imports_in(file: Path) -> list[str]:
-    """Every name that might be a module, with the dots of a relative import before it."""
-    try:
-        tree = ast.parse(file.read_bytes())
-    except (SyntaxError, ValueError, RecursionError):
-        return []  # Running it says what is wrong.
-    names = set[str]()
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            names.update(alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            start = "." * node.level + (f"{node.module}." if node.module else "")
-            names.update(start + alias.name for alias in node.names)
-    return sorted(names)
-
-
-def _absolute(written: str, package: list[str]) -> str:
-    name = written.lstrip(".")
-    level = len(written) - len(name)
-    return ".".join([*package[: len(package) - level + 1], name]) if level else name
-
-
-def _with_parents(module: str) -> Iterator[str]:
-    parts = module.split(".")
-    return (".".join(parts[:count]) for count in range(1, len(parts) + 1))
+    @property
+    def top_level(self) -> Path:
+        """The file or the package's folder that the first part of the module's name stands for."""
+        depth = self.module.count(".") + (self.file.name == "__init__.py")
+        return self.file.parents[depth - 1] if depth else self.file
 
 
 def _file_of(module: str, folders: Sequence[Path]) -> Path | None:

@@ -18,11 +18,11 @@ TRANSFORMERS_WEIGHTS = (
 """In the order that Transformers prefers them."""
 
 
-def model_files(source: Source, sidecars: Names, imports: Names) -> dict[str, Path]:
-    """All that the import reads, by names that hold no path. Some may be missing."""
+def model_files(source: Source, sidecars: Names) -> dict[str, Path]:
+    """The files that the import reads itself, by names that hold no path. Some may be missing."""
     path = source.path
     if source.factory:
-        files = {f"module {name}": file for name, file in source.factory.dependencies(imports)[0].items()}
+        files = {f"module {source.factory.module}": source.factory.file}
     elif path.is_dir():
         files = {f"model file {file.relative_to(path)}": file for file in _in_folder(source)}
     else:

@@ -1,33 +1,43 @@
 """A build from start to end: plan, fetch, let Snakemake run what is still missing, publish."""
 
 import subprocess
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
 from npumake.errors import ConfigError, NpumakeError
+from npumake.fleet.build_folder import BuildFolder
 from npumake.fleet.claims import leased
 from npumake.fleet.digests import Digests
+from npumake.fleet.keys import Cache
 from npumake.fleet.lock import Lock
 from npumake.fleet.plan import Request, Step, plan
-from npumake.fleet.publish import publish
+from npumake.fleet.publish import Files, fit_files, obstacles_in, publish, remove_outdated
 from npumake.fleet.remote import Remote
 from npumake.fleet.run import Run
 from npumake.fleet.scheduler import snakemake
 from npumake.fleet.scheduling import Scheduling
+from npumake.fleet.selection import Selection
 from npumake.fleet.standing import standings
-from npumake.fleet.state import State
+from npumake.fleet.state import REPORT, State
 from npumake.fleet.store import Store
 from npumake.fleet.survey import Survey, survey
-from npumake.fleet.verdict import Events, Verdict, judge
+from npumake.fleet.verdict import Events, Obstacle, Verdict, judge
 from npumake.report.records import Standing, StepRecord
 
 POLL_SECONDS = 0.2
 
 Watcher = Callable[[list[StepRecord], list[Step]], None]
 """Is told which steps have ended since the last call, and which are running."""
+
+
+def withdraw_report() -> None:
+    """The first act of a command that builds: whatever stops it, the last build's report is not taken for its own."""
+    if REPORT.exists():
+        with BuildFolder.opened(Store.here()) as folder:
+            folder.withdraw_report()
 
 
 class Build:
@@ -38,7 +48,8 @@ class Build:
     ) -> None:
         self.store, self._remote, self._lock = store or Store.here(), remote, lock
         self._digests = Digests(self.store.digest_index)
-        self.plan = plan(replace(request, pins=lock.pins) if lock else request, self._digests)
+        caches: list[Cache] = [self.store, remote] if remote else [self.store]
+        self.plan = plan(replace(request, pins=lock.pins) if lock else request, self._digests, caches)
         if lock:
             lock.refuse_drift(self.plan)
         self._held = ExitStack()
@@ -50,7 +61,7 @@ class Build:
 
     def __enter__(self) -> Self:
         with ExitStack() as held:
-            held.enter_context(leased(self.store, {step.key for step in self.plan.steps}))
+            self._lease = held.enter_context(leased(self.store, {step.key for step in self.plan.steps}))
             found, fetched = self._survey(), set[str]()
             if self._remote and found.missing:
                 fetched = self._remote.fetch({(step.stage.name, step.key) for step in found.missing}, self.store)
@@ -72,7 +83,7 @@ class Build:
         return [*reversed(steps.values())]
 
     def hand_over(self, all_requested: bool = True) -> Run:
-        run = self._held.enter_context(Run.created(self.missing, self.store))
+        run = self._held.enter_context(Run.created(self.missing, self.store, self._lease))
         self._events = replace(self._events, run=run, all_requested=all_requested)
         return run
 
@@ -94,10 +105,13 @@ class Build:
                 f"Snakemake started no step{run.last_words()}\n  check --executor, --profile and --snakemake"
             )
 
-    def judge(self) -> Verdict:
+    def judge(self, obstacle: Obstacle | None = None) -> Verdict:
         """Whether or not steps have failed. Nothing is published."""
         self._digests.save()
-        return judge(self.plan, self._events, self.store, self._lock.objection if self._lock else None)
+        for step in self._events.survey.missing:
+            if self._events.run and (outcome := self._events.run.outcome(step.job)):
+                step.key, step.dependencies = outcome["key"], outcome["dependencies"]
+        return judge(self.plan, self._events, self.store, self._lock.objection if self._lock else None, obstacle)
 
     def files(self) -> dict[str, Path]:
         """For one model and target: its files in the store, by stage."""
@@ -107,12 +121,32 @@ class Build:
         return {s.stage.name: self.store.entry(s.stage.name, s.key) / s.stage.file for s in self.plan.steps}
 
     def finish(self) -> Verdict:
-        publish(self.plan, verdict := self.judge(), self.store)
+        with BuildFolder.opened(self.store) as folder:
+            verdict = self.judge(obstacles_in(folder, self.plan))
+            publish(self.plan, verdict, folder, self.store, self._up_to_date)
         if self._remote:
             self._remote.offer(
                 {(s.stage.name, s.key) for s in self.plan.steps if s.key in verdict.receipts}, self.store
             )
         return verdict
+
+    @contextmanager
+    def publishing(self) -> Iterator[Self]:
+        """Enters the build, for a block that ends with `finish`. If that is not reached, outdated files still go."""
+        try:
+            with self:
+                yield self
+        except BaseException:
+            with suppress(NpumakeError, OSError), BuildFolder.opened(self.store) as folder:
+                remove_outdated(folder, {step.model for step in self.plan.steps}, {}, self._up_to_date)
+                folder.state.write()
+            raise
+
+    def _up_to_date(self, models: Collection[str]) -> Files:
+        request = replace(self.plan.request, until="eval", selection=Selection(sorted(models)), evaluates=False)
+        whole = plan(request, self._digests, [self.store])
+        found = survey(whole, self.store, State(), self._digests)
+        return fit_files(judge(whole, Events(found, (), None), self.store), self.store)
 
     def _survey(self) -> Survey:
         return survey(self.plan, self.store, State.read(), self._digests)

@@ -21,15 +21,23 @@ CLAIM_DAYS = 30
 
 
 @contextmanager
-def leased(store: Store, keys: Iterable[str]) -> Iterator[None]:
-    """A store that cannot be written needs no lease to be read."""
+def leased(store: Store, keys: Iterable[str]) -> Iterator[Path]:
+    """Keeps `gc` from these entries, and gives the lease's file. A store that cannot be written needs no lease."""
     file = store.root / "leases" / secrets.token_hex(6)
     with ExitStack() as held:
         with suppress(OSError), locked(store.root / "gc.lock", shared=True):
             held.enter_context(locked(file))
             held.callback(file.unlink, missing_ok=True)
             file.write_text(" ".join(keys))
-        yield
+        yield file
+
+
+def extend_lease(store: Store, lease: Path, key: str) -> None:
+    """Adds a key that only running a step has revealed."""
+    with suppress(OSError), locked(store.root / "gc.lock", shared=True):
+        if lease.exists():
+            with lease.open("a") as file:
+                file.write(f" {key}")
 
 
 def claim(store: Store, keys: Collection[str]) -> None:

@@ -34,6 +34,7 @@ _COSTS = {
     "mxq": _Cost(8, 4, 0),
     "export": _Cost(5, 0, 0),
     "vendor": _Cost(24, 48, 100),  # Not known: as for the dearest of our own.
+    "check": _Cost(8, 16, 12),
     "eval": _Cost(8, 16, 12),
 }
 _SAMPLES_IN_TEXT = 100
@@ -56,9 +57,12 @@ def samples_in(arguments: Mapping[str, Any]) -> int:
     return max(files, arguments["limit"] or _SAMPLES_IN_TEXT) if files and arguments["text"] else files
 
 
-def estimate(job: Mapping[str, Any]) -> Needs:
-    """`job` is as a run lists it. Before the model is imported, the size of its files has to do."""
-    stage, graph = STAGES[job["stage"]], Path(job["graph"])
+def estimate(job: Mapping[str, Any], graph: Path) -> Needs:
+    """`job` is as a run lists it, and `graph` is its import's entry in the store.
+
+    Before the model is imported, the size of its files has to do.
+    """
+    stage = STAGES[job["stage"]]
     if receipt := read_receipt(graph, graph.name):
         weights, activations = (receipt.summary[name] for name in ("graph_bytes", "activations"))
     else:

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Protocol
 
-from npumake.fleet.estimates import estimate
+from npumake.fleet.estimates import Needs, estimate
 from npumake.fleet.run import Run
 from npumake.fleet.stages import STAGES
 
@@ -43,16 +43,16 @@ def threads(job: Wildcards, cores: int | None) -> int:
     threads only fill what is left."""
     listed = _run(job.run).jobs[job.key]
     if cores is None:
-        return estimate(listed).threads
+        return _needs(job).threads
     return max(cores // _counts(job.run)[listed["stage"]], 1) if STAGES[listed["stage"]].threaded else 1
 
 
 def mem_mb(job: Wildcards, attempt: int) -> int:
-    return estimate(_run(job.run).jobs[job.key]).mem_mb << (attempt - 1)
+    return _needs(job).mem_mb << (attempt - 1)
 
 
 def runtime(job: Wildcards, attempt: int) -> int:
-    return estimate(_run(job.run).jobs[job.key]).minutes << (attempt - 1)
+    return _needs(job).minutes << (attempt - 1)
 
 
 def worker(job: Wildcards) -> str:
@@ -61,6 +61,13 @@ def worker(job: Wildcards) -> str:
     if run.jobs[job.key]["warm"] and run.socket.exists():
         return shlex.join([sys.executable, "-I", "-S", str(_CLIENT), str(run.socket)])
     return shlex.join([sys.executable, "-P", "-m", "npumake.fleet.worker"])
+
+
+def _needs(job: Wildcards) -> Needs:
+    run = _run(job.run)
+    listed = run.jobs[job.key]
+    imported = run.outcome(listed["import"])
+    return estimate(listed, Path(listed["imports"], imported["key"] if imported else listed["import"]))
 
 
 @cache

@@ -9,6 +9,7 @@ from typing import Self
 
 from npumake.errors import ConfigError, NpumakeError
 from npumake.files import read_text, write_json
+from npumake.fleet.dependencies.values import FILE, FOLDER, PLACE
 from npumake.fleet.plan import Pins, Plan, Step
 from npumake.fleet.reasons import changes, summary
 from npumake.fleet.store import Receipt
@@ -18,6 +19,8 @@ from npumake.fleet.verdict import Verdict
 LOCK = Path("npumake.lock")
 VERSION = 1
 MAX_LISTED = 20
+_NOT_LOCKED = (PLACE, f"{FILE}~/.cache/", f"{FOLDER}~/.cache/")
+"""Where files lie, and what libraries have downloaded, may differ by machine. The package's digest is still checked."""
 
 Place = tuple[str, str | None, str]
 
@@ -96,6 +99,7 @@ class Lock:
         """To a package that was made from the locked inputs."""
         if all(receipts[s.key].files == self.traces[s.where].files for s in steps if s.stage.name == "mxq"):
             return None
+        steps = [step for step in steps if not step.stage.is_stand_in]
         made = [Trace(*step.where, {}, receipts[step.key].files) for step in steps]
         stage = first_difference([self.traces[step.where] for step in steps], made)
         return (
@@ -104,9 +108,10 @@ class Lock:
         )
 
     def _drift(self, plan: Plan) -> Iterator[tuple[str, str]]:
-        for step in (step for step in plan.steps if step.key):
+        for step in (step for step in plan.steps if step.key and not step.stage.is_stand_in):
             if locked := self.traces.get(step.where):
-                yield from ((step.model, change.text) for change in changes(locked.ingredients, step.ingredients))
+                found = changes(locked.ingredients, step.ingredients_now(locked.ingredients))
+                yield from ((step.model, change.text) for change in found if not change.name.startswith(_NOT_LOCKED))
             else:
                 yield step.model, f"{_part(step.where, self.traces)} is not in the lock file"
         planned = {step.where for step in plan.steps}

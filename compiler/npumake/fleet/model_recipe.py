@@ -8,16 +8,15 @@ from importlib import metadata
 from pathlib import Path
 
 from npumake.config.backends import BACKENDS, Backend
-from npumake.config.factory import imports_in
 from npumake.config.locate import locate
 from npumake.config.model_files import Names, model_files
 from npumake.config.settings import InputSetting, Llm
 from npumake.errors import NpumakeError
+from npumake.fleet.dependencies.places import name_of
+from npumake.fleet.dependencies.values import PLACE
 from npumake.fleet.model_source import ModelSource, Script
 from npumake.fleet.recipe import Recipe
 from npumake.hub import HubFile
-
-_providers = cache(metadata.packages_distributions)
 
 
 def add_model(recipe: Recipe, given: ModelSource, llm: Llm | None) -> None:
@@ -28,19 +27,21 @@ def add_model(recipe: Recipe, given: ModelSource, llm: Llm | None) -> None:
     if isinstance(given.model, Script):
         _add_script(recipe, given, given.model, reads)
         return
-    sidecars, imports = _remembered(recipe, "sidecars", _sidecars), _remembered(recipe, "imports", imports_in)
+    sidecars = _remembered(recipe, "sidecars", _sidecars)
     inputs = {name: InputSetting(**setting) for name, setting in given.inputs.items()}
     source = locate(given.model, given.backend, inputs, given.options, sidecars, recipe.fetch, llm)
     if llm:
         recipe.add_values("compile.llm.passage_length", llm.passage_length)
-    for name, file in model_files(source, sidecars, imports).items():
+    for name, file in model_files(source, sidecars).items():
         if file == source.path or file.exists():  # Else the import says what is missing, and why it is needed.
             recipe.add_file(name, file)
     _add_backend(recipe, BACKENDS[source.backend])
     if source.factory:
         recipe.add_values("model.factory", f"{source.factory.module}:{source.factory.function}")
-        used = source.factory.dependencies(imports)[1] - {"npumake"}
-        _add_installed(recipe, {name for module in used for name in _providers().get(module, ())})
+        recipe.user_code.append(source.factory.top_level)
+        recipe.ingredients[f"{PLACE}the factory's modules"] = " ".join(map(name_of, source.factory.folders))
+    if source.trust_remote_code:
+        recipe.user_code.append(source.path.absolute())
     recipe.arguments["source"] = replace(source, path=source.path.absolute()).to_data()
 
 
@@ -49,6 +50,8 @@ def _add_script(recipe: Recipe, given: ModelSource, script: Script, reads: list[
     if isinstance(weights := options.get("weights"), Path | HubFile):
         options["weights"] = recipe.add_file("weights file", weights)
     recipe.add_values("model.args", script.args)
+    recipe.user_code.append(script.file.absolute())
+    recipe.ingredients[f"{PLACE}the script's working folder"] = name_of(script.folder)
     _add_backend(recipe, BACKENDS[given.backend or "onnx"])
     recipe.arguments |= {"script": [recipe.add_file("script", script.file), *reads, *script.args]}
     recipe.arguments |= {"folder": str(script.folder.absolute()), "inputs": given.inputs, "options": options}

@@ -2,21 +2,21 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from hashlib import sha256
 from pathlib import Path
 
+from npumake.config.gates import need_evaluation
 from npumake.config.target import Target
 from npumake.errors import ConfigError, NpumakeError
+from npumake.fleet.dependencies.values import Dependencies, dependencies_among, value_now
 from npumake.fleet.digests import Digests
 from npumake.fleet.discover import find_manifests
+from npumake.fleet.keys import Cache, EarlierRuns, declared_key, watched_key
 from npumake.fleet.manifest import Manifest, Readers, read_variant, read_variants
 from npumake.fleet.recipe import Recipe
 from npumake.fleet.recipes import Recipes
 from npumake.fleet.selection import Selection
 from npumake.fleet.stages import STAGES, Stage, stages_until
 from npumake.fleet.traces import Trace
-
-KEY_LENGTH = 32
 
 Pins = Mapping[str, Mapping[str, str]]
 """For each model, the commits that its hub revisions are to stand for."""
@@ -28,6 +28,13 @@ class Request:
     until: str = "eval"
     selection: Selection = field(default_factory=Selection)
     pins: Pins = field(default_factory=dict)
+    evaluates: bool = True
+    """If false, an evaluation is left out unless it is stored already or a gate needs it."""
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether it leaves out some stages or targets of the models that it takes."""
+        return self.until != "eval" or bool(self.selection.targets)
 
 
 @dataclass(frozen=True)
@@ -49,10 +56,31 @@ class Step:
     recipe: Recipe | None = None
     key: str = ""
     """Empty where this step, or one that it needs, could not be planned."""
+    job: str = ""
+    """The key as it was planned. Running a watched step changes its key, and those of the steps after it."""
+    dependencies: Dependencies = field(default_factory=dict)
+    """What the user's code read, where a run has shown it."""
     problem: NpumakeError | None = None
 
     def trace(self, files: Mapping[str, str]) -> Trace:
-        return Trace(*self.where, self.recipe.all_ingredients() if self.recipe else {}, dict(files))
+        return Trace(*self.where, self.declared | self.dependencies, dict(files))
+
+    @property
+    def is_watched(self) -> bool:
+        return bool(self.recipe and self.recipe.all_user_code()) and not self.stage.is_opaque
+
+    @property
+    def declared(self) -> dict[str, str]:
+        """The ingredients that follow from the manifest."""
+        return self.recipe.all_ingredients() if self.recipe else {}
+
+    def ingredients_now(self, earlier: Mapping[str, str]) -> dict[str, str]:
+        """The step's ingredients, to compare with an `earlier` run's: with that run's dependencies, as they are now."""
+        ingredients = {name: value for name, value in self.ingredients.items() if name not in self.dependencies}
+        if not (self.recipe and self.is_watched):
+            return ingredients
+        names = dependencies_among(earlier, self.declared)
+        return ingredients | {name: value_now(name, self.recipe.digests) for name in names}
 
     @property
     def first(self) -> "Step":
@@ -69,8 +97,7 @@ class Step:
 
     @property
     def ingredients(self) -> dict[str, str]:
-        own = self.recipe.all_ingredients() if self.recipe else {}
-        return own | {f"stage {step.stage.name}": step.key for step in self.upstream}
+        return self.declared | self.dependencies | {f"stage {step.stage.name}": step.key for step in self.upstream}
 
 
 @dataclass(frozen=True)
@@ -103,10 +130,13 @@ class Plan:
         return [name for name, file in absent.items() if file in read or not file.exists()]
 
 
-def plan(request: Request, digests: Digests) -> Plan:
-    """One model's problem becomes its own step's, so that the others go on."""
+def plan(request: Request, digests: Digests, caches: Sequence[Cache] = ()) -> Plan:
+    """One model's problem becomes its own step's, so that the others go on.
+
+    `caches` hold earlier runs of the steps that run users' code, which tell what that code reads.
+    """
     models, selection = find_models(request.paths), request.selection
-    recipes, wanted, steps = Recipes(digests), stages_until(request.until), []
+    planner, steps = _Planner(request, Recipes(digests), EarlierRuns(caches, digests)), []
     _check(selection, list(models.values()))
     for model in models.values():
         manifest = model.manifest
@@ -117,8 +147,7 @@ def plan(request: Request, digests: Digests) -> Plan:
             continue
         targets = [target for target in manifest.targets if selection.takes_target(target.name)]
         if targets and selection.takes_tags(manifest.tags):
-            stages = [stage for stage in wanted if manifest.has_stage(stage)]
-            steps += _steps(manifest, stages, [None, *targets], recipes, request.pins.get(model.name, {}))
+            steps += planner.steps(manifest, targets)
     if not steps:
         raise ConfigError("no model fits all of --model, --tag and --target together\n  leave one of them out")
     return Plan(models, steps, request)
@@ -159,25 +188,58 @@ def _check(selection: Selection, models: list[Model]) -> None:
     )
 
 
-def _steps(
-    manifest: Manifest, stages: list[Stage], targets: list[Target | None], recipes: Recipes, pins: Mapping[str, str]
-) -> Iterator[Step]:
-    made: dict[str, Step] = {}
-    for target in targets:
-        for stage in (stage for stage in stages if stage.per_target == (target is not None)):
-            upstream, sibling = [made[name] for name in stage.needs if name in made], made.get(stage.name)
-            made[stage.name] = step = Step(manifest.name, target.name if target else None, stage, upstream)
-            step.gates = manifest.gates if stage is stages[-1] and target else {}
-            if all(each.key for each in upstream):
-                try:
-                    # Only the placement and the vendor are told the target. The other stages read it from the MBLT.
-                    same = sibling.recipe if sibling and stage.name not in ("mblt", "vendor") else None
-                    step.recipe = same or recipes.recipe(stage, manifest, target, pins)
-                    named = " ".join([stage.name, step.recipe.digest, *(each.key for each in upstream)])
-                    step.key = sha256(named.encode()).hexdigest()[:KEY_LENGTH]
-                except (NpumakeError, OSError) as error:
-                    step.problem = _problem(error)
-            yield step
+@dataclass(frozen=True)
+class _Planner:
+    request: Request
+    recipes: Recipes
+    earlier: EarlierRuns
+
+    def steps(self, manifest: Manifest, targets: list[Target]) -> Iterator[Step]:
+        stages, made = self._stages(manifest), dict[str, Step]()
+        for target in (None, *targets):
+            own = [stage for stage in stages if stage.per_target == (target is not None)]
+            for stage in own:
+                made[stage.name] = step = self._step(manifest, target, stage, made)
+                if stage.name == "eval" and not self._must_evaluate(manifest) and not self._is_stored(step):
+                    if not manifest.calibration:
+                        break
+                    made["check"] = step = self._step(manifest, target, STAGES["check"], made)
+                step.gates = manifest.gates if target else {}
+                yield step
+
+    def _stages(self, manifest: Manifest) -> list[Stage]:
+        """A package needs the stages that measure what its gates read, wherever the build was asked to stop."""
+        wanted = set(stages_until(self.request.until))
+        if manifest.gates and any(stage.is_package for stage in wanted):
+            wanted.update(stages_until("mxq"))
+        if STAGES["mxq"] in wanted:
+            wanted.add(STAGES["eval"])
+        return [stage for stage in STAGES.values() if stage in wanted and manifest.has_stage(stage)]
+
+    def _must_evaluate(self, manifest: Manifest) -> bool:
+        return (self.request.until == "eval" and self.request.evaluates) or need_evaluation(manifest.gates)
+
+    def _is_stored(self, step: Step) -> bool:
+        return bool(step.key) and self.earlier.has(step.stage.name, step.key)
+
+    def _step(self, manifest: Manifest, target: Target | None, stage: Stage, made: Mapping[str, Step]) -> Step:
+        """`made` has the model's latest step of each stage."""
+        upstream, sibling = [made[name] for name in stage.needs if name in made], made.get(stage.name)
+        step = Step(manifest.name, target.name if target else None, stage, upstream)
+        if not all(each.key for each in upstream):
+            return step
+        try:
+            # Only the placement and the vendor are told the target. The other stages read it from the MBLT.
+            same = sibling.recipe if sibling and stage.name not in ("mblt", "vendor") else None
+            step.recipe = same or self.recipes.recipe(stage, manifest, target, self.request.pins.get(manifest.name, {}))
+        except (NpumakeError, OSError) as error:
+            step.problem = _problem(error)
+            return step
+        key = declared_key(stage.name, step.recipe.digest, (each.key for each in upstream))
+        if step.is_watched and (known := self.earlier.dependencies(stage.name, key, step.declared)) is not None:
+            step.dependencies, key = known, watched_key(key, known)
+        step.key = step.job = key
+        return step
 
 
 def _problem(error: NpumakeError | OSError) -> NpumakeError:

@@ -1,100 +1,96 @@
-"""The build folder: links into the store, and the report.
-
-A no-op build of a large fleet checks thousands of links, so paths are strings here: Path would take most of its time.
-"""
+"""Decides which files the build folder has after a build: this build's, and earlier ones that are still up to date."""
 
 import os
-import secrets
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cache
 
-from npumake.files import locked, write_bytes
+from npumake.files import write_bytes
+from npumake.fleet.build_folder import BuildFolder, StoredFile
 from npumake.fleet.claims import claim
 from npumake.fleet.plan import Plan, Step
-from npumake.fleet.stages import STAGES
-from npumake.fleet.state import BUILD, REPORT, State
-from npumake.fleet.store import Store
+from npumake.fleet.state import BUILD, REPORT
+from npumake.fleet.store import Receipt, Store
 from npumake.fleet.traces import pack
-from npumake.fleet.verdict import Verdict
+from npumake.fleet.verdict import Obstacle, Verdict
 
-_OURS = {stage.file + suffix for stage in STAGES.values() for suffix in ("", ".data")} | {"vendor.log"}
+Files = dict[tuple[str, str], StoredFile]
+"""By model, and by path within its folder."""
+UpToDate = Callable[[Collection[str]], Files]
+"""For some models, the stored files that a build of all their stages and targets would publish."""
 
 
-def publish(plan: Plan, verdict: Verdict, store: Store) -> None:
-    planned: dict[str, list[Step]] = defaultdict(list)
+def fit_files(verdict: Verdict, store: Store) -> Files:
+    return {
+        (step.model, path): StoredFile(f"{store.root}/{step.stage.name}/{step.key}/{name}", digest)
+        for step in verdict.fit
+        for path, name, digest in _outputs(step, verdict.receipts[step.key])
+    }
+
+
+def obstacles_in(folder: BuildFolder, plan: Plan) -> Obstacle:
+    """A user's file in the place of one of npumake's fails that step. So does a file that the model is built from."""
+
+    @cache
+    def sources(model: str) -> set[str]:
+        recipes = (step.recipe for step in plan.steps if step.model == model and step.recipe)
+        return {os.path.realpath(path) for recipe in recipes for path in recipe.sources}
+
+    def obstacle(step: Step, receipt: Receipt) -> str | None:
+        for path, _, digest in _outputs(step, receipt):
+            if folder.is_current(step.model, path, digest) or not os.path.lexists(file := BUILD / step.model / path):
+                continue
+            if not file.is_symlink() and os.path.realpath(file) in sources(step.model):
+                return f"{file}: is a source of this model, and the build would replace it\n  move it out of {BUILD}/"
+            if folder.is_foreign(step.model, path, digest):
+                return f"{file}: was not written by npumake, and the build would replace it\n  move it, or delete it"
+        return None
+
+    return obstacle
+
+
+def publish(plan: Plan, verdict: Verdict, folder: BuildFolder, store: Store, up_to_date: UpToDate) -> None:
+    state, files, planned = folder.state, fit_files(verdict, store), defaultdict(list)
     for step in plan.steps:
         planned[step.model].append(step)
-    with locked(BUILD / ".lock"):
-        state = State.read()
-        for model in plan.vanished(state.manifests):
-            del state.manifests[model]
-            _unlink(model, _places(model), (), state.keys.pop(model, {}))
-        for model, steps in planned.items():
-            before = state.keys.get(model, {})
-            links = _link(model, [step for step in steps if step in verdict.fit], verdict, store)
-            _unlink(model, _outdated(plan, steps, verdict, before), links, [*before, *(step.path for step in steps)])
-            state.manifests[model] = str(plan.models[model].file)
-            state.keys[model] = _keys(plan, steps, verdict, before)
-        state.unfinished = pack(
-            step.trace({}) for step in plan.steps if step.recipe and step.key not in verdict.receipts
-        )
-        state.write()
-        write_bytes(REPORT, verdict.report.as_text().encode())
-        claim(store, state.all_keys())
+    for model in plan.vanished(state.manifests):
+        del state.manifests[model]
+        state.keys.pop(model, None)
+        for path in folder.digests(model):
+            folder.remove(model, path)
+    remove_outdated(folder, planned, files, up_to_date if plan.request.is_partial else lambda _: {})
+    for model, steps in planned.items():
+        state.manifests[model] = str(plan.models[model].file)
+        state.keys[model] = _keys(plan, steps, verdict, state.keys.get(model, {}))
+    state.unfinished = pack(step.trace({}) for step in plan.steps if step.recipe and step.key not in verdict.receipts)
+    folder.copy_in(files)
+    state.write()
+    write_bytes(REPORT, verdict.report.as_text().encode())
+    claim(store, state.all_keys())
+
+
+def remove_outdated(folder: BuildFolder, models: Collection[str], coming: Files, up_to_date: UpToDate) -> None:
+    """Removes each file of these models that is neither among those `coming` nor still up to date."""
+    left = {
+        (model, path): digest
+        for model in models
+        for path, digest in folder.digests(model).items()
+        if (model, path) not in coming
+    }
+    current = up_to_date({model for model, _ in left}) if left else {}
+    for place, digest in left.items():
+        if place not in current or current[place].digest != digest:
+            folder.remove(*place)
+
+
+def _outputs(step: Step, receipt: Receipt) -> list[tuple[str, str, str]]:
+    """Each file's path within the model's folder, name and digest."""
+    return [(f"{step.target}/{name}" if step.target else name, name, digest) for name, digest in receipt.files.items()]
 
 
 def _keys(plan: Plan, steps: Sequence[Step], verdict: Verdict, before: Mapping[str, str]) -> dict[str, str]:
     """A step that gave no result keeps its last key, for the next build to compare with."""
-    whole = plan.request.until == "eval" and not plan.request.selection.targets and all(step.key for step in steps)
+    whole = not plan.request.is_partial and all(step.key for step in steps)
     paths = {step.path for step in steps}
     kept = {path: key for path, key in before.items() if not whole or path in paths}
     return kept | {step.path: step.key for step in steps if step.key in verdict.receipts}
-
-
-def _outdated(plan: Plan, steps: Sequence[Step], verdict: Verdict, before: Mapping[str, str]) -> set[str]:
-    """The folders where only this build's links may stay. Others keep what a build of more stages or targets left."""
-    changed = {s.target or "" for s in steps if s not in verdict.fit or before.get(s.path, s.key) != s.key}
-    to_the_end = plan.request.until == "eval"
-    if "" in changed or (to_the_end and not plan.request.selection.targets):
-        return _places(steps[0].model)
-    return {step.target or "" for step in steps} if to_the_end else changed
-
-
-def _places(model: str) -> set[str]:
-    try:
-        return {"", *(entry.name for entry in os.scandir(f"{BUILD}/{model}") if entry.is_dir())}
-    except FileNotFoundError:
-        return set()
-
-
-def _link(model: str, steps: Iterable[Step], verdict: Verdict, store: Store) -> set[str]:
-    """Links are relative, so that a project can be moved with its store. Gives their paths."""
-    links, ways, root = set(), dict[str, str](), os.path.realpath(store.root)
-    for step in steps:
-        if (folder := os.path.join(BUILD, model, step.target or "")) not in ways:
-            os.makedirs(folder, exist_ok=True)
-            ways[folder] = os.path.relpath(root, os.path.realpath(folder))
-        for name in verdict.receipts[step.key].files:
-            link, to = os.path.join(folder, name), f"{ways[folder]}/{step.stage.name}/{step.key}/{name}"
-            links.add(link)
-            with suppress(OSError):
-                if os.readlink(link) == to:
-                    continue
-            os.symlink(to, fresh := os.path.join(folder, f".{secrets.token_hex(6)}.partial"))
-            os.replace(fresh, link)
-    return links
-
-
-def _unlink(model: str, places: Collection[str], kept: Collection[str], published: Iterable[str]) -> None:
-    """Users keep files of their own here. A plain file is ours only where a link was, as after `cp -L`."""
-    used = {path.rpartition("/")[0] for path in published}
-    for place in sorted(places, reverse=True):
-        with suppress(FileNotFoundError):
-            folder = os.path.join(BUILD, model, place)
-            entries = list(os.scandir(folder))
-            stale = [e for e in entries if e.name in _OURS and e.path not in kept and (e.is_symlink() or place in used)]
-            for entry in stale:
-                os.unlink(entry)
-            if stale and len(stale) == len(entries):
-                os.rmdir(folder)

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from npumake.fleet.dependencies.values import MISSING
+
 MAX_NAMED = 4
 MAX_VALUE_LENGTH = 40
 
@@ -48,4 +50,6 @@ def _text(name: str, old: str | None, new: str | None) -> str:
         return f"the compiler's code in {rest} changed"
     if kind in ("setting", "library") and max(len(old), len(new)) <= MAX_VALUE_LENGTH:
         return f"{name} changed from {old} to {new}"
-    return f"{name} changed"
+    if kind == "presence":
+        return f"{rest.removeprefix('of ')} {'is gone' if new == MISSING else 'has appeared'}"
+    return f"{name} {'is gone' if new == MISSING else 'changed'}"

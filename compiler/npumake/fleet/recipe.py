@@ -1,5 +1,6 @@
 """What a step is told, and all that its result depends on."""
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,8 +9,13 @@ from typing import Any
 
 from npumake.errors import NpumakeError
 from npumake.files import canonical_json, digest_json
+from npumake.fleet.dependencies.places import name_of
+from npumake.fleet.dependencies.python_hooks import is_installed
+from npumake.fleet.dependencies.values import PLACE
 from npumake.fleet.digests import Digests, library_version
 from npumake.hub import HubFile, commit_of
+
+_IN_THE_HUB_CACHE = "/snapshots/"
 
 Fetch = Callable[[HubFile], tuple[HubFile, Path]]
 
@@ -29,6 +35,8 @@ class Recipe:
     """The commits that hub revisions stood for. They are no ingredient, since a commit may leave our files alone."""
     parts: list["Recipe"] = field(default_factory=list)
     """What many steps have in common, such as a folder's samples, and is digested once for them all."""
+    user_code: list[Path] = field(default_factory=list)
+    """The user's files and installed packages whose code the step runs. A step that has any is watched."""
 
     @cached_property
     def digest(self) -> str:
@@ -40,6 +48,15 @@ class Recipe:
 
     def all_sources(self) -> dict[str, str]:
         return {path: digest for each in (*self.parts, self) for path, digest in each.sources.items()}
+
+    def all_user_code(self) -> list[Path]:
+        return [path for each in (*self.parts, self) for path in each.user_code]
+
+    def add_places(self) -> None:
+        """Users' code finds other files from where its own and the given ones are, so the key covers their folders."""
+        folders = set(map(os.path.dirname, self.all_sources()))
+        local = (folder for folder in folders if not (is_installed(f"{folder}/") or _IN_THE_HUB_CACHE in folder))
+        self.ingredients[f"{PLACE}the step's files"] = digest_json(sorted(name_of(Path(each)) for each in local))
 
     def add_values(self, name: str, value: object) -> None:
         if isinstance(value, dict):

@@ -31,6 +31,7 @@ SETTINGS_READ = {
     "tune": ("preprocessing", "sample_layout", "quantization", "llm"),
     "mxq": ("scheme", "preprocessing", "quantization", "llm"),
     "vendor": ("preprocessing", "sample_layout"),
+    "check": ("preprocessing", "sample_layout"),
     "eval": ("preprocessing", "sample_layout"),
 }
 """A step is given only these, so it cannot depend on a setting that its key lacks."""
@@ -64,8 +65,13 @@ class Recipes:
             add_model(recipe, manifest.source, None)
             add_vendor(recipe, manifest.vendor, manifest.settings, target.name)
             self._add_calibration(recipe, manifest)
+        elif stage.name == "check" and manifest.calibration:
+            few = manifest.calibration.for_check(manifest.settings.llm is not None)
+            _include(recipe, self._samples("calibration", few, _add_tokenizer(recipe, manifest.settings)))
         elif stage.name == "eval":
             self._add_evaluation(recipe, manifest, "evaluation", manifest.evaluation)
+        if recipe.all_user_code():
+            recipe.add_places()
         return recipe
 
     def _new_tools(self, stage: Stage) -> Recipe:
@@ -79,7 +85,7 @@ class Recipes:
         """In every stage's key: an edited kernel changes results even where it leaves the graph's bytes alone."""
         part = Recipe(self._digests, arguments={"plugins": [str(file.absolute()) for file in named]})
         for name, file in plugin_files(named).items():
-            part.add_file(name, file)
+            part.user_code.append(Path(part.add_file(name, file)))
         return part
 
     def _new_target(self, target: Target) -> Recipe:
@@ -168,6 +174,7 @@ def _add_choice(recipe: Recipe, key: str, choice: str | Function | None) -> str 
         recipe.add_values(f"evaluation.{key}", choice)
         return choice
     recipe.add_values(f"evaluation.{key}", f"{choice.file.name}:{choice.name}")
+    recipe.user_code.append(choice.file.absolute())
     return f"{recipe.add_file(f'{key} file', choice.file)}:{choice.name}"
 
 

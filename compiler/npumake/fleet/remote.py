@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from npumake.errors import ConfigError, listing, warn
-from npumake.fleet.store import Store, whole
+from npumake.fleet.store import INGREDIENTS, Store, unseal, whole
 
 TRANSFERS_AT_ONCE = 8
 _S3 = {"config_kwargs": {"connect_timeout": 5, "read_timeout": 20, "retries": {"total_max_attempts": 2}}}
@@ -45,6 +45,23 @@ class Remote:
         if self._held is None:
             self._held = self._guarded(self._list) or set()
         return self._held
+
+    def keys(self, stage: str) -> list[str]:
+        return [key for held, key in self.held() if held == stage]
+
+    def ingredients(self, stage: str, key: str) -> dict[str, str] | None:
+        """Reads that one member of the entry's archive."""
+
+        def read() -> dict[str, str] | None:
+            try:
+                with self._files.open(self._path((stage, key))) as stream, zipfile.ZipFile(stream) as archive:
+                    is_plain = archive.getinfo(INGREDIENTS).compress_type == zipfile.ZIP_STORED
+                    return unseal(archive.read(INGREDIENTS), key) if is_plain else None
+            except (FileNotFoundError, zipfile.BadZipFile, KeyError):
+                return None
+
+        found: dict[str, str] | None = self._guarded(read)
+        return found
 
     def fetch(self, wanted: Iterable[Name], store: Store) -> set[str]:
         """Gives the keys that arrived whole."""

@@ -31,30 +31,37 @@ class Run:
 
     @classmethod
     @contextmanager
-    def created(cls, missing: Collection[Step], store: Store) -> Iterator[Self]:
+    def created(cls, missing: Collection[Step], store: Store, lease: Path) -> Iterator[Self]:
         with scratch_folder() as folder:
             run = cls(folder.name)
-            run._write_specs({step.key: step for step in missing}, store)
+            run._write_specs({step.key: step for step in missing}, store, lease)
             yield run
 
-    def _write_specs(self, missing: dict[str, Step], store: Store) -> None:
+    def _write_specs(self, missing: dict[str, Step], store: Store, lease: Path) -> None:
         for kind in ("spec", "started", "outcome"):
             (self.folder / kind).mkdir()
         jobs = {}
         for key, step in missing.items():
             assert step.recipe, "a step with a key has a recipe"
-            spec = {"store": str(store.root), "stage": step.stage.name, "key": key}
+            spec = {
+                "store": str(store.root),
+                "lease": str(lease),
+                "stage": step.stage.name,
+                "recipe": step.recipe.digest,
+            }
             spec_of_work = {
                 "arguments": step.recipe.arguments,
-                "ingredients": step.ingredients,
+                "ingredients": step.declared,
+                "user_code": [str(path) for path in step.recipe.all_user_code()] if step.is_watched else [],
                 "sources": step.recipe.all_sources(),
-                "upstream": {each.stage.name: each.key for each in step.upstream},
+                "upstream": [[each.stage.name, each.key] for each in step.upstream],
             }
             self.file("spec", key).write_bytes(canonical_json(spec | spec_of_work))
             jobs[key] = {
                 "stage": step.stage.name,
                 "needs": [each.key for each in step.upstream if each.key in missing],
-                "graph": str(store.entry("import", step.first.key)),
+                "imports": str(store.root / "import"),
+                "import": step.first.key,
                 "source_bytes": sum(map(_size, step.first.recipe.sources)) if step.first.recipe else 0,
                 "samples": samples_in(step.recipe.arguments),
                 "warm": step.recipe.arguments.get("backend", "onnx") in ("onnx", "darknet"),

@@ -26,6 +26,11 @@ class Stage:
         return self.name == "vendor"
 
     @property
+    def is_stand_in(self) -> bool:
+        """It runs in place of the evaluation, where a build stops before that. Lock files do not record it."""
+        return self.name == "check"
+
+    @property
     def is_light(self) -> bool:
         """Over sooner than a cluster would start it."""
         return self.name in ("mblt", "partition", "export")
@@ -58,9 +63,14 @@ STAGES = {
         Stage("mxq", "model.mxq", ("mblt", "stats", "tune"), True, _PACKING, (*_FLOAT, "scipy"), "assemble"),
         Stage("export", "model.qdq.onnx", ("mxq",), True, _EXPORTING, (*_FLOAT, "ml-dtypes", "onnx-ir"), "export.qdq"),
         Stage("vendor", "vendor.mxq", ("import",), True, _HANDING_OVER, (*_FLOAT, "pillow"), "fleet.vendor_work"),
+        Stage("check", "check.json", ("mblt", "mxq"), True, _RUNNING, (*_FLOAT, "pillow"), "evaluate.compare"),
         Stage("eval", "eval.json", ("mblt", "mxq"), True, _RUNNING, (*_FLOAT, "pillow"), "evaluate.compare"),
     )
 }
+
+
+STOPS = [stage.name for stage in STAGES.values() if not stage.is_stand_in]
+"""The stages at which a build can be asked to stop."""
 
 
 def stages_until(last: str) -> list[Stage]:

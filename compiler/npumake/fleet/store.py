@@ -42,6 +42,12 @@ class Store:
     def entry(self, stage: str, key: str) -> Path:
         return self.root / stage / key
 
+    def keys(self, stage: str) -> list[str]:
+        try:
+            return [name for name in os.listdir(self.root / stage) if name[0] != "."]  # noqa: PTH208 (Path is slow)
+        except OSError:
+            return []
+
     def receipt(self, stage: str, key: str) -> Receipt | None:
         return read_receipt(f"{self.root}/{stage}/{key}", key)
 
@@ -115,7 +121,15 @@ def _seal(file: Path, key: str, document: Mapping[str, Any]) -> None:
 def _unsealed(file: str, key: str) -> dict[str, Any] | None:
     try:
         with open(file, "rb", buffering=0) as stream:  # noqa: PTH123 (a no-op build reads thousands, and Path is slow)
-            seal, body, _ = stream.read().split(b"\n")
+            return unseal(stream.read(), key)
+    except OSError:
+        return None
+
+
+def unseal(data: bytes, key: str) -> dict[str, Any] | None:
+    """The document in a receipt or a list of ingredients, unless it is damaged or belongs to another key."""
+    try:
+        seal, body, _ = data.split(b"\n")
         return dict(json.loads(body)) if seal[2:-2].decode() == sha256(key.encode() + body).hexdigest() else None
-    except (OSError, ValueError, TypeError):
+    except (ValueError, TypeError):
         return None

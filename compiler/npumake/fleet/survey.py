@@ -51,7 +51,7 @@ class _History:
     def _compared(self, step: Step, last_key: str) -> Why:
         if (before := self._store.ingredients(step.stage.name, last_key)) is None:
             return _plainly("its inputs changed, and the last result is gone")
-        own = [change.text for change in changes(before, step.ingredients)]
+        own = [change.text for change in changes(before, step.ingredients_now(before))]
         stages = dict(self._changed_stages(step, before))
         inherited = [cause for cause in dict.fromkeys(c for each in stages.values() for c in each) if cause not in own]
         said = [summary(own)] if own else []

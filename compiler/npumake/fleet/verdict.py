@@ -1,12 +1,14 @@
 """From the plan and the steps' outcomes to the record of a build."""
 
 import secrets
+import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
-from npumake.fleet.gates import failed_gates, unchecked_gates
+from npumake.config.gates import failed_gates, need_evaluation, unchecked_gates
 from npumake.fleet.manifest import Manifest
 from npumake.fleet.plan import Plan, Step
 from npumake.fleet.run import Run
@@ -22,6 +24,8 @@ _GRAVEST_FIRST: tuple[Status, ...] = ("failed", "skipped", "built", "cached")
 
 Objection = Callable[[Sequence[Step], Mapping[str, Receipt]], str | None]
 """Says why the package that these steps made must be withheld, if it must."""
+Obstacle = Callable[[Step, Receipt], str | None]
+"""Says why the step's files cannot be put in the build folder, if they cannot."""
 
 
 @dataclass(frozen=True)
@@ -49,19 +53,25 @@ class Events:
         return StepRecord(*step.where, status, reason, round(outcome["seconds"], 3), key=step.key)
 
 
-def judge(plan: Plan, events: Events, store: Store, objection: Objection | None = None) -> Verdict:
+def judge(
+    plan: Plan, events: Events, store: Store, objection: Objection | None = None, obstacle: Obstacle | None = None
+) -> Verdict:
     records, receipts, exit_statuses = _settle(plan.steps, events, store)
     fit = {step for step, record in records.items() if record.status in ("built", "cached")}
+    for step in [*fit] if obstacle else ():
+        if obstacle and (reason := obstacle(step, receipts[step.key])):
+            records[step] = replace(records[step], status="failed", reason=reason)
+            fit.remove(step)
     packages = []
     for (name, target), own in plan.packages().items():
         figures = {k: v for s in own if s.target and s.key in receipts for k, v in receipts[s.key].summary.items()}
         if (last := own[-1]) in fit:
-            records[last] = _gated(records[last], last.gates, figures)
+            records[last] = _gated(records[last], last.gates, figures, plan.models[name].file)
             if objection and (reason := objection(own, receipts)):
                 blamed = next((step for step in own if step.stage.name == "mxq"), last)
                 records[blamed] = replace(records[blamed], status="failed", reason=reason)
         statuses = {records[step].status for step in own}
-        if "failed" in statuses:
+        if "failed" in statuses or last not in fit:
             fit.difference_update(step for step in own if step.stage.is_package)
         status, model = next(each for each in _GRAVEST_FIRST if each in statuses), plan.models[name]
         tags = list(model.manifest.tags) if isinstance(model.manifest, Manifest) else []
@@ -77,7 +87,7 @@ def _settle(
     records: dict[Step, StepRecord] = {}
     receipts, exit_statuses, makers = dict(events.survey.receipts), dict[Step, int](), dict[str, Step]()
     for step in steps:
-        outcome = events.run.outcome(step.key) if events.run and step in events.survey.missing else None
+        outcome = events.run.outcome(step.job) if events.run and step in events.survey.missing else None
         status, reason = _status(step, [records[each] for each in step.upstream], events, outcome)
         if status == "built" and (maker := makers.setdefault(step.key, step)) is not step:
             status, reason, outcome = "cached", f"it has the same inputs as in {maker.model}", None
@@ -107,23 +117,30 @@ def _status(
             return "skipped", each.reason if each.status == "skipped" else f"the {each.stage} stage failed"
     if step.key in events.fetched:
         return "cached", "it was fetched from the remote cache"
-    if step not in events.survey.missing or events.run is None:
+    if step not in events.survey.missing:
         return "cached", "nothing that it depends on has changed"
+    if events.run is None:
+        return "skipped", "it was not run"
     if outcome:
         record = events.record_of(step, outcome)
         return record.status, record.reason
-    started = events.run.file("started", step.key).exists()
+    started = events.run.file("started", step.job).exists()
     if not (started or events.all_requested):
         return "skipped", "Snakemake was not asked for it"
     what = "was killed, or could not write" if started else "did not start"
-    return "failed", f"the step {what}{events.run.last_words(step.key)}\n  check memory and disk space, and build again"
+    return "failed", f"the step {what}{events.run.last_words(step.job)}\n  check memory and disk space, and build again"
 
 
-def _gated(record: StepRecord, gates: Mapping[str, float], figures: Mapping[str, Any]) -> StepRecord:
+def _gated(record: StepRecord, gates: Mapping[str, float], figures: Mapping[str, Any], manifest: Path) -> StepRecord:
     if unchecked := unchecked_gates(gates, figures):
         notice = f"the build stopped before these gates could be checked: {', '.join(unchecked)}"
         record = replace(record, warnings=[*record.warnings, notice])
     if failures := failed_gates(gates, figures):
-        reason = "\n".join(failures) + "\n  the package is withheld: see the reports beside it, or change the gate"
+        variant = ("--model", record.model) if record.model != manifest.stem else ()
+        analysis = shlex.join(["npumake", "analyze", str(manifest), *variant, "--target", str(record.target)])
+        remedy = f"find the cause:  {analysis}" if need_evaluation(failures) else "see the reports beside it"
+        reason = "\n".join(
+            [*failures.values(), f"  the package is withheld; {remedy}", "  or write another limit under  gates:"]
+        )
         return replace(record, status="failed", reason=reason)
     return record

@@ -34,7 +34,7 @@ def reproductions(plan: Plan, rebuilt: Verdict, expected: Mapping[Place, Trace],
     def compared(model: str, target: str | None, steps: Sequence[Step]) -> Reproduction:
         if failed := next((step for step in steps if step.where in errors), None):
             return Reproduction(model, target, "failed", failed.stage.name, errors[failed.where])
-        for step in (each for each in steps if not each.stage.is_opaque):
+        for step in (each for each in steps if not (each.stage.is_opaque or each.stage.is_stand_in)):
             files, trace = rebuilt.receipts[step.key].files, expected.get(step.where)
             if trace is None or trace.files != files:
                 return Reproduction(model, target, "differs", step.stage.name, _cause(step, files, trace, store))
@@ -48,10 +48,10 @@ def _cause(step: Step, files: Mapping[str, str], expected: Trace | None, store: 
         return f"there is no {step.stage.file} to compare with"
     if not expected.ingredients:
         return "its inputs have changed since"
-    if changed := changes(expected.ingredients, step.ingredients):
+    if changed := changes(expected.ingredients, step.ingredients_now(expected.ingredients)):
         return summary([change.text for change in changed])
     if (receipt := store.receipt(step.stage.name, step.key)) and receipt.files == files:
         return f"{step.stage.file} is not the file that was built here: it was changed since, or came from elsewhere"
     if "script" in step.ingredients or "setting model.factory" in step.ingredients:
-        return "the same inputs gave other bytes, so the model's code has unseeded randomness or reads undeclared files"
+        return "the same inputs gave other bytes, so the model's code has unseeded randomness or reads the network"
     return "the same inputs gave other bytes, as another kind of CPU can"

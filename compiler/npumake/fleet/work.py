@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from npumake import api
 from npumake.config.data import Data, Evaluation
+from npumake.config.gates import LOWEST_OUTPUT
 from npumake.config.settings import Settings
 from npumake.config.target import Target
 from npumake.errors import NpumakeError, warn
@@ -131,13 +132,22 @@ def _vendor(job: Job) -> Summary:
     return hand_over(job.arguments, job.upstream["import"], job.settings, data, job.output)
 
 
+def _check(job: Job) -> Summary:
+    from npumake.package.mxq import load_mxq
+
+    mblt, package = load_mblt(job.upstream["mblt"]), load_mxq(job.upstream["mxq"])
+    result = api.check(mblt, package, job.settings, job.data, job.threads)
+    write_json(job.output, result)
+    return {LOWEST_OUTPUT: result[LOWEST_OUTPUT]}
+
+
 def _eval(job: Job) -> Summary:
     from npumake.package.mxq import load_mxq
 
     mblt, package = load_mblt(job.upstream["mblt"]), load_mxq(job.upstream["mxq"])
     result = api.evaluate(mblt, package, job.settings, job.evaluation, job.threads)
     write_json(job.output, result)
-    return {name: result[name] for name in ("sqnr_db", "min_sqnr_db", "metric")}
+    return {name: result[name] for name in ("sqnr_db", "min_sqnr_db", LOWEST_OUTPUT, "metric")}
 
 
 def work(stage: str, job: Job) -> Summary:
@@ -154,5 +164,6 @@ _WORK: dict[str, Callable[[Job], Summary]] = {
     "mxq": _mxq,
     "export": _export,
     "vendor": _vendor,
+    "check": _check,
     "eval": _eval,
 }

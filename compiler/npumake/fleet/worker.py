@@ -7,96 +7,171 @@ import shutil
 import sys
 import time
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from npumake.data.find import find_files
 from npumake.errors import CompilerError, NpumakeError, collected_warnings, listing
 from npumake.files import digest_file, digest_json, read_json, write_json
+from npumake.fleet.claims import extend_lease
+from npumake.fleet.dependencies.values import Dependencies, dependencies_among, still_hold
 from npumake.fleet.digests import Digests, signature
-from npumake.fleet.shelf import StoreShelf
+from npumake.fleet.keys import EarlierRuns, declared_key, watched_key
+from npumake.fleet.shelf import SHARDS, StoreShelf
 from npumake.fleet.stages import STAGES
 from npumake.fleet.store import Receipt, Store, sign
 
 
+@dataclass
+class Outcome:
+    """What a step tells the build that started it."""
+
+    key: str
+    """Of its entry in the store. It differs from the job's name where a watched step had to run first."""
+    status: Literal["built", "shared", "unchanged", "failed"] = "failed"
+    dependencies: Dependencies = field(default_factory=dict)
+    error: str | None = None
+    exit_status: int = 1
+    seconds: float = 0
+
+
 def main(spec_file: Path, threads: int) -> int:
-    start, error, status, exit_status = time.monotonic(), None, "failed", 1
-    run, key = spec_file.parents[1], spec_file.name
+    start, run, outcome = time.monotonic(), spec_file.parents[1], Outcome(spec_file.name)
     try:
-        (run / "started" / key).touch()
-        status = run_step(read_json(spec_file), threads)
-    except NpumakeError as failure:
-        error, exit_status = str(failure), failure.exit_status
-    except OSError as failure:
-        cause = failure.strerror or failure
-        error = f"{failure.filename or 'the store'}: {cause}\n  check the folder and the free space there"
-    except MemoryError:
-        error = "there was not enough memory\n  build with fewer --cores, or on a larger machine"
+        (run / "started" / spec_file.name).touch()
+        _Worker(read_json(spec_file), run, outcome, threads).run()
     except Exception as failure:
-        place = traceback.extract_tb(failure.__traceback__)[-1]
-        error = str(CompilerError(f"{failure!r} in {Path(place.filename).name}, line {place.lineno}"))
-    seconds = time.monotonic() - start
-    write_json(
-        run / "outcome" / key, {"status": status, "error": error, "exit_status": exit_status, "seconds": seconds}
-    )
-    return 1 if error else 0
+        error = _explained(failure)
+        outcome.status, outcome.error, outcome.exit_status = "failed", str(error), error.exit_status
+    outcome.seconds = time.monotonic() - start
+    write_json(run / "outcome" / spec_file.name, asdict(outcome))
+    return 1 if outcome.error else 0
 
 
-def run_step(spec: Mapping[str, Any], threads: int) -> str:
-    store, stage, key = Store(Path(spec["store"])), spec["stage"], spec["key"]
-    with store.lock(stage, key):
-        if store.whole(stage, key):
-            return "shared"
-        actual = _actual_inputs(spec, store)
-        inputs = digest_json(actual)
-        with store.aside(stage, key) as folder:
-            reused = _reused(store, stage, inputs, folder)
-            receipt = reused or _computed(spec, store, folder, threads, StoreShelf(store, actual, folder))
-            sign(folder, key, receipt, spec["ingredients"])
-            store.commit(folder, stage, key)
-        store.note_inputs(stage, inputs, key)
-    return "unchanged" if reused else "built"
+def _explained(failure: Exception) -> NpumakeError:
+    if isinstance(failure, NpumakeError):
+        return failure
+    if isinstance(failure, OSError):
+        cause = failure.strerror or failure
+        return NpumakeError(f"{failure.filename or 'the store'}: {cause}\n  check the folder and the free space there")
+    if isinstance(failure, MemoryError):
+        return NpumakeError("there was not enough memory\n  build with fewer --cores, or on a larger machine")
+    place = traceback.extract_tb(failure.__traceback__)[-1]
+    return NpumakeError(str(CompilerError(f"{failure!r} in {Path(place.filename).name}, line {place.lineno}")))
 
 
-def _actual_inputs(spec: Mapping[str, Any], store: Store) -> dict[str, object]:
-    """The key's ingredients, but with what the upstream steps wrote in place of their keys."""
-    actual = dict(spec["ingredients"])
-    for stage, key in spec["upstream"].items():
-        if (receipt := store.whole(stage, key)) is None:
-            raise NpumakeError(f"{store.entry(stage, key)}: changed during the build\n  build again")
-        actual[f"stage {stage}"] = receipt.files
-    return actual
+class _Worker:
+    """Puts one step's result in the store, and fills in its outcome on the way."""
 
+    def __init__(self, spec: Mapping[str, Any], run: Path, outcome: Outcome, threads: int) -> None:
+        self._spec, self._run, self._outcome, self._threads = spec, run, outcome, threads
+        self._store, self._stage, self._declared = Store(Path(spec["store"])), spec["stage"], spec["ingredients"]
+        self._upstream = {stage: self._stored_key(job) for stage, job in spec["upstream"]}
+        self._declared_key = declared_key(self._stage, spec["recipe"], self._upstream.values())
 
-def _reused(store: Store, stage: str, inputs: str, folder: Path) -> Receipt | None:
-    if (twin := store.key_with_inputs(stage, inputs)) is None:
-        return None
-    with store.lock(stage, twin, wait=False) as held:  # Or `gc` could take it in the middle of the copy.
-        receipt = store.whole(stage, twin) if held else None
-        for name in receipt.files if receipt else ():
-            shutil.copyfile(store.entry(stage, twin) / name, folder / name)
-    return receipt
+    def run(self) -> None:
+        store, stage, outcome = self._store, self._stage, self._outcome
+        was_planned = outcome.key.startswith(self._declared_key)
+        self._lease(self._declared_key)
+        with store.lock(stage, self._declared_key):
+            if self._is_stored():
+                outcome.status = "shared" if was_planned else "unchanged"
+                return
+            actual = self._actual_inputs()
+            with store.aside(stage, self._declared_key) as folder:
+                reused = self._reused(inputs := digest_json(actual), folder)
+                receipt = reused or self._computed(folder, StoreShelf(store, actual, folder))
+                upstream = {f"stage {name}": key for name, key in self._upstream.items()}
+                sign(folder, outcome.key, receipt, self._declared | outcome.dependencies | upstream)
+                store.commit(folder, stage, outcome.key)
+            store.note_inputs(stage, inputs, outcome.key)
+        outcome.status = "unchanged" if reused else "built"
 
+    def _stored_key(self, job: str) -> str:
+        outcome = self._run / "outcome" / job
+        return str(read_json(outcome)["key"]) if outcome.exists() else job
 
-def _computed(spec: Mapping[str, Any], store: Store, folder: Path, threads: int, shelf: StoreShelf) -> Receipt:
-    from npumake.fleet.work import Job, work  # Only now: a step that finds its result needs no compiler.
+    def _lease(self, key: str) -> None:
+        if key != self._outcome.key:
+            extend_lease(self._store, Path(self._spec["lease"]), key)
+            self._outcome.key = key
 
-    before = _signatures(spec)
-    if edited := [
-        path for path, digest in spec["sources"].items() if not before[path] or digest_file(Path(path)) != digest
-    ]:
-        raise _edited(edited)
-    upstream = {stage: store.entry(stage, key) / STAGES[stage].file for stage, key in spec["upstream"].items()}
-    output = folder / STAGES[spec["stage"]].file
-    with collected_warnings() as warnings:
-        summary = work(spec["stage"], Job(spec["arguments"], upstream, output, threads, shelf))
-    after = _signatures(spec)
-    if edited := [path for path in {**before, **after} if before.get(path) != after.get(path)]:
-        raise _edited(edited)
-    _check_code(spec)
-    shelf.commit()
-    return Receipt({file.name: digest_file(file) for file in sorted(folder.iterdir())}, summary, warnings)
+    def _depend_on(self, dependencies: Dependencies) -> None:
+        if self._spec["user_code"]:
+            self._outcome.dependencies = {k: v for k, v in dependencies.items() if k not in self._declared}
+            self._lease(watched_key(self._declared_key, self._outcome.dependencies))
+
+    def _is_stored(self) -> bool:
+        if self._spec["user_code"]:
+            known = EarlierRuns([self._store], Digests()).dependencies(self._stage, self._declared_key, self._declared)
+            if known is None:
+                return False
+            self._depend_on(known)
+        return bool(self._store.whole(self._stage, self._outcome.key))
+
+    def _actual_inputs(self) -> dict[str, object]:
+        """The declared ingredients, with what the upstream steps wrote in place of their keys."""
+        actual = dict(self._declared)
+        for stage, key in self._upstream.items():
+            if (receipt := self._store.whole(stage, key)) is None:
+                raise NpumakeError(f"{self._store.entry(stage, key)}: changed during the build\n  build again")
+            actual[f"stage {stage}"] = receipt.files
+        return actual
+
+    def _reused(self, inputs: str, folder: Path) -> Receipt | None:
+        """Copies the result that the same inputs gave under other upstream keys, if there is one."""
+        store, stage = self._store, self._stage
+        if (twin := store.key_with_inputs(stage, inputs)) is None:
+            return None
+        with store.lock(stage, twin, wait=False) as held:  # Or `gc` could take it in the middle of the copy.
+            receipt = store.whole(stage, twin) if held else None
+            dependencies = dependencies_among(store.ingredients(stage, twin) or {}, self._declared)
+            if receipt is None or not still_hold(dependencies, Digests()):
+                return None
+            for name in receipt.files:
+                shutil.copyfile(store.entry(stage, twin) / name, folder / name)
+        self._depend_on(dependencies)
+        return receipt
+
+    def _computed(self, folder: Path, shelf: StoreShelf) -> Receipt:
+        from npumake.fleet.work import Job, work  # Only now: a step that finds its result needs no compiler.
+
+        spec, before = self._spec, _signatures(self._spec)
+        if edited := [path for path, d in spec["sources"].items() if not before[path] or digest_file(path) != d]:
+            raise _edited(edited)
+        upstream = {stage: self._store.entry(stage, key) / STAGES[stage].file for stage, key in self._upstream.items()}
+        job = Job(spec["arguments"], upstream, folder / STAGES[self._stage].file, self._threads, shelf)
+
+        def attempt() -> Receipt | NpumakeError:
+            try:
+                with collected_warnings() as warnings:
+                    return Receipt({}, work(self._stage, job), warnings)
+            except Exception as failure:
+                return _explained(failure)
+
+        result = self._watched(attempt, shelf) if spec["user_code"] else attempt()
+        if isinstance(result, NpumakeError):
+            raise result
+        after = _signatures(spec)
+        if edited := [path for path in {**before, **after} if before.get(path) != after.get(path)]:
+            raise _edited(edited)
+        _check_code(spec)
+        shelf.commit(self._outcome.dependencies)
+        files = {file.name: digest_file(file) for file in sorted(folder.iterdir())}
+        return Receipt(files, result.summary, result.warnings)
+
+    def _watched(self, attempt: Callable[[], Receipt | NpumakeError], shelf: StoreShelf) -> Receipt | NpumakeError:
+        """A step that fails has dependencies too, which tell the nightly run why it began to."""
+        from npumake.fleet.dependencies.recording import record
+        from npumake.fleet.dependencies.watch import watch
+
+        result, accesses = watch(attempt, tuple(self._spec["user_code"]))
+        entries = [self._store.root / stage for stage in (*STAGES, SHARDS)]
+        recording = record(accesses, self._spec["sources"], [*entries, self._run.absolute()])
+        self._depend_on(shelf.dependencies | recording.dependencies)
+        return _edited(recording.edited) if recording.edited else result
 
 
 def _check_code(spec: Mapping[str, Any]) -> None:

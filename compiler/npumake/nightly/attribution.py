@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+from npumake.fleet.dependencies.values import dependencies_among
 from npumake.fleet.reasons import changes
 from npumake.fleet.stages import STAGES
 from npumake.fleet.traces import Trace
@@ -52,6 +53,8 @@ class Lineage:
     def _changes(self, stage: str) -> Iterator[Cause]:
         """Nothing for a step that is on one side only, or could not be planned: all its ingredients would show."""
         before, now = _own_ingredients(self.before.get(stage)), _own_ingredients(self.now.get(stage))
+        if now and not self.now[stage].files:  # A step that failed never came to read the rest.
+            now = dependencies_among(before, now) | now
         for change in changes(before, now) if before and now else ():
             yield Cause(change.kind, change.text.removeprefix("setting "))
 

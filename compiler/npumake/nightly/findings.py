@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from npumake.config.gates import figure_of
 from npumake.errors import listing
-from npumake.fleet.gates import figure_of
 from npumake.nightly.attribution import MEASURED_BY, Lineage
 from npumake.nightly.snapshot import Failure, Result
 from npumake.report.nightly.figures import FIGURES, Figure

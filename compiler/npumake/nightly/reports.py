@@ -1,6 +1,7 @@
 """All that a comparison leaves on disk."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,10 @@ from npumake.report.nightly.dashboard import render_dashboard
 from npumake.report.nightly.junit import render_junit
 from npumake.report.nightly.markdown import render_markdown
 from npumake.report.nightly.records import Comparison
+
+_JUNIT_MARK = b'<testsuites name="npumake regress"'
+_MARKDOWN_MARK = b". This is the build of "
+_DASHBOARD_MARK = b"<title>npumake dashboard</title>"
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,15 @@ class Reports:
                 kind = "folder" if option == "history" else "file"
                 raise ConfigError(f"{path}: is not a {kind}\n  give --{option} the path of a {kind}")
 
+    def withdraw(self) -> None:
+        """Removes the reports of an earlier comparison. Any other file at these paths stays."""
+        for path, mark in ((self.junit, _JUNIT_MARK), (self.markdown, _MARKDOWN_MARK), (self.html, _DASHBOARD_MARK)):
+            with suppress(OSError):
+                with path.open("rb") as file:
+                    start = file.read(1024)
+                if mark in start:
+                    path.unlink()
+
     def write(self, comparison: Comparison, build: Snapshot, say: Callable[[str], None]) -> None:
         """The dashboard is last, since its graph views can take a while."""
         try:
@@ -41,5 +55,6 @@ class Reports:
             views = graph_views(self.html, build, [verdict.place for verdict in comparison.verdicts], say)
             write_bytes(self.html, render_dashboard(comparison, recent_runs(self.history), views))
         except NpumakeError as error:
+            self.withdraw()
             raise ConfigError(str(error)) from error  # Status 1 would say that something regressed.
         say(f"wrote {self.html}, {self.markdown} and {self.junit}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 
-from npumake.fleet.gates import failed_gates
+from npumake.config.gates import failed_gates
 from npumake.fleet.last_build import LastBuild
 from npumake.fleet.traces import Trace
 from npumake.report.console import shape_text
@@ -91,7 +91,7 @@ class Snapshot:
 def _result(package: PackageRecord, failed: StepRecord | None) -> Result:
     figures, failure = package.figures, None
     if failed:
-        gates = [name for name, limit in package.gates.items() if failed_gates({name: limit}, figures)]
+        gates = list(failed_gates(package.gates, figures))
         failure = Failure(failed.stage, gates if failed.reason.startswith("gate ") else [], failed.reason)
     boundary = figures.get("boundary") and [
         f'{side} "{tensor["name"]}" {shape_text(tensor["shape"])}'

@@ -29,8 +29,10 @@ def graph_views(
     wanted = {place: current[place] for place in places if place in current}
     if missing := [place for place, file in wanted.items() if not file.exists()]:
         say(f"drawing {len(missing)} graph view(s)")
-    if lost := [name_of(place) for place in missing if not _draw(place, wanted[place])]:
-        warn(f"the MBLT of {listing(lost)} cannot be read, so the dashboard has no link to its graph\n  build again")
+    if lost := [name_of(place) for place in missing if not _draw(place, build, wanted[place])]:
+        warn(
+            f"the MBLT of {listing(lost)} is changed or gone, so the dashboard has no link to its graph\n  build again"
+        )
     return {place: quote(f"{folder.name}/{file.name}") for place, file in wanted.items() if file.exists()}
 
 
@@ -44,14 +46,17 @@ def _files(folder: Path, build: Snapshot) -> dict[Place, Path]:
     }
 
 
-def _draw(place: Place, file: Path) -> bool:
+def _draw(place: Place, build: Snapshot, file: Path) -> bool:
+    """Only from the very MBLT that the build made, since the view is kept under its digest."""
     from npumake.graph.mblt import load_mblt  # ONNX is slow to import, and most nights have nothing to draw.
     from npumake.report.view.page import render_page
 
     name = Path(place[0], str(place[1]), STAGES["mblt"].file)
     try:
+        if digest_file(BUILD / name) != build.steps(place)["mblt"].files[name.name]:
+            return False
         mblt = load_mblt(BUILD / name)
-    except NpumakeError:
+    except (NpumakeError, OSError):
         return False
     write_bytes(file, render_page(mblt, str(name)))
     return True

@@ -9,14 +9,18 @@ from types import ModuleType
 
 from npumake.errors import NpumakeError
 from npumake.files import digest_json, read_bytes
+from npumake.plugins.user_modules import UserModules
 
 
 def run_file(file: Path) -> ModuleType:
-    """Not an import, which would write bytecode beside the file and trust it after a quick edit."""
+    """Runs the file afresh, without cached bytecode. It may import the modules that lie beside it."""
     source, module = read_bytes(file), ModuleType(f"npumake_user_{digest_json(str(file))[:12]}")
     module.__file__, sys.modules[module.__name__] = str(file), module
-    with reporting(str(file), str(file), "mend the file"):
+    folder = file.absolute().parent
+    with reporting(str(file), str(file), "mend the file"), UserModules([folder]).importable(first=False):
         exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))  # For the imports inside its functions.
     return module
 
 

@@ -41,7 +41,9 @@ def mxq_compile(model: File | object, **options: Any) -> str:
     )
 
 
-def mxq_compile_from_source(model: File | object, *, backend: str | None = None, **options: Any) -> str:
+def mxq_compile_from_source(
+    model: File | object, *, backend: str | None = None, min_sqnr_db: float | None = None, **options: Any
+) -> str:
     given = resolve(options)
     target = target_named(given.get("targetDevice"))
     settings = _settings(given, target)
@@ -51,11 +53,11 @@ def mxq_compile_from_source(model: File | object, *, backend: str | None = None,
         if value_of(given, "save_subgraph_type") or value_of(given, "output_subgraph_path"):
             _save(mblt, file := Path(value_of(given, "output_subgraph_path") or output.with_suffix(".mblt")), model)
             api.check_output(output, file)
-        api.write_package(mblt, samples(mblt.graph), settings, output, None)
+        api.write_package(mblt, samples(mblt.graph), settings, output, None, min_sqnr_db)
     return str(output)
 
 
-def mxq_compile_from_mblt(mblt: File, **options: Any) -> str:
+def mxq_compile_from_mblt(mblt: File, *, min_sqnr_db: float | None = None, **options: Any) -> str:
     """Starts from the settings that the MBLT was parsed with."""
     from npumake.graph.mblt import load_mblt
 
@@ -88,7 +90,7 @@ def mxq_compile_from_mblt(mblt: File, **options: Any) -> str:
     _check_channels(parsed, given)
     output = _begin(given, mblt)
     with activated(None), calibration_samples(given, settings) as samples:
-        api.write_package(parsed, samples(parsed.graph), settings, output, None)
+        api.write_package(parsed, samples(parsed.graph), settings, output, None, min_sqnr_db)
     return str(output)
 
 

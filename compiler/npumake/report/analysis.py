@@ -89,4 +89,5 @@ def plot_analysis(analysis: Mapping[str, Any], title: str, file: Path) -> None:
             text.set_parse_math(False)
     with replacing(file) as output, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The terminal shows such names whole.
-        figure.savefig(output, format=file.suffix[1:].lower(), dpi=110)
+        kind = file.suffix[1:].lower()
+        figure.savefig(output, format=kind, dpi=110, metadata={"Software": "npumake"} if kind == "png" else None)

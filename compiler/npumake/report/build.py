@@ -7,8 +7,9 @@ from typing import Any
 from rich.cells import cell_len
 
 from npumake.config.data import PERPLEXITY
+from npumake.config.gates import LOWEST_OUTPUT
 from npumake.report import console as terminal
-from npumake.report.records import BuildReport, PackageRecord, StepRecord
+from npumake.report.records import VENDOR_NOTE, BuildReport, PackageRecord, StepRecord
 
 STYLES = {"built": "green", "cached": "dim", "failed": "bold red", "skipped": "yellow"}
 _HEADERS = ("model", "target", "NPU share", "accuracy (float)", "SQNR", "est. latency", "size", "status")
@@ -24,6 +25,8 @@ def print_build(report: BuildReport) -> None:
     _print_once(report.steps, errors=False)
     _print_once(report.steps, errors=True)
     _print_table(report.packages)
+    if any("vendor" in package.figures for package in report.packages):
+        terminal.print_line(f"{VENDOR_NOTE}.")
     counts = Counter(step.status for step in report.steps)
     done = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
     terminal.print_line(f"{len(report.steps)} steps: {done}. The report is build/report.json")
@@ -68,7 +71,7 @@ def _row(package: PackageRecord) -> list[str]:
         package.target or "-",
         terminal.share_text(figures["npu_mac_share"]) if "npu_mac_share" in figures else "-",
         _metric(metric) if metric else "-",
-        _sqnr(figures) if "sqnr_db" in figures else "-",
+        _sqnr(figures),
         f"{figures['latency_ms']:.3f} ms" if "latency_ms" in figures else "-",
         terminal.size_text(figures["bytes"]) if "bytes" in figures else "-",
     ]
@@ -82,5 +85,7 @@ def _metric(metric: Mapping[str, Any]) -> str:
 
 def _sqnr(figures: Mapping[str, Any]) -> str:
     """The first output's, and the worst output's or slice's where that is clearly lower."""
+    if "sqnr_db" not in figures:
+        return f"{figures[LOWEST_OUTPUT]:.1f} dB (calibration)" if LOWEST_OUTPUT in figures else "-"
     first, worst = figures["sqnr_db"], figures["min_sqnr_db"]
     return f"{first:.1f} dB" + (f" (worst {worst:.1f})" if worst < first - 1 else "")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 VERSION = 1
+VENDOR_NOTE = "vendor.mxq is not measured: the figures and gates are those of npumake's own model.mxq"
 
 Status = Literal["built", "cached", "failed", "skipped"]
 

@@ -1,0 +1,84 @@
+"""Gates: limits on a package's figures. They are checked at every build, so changing one rebuilds nothing."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any
+
+from npumake.config.data import PERPLEXITY
+
+DEFAULT_MIN_SQNR_DB = 6
+DEFAULT_MAX_LOSS = 0.25
+"""The part of the float model's score that a package may lose, where no gate says otherwise."""
+LOWEST_OUTPUT = "lowest_output_sqnr_db"
+"""The figure that the default SQNR gate reads. Unlike `min_sqnr_db`, it leaves out the slices of outputs."""
+
+Figures = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class _Gate:
+    figure: str
+    subject: str
+    reading: str
+    """A format for the figure's value."""
+    value: Callable[[Any], float] = float
+    needs_evaluation: bool = True
+
+
+_GATES = {
+    "max_accuracy_drop": _Gate("metric", "the accuracy", "accuracy dropped by {:.2f} points", itemgetter("drop")),
+    "max_perplexity_increase": _Gate("metric", "the perplexity", "perplexity rose by {:.2f}%", itemgetter("drop")),
+    "min_sqnr_db": _Gate("min_sqnr_db", "the SQNR", "the worst output or slice has {:.2f} dB"),
+    "min_npu_share": _Gate("npu_mac_share", "the NPU's share", "the NPU has {:.4f} of the MACs", float, False),
+    "max_latency_ms": _Gate("latency_ms", "the latency", "the estimated latency is {:.4g} ms", float, False),
+}
+
+
+def failed_gates(limits: Mapping[str, float], figures: Figures) -> dict[str, str]:
+    """A message for each gate that fails, by its name. A default gate stands in for one that `limits` lacks.
+
+    A figure that was measured but is unknown fails its gate. One whose stage has not run is left to `unchecked_gates`.
+    """
+    return dict(_failed_written(limits, figures)) | {
+        name: message for name, message in _failed_defaults(figures) if name not in limits
+    }
+
+
+def unchecked_gates(limits: Mapping[str, float], figures: Figures) -> list[str]:
+    return [name for name in limits if _GATES[name].figure not in figures]
+
+
+def figure_of(gate: str) -> str:
+    return _GATES[gate].figure
+
+
+def need_evaluation(gates: Iterable[str]) -> bool:
+    return any(_GATES[name].needs_evaluation for name in gates)
+
+
+def _failed_written(limits: Mapping[str, float], figures: Figures) -> Iterator[tuple[str, str]]:
+    for name, limit in limits.items():
+        if (gate := _GATES[name]).figure not in figures:
+            continue
+        actual = math.nan if figures[gate.figure] is None else round(gate.value(figures[gate.figure]), 9)
+        if math.isnan(actual):
+            yield name, f"gate {name}: {gate.subject} is unknown, so it cannot meet the limit of {limit}"
+        elif actual > limit if name.startswith("max") else actual < limit:
+            yield name, f"gate {name}: {gate.reading.format(actual)}, and the limit is {limit}"
+
+
+def _failed_defaults(figures: Figures) -> Iterator[tuple[str, str]]:
+    if (lowest := figures.get(LOWEST_OUTPUT, math.inf)) < DEFAULT_MIN_SQNR_DB:
+        what = f"an output has {lowest:.2f} dB, and the default limit is {DEFAULT_MIN_SQNR_DB}"
+        yield "min_sqnr_db", f"gate min_sqnr_db: {what}"
+    if not (metric := figures.get("metric")):
+        return
+    before, after = metric["float"], metric["quantized"]
+    what = f"{metric['name']} went from {before:.2f} to {after:.2f}, and by default a quarter of the score may be lost"
+    if metric["name"] == PERPLEXITY:  # Its inverse is the score: the mean probability of the right token.
+        if before / after < 1 - DEFAULT_MAX_LOSS:
+            yield "max_perplexity_increase", f"gate max_perplexity_increase: {what}"
+    elif before - after > DEFAULT_MAX_LOSS * abs(before):
+        yield "max_accuracy_drop", f"gate max_accuracy_drop: {what}"

@@ -1,0 +1,162 @@
+"""A step's key covers what the user's code really loaded and opened, though no manifest lists it."""
+
+import os
+import py_compile
+import shutil
+import subprocess
+import sys
+
+import onnx
+import pytest
+from projects import PACKAGE, model_bytes
+
+from nets import small_cnn
+from npumake.fleet.dependencies import system_calls
+
+SCRIPT = """
+import glob, os, shutil, subprocess, sys
+import onnxruntime
+import helper
+try:
+    import optional_tool
+except ImportError:
+    pass
+import fake_library
+onnxruntime.InferenceSession("native.onnx")
+subprocess.run(["cat", "by_another_program.txt"], check=True)
+os.path.exists("override.txt"), glob.glob("parts/*.txt")
+with open("scratch.txt", "w") as scratch:
+    scratch.write(str(os.getpid()))
+open("scratch.txt").read()
+shutil.copyfile(helper.MODEL, sys.argv[1])
+"""
+
+
+def write(project, files):
+    for name, contents in files.items():
+        (project / name).parent.mkdir(parents=True, exist_ok=True)
+        (project / name).write_bytes(contents if isinstance(contents, bytes) else contents.encode())
+
+
+def install(site, version):
+    for old in site.glob("*.dist-info"):
+        shutil.rmtree(old)
+    (info := site / f"fake_library-{version}.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text(f"Name: fake-library\nVersion: {version}\n")
+    (info / "RECORD").write_text("fake_library.py,,\n")
+    (site / "fake_library.py").write_text("")
+
+
+def test_a_script_depends_on_all_that_it_read_and_on_nothing_else(empty, tmp_path):
+    install(site := tmp_path / "env/site-packages", "1.0")
+    env = {"PYTHONPATH": os.pathsep.join([str(site), *filter(None, [os.environ.get("PYTHONPATH")])])}
+    files = {"export.py": SCRIPT, "helper.py": "MODEL = 'a.onnx'", "by_another_program.txt": "", "parts/1.txt": ""}
+    files |= {"a.onnx": model_bytes(), "b.onnx": model_bytes(1), "native.onnx": model_bytes()}
+    write(empty, files)
+    empty.manifest(model={"script": "export.py"})
+    empty.run("lock", env=env)
+    package = empty.read()
+
+    write(empty, {"b.onnx": model_bytes(2), "notes.txt": "", "scratch.txt": "", "parts/1.txt": "never read"})
+    empty.folder = empty.folder.rename(tmp_path / "moved")
+    assert empty.build("--locked", env=env) == {}
+
+    write(empty, {"native.onnx": model_bytes(1), "by_another_program.txt": "x", "override.txt": "", "parts/2.txt": ""})
+    write(empty, {"optional_tool.py": "", "a.onnx": model_bytes(3), "helper.py": "MODEL = 'b.onnx'"})
+    install(site, "2.0")
+    assert set(empty.run("status", env=env).splitlines()) >= {
+        *(f"  file {name} changed" for name in ("a.onnx", "by_another_program.txt", "helper.py", "native.onnx")),
+        *(f"  {name} has appeared" for name in ("optional_tool.py", "override.txt")),
+        "  folder parts changed",
+        "  library fake-library changed from 1.0 to 2.0",
+    }
+    assert "file helper.py changed" in empty.run("build", "--locked", env=env, status=1)
+    assert "file helper.py changed" in empty.build(env=env)["import"]
+    assert empty.read() != package and empty.build(env=env) == {}
+
+
+def test_one_script_in_two_folders_reads_each_folders_weights_and_a_remote_cache_serves_both(empty, tmp_path):
+    write(empty, {"export.py": "import shutil, sys; shutil.copyfile('weights.onnx', sys.argv[1])"})
+    for seed, name in enumerate("ab"):
+        write(empty, {f"{name}/weights.onnx": model_bytes(seed)})
+        empty.manifest(f"{name}/{name}", model={"script": "../export.py"})
+    arguments = "a", "b", "--until", "import", "--remote-cache", tmp_path / "remote"
+    empty.build(*arguments)
+    assert empty.read("build/a/graph.onnx") != empty.read("build/b/graph.onnx")
+
+    other = empty.clone("other")
+    assert other.build(*arguments) == {} and other.published() == empty.published()
+
+
+def test_cached_bytecode_of_an_edited_helper_is_never_run(empty, monkeypatch):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    script = "import helper, shutil, sys; shutil.copyfile(helper.MODEL, sys.argv[1])"
+    write(empty, {"export.py": script, "helper.py": "MODEL = 'missing.onnx'", "present.onnx": model_bytes()})
+    py_compile.compile(helper := empty / "helper.py")
+    before = helper.stat()
+    helper.write_text("MODEL = 'present.onnx'")
+    os.utime(helper, ns=(before.st_atime_ns, before.st_mtime_ns))
+    empty.manifest(model={"script": "export.py"})
+    assert "import" in empty.build("--until", "import")
+
+
+def test_a_metric_depends_on_its_modules_and_files_and_an_old_result_is_found_again(built):
+    metric = "def score(outputs, files, labels):\n    import weights\n    return weights.read()"
+    module = "import pathlib\ndef read():\n    return float(pathlib.Path(__file__).with_name('points').read_text())"
+    write(built, {"scoring/metric.py": metric, "scoring/weights.py": module, "scoring/points": "50"})
+    built.manifest(evaluation={"metric": "scoring/metric.py:score"})
+    assert set(built.build()) == {"eval"} and built.stale() == {}
+
+    write(built, {"scoring/points": "60"})
+    assert built.build() == {"eval": "file scoring/points changed"}
+    assert built.report["packages"][0]["figures"]["metric"]["float"] == 60
+    write(built, {"scoring/points": "50"})
+    assert built.stale() == {}
+    write(built, {"scoring/weights.py": f"{module}\n", "scoring/points": "60"})
+    assert built.stale() == {"eval": "file scoring/weights.py changed"}
+
+
+def test_a_plugins_helper_reaches_the_package_past_the_calibration_shards(empty):
+    model = small_cnn()
+    model.graph.node[0].input[0] = "scaled"
+    model.graph.node.insert(0, onnx.helper.make_node("Scale", [model.graph.input[0].name], ["scaled"], domain="my"))
+    model.opset_import.append(onnx.helper.make_opsetid("my", 1))
+    plugin = """
+from npumake.plugins import kernel, shapes
+@shapes("my.Scale")
+def same(x): return x
+@kernel("my.Scale")
+def scale(x):
+    import factor
+    return x * factor.VALUE
+"""
+    write(empty, {"net.onnx": model.SerializeToString(), "ops.py": plugin, "factor.py": "VALUE = 1"})
+    empty.manifest(plugins=["ops.py"])
+    empty.build()
+    first = empty.read()
+    write(empty, {"factor.py": "VALUE = 9"})
+    assert "file factor.py changed" in empty.build()["stats"]
+    assert empty.read(PACKAGE) != first and empty.stale() == {}
+    assert "identical" in empty.run("verify")
+
+
+IN_A_SANDBOX = """
+import os, sys
+from npumake.fleet.dependencies import system_calls
+from npumake.fleet.dependencies.watch import watch
+
+def outer():
+    assert system_calls.report_opens() is None, "a process has only one listener"
+    return watch(lambda: open(sys.argv[1]).read(), ())
+
+(text, accesses), _ = watch(outer, ())
+print(text, [each.kind for each in accesses if each.path == sys.argv[1]])
+"""
+
+
+@pytest.mark.skipif(system_calls._MACHINE is None, reason="this kind of CPU never has a listener")
+def test_pythons_hooks_work_alone_where_the_kernel_gives_no_listener(tmp_path):
+    (tmp_path / "nested.py").write_text(IN_A_SANDBOX)
+    (tmp_path / "data").write_text("text")
+    run = subprocess.run([sys.executable, tmp_path / "nested.py", tmp_path / "data"], capture_output=True, text=True)
+    assert run.stdout == "text ['read']\n", run.stderr
