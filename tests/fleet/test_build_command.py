@@ -74,15 +74,20 @@ def test_a_gate_withholds_the_package_and_rebuilds_nothing(built):
 @pytest.mark.parametrize(
     ("gate", "figures", "passing", "failing"),
     [
-        ("max_accuracy_drop", {"metric": {"drop": 80.7 - 80.2}}, 0.5, 0.49),
+        (
+            "max_accuracy_drop",
+            {"metric": {"name": "top1", "float": 80.7, "quantized": 80.2, "drop": 80.7 - 80.2}},
+            0.5,
+            0.49,
+        ),
         ("min_sqnr_db", {"min_sqnr_db": 30.0}, 30, 30.1),
         ("min_npu_share", {"npu_mac_share": 0.95}, 0.95, 0.96),
         ("max_latency_ms", {"latency_ms": 2.0}, 2, 1.99),
     ],
 )
 def test_a_figure_at_its_limit_passes(gate, figures, passing, failing):
-    assert failed_gates({gate: passing}, figures) == []
-    (failure,) = failed_gates({gate: failing}, figures)
+    assert failed_gates({gate: passing}, figures) == {}
+    (failure,) = failed_gates({gate: failing}, figures).values()
     assert failure.startswith(f"gate {gate}: ") and failure.endswith(f"the limit is {failing}")
 
 
@@ -171,7 +176,7 @@ def test_names_stay_text_in_commands_and_on_the_console(tmp_path):
 
     assert set(project.build("--until", "mblt", env={"NPUMAKE_STORE": f"{name} store"})) == {"import", "mblt"}
     assert f"{name}/{name} chip mblt: it was not built before" in project.printed
-    assert (project / f"build/{name}/{name} chip/model.mblt").resolve().is_relative_to(project / f"{name} store")
+    assert project.has(f"build/{name}/{name} chip/model.mblt") and project.has(f"{name} store/mblt")
     assert not [*tmp_path.rglob("oops")]
 
 

@@ -57,7 +57,7 @@ def test_a_running_build_keeps_what_it_needs(built, first_build):
     abandon(built, "mxq", "unused", 1)
     with built.building("--until", "mxq") as build:
         wait_for(lambda: built.has("running") or build.poll() is not None)
-        assert "removed 3 entries" in built.run("gc", "--max-size", "0"), "that one, the evaluation and a shard"
+        assert "removed 2 entries" in built.run("gc", "--max-size", "0"), "that one and a shard"
         (built / "collected").touch()
         printed = build.communicate()[0]
     assert build.returncode == 0, printed

@@ -62,5 +62,5 @@ def test_a_profile_reaches_snakemake_and_jobs_carry_estimates(built):
     before = built.published()
     printed = built.run("build", "--profile", "profile", status=2)
     assert "Snakemake started no step" in printed and "dry-run" in printed
-    assert built.published() == before
+    assert before.keys() - built.published().keys() == {PACKAGE, "build/net/aries-rb/eval.json"}, "they are outdated"
     assert "add --executor" in built.run("build", "--jobs", 4, status=2)

@@ -39,7 +39,7 @@ def leftovers(project):
 
 
 def test_a_truncated_output_is_built_again(built, first_build):
-    with (built / "build/net/aries-rb/model.mxq").open("r+b") as package:
+    with next((built / ".npumake").glob("mxq/*/model.mxq")).open("r+b") as package:
         package.truncate(100)
     assert built.build() == {"mxq": "its stored result is missing or damaged"}
     assert built.read() == first_build.read()

@@ -31,13 +31,15 @@ def calibrate(tmp_path, first_build):
     add_samples(tmp_path / "calib", [f"m{n:02}" for n in range(100)])
 
     def run(hold_out=False, inputs=None):
+        (tmp_path / "aside").mkdir(exist_ok=True)
         shelf = StoreShelf(Store(tmp_path / "store"), inputs or {}, tmp_path / "aside")
         for name, given in (("with", shelf), ("without", None)):
             statistics = api.calibrate(graph, Settings(), Data((tmp_path / "calib",)), hold_out, 2, given)
             save_statistics(statistics, tmp_path / name)
         assert (tmp_path / "with").read_bytes() == (tmp_path / "without").read_bytes()
-        shelf.commit()
-        return shelf.samples_run
+        count = shelf.samples_run
+        shelf.commit({})
+        return count
 
     return run
 

@@ -169,7 +169,7 @@ class _Worker:
 
         result, accesses = watch(attempt, tuple(self._spec["user_code"]))
         entries = [self._store.root / stage for stage in (*STAGES, SHARDS)]
-        recording = record(accesses, self._spec["sources"], [*entries, self._run.absolute()])
+        recording = record(accesses, self._spec["sources"], [*entries, self._run.absolute().parent])
         self._depend_on(shelf.dependencies | recording.dependencies)
         return _edited(recording.edited) if recording.edited else result
 
