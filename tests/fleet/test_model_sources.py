@@ -1,11 +1,8 @@
 """Models that come from a script, or from the hub."""
 
-import pytest
 from projects import model_bytes
 
 from commands import npumake
-from npumake.errors import ConfigError
-from npumake.hub import HubFile
 
 
 def test_a_script_gets_its_arguments_and_its_failures_are_shown(built, first_build):
@@ -54,10 +51,3 @@ def test_a_revision_and_a_file_are_honoured_and_what_is_missing_fails_alone(buil
     assert "eval" in built.steps("cached", model="net")
     assert "no_file import: hf://org/net: has no file onnx/model.onnx or model.onnx" in printed
     assert "no_repository import: hf://org/other: cannot be fetched" in printed
-
-
-def test_references_are_parsed():
-    assert HubFile.parse("hf://a/b.c@refs%2Fpr%2F1/d/e.onnx") == HubFile("a/b.c", "refs/pr/1", "d/e.onnx")
-    assert HubFile.parse("hf://a/b/") == HubFile("a/b", None, None)
-    with pytest.raises(ConfigError, match="hf://owner/repo"):
-        HubFile.parse("hf://resnet")

@@ -79,6 +79,9 @@ def test_a_folder_is_its_models_files_alone():
     kept = ["bert/config.json", "bert/model.safetensors", "bert/tokenizer_config.json", "bert/vocab.txt"]
     write([*kept, "bert/pytorch_model.bin", "bert/optimizer.pt", "bert/README.md", "bert/step-9/config.json"])
     assert files_of(source_of(Path("bert"))) == kept
+    named = {"bert/config.json": '{"transformers_weights": "best.safetensors"}', "bert/best.safetensors": ""}
+    write(named)
+    assert files_of(source_of(Path("bert"))) == ["bert/best.safetensors", kept[0], *kept[2:]]
     saved = ["saved/saved_model.pb", "saved/variables/variables.index"]
     write([*saved, "saved/variables/.DS_Store"])
     assert files_of(source_of(Path("saved/saved_model.pb"))) == saved

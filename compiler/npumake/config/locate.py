@@ -1,23 +1,23 @@
 """From what the user names as a model to a source whose files are all on this machine."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from npumake.config import transformers_folder
 from npumake.config.backends import SAVED_MODEL, TRANSFORMERS_CONFIG, backend_named, backend_of
 from npumake.config.factory import Factory
 from npumake.config.language import check_kind
-from npumake.config.model_files import SAVED_MODEL_FILES, TRANSFORMERS_FILES, TRANSFORMERS_WEIGHTS, Names
+from npumake.config.model_files import SAVED_MODEL_FILES, Names
 from npumake.config.settings import InputSetting, Llm
 from npumake.config.source import Source, source_of
 from npumake.errors import NpumakeError
 from npumake.files import read_json
-from npumake.hub import PREFIX, HubFile
+from npumake.hub import PREFIX, Fetch, HubFile, NotInRepositoryError, commit_of, fetch_first
 
 Model = Path | HubFile | Factory
-Fetch = Callable[[HubFile], tuple[HubFile, Path]]
 _FOLDERS = {"torch": TRANSFORMERS_CONFIG, "tf": SAVED_MODEL}
 """The file that marks a folder as one model."""
 
@@ -61,9 +61,10 @@ def locate(
         _fetch_folder(found, path)
         path = path.parent
     elif (kind := backend or backend_of(path).name) == "onnx":
-        found.fetch_beside(list(sidecars(path)))
+        for name in sidecars(path):
+            found.beside(name).fetch()
     elif kind == "darknet" and not weights:
-        found.fetch_beside([path.with_suffix(".weights").name])
+        found.beside(path.with_suffix(".weights").name).fetch()
     return source_of(path, backend, inputs, options, origin=str(model))
 
 
@@ -72,42 +73,30 @@ def _fetch_first(reference: HubFile, backend: str | None, fetch: Fetch) -> tuple
     tries = [reference] if reference.file or backend in (None, "onnx") else []
     folder = PurePosixPath(reference.file or "")
     tries += [replace(reference, file=str(folder / mark)) for name, mark in _FOLDERS.items() if backend in (None, name)]
-    failures = []
-    for each in tries:
-        try:
-            return fetch(each)
-        except NpumakeError as error:
-            failures.append(error)
-    raise failures[0] if failures else NpumakeError(f"{reference}: is a repository\n  name the {backend} file in it")
+    if not tries:
+        raise NpumakeError(f"{reference}: is a repository\n  name the {backend} file in it")
+    return fetch_first(tries, fetch)
 
 
 def _fetch_folder(mark: HubFile, path: Path) -> None:
-    if path.name == SAVED_MODEL:
-        _fetch_matching(mark, path, SAVED_MODEL_FILES)
-        return
-    for weights in TRANSFORMERS_WEIGHTS:
-        _fetch_matching(mark, path, TRANSFORMERS_FILES + weights)
-        if any(path.parent.glob(weights[0])):
-            return
+    """Fetches the rest of the model whose folder holds `mark`, from the commit that `mark` came from."""
+    mark, folder = replace(mark, revision=commit_of(path)), PurePosixPath(mark.file or "").parent
+    listed = mark.repository_files()
+    patterns = SAVED_MODEL_FILES if path.name == SAVED_MODEL else transformers_folder.PATTERNS
+    for file in listed or ():
+        if PurePosixPath(file).is_relative_to(folder):
+            name = PurePosixPath("/") / PurePosixPath(file).relative_to(folder)
+            if any(name.match(f"/{pattern}") for pattern in patterns):
+                replace(mark, file=file).fetch()
 
+    def find(name: str) -> Path | None:
+        if listed is not None:
+            return mark.beside(name).fetch()[1] if mark.beside(name).file in listed else None
+        if name.endswith("config.json"):  # Offline, the cached configs are all that there can be.
+            return path.parent / name if (path.parent / name).is_file() else None
+        with suppress(NotInRepositoryError):
+            return mark.beside(name).fetch()[1]
+        return None
 
-def _fetch_matching(mark: HubFile, path: Path, patterns: Sequence[str]) -> None:
-    """From the commit that `path` is of, so that a folder is never half of one revision and half of the next."""
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.utils.tqdm import disable_progress_bars
-
-    file = PurePosixPath(mark.file or "")
-    depth = max(pattern.count("/") for pattern in patterns)
-    try:
-        with disable_progress_bars():
-            snapshot_download(
-                mark.repository,
-                revision=path.parents[len(file.parts) - 1].name,
-                allow_patterns=[str(file.parent / pattern) for pattern in patterns],
-                ignore_patterns=str(file.parent / ("*/" * (depth + 1) + "*")),  # The hub's * also matches a slash.
-            )
-    except Exception as error:  # The hub's client and its HTTP library share no narrower base.
-        cause = next((line for line in str(error).splitlines() if line), type(error).__name__)
-        raise NpumakeError(
-            f"{replace(mark, file=None)}: cannot be fetched: {cause}\n  check the network and your access to it"
-        ) from error
+    if path.name == TRANSFORMERS_CONFIG:
+        transformers_folder.named_files(find)

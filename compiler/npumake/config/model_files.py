@@ -1,21 +1,16 @@
 """The files that a source consists of."""
 
+import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from npumake.config import transformers_folder
 from npumake.config.source import Source
 
 Names = Callable[[Path], Iterable[str]]
 """What takes a parser to find in a file. A planner remembers the answers."""
 
 SAVED_MODEL_FILES = ("*.pb", "variables/*", "assets/*")
-_TOKENIZER_FILES = ("*token*.json", "vocab*", "merges.txt", "*.model", "*.spm", "*.codes", "chat_template.*")
-TRANSFORMERS_FILES = ("*config.json", "*.py", *_TOKENIZER_FILES)
-TRANSFORMERS_WEIGHTS = (
-    ("model*.safetensors", "model.safetensors.index.json"),
-    ("pytorch_model*.bin", "pytorch_model.bin.index.json"),
-)
-"""In the order that Transformers prefers them."""
 
 
 def model_files(source: Source, sidecars: Names) -> dict[str, Path]:
@@ -36,8 +31,12 @@ def _in_folder(source: Source) -> list[Path]:
     """Not its checkpoints, optimizer state or notes, which may be large, and change while the model does not."""
     if source.backend != "torch":
         return _matching(source.path, SAVED_MODEL_FILES)
-    weights = next(filter(None, (_matching(source.path, patterns) for patterns in TRANSFORMERS_WEIGHTS)), [])
-    return _matching(source.path, TRANSFORMERS_FILES) + weights
+
+    def find(name: str) -> Path | None:
+        file = source.path / (os.path.relpath(name, source.path) if Path(name).is_absolute() else name)
+        return file if file.is_file() else None
+
+    return sorted({*_matching(source.path, transformers_folder.PATTERNS), *transformers_folder.named_files(find)})
 
 
 def _matching(folder: Path, patterns: Iterable[str]) -> list[Path]:

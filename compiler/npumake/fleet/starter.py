@@ -11,7 +11,7 @@ from npumake.config.backends import BACKENDS, SAVED_MODEL, TRANSFORMERS_CONFIG, 
 from npumake.config.document import SUFFIXES
 from npumake.config.factory import Factory
 from npumake.config.locate import Model, model_named
-from npumake.config.model_files import TRANSFORMERS_WEIGHTS
+from npumake.config.transformers_folder import WEIGHTS
 from npumake.errors import ConfigError
 from npumake.files import write_bytes
 from npumake.hub import PREFIX, HubFile
@@ -109,7 +109,7 @@ def _is_model(given: str) -> bool:
 
 def _looks_like_model(path: Path) -> bool:
     if path.is_dir():
-        has_weights = any(any(path.glob(patterns[0])) for patterns in TRANSFORMERS_WEIGHTS)
+        has_weights = any(any(path.glob(pattern)) for pattern in ("*.safetensors", *WEIGHTS))
         return (path / SAVED_MODEL).exists() or (has_weights and (path / TRANSFORMERS_CONFIG).exists())
     return any(path.suffix.lower() in backend.suffixes for backend in BACKENDS.values())
 
