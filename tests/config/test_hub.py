@@ -34,6 +34,7 @@ class Repository(BaseHTTPRequestHandler):
             status, body = (200, files[name].encode()) if name in files else (404, b"")
             headers = {"ETag": hashlib.sha256(body).hexdigest()} if name in files else {"X-Error-Code": "EntryNotFound"}
             headers["X-Repo-Commit"] = hashlib.sha1(repr(files).encode()).hexdigest()
+            headers = {} if status == 404 and self.server.is_mirror else headers
         self.send_response(status)
         for header in (headers | {"Content-Length": len(body)}).items():
             self.send_header(*header)
@@ -50,7 +51,7 @@ class Repository(BaseHTTPRequestHandler):
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Repository) as server:
-        server.files, server.down, server.asked = dict(TORCH), None, []
+        server.files, server.down, server.asked, server.is_mirror = dict(TORCH), None, [], False
         address = f"http://127.0.0.1:{server.server_port}"
         template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, address)
         values = {"ENDPOINT": address, "HUGGINGFACE_CO_URL_TEMPLATE": template, "HF_HUB_CACHE": str(tmp_path)}
@@ -79,7 +80,9 @@ def test_a_failure_never_leads_to_another_file(hub, down):
         taken()
 
 
-def test_what_the_cache_records_as_absent_stays_absent_without_the_hub(hub, monkeypatch):
+@pytest.mark.parametrize("is_mirror", [False, True])
+def test_what_the_cache_records_as_absent_stays_absent_without_the_hub(hub, monkeypatch, is_mirror):
+    hub.is_mirror = is_mirror
     del hub.files["model.safetensors"]
     assert taken() == ["config.json", "pytorch_model.bin"]
     hub.down = "/"

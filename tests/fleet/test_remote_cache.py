@@ -3,10 +3,15 @@
 import shutil
 import socket
 import subprocess
+import traceback
 import zipfile
 
 import pytest
 from projects import EVERY_STAGE, wait_for
+
+from npumake.errors import ConfigError, collected_warnings
+from npumake.fleet.credentials import safe_cause, without_credentials
+from npumake.fleet.remote import Remote
 
 OFF = ["-s3.port.iceberg=0", "-master.telemetry=false"]
 
@@ -56,6 +61,43 @@ def test_a_share_that_is_not_mounted_is_one_warning(built, tmp_path):
     built.build("--remote-cache", tmp_path / "mnt/share/cache")
     assert built.printed.count("goes on without it") == 1 and not (tmp_path / "mnt").exists()
     assert "cannot be a remote cache" in built.run("build", "--remote-cache", "s4://bucket", status=2)
+
+
+def test_an_ftp_cache_that_is_down_is_one_warning_and_its_password_is_nowhere(built):
+    built.build("--remote-cache", f"ftp://ci:hunter2@127.0.0.1:{(port := free_port())}/cache")
+    assert built.printed.count("goes on without it") == 1 and f"ftp://***@127.0.0.1:{port}/cache" in built.printed
+    stored = [file.read_bytes() for file in built.folder.rglob("*") if file.is_file()]
+    assert not any(b"hunter2" in each for each in (built.printed.encode(), *stored))
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        "ftp://hunter2@{host}/cache",
+        "ftp://ci:hunter2@s3cret@{host}/cache",
+        "sftp://ci:hunter2@{host}/cache",
+        "simplecache::ftp://ci:hunter2%2Fs3cret@{host}/cache",
+        "ftp://127.0.0.1:hunter2/s3cret@{host}/cache",
+        "s4://ci:hunter2#s3cret@bucket",
+        "ftp://{host}/cache?mail=a@hunter2&sig=s3cret",
+        "ci:hunter2@{host}/share/cache",
+    ],
+)
+def test_no_message_holds_a_credential(address):
+    with collected_warnings() as messages:
+        try:
+            assert Remote(address.format(host=f"127.0.0.1:{free_port()}"), read_only=False).held() == set()
+        except ConfigError as error:
+            messages.append("".join(traceback.format_exception(error)))
+    (message,) = messages
+    assert "***" in message and "hunter2" not in message and "s3cret" not in message
+
+
+def test_only_credentials_are_hidden():
+    assert without_credentials("https://host/cache?token=a%2Bb") == "https://host/cache?***"
+    assert without_credentials("/mnt/team@2/what?") == "/mnt/team@2/what?"
+    assert safe_cause(ValueError("530 Login incorrect"), "ftp://ci:hunter2@host") == "530 Login incorrect"
+    assert safe_cause(ValueError("no HUNTER%32 here"), "ftp://ci:hunter2@host") == "ValueError"
 
 
 @pytest.fixture

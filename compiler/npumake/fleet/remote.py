@@ -3,6 +3,7 @@
 It only ever saves time. Whatever goes wrong with it is a warning, and the build goes on without it.
 """
 
+import logging
 import secrets
 import zipfile
 from collections.abc import Callable, Iterable
@@ -13,10 +14,17 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from npumake.errors import ConfigError, listing, warn
+from npumake.fleet.credentials import safe_cause, without_credentials
 from npumake.fleet.store import INGREDIENTS, Store, unseal, whole
 
 TRANSFERS_AT_ONCE = 8
 _S3 = {"config_kwargs": {"connect_timeout": 5, "read_timeout": 20, "retries": {"total_max_attempts": 2}}}
+_SSH = {"timeout": 10}
+_OPTIONS: dict[str, dict[str, Any]] = {"s3": _S3, "s3a": _S3, "sftp": _SSH, "ssh": _SSH, "ftp": {"timeout": 20}}
+_ONE_CONNECTION = {"ftp", "sftp", "ssh"}
+"""These carry one transfer at a time, and have real folders."""
+
+logging.getLogger("paramiko").addHandler(logging.NullHandler())  # Else it prints a traceback beside our warning.
 
 Name = tuple[str, str]
 """A stage and a key."""
@@ -27,18 +35,24 @@ class Remote:
         import fsspec  # Slow to import, and most builds have no remote cache.
 
         self._url, self._read_only, self._down = url, read_only, False
-        protocol = fsspec.utils.get_protocol(url)
-        if protocol in ("s3", "s3a") and not find_spec("s3fs"):
-            raise ConfigError(f"{url}: a cache on S3 needs s3fs\n  run:  pip install 'npumake[s3]'")
-        try:
-            self._files, self._root = fsspec.url_to_fs(url, **(_S3 if protocol in ("s3", "s3a") else {}))
-        except (ImportError, ValueError) as error:
-            raise ConfigError(
-                f"{url}: cannot be a remote cache: {error}\n  give a folder or s3://BUCKET/PREFIX"
-            ) from error
-        self._is_folder = protocol in ("file", "local")
-        self._files.retries = 1  # s3fs would repeat botocore's attempts five times over.
         self._held: set[Name] | None = None
+        protocol = fsspec.utils.get_protocol(url)
+        self._is_folder = protocol in ("file", "local")
+        self._has_one_connection = bool(_ONE_CONNECTION.intersection(map(fsspec.utils.get_protocol, url.split("::"))))
+        if protocol in ("s3", "s3a") and not find_spec("s3fs"):
+            raise ConfigError(
+                f"{without_credentials(url)}: a cache on S3 needs s3fs\n  run:  pip install 'npumake[s3]'"
+            )
+        try:
+            self._files, self._root = fsspec.url_to_fs(url, **_OPTIONS.get(protocol, {}))
+            self._files.retries = 1  # s3fs would repeat botocore's attempts five times over.
+        except (ImportError, ValueError, TypeError) as error:
+            raise ConfigError(
+                f"{without_credentials(url)}: cannot be a remote cache: {safe_cause(error, url)}\n"
+                "  give a folder, s3://BUCKET/PREFIX, or another address that fsspec opens"
+            ) from None  # A traceback would show the cause, and the address in it.
+        except Exception as error:  # FTP and SFTP connect at once.
+            self._give_up(error)
 
     def held(self) -> set[Name]:
         """From one listing, which is quicker than asking for each key."""
@@ -70,7 +84,7 @@ class Remote:
         if damaged := [name for name, is_whole in arrived.items() if is_whole is False]:
             self.held().difference_update(damaged)
             fate = "built again" if self._read_only else "built again and replaced"
-            warn(f"the remote cache has damaged entries, which are {fate}: {listing(map(self._path, damaged), most=2)}")
+            warn(f"the remote cache has damaged entries, which are {fate}: {listing(map(_entry, damaged), most=2)}")
         return {key for (_, key), is_whole in arrived.items() if is_whole}
 
     def offer(self, made: Iterable[Name], store: Store) -> None:
@@ -78,7 +92,7 @@ class Remote:
             self._each(sorted(set(made) - self.held()), lambda name: self._upload(name, store))
 
     def _path(self, name: Name) -> str:
-        return f"{self._root}/v1/{name[0]}/{name[1]}.zip"
+        return f"{self._root}/{_entry(name)}"
 
     def _list(self) -> set[Name]:
         # A share that is not mounted must not be made anew on the local disk.
@@ -108,7 +122,9 @@ class Remote:
             with zipfile.ZipFile(packed := Path(scratch, "entry.zip"), "w", strict_timestamps=False) as archive:
                 for file in sorted(store.entry(*name).iterdir()):
                     archive.write(file, file.name)
-            if not self._is_folder:  # An object appears only once it is complete.
+            if self._has_one_connection:
+                self._files.makedirs(self._path(name).rpartition("/")[0], exist_ok=True)
+            if not self._is_folder:  # An object appears once it is complete, and a cut file fails its check.
                 return self._files.put_file(str(packed), self._path(name))  # type: ignore[no-any-return]
             partial = Path(f"{self._path(name)}.{secrets.token_hex(6)}.partial")
             try:
@@ -120,7 +136,7 @@ class Remote:
 
     def _each(self, names: list[Name], transfer: Callable[[Name], Any]) -> list[Any]:
         """The first goes alone, so that a cache that is down is asked once."""
-        with ThreadPoolExecutor(TRANSFERS_AT_ONCE) as pool:
+        with ThreadPoolExecutor(1 if self._has_one_connection else TRANSFERS_AT_ONCE) as pool:
             first = [self._guarded(transfer, name) for name in names[:1]]
             return [*first, *pool.map(lambda name: self._guarded(transfer, name), names[1:])]
 
@@ -128,11 +144,20 @@ class Remote:
         try:
             return None if self._down else action(*arguments)
         except Exception as error:  # The file systems and their HTTP libraries share no narrower base.
-            was_down, self._down = self._down, True
-            if not was_down:
-                cause = next(iter(str(error).splitlines()), "") or type(error).__name__
-                warn(f"the remote cache {self._url} cannot be used, so the build goes on without it: {cause}")
+            self._give_up(error)
             return None
+
+    def _give_up(self, error: Exception) -> None:
+        was_down, self._down = self._down, True
+        if not was_down:
+            warn(
+                f"the remote cache {without_credentials(self._url)} cannot be used, so the build goes on without it: "
+                + safe_cause(error, self._url)
+            )
+
+
+def _entry(name: Name) -> str:
+    return f"v1/{name[0]}/{name[1]}.zip"
 
 
 def _unpack(packed: Path, folder: Path) -> bool:
