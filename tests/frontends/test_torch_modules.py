@@ -1,5 +1,8 @@
 """PyTorch networks as objects, torch.export files and TorchScript."""
 
+import io
+import os
+import zipfile
 from typing import NamedTuple
 
 import numpy as np
@@ -121,6 +124,51 @@ def test_an_exported_program_keeps_its_names_and_open_sizes(tmp_path):
         assert ports(imported(file)) == ({"values": [1, 3, 4], "ids": [1, 3]}, ["total", "picked"])
     with pytest.raises(ConfigError, match=r"two\.pt: is a torch\.export program"):
         imported(file, "torchscript")
+
+
+class Marker:
+    """Unpickling it makes a folder."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def __reduce__(self):
+        return os.mkdir, (str(self.folder),)
+
+
+def test_nothing_in_an_exported_program_runs_unless_it_is_trusted(tmp_path):
+    torch.export.save(torch.export.export(Net().eval(), (IMAGE,)), tmp_path / "net.pt2")
+    with zipfile.ZipFile(tmp_path / "net.pt2") as archive:
+        members = {name.removeprefix("net/"): archive.read(name) for name in archive.namelist()}
+    mark, pickled, weights = tmp_path / "ran", io.BytesIO(), "data/weights/model_weights_config.json"
+    torch.save(Marker(mark), pickled)
+
+    def saved(changes):
+        with zipfile.ZipFile(tmp_path / "net.pt2", "w") as archive:
+            for name, data in (members | changes).items():
+                archive.writestr(f"net/{name}", data)
+        return tmp_path / "net.pt2"
+
+    def graph_with(old, new):
+        return {"models/model.json": members["models/model.json"].replace(old, new, 1)}
+
+    assert ports(imported(saved({"data/sample_inputs/model.pt": pickled.getvalue()})))[1] == ["output"]
+    pickled_weight = {
+        weights: members[weights].replace(b'"use_pickle": false', b'"use_pickle": true', 1),
+        "data/weights/weight_0": pickled.getvalue(),
+    }
+    for changes in (
+        pickled_weight,
+        graph_with(b"torch.ops.aten.relu.default", b"torch.os.getcwd"),
+        graph_with(b'{"as_int": 8}', b'{"as_expr": {"expr_str": "print(8)", "hint": null}}'),
+        graph_with(b'"image"', b'"image=print(8)"'),
+    ):
+        with pytest.raises(ConfigError, match=r"net\.pt2: could run any code.*\n.*trust_remote_code: true"):
+            imported(saved(changes))
+    assert not mark.exists()
+    with pytest.raises(NpumakeError):  # What it unpickles is no tensor.
+        api.import_model(saved(pickled_weight), {}, None, 1, {"trust_remote_code": True})
+    assert mark.exists()
 
 
 def test_a_trace_knows_its_inputs_and_a_script_must_be_told(tmp_path):

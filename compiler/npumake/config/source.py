@@ -141,8 +141,8 @@ def _unused(source: Source, given: Iterable[str]) -> Iterable[str]:
             yield f'the {source.backend} backend has no use for "{key}", which is for {users}\n  remove it'
         elif source.backend == "torch" and key == "weights" and not source.factory:
             yield 'holds its own weights: "weights" is for a factory\n  remove it'
-        elif key == "trust_remote_code" and not source.path.is_dir():
-            yield '"trust_remote_code" is for a Transformers model\n  remove it'
+        elif key == "trust_remote_code" and source.factory:
+            yield '"trust_remote_code" is for a Transformers model or a torch.export file\n  remove it'
     if source.factory and source.backend != "torch":
         yield f"a factory needs the torch backend, not {source.backend}\n  remove the backend"
     if source.nms and not source.decode:

@@ -1,6 +1,7 @@
 """Converts a torch.export program."""
 
 from collections.abc import Mapping
+from tempfile import TemporaryFile
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from npumake.frontends.framework_errors import reported
 from npumake.frontends.pytorch.archive import require_archive
 from npumake.frontends.pytorch.call import to_tensors
 from npumake.frontends.pytorch.exporter import export
+from npumake.frontends.pytorch.program_file import copy_plain_program
 from npumake.frontends.pytorch.results import named_tensors, to_arrays
 from npumake.numerics import Array
 
@@ -22,7 +24,13 @@ def convert(source: Source) -> Converted:
     require_archive(source, "exported")
     remedy = f"copy it again, or export it again with PyTorch {torch.__version__}"
     # An open file, since the loader takes only a path that ends in .pt2.
-    with reported(f"{source}: cannot be loaded", remedy), source.path.open("rb") as file:
+    with (
+        reported(f"{source}: cannot be loaded", remedy),
+        source.path.open("rb") if source.trust_remote_code else TemporaryFile() as file,
+    ):
+        if not source.trust_remote_code:
+            copy_plain_program(source, file)
+            file.seek(0)
         program = torch.export.load(file)
     return convert_program(source, program)
 
