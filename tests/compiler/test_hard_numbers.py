@@ -6,12 +6,21 @@ import pytest
 
 from harness import Built, sqnr
 from nets import Net, attention
+from npumake.errors import NpumakeError
 
 RIGHT_DB = 25
 
 
 def convolutions_on_npu(built):
     return "Conv" not in built.cpu_ops
+
+
+def test_nan_from_the_cpu_head_is_an_error(tmp_path):
+    net = Net()
+    model = net.model(net.MatMul(net.Log(net.input("x", [1, 8]), out="log"), net.weights(8, 8)))
+    built = Built(model, tmp_path, draw=lambda random, t: 1 + random.random(t.shape), body={"inputs": ["log"]})
+    with pytest.raises(NpumakeError, match='NaN reaches the NPU in "log"'):
+        built.run({"x": -built.unseen[0]["x"]})
 
 
 @pytest.mark.parametrize("float_decode", [True, False])

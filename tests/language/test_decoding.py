@@ -134,6 +134,12 @@ def test_a_message_is_only_text_to_the_chat_template(build):
         npumake.load(build("gpt2", "regulus-rb")).generate("a", chat=True)
 
 
+def test_tojson_is_the_one_of_transformers():
+    template = "{{ messages[0] | tojson }}{{ '<' + [1, 2] | tojson(separators=(';', ':')) }}{{ 'é' | tojson(true) }}"
+    prompt = chat_prompt(Text("", chat_template=template), "<é> & 'a'")
+    assert prompt == """{"role": "user", "content": "<é> & 'a'"}<[1;2]"\\u00e9\""""
+
+
 def test_inspect_and_profile_know_both_programs(build):
     summary = json.loads(command("inspect", build(), "--json", "--disassemble"))
     assert summary["language"]["prefill_tokens_per_second"] > summary["language"]["decode_tokens_per_second"] > 0

@@ -1,8 +1,9 @@
 """A model's chat template, rendered as Transformers does."""
 
+import json
 import re
 from datetime import datetime
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from npumake.config.language import Text
 from npumake.errors import ConfigError, NpumakeError
@@ -27,12 +28,19 @@ def chat_prompt(text: Text, message: str) -> str:
     environment = ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
     )
+    environment.filters["tojson"] = _to_json
     known = {"raise_exception": refuse, "strftime_now": datetime.now().strftime, **text.special_tokens}
     try:
         template = environment.from_string(_TRAINING_MARK.sub(r"\1with", text.chat_template), known)
         messages = [{"role": "user", "content": message}]
         return template.render(messages=messages, add_generation_prompt=True, tools=None, documents=None)
-    except TemplateError as error:
+    except (TemplateError, ArithmeticError, LookupError, TypeError, ValueError) as error:
         raise NpumakeError(
             f"the model's chat template fails: {error}\n  write the prompt out, without --chat"
         ) from error
+
+
+def _to_json(value: Any, *by_place: Any, **by_name: Any) -> str:
+    """Transformers' filter. Jinja's own sorts keys, and escapes HTML and all that is not ASCII."""
+    options = dict(zip(("ensure_ascii", "indent", "separators", "sort_keys"), by_place, strict=False))
+    return json.dumps(value, **{"ensure_ascii": False, **options, **by_name})

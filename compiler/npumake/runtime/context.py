@@ -10,6 +10,7 @@ from npumake.errors import NpumakeError
 from npumake.graph.session import Session
 from npumake.numerics import Array
 from npumake.package.mxq import Package
+from npumake.runtime.ports import quantized_inputs
 from npumake.sim.compute import using_threads
 from npumake.sim.machine import Machine, loaded_dram
 
@@ -65,7 +66,7 @@ class Context:
             }
         )
         ports = [port for port in body.inputs if not port.name.startswith(PAST)]
-        stored = {p.name: numerics.quantize(tensors[p.name], p.scale, p.zero_point, p.region.bits) for p in ports}
+        stored = quantized_inputs(ports, tensors)
         with using_threads(self._threads):
             results = self._machines[size].run(stored)
         for cache in self._caches:

@@ -12,6 +12,7 @@ from npumake.graph.session import Session
 from npumake.numerics import Array
 from npumake.package.mxq import Package
 from npumake.package.segment import Segment
+from npumake.runtime.ports import quantized_inputs
 from npumake.sim.compute import using_threads
 from npumake.sim.machine import Machine
 
@@ -47,12 +48,7 @@ class Executor:
                     f'"{port.name}" has the shape {list(shape)}, but the NPU body takes {list(port.region.shape)}\n'
                     "  if a custom operator makes it, check that operator's shapes; else build the package again"
                 )
-        stored = {
-            port.name: numerics.quantize(
-                _without_nan(tensors[port.name]), port.scale, port.zero_point, port.region.bits
-            )
-            for port in body.inputs
-        }
+        stored = quantized_inputs(body.inputs, tensors)
         with self._lock:
             machine = self._idle.pop() if self._idle else Machine(body, self._package.target)
             self._running += 1
@@ -82,7 +78,3 @@ def _require_plugins(package: Package) -> None:
             "\n".join(lines) + "\n  a package holds no code: install the plugin or, if it is a file, give its path:  "
             f"--plugin, or npumake.load(path, plugins={list(missing)!r})"
         )
-
-
-def _without_nan(real: Array) -> Array:
-    return np.nan_to_num(real) if np.isnan(np.min(real)) else real
