@@ -96,10 +96,37 @@ def test_the_same_model_however_it_was_saved(tmp_path):
         cfg.write_bytes(variant)
         with collected_warnings() as warnings:
             assert (converted(cfg), warnings) == (clean, [])
-    cfg.write_text(V4.replace("activation=mish", "activation=mish\nactivation=relu\nstrid=2"))
+    cfg.write_text(V4.replace("activation=mish", "activation=mish\nactivation=relu"))
     with collected_warnings() as warnings:
         assert converted(cfg) == clean
-    assert re.fullmatch(r'(?s)net.cfg:12: .*more than once.*net.cfg:14: .*did you mean "stride"\?', "".join(warnings))
+    assert re.fullmatch(r"(?s)net.cfg:12: .*more than once.*", "".join(warnings))
+    cfg.write_text(V4.replace("activation=mish", "activation=mish\nstrid=2").replace("batch=64", "letterbox=1"))
+    with pytest.raises(NpumakeError, match=r'(?s)cfg:2: .*"letter_box"\?.*cfg:13: .*unknown key "strid".*"stride"\?'):
+        converted(cfg)
+
+
+def diou(one, other, exponent):
+    one, other = one.reshape(2, 2) / [48, 32], other.reshape(2, 2) / [48, 32]
+    shared = np.maximum(np.minimum(one[1], other[1]) - np.maximum(one[0], other[0]), 0).prod()
+    union = (one[1] - one[0]).prod() + (other[1] - other[0]).prod() - shared
+    diagonal = np.maximum(one[1], other[1]) - np.minimum(one[0], other[0])
+    return shared / union - (np.square(one.mean(0) - other.mean(0)).sum() / np.square(diagonal).sum()) ** exponent
+
+
+def test_the_cfgs_kind_of_nms_is_the_one_that_runs(tmp_path):
+    cfg = write_model(tmp_path, NET + conv(8, stride=8) + head("2,3", nms_kind="diounms", beta_nms=0.8))
+    decoded, expected = outputs(imported(cfg, decode=True)), []
+    boxes, scores = decoded["boxes"][0], decoded["scores"][0]
+    for row, label in sorted(np.argwhere(scores > 0.25).tolist(), key=lambda at: -scores[*at]):
+        if all(diou(boxes[row], np.array(kept[:4]), 0.8) <= 0.45 for kept in expected if kept[5] == label):
+            expected.append([*boxes[row], scores[row, label], label])
+    np.testing.assert_allclose(outputs(imported(cfg, nms=True))["detections"], expected, atol=1e-4)
+    assert outputs(imported(cfg, nms={"score_threshold": 1}))["detections"].shape == (0, 6)
+    cfg.write_text(cfg.read_text().replace("diounms", "default"))
+    assert 5 < len(outputs(imported(cfg, nms=True))["detections"]) < len(expected)
+    cfg.write_text(cfg.read_text().replace("default", "cornersnms"))
+    with pytest.raises(NpumakeError, match="nms_kind=cornersnms, which npumake lacks"):
+        imported(cfg, nms=True)
 
 
 def test_every_fault_of_a_cfg_is_listed_with_its_line(tmp_path):
@@ -169,7 +196,7 @@ def mutated(random, lines):
 def test_a_mutated_cfg_is_refused_by_name_or_read_right(tmp_path):
     """Past `convert`, an exception would be reported as the converter's refusal, and so hidden."""
     random, lines, read = np.random.default_rng(0), V4.split("\n")[:-1], 0
-    for _ in range(int(os.environ.get("NPUMAKE_FUZZ_CASES", 60))):
+    for _ in range(int(os.environ.get("NPUMAKE_FUZZ_CASES", 100))):
         with collected_warnings():
             try:
                 (tmp_path / "net.cfg").write_text(text := mutated(random, filter(None, lines)))

@@ -25,7 +25,7 @@ def convert(source: Source) -> Converted:
     if source.decode:
         first = len(writer.graph)
         outputs = add_decoding(writer, network, outputs)
-        outputs = [add_nms(writer, outputs[0], outputs[1], source.nms)] if source.nms else outputs
+        outputs = [add_nms(writer, network, outputs[0], outputs[1], source.nms)] if source.nms else outputs
         metadata[DECODING] = canonical_json([node.name for node in writer.graph][first:]).decode()
     reference = Reference("a direct reading of its layers", partial(run_directly, network, weights))
     return Converted(writer.finished(outputs), reference, metadata=metadata)

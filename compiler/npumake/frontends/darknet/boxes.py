@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from npumake.config.source import Nms
+from npumake.frontends.darknet.diou import add_diou_suppression
 from npumake.frontends.darknet.lowering import NetworkWriter
 from npumake.frontends.darknet.network import Network, Size, Yolo
 
@@ -38,12 +39,15 @@ def _decoded(writer: NetworkWriter, head: ir.Value, yolo: Yolo, grid: Size, imag
     return boxes, add("Mul", writer.slice(chances, 2, 0, 1), writer.slice(chances, 2, 1, 1 + yolo.classes))
 
 
-def add_nms(writer: NetworkWriter, boxes: ir.Value, scores: ir.Value, nms: Nms) -> ir.Value:
+def add_nms(writer: NetworkWriter, network: Network, boxes: ir.Value, scores: ir.Value, nms: Nms) -> ir.Value:
     """Suppresses within each class. Gives "detections": rows of x1, y1, x2, y2, score and class, the best first."""
     add, writer.scope = writer.add, "nms"
     by_class = add("Transpose", scores, perm=[0, 2, 1])
     limits = [nms.max_detections], [float(nms.iou_threshold)], [float(nms.score_threshold)]
-    kept = add("NonMaxSuppression", boxes, by_class, *limits)  # Rows of image, class and box.
+    if network.diou_exponent is None:
+        kept = add("NonMaxSuppression", boxes, by_class, *limits)  # Rows of image, class and box.
+    else:
+        kept = add_diou_suppression(writer, network, boxes, by_class, nms)
     kept_scores = add("GatherND", by_class, kept)
     rows = add(
         "Concat",

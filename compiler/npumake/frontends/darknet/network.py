@@ -110,6 +110,8 @@ class Network:
     layers: tuple[Layer, ...]
     letterbox: bool
     """Whether it was trained on photos that were padded to fit, not stretched."""
+    diou_exponent: float | None = None
+    """For DIoU-NMS, the power of the distance between centres that it takes off the IoU. None for plain NMS."""
 
     @property
     def heads(self) -> list[tuple[Layer, Yolo]]:

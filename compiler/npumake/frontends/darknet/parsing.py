@@ -1,13 +1,13 @@
 """Reads a .cfg into a network, and lists all that is wrong with it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from npumake.config.source import Source
 from npumake.errors import ConfigError, NpumakeError, suggestion
 from npumake.frontends.darknet.cfg import Section, read_sections, refuse
 from npumake.frontends.darknet.network import ACTIVATIONS, INPUT, Layer, Network, Size, Yolo
-from npumake.frontends.darknet.sections import ALIASES, EVERY_FIXED, EVERY_IDLE, KINDS, Kind
+from npumake.frontends.darknet.sections import ALIASES, EVERY_FIXED, EVERY_IDLE, KINDS, NET_KEYS, Kind
 from npumake.frontends.limits import MAX_TENSOR_ELEMENTS
 
 MAX_LAYERS = 5000
@@ -21,20 +21,21 @@ def read_network(source: Source) -> Network:
         raise NpumakeError(f"{source}: has {len(sections):,} sections; the limit is {MAX_LAYERS:,}\n  split the model")
     batch, first = _input(sections[0], source)
     layers: list[Layer | None] = []
-    problems: list[str] = []
+    problems = _unknown_keys(sections[0], NET_KEYS.split())
     for section in sections[1:]:
         try:
             kind = _kind(section)
             problems += map(str, _refused_keys(section, kind))
-            layers.append(_layer(section, kind, first, layers))
+            layers.append(layer := _layer(section, kind, first, layers))
+            if layer:  # Else some of its keys have not been read.
+                problems += _unknown_keys(section, [*kind.fixed, *kind.idle.split(), *EVERY_FIXED, *EVERY_IDLE.split()])
         except NpumakeError as error:
             problems.append(str(error))
             layers.append(None)
     refuse(problems)
-    network = Network(
-        batch, first, tuple(layer for layer in layers if layer), bool(sections[0].number("letter_box", 0))
-    )
-    _check_decoding(network, sections, source)
+    letterbox, diou_exponent = bool(sections[0].number("letter_box", 0)), _diou_exponent(sections, source)
+    network = Network(batch, first, tuple(layer for layer in layers if layer), letterbox, diou_exponent)
+    _check_decoding(network, source)
     return network
 
 
@@ -65,9 +66,22 @@ def _refused_keys(section: Section, kind: Kind) -> Iterator[NpumakeError]:
                 yield section.problem(key, what, "use a model that was trained without it")
 
 
+def _unknown_keys(section: Section, accepted: Iterable[str]) -> list[str]:
+    """A misspelt key, or one of another Darknet fork, may stand for a different network than the one that is read."""
+    known = sorted({*section.read, *accepted})
+    remedy = "or remove the line if it bears only on training"
+    return [
+        str(section.problem(key, f'has the unknown key "{key[:40]}"', f"{suggestion(key, known)}  {remedy}"))
+        for key in section.entries
+        if key not in known
+    ]
+
+
 def _layer(section: Section, kind: Kind, first: Layer, before: Sequence[Layer | None]) -> Layer | None:
     """None where a layer that it reads could not be read, which has been said."""
     activation = section.text("activation", kind.activation) if kind.activation else "linear"
+    if not kind.activation and section.text("activation", "linear") != "linear":
+        raise section.problem("activation", "has an activation, which npumake lacks in this layer", "remove it")
     if activation not in ACTIVATIONS:
         what = f'has the activation "{activation[:40]}", which npumake lacks'
         raise section.problem("activation", what, f"choose from: {', '.join(ACTIVATIONS)}")
@@ -80,9 +94,6 @@ def _layer(section: Section, kind: Kind, first: Layer, before: Sequence[Layer | 
         what = f"reads the [yolo] layer at line {heads[0].line}"
         raise section.problem(kind.links, what, "route from a layer before that one")
     operation, size = kind.read(section, inputs)
-    known = {*section.read, *kind.fixed, *kind.idle.split(), *EVERY_IDLE.split()}
-    for key in (key for key in section.entries if key not in known):
-        section.notice(key, f'has the unknown key "{key[:40]}", which is passed over', suggestion(key, sorted(known)))
     return Layer(f"{kind.prefix}_{len(before)}", section.line, operation, inputs, _bounded(section, size), activation)
 
 
@@ -93,12 +104,24 @@ def _bounded(section: Section, size: Size) -> Size:
     return size
 
 
-def _check_decoding(network: Network, sections: Sequence[Section], source: Source) -> None:
+def _check_decoding(network: Network, source: Source) -> None:
     if source.decode and len({yolo.classes for _, yolo in network.heads}) != 1:
         why = "its [yolo] layers differ in their classes" if network.heads else "it has no [yolo] layer"
         raise ConfigError(f"{source}: cannot be decoded: {why}\n  remove decode and nms")
     if source.nms and network.batch > 1:
         raise ConfigError(f"{source}: nms takes one image, not a batch of {network.batch}\n  make the batch 1")
-    for section in sections if source.nms else ():
-        if section.text("nms_kind", "default") not in ("default", "greedynms"):
-            section.notice("nms_kind", "asks for another kind of NMS", "boxes are suppressed by their plain IoU")
+
+
+def _diou_exponent(sections: Sequence[Section], source: Source) -> float | None:
+    """Darknet suppresses the boxes of all heads as the last [yolo] section says."""
+    last = next((section for section in reversed(sections) if section.kind == "yolo"), None)
+    if not (source.nms and last) or (kind := last.text("nms_kind", "default")) in ("default", "greedynms"):
+        return None
+    if kind != "diounms":
+        remedy = (
+            "choose default, greedynms or diounms, or set  decode: true  in place of nms, and suppress them yourself"
+        )
+        raise last.problem("nms_kind", f"has nms_kind={kind[:40]}, which npumake lacks", remedy)
+    if (exponent := last.number("beta_nms", 0.6)) <= 0:
+        raise last.problem("beta_nms", f"has beta_nms={exponent:g}", "give a number above 0")
+    return exponent

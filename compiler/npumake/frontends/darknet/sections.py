@@ -130,6 +130,16 @@ EVERY_FIXED = _zeros("dontload dontloadscales numload")
 EVERY_IDLE = (
     "burnin_update clip dont_update learning_rate onlyforward smooth stopbackward stream train_only_bn wait_stream"
 )
+NET_KEYS = (
+    "channels height width letter_box "  # The others bear only on training, or on speed.
+    "adam adversarial_lr angle aspect attention augment_speed b1 b2 badlabels_rejection_percentage batch blur burn_in "
+    "center clip contrastive contrastive_color contrastive_jit_flip cudnn_half cutmix decay dynamic_minibatch "
+    "ema_alpha eps equidistant_point exposure flip gamma gaussian_noise hue inputs label_smooth_eps learning_rate "
+    "learning_rate_min loss_scale max_batches max_chart_loss max_crop max_ratio min_crop min_ratio mixup momentum "
+    "mosaic mosaic_bound notruth num_sigmas_reject_badlabels optimized_memory policy power random resize_step "
+    "saturation scale scales seq_scales sequential_subdivisions sgdr_cycle sgdr_mult step steps subdivisions "
+    "time_steps track try_fix_nan unsupervised use_cuda_graph weights_reject_freq workspace_size_limit_mb"
+)
 ALIASES = {"conv": "convolutional", "max": "maxpool", "avg": "avgpool", "soft": "softmax", "network": "net"}
 KINDS = {
     "convolutional": Kind(
@@ -142,20 +152,28 @@ KINDS = {
     ),
     "maxpool": Kind("pool", _max_pool, fixed=_zeros("antialiasing maxpool_depth maxpool_zero_nonmax"), idle="pad"),
     "route": Kind("route", _route, links="layers"),
-    "shortcut": Kind("shortcut", _shortcut, "linear", "from", {"weights_type": "none", "alpha": 1, "beta": 1}),
+    "shortcut": Kind(
+        "shortcut",
+        _shortcut,
+        "linear",
+        "from",
+        {"weights_type": "none", "alpha": 1, "beta": 1},
+        idle="weights_normalization",
+    ),
     "sam": Kind("sam", _product, "linear", "from"),
     "scale_channels": Kind("scale_channels", _product, "linear", "from", idle="scale_wh"),
     "upsample": Kind("upsample", _upsample),
     "avgpool": Kind("avgpool", lambda _, inputs: (n.GlobalAverage(), Size(inputs[0].size.channels, 1, 1))),
     "softmax": Kind("softmax", _softmax, fixed={"groups": 1, "temperature": 1, "spatial": 0, "tree": None}),
     "dropout": Kind("dropout", _unchanged, idle="dropblock dropblock_size_abs dropblock_size_rel probability"),
-    "cost": Kind("cost", _unchanged, idle="ratio scale type"),
+    "cost": Kind("cost", _unchanged, idle="noobj ratio scale thresh type"),
     "yolo": Kind(
         "yolo",
         _yolo,
         fixed={"embedding_layer": None},
         idle="beta_nms cls_normalizer counters_per_class delta_normalizer focal_loss ignore_thresh iou_loss "
         "iou_normalizer iou_thresh iou_thresh_kind jitter label_smooth_eps map max max_delta nms_kind obj_normalizer "
-        "nms_threshold objectness_smooth random resize show_details thresh truth_thresh uc_normalizer",
+        "nms_threshold objectness_smooth random resize show_details thresh truth_thresh uc_normalizer "
+        "dets_for_show dets_for_track sim_thresh track_ciou_norm track_history_size",
     ),
 }
