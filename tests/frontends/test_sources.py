@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from onnx import helper
 
-from nets import small_cnn
+from nets import Net, small_cnn
 from npumake import api
 from npumake.cli.options import model_options
 from npumake.config.backends import backend_of
@@ -17,7 +18,7 @@ from npumake.config.factory import Factory
 from npumake.config.model_files import model_files
 from npumake.config.settings import InputSetting
 from npumake.config.source import Nms, Source, checked_options, source_of
-from npumake.errors import ConfigError, NpumakeError
+from npumake.errors import ConfigError, NpumakeError, collected_warnings
 from npumake.fleet.starter import write_starter
 from npumake.frontends.check import check_reference
 from npumake.frontends.converted import Reference
@@ -67,7 +68,7 @@ def test_a_source_survives_json():
 def test_options_that_have_no_use_are_all_refused():
     with pytest.raises(ConfigError, match=r'(?s)no use for "nms", which is for darknet.*no use for "signature"'):
         source_of(Path("a.onnx"), options={"nms": True, "signature": "serve"})
-    with pytest.raises(ConfigError, match=r'(?s)"weights" is for a factory.*is for a Transformers model'):
+    with pytest.raises(ConfigError, match=r'"weights" is for a factory\n  remove it$'):
         source_of(Path("a.pt2"), options={"weights": "w.pt", "trust_remote_code": True})
     with pytest.raises(ConfigError, match=r'(?s)did you mean "signature".*nms\.iou: unknown key'):
         checked_options(model_options(None, ["nms.iou=0.5", "signatur=a"]))
@@ -137,3 +138,29 @@ def test_init_takes_every_kind_of_source(given, name, line):
     write(["m/yolo.cfg", "m/kws.v1/saved_model.pb", "m/bert/config.json", "m/bert/model.safetensors", "m/net.py"])
     file, _ = write_starter(given, None, None)
     assert file == Path(f"{name}.yaml") and line in file.read_text().splitlines()
+
+
+def test_control_flow_that_refuses_ones_is_still_checked():
+    def switched(wanted):
+        """Its other branch fails when it runs, as Silero's does for an unknown sampling rate."""
+        net = Net()
+        x, rate = net.input("x", [1, 8]), net.input("rate", [], np.int64)
+        good, bad = (
+            helper.make_graph(
+                [helper.make_node("Gather", [x, index], [name], axis=1)],
+                name,
+                [],
+                [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1])],
+            )
+            for name, index in (("good", net.constant(0)), ("bad", net.Add(net.Abs(rate), 8)))
+        )
+        onnx.save(net.model(net.If(wanted(net, rate), then_branch=good, else_branch=bad, out="y")), "net.onnx")
+        return Path("net.onnx")
+
+    with collected_warnings() as warnings:
+        graph = api.import_model(switched(lambda net, rate: net.Equal(rate, 16000)), {}, None, 1)
+    assert [tensor.name for tensor in graph.inputs] == ["x", "rate"] and not warnings
+    hidden = switched(lambda net, rate: net.Equal(net.Mul(rate, rate), 49))
+    with pytest.raises(NpumakeError, match=r"cannot be checked.*\n.*inputs: \{rate: \{value: N"):
+        api.import_model(hidden, {}, None, 1)
+    assert len(api.import_model(hidden, {"rate": InputSetting(value=7)}, None, 1).inputs) == 1

@@ -10,6 +10,7 @@ from harness import onnxruntime_of, parsed, sqnr
 from nets import Net
 from npumake import api
 from npumake.config.data import Evaluation
+from npumake.config.settings import Settings
 from npumake.errors import NpumakeError, collected_warnings
 from npumake.graph.session import Session
 from npumake.plugins.scope import activated
@@ -30,6 +31,13 @@ def assert_same(built, twin):
 def imported(plugins, model, folder):
     with activated(plugins), collected_warnings():
         return Session(parsed(model, folder).graph)
+
+
+def test_an_import_that_could_not_be_checked_is_never_compiled(tmp_path):
+    with collected_warnings():
+        graph = parsed(around(custom_flip), tmp_path).graph
+    with activated(write_plugin(tmp_path, FLIP)), pytest.raises(NpumakeError, match=r"without a plugin for my\.Flip"):
+        api.calibrate(graph, Settings(), None, False, 1)
 
 
 def test_a_kernel_serves_every_stage(tmp_path):

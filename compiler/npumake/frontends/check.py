@@ -1,10 +1,12 @@
 """Checks an imported graph numerically against its source."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import chain, islice
 
 import numpy as np
 
-from npumake.errors import CompilerError, NpumakeError, listing, warn
+from npumake.errors import CompilerError, NpumakeError, listing
 from npumake.frontends.converted import Reference
 from npumake.frontends.framework_errors import reported
 from npumake.frontends.quiet import quiet
@@ -14,6 +16,7 @@ from npumake.numerics import Array, sqnr_db
 from npumake.passes.constants import RANDOM
 
 TRIES = 3
+MOST_PROBES = 64
 SIGMOID_ERROR = 1e-6
 """onnxruntime's sigmoid is this near to the truth, however small that is."""
 _MOVES = ("Concat", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
@@ -49,10 +52,8 @@ def check_import(
     source: Graph, imported: Graph, least_db: float, threads: int, examples: Mapping[str, Array] | None = None
 ) -> None:
     feeds = _probe(imported.inputs, examples or {})
-    switched = any(node.op in ("If", "Loop") for node in source.nodes) and not all(t.is_float for t in source.inputs)
-    if switched and not _runs(source, feeds):
-        warn("the import was not checked numerically: the source's control flow refuses made-up inputs")
-        return
+    if any(node.op in ("If", "Loop") for node in source.nodes) and not all(t.is_float for t in source.inputs):
+        feeds = _accepted_feeds(source, feeds)
     wrong = _differences(source, imported, [tensor.name for tensor in imported.outputs], feeds, least_db, threads)
     jumps = [node for node in imported.nodes if node.op in _DISCONTINUOUS]
     if wrong and jumps:
@@ -122,13 +123,27 @@ def _probe(
     return feeds
 
 
-def _runs(graph: Graph, feeds: dict[str, Array]) -> bool:
-    session = Session(graph, optimize=False)
-    try:
-        session.run(feeds)
-    except NpumakeError:
-        return False
-    return True
+def _accepted_feeds(source: Graph, feeds: dict[str, Array]) -> dict[str, Array]:
+    """Finds integer inputs that the source's control flow accepts, among 0 and the source's own small constants."""
+    switches = [tensor.name for tensor in source.inputs if not tensor.is_float and tensor.name in feeds]
+    constants = (t.array for t in source.tensors.values() if t.is_constant and t.size == 1 and t.dtype == np.int64)
+    values = dict.fromkeys([0, *(array.item() for array in constants)])
+    groups = [*([name] for name in switches), switches] if len(switches) > 1 else [switches]
+    others = (
+        feeds | {name: np.full(feeds[name].shape, value).astype(feeds[name].dtype) for name in group}
+        for value in values
+        for group in groups
+    )
+    session = Session(source, optimize=False)
+    for candidate in islice(chain([feeds], others), MOST_PROBES):
+        with suppress(NpumakeError):
+            session.run(candidate)
+            return candidate
+    raise NpumakeError(
+        f"the import cannot be checked, since the model's control flow refuses made-up values of {listing(switches)}\n"
+        f"  fix the input that chooses the branch:  inputs: {{{switches[0]}: {{value: N}}}}  "
+        f"or  --input-value {switches[0]}=N"
+    )
 
 
 def _differences(

@@ -19,7 +19,7 @@ from npumake.frontends.custom_operators import resolve_custom_operators
 from npumake.frontends.framework_errors import cause_of, reported
 from npumake.frontends.inputs import bind_inputs
 from npumake.frontends.quiet import quiet
-from npumake.graph.interface import FIXED_INPUTS
+from npumake.graph.interface import FIXED_INPUTS, UNCHECKED
 from npumake.graph.model import Graph
 from npumake.graph.session import unknown_operators
 from npumake.passes.canonical import canonicalize
@@ -68,12 +68,14 @@ def import_source(source: Source, threads: int) -> Graph:
     model.metadata_props.update(converted.metadata)
     if fixed:
         model.metadata_props[FIXED_INPUTS] = canonical_json({n: array.tolist() for n, array in fixed.items()}).decode()
+    if unknown := listing(unknown_operators(plain)):
+        model.metadata_props[UNCHECKED] = unknown
     graph = freeze(model)
     limits.check_sizes(graph, source.label)
-    if unknown := unknown_operators(plain):
+    if unknown:
         warn(
-            f"{source.label}: has operators that onnxruntime cannot run, so the import was not checked against it: "
-            f"{listing(unknown)}\n  they need a plugin, of which compile and build print a skeleton"
+            f"{source.label}: can be inspected but not compiled, since onnxruntime cannot run {unknown}\n"
+            "  they need a plugin, of which compile and build print a skeleton"
         )
         return graph
     least_db = LEAST_FLOAT16_AGREEMENT_DB if was_half else LEAST_AGREEMENT_DB

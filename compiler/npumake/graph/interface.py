@@ -8,6 +8,8 @@ from npumake.graph.model import Graph, Node
 FIXED_INPUTS = "npumake.fixed_inputs"
 ABSORBED = "npumake.absorbed"
 DECODING = "npumake.decoding"
+UNCHECKED = "npumake.unchecked"
+"""Set to the unknown operators that kept the import from being checked against its source."""
 LOWEST = -3.4028234663852886e38
 """The lowest float32. Every attention mask passes through a Max with it, which is how later stages know a mask."""
 MASKED_BELOW = -100.0

@@ -6,6 +6,7 @@ from itertools import groupby
 from npumake.errors import NpumakeError
 from npumake.graph.custom import Provider, nested, providers, unknown_nodes
 from npumake.graph.devices import CPU
+from npumake.graph.interface import UNCHECKED
 from npumake.graph.kernel_call import KernelCall
 from npumake.graph.model import Graph, operator_name
 from npumake.graph.ort_session import OrtSession, Running
@@ -40,6 +41,11 @@ def unknown_operators(graph: Graph) -> list[str]:
 def require_known_operators(graph: Graph) -> None:
     if unknown := describe_unknown(graph):
         raise NpumakeError(unknown)
+    if unknown := graph.metadata.get(UNCHECKED, ""):
+        raise NpumakeError(
+            f"the model was imported without a plugin for {unknown}, so the import could not be checked\n"
+            "  parse or build the source model again, with the plugin"
+        )
 
 
 def _steps(graph: Graph, provided: Mapping[str, Provider], running: Running) -> Iterator[OrtSession | KernelCall]:
