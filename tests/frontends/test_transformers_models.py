@@ -4,10 +4,13 @@ import json
 import shutil
 
 import numpy as np
+import onnx
 import pytest
+import yaml
 from PIL import Image
 
 import npumake
+from nets import Net
 from npumake import api
 from npumake.config.data import Data
 from npumake.config.settings import InputSetting, Settings
@@ -15,6 +18,7 @@ from npumake.config.source import source_of
 from npumake.config.supplied import Supplied, with_supplied
 from npumake.data.samples import Reader
 from npumake.errors import ConfigError, NpumakeError, NpumakeWarning
+from npumake.graph.model import Graph
 from npumake.package.mxq import load_mxq
 
 pytestmark = pytest.mark.slow
@@ -43,7 +47,7 @@ def copy_of(folder, to, **config):
 
 
 def test_sentences_go_through_the_models_own_tokenizer(bert, tmp_path):
-    with pytest.warns(NpumakeWarning, match="padded or cut to 12 tokens"):
+    with pytest.warns(NpumakeWarning, match="inputs take 12 tokens"):
         graph = api.import_model(bert, {}, None, 1)
     assert [tensor.name for tensor in graph.outputs] == ["logits"]
     (tmp_path / "calib.txt").write_text("\n".join(SENTENCES))
@@ -73,7 +77,7 @@ def test_the_default_length_leaves_room_for_positions_that_start_late(tmp_path):
     model = transformers.RobertaModel(transformers.RobertaConfig(vocab_size=9, max_position_embeddings=18, **sizes))
     with pytest.warns(NpumakeWarning):
         inputs, supplied = text_defaults(source_of(tmp_path, "torch"), model)
-    assert supplied is None and inputs["input_ids"].shape == [1, 16]
+    assert "has no tokenizer" in supplied.unmatched and inputs["input_ids"].shape == [1, 16]
 
 
 def test_photos_go_through_the_models_own_image_processor(tmp_path):
@@ -113,18 +117,47 @@ def test_the_steps_do_what_each_family_of_processors_does(family, tmp_path):
     assert np.abs(preprocess(photo, supplied.steps, False).transpose(2, 0, 1) - expected[0]).mean() < 0.02
 
 
-def test_a_processor_that_no_steps_match_supplies_none(tmp_path):
+@pytest.mark.parametrize(
+    ("family", "options", "words"),
+    [
+        ("EfficientNet", {"include_top": True}, "no steps do what the model's EfficientNet"),
+        ("Detr", {"size": {"shortest_edge": 32, "longest_edge": 64}}, "cannot follow each photo's shape"),
+    ],
+)
+def test_photos_are_refused_where_no_steps_match_the_processor(family, options, words, tmp_path):
     from npumake.frontends.pytorch.image_processor import photo_defaults
 
-    transformers.EfficientNetImageProcessor(include_top=True).save_pretrained(tmp_path)
-    with pytest.warns(NpumakeWarning, match="no steps do what its EfficientNet"):
-        assert photo_defaults(source_of(tmp_path, "torch"), None)[1] is None
+    getattr(transformers, f"{family}ImageProcessor")(**options).save_pretrained(tmp_path)
+    inputs, supplied = photo_defaults(source_of(tmp_path, "torch"), None)
+    net, shape = Net(), inputs["pixel_values"].shape
+    model = net.model(net.Relu(net.input("pixel_values", shape)))
+    onnx.helper.set_model_props(model, supplied.metadata)
+    Image.new("RGB", (40, 30)).save(tmp_path / "a.png")
+    np.save(tmp_path / "a.npy", np.zeros(shape, np.float32))
+    graph, photo = Graph(model, {}), Data((tmp_path / "a.png",))
+    assert Reader(graph, Settings()).samples(Data((tmp_path / "a.npy",)))
+    with pytest.raises(ConfigError, match=f"a.png: .*{words}") as caught:
+        Reader(graph, with_supplied(Settings(), graph.metadata)).samples(photo)
+    reader = Reader(graph, Settings.from_data(yaml.safe_load(str(caught.value).rpartition("compile: ")[2])))
+    assert list(reader.prepare(reader.samples(photo)[0]).tensors["pixel_values"].shape) == shape
+
+
+def test_a_text_is_cut_only_at_a_length_that_the_user_or_the_model_sets(bert, tmp_path, monkeypatch):
+    monkeypatch.setattr("npumake.frontends.pytorch.tokenizer.DEFAULT_LENGTH", 5)
+    (tmp_path / "calib.txt").write_text("\n".join(SENTENCES))
+    data = Data((tmp_path / "calib.txt",))
+    with pytest.warns(NpumakeWarning), pytest.raises(ConfigError, match=r"calib\.txt:3: is longer than 5 tokens"):
+        api.calibrate(api.import_model(bert, {}, None, 1), Settings(), data, False, 1)
+    graph = api.import_model(bert, {"input_ids": InputSetting([1, 5])}, None, 1)
+    assert api.calibrate(graph, Settings(), data, False, 1).samples == len(SENTENCES)
 
 
 def test_weights_that_are_cut_or_do_not_fit_are_named(bert, tmp_path):
     deeper = copy_of(bert, tmp_path / "deeper", num_hidden_layers=2, vocab_size=20)
     with pytest.raises(NpumakeError, match=r"(?s)16 missing: bert\.encoder\.layer\.1.*is \[9, 16\], not \[20, 16\]"):
         api.import_model(deeper, {}, None, 1)
+    with pytest.raises(NpumakeError, match=r"16 unexpected: bert\.encoder\.layer\.0"):
+        api.import_model(copy_of(bert, tmp_path / "shallower", num_hidden_layers=0), {}, None, 1)
     (deeper / "model.safetensors").write_bytes((bert / "model.safetensors").read_bytes()[:-100])
     with pytest.raises(NpumakeError, match=r"deeper/model\.safetensors: is truncated"):
         api.import_model(deeper, {}, None, 1)

@@ -15,6 +15,10 @@ class Supplied:
     steps: list[Step]
     tokenizer: str | None = None
     """The text of a tokenizer.json."""
+    unmatched: str | None = None
+    """Where no steps do what the model's own processor does: the error for photos or sentences that meet none."""
+    refuses_long_texts: bool = False
+    """Whether cutting a text is an error: the user set no length, and the model allows more than the default."""
 
     @property
     def metadata(self) -> dict[str, str]:

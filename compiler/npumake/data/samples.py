@@ -22,6 +22,7 @@ from npumake.data.passages import Passage, read_passages
 from npumake.data.photos import as_photo, preprocess, read_photo
 from npumake.data.sentences import Sentence, read_sentences
 from npumake.data.tokens import Tokenizer
+from npumake.data.unmatched import refuse_unmatched
 from npumake.errors import NpumakeError, listing, warn
 from npumake.graph.interface import fixed_inputs
 from npumake.graph.model import Graph, Tensor
@@ -81,6 +82,7 @@ class Reader:
         if decoder := Decoder.of(self._metadata):
             passages = read_passages(data, decoder, self.inputs[0].shape[1])
             return [Sample(data.sources[0], row, passage=each) for row, each in enumerate(passages)]
+        refuse_unmatched(data, self._steps, self._metadata)
         sources, limit = data.sources, data.limit
         found: list[Sample] = []
         problems: list[NpumakeError] = []

@@ -29,7 +29,7 @@ class Tokenizer:
                 "the tokenize step needs the tokenizers library\n  install it:  pip install 'npumake[text]'"
             ) from error
         self._roles, length = _roles(inputs), _length(inputs)
-        text = _text_of(source)
+        text, self._refuses_long = _text_of(source), isinstance(source, Supplied) and source.refuses_long_texts
         try:
             self._tokenizer = tokenizer = tokenizers.Tokenizer.from_str(text)
         except Exception as error:  # The library raises nothing narrower.
@@ -49,6 +49,11 @@ class Tokenizer:
             encoding = self._tokenizer.encode(texts[0], texts[1] if len(texts) > 1 else None)
         except Exception as error:
             raise NpumakeError(f"cannot be tokenized: {error}\n  use the model's own tokenizer") from error
+        if self._refuses_long and encoding.overflowing:
+            raise ConfigError(
+                f"is longer than {len(encoding)} tokens, which is only npumake's default for this model\n"
+                "  set the length to cut at:  inputs: {input_ids: {shape: [1, N]}}  or  --input-shape input_ids=1,N"
+            )
         tensors = {}
         for each, role in self._roles.items():
             values = range(len(encoding)) if role == "positions" else getattr(encoding, role)

@@ -3,18 +3,20 @@
 Each family of processors reads the same keys in its own way, so the steps are chosen by trying them beside it.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import transformers
+import yaml
 from PIL import Image
 
 from npumake.config.settings import InputSetting, Step
 from npumake.config.source import Source
 from npumake.config.supplied import Supplied
 from npumake.data.photos import preprocess
-from npumake.errors import NpumakeError, warn
+from npumake.errors import NpumakeError
 from npumake.frontends.framework_errors import reported
 from npumake.numerics import Array, sqnr_db
 
@@ -43,15 +45,18 @@ def photo_defaults(source: Source, model: Any) -> tuple[dict[str, InputSetting],
     options = _timm_options(options["data_config"]) if from_timm else options
     photo = wide if shape == wide_shape else square
     steps = _fitting(_candidates(options, shape[-2:]), photo, processed[photo.size]) if len(shape) == 4 else None
-    if steps is None:
-        warn(f"{source.label}: no steps do what its {type(processor).__name__} does\n  set compile.preprocessing")
-        return inputs, None
     size = (given or shape)[-2:]
-    if shape != wide_shape:
-        warn(
-            f"{source.label}: its image processor gives no one size, so photos are stretched to {size[0]} by {size[-1]}"
-        )
-    return inputs, Supplied([_for_size(step, shape[-2:], size) for step in steps])
+    fitted = [_for_size(step, shape[-2:], size) for step in steps or ()]
+    if fitted and shape == wide_shape:
+        return inputs, Supplied(fitted)
+    if not fitted:
+        what, start = "no steps do what", "write its steps, starting from"
+        fitted = [{"op": "resize", "height": size[0], "width": size[-1]}, _normalizing(options)]
+    else:
+        what, start = "a fixed input size cannot follow each photo's shape as", "to stretch photos to that size, add"
+    line = yaml.safe_dump({"preprocessing": fitted}, default_flow_style=True, sort_keys=False, width=math.inf).strip()
+    unmatched = f"{what} the model's {type(processor).__name__} does\n  {start}:  compile: {line}"
+    return inputs, Supplied([], unmatched=unmatched)
 
 
 def _configured_shape(config: Any) -> list[int] | None:
@@ -83,14 +88,16 @@ def _candidates(options: Mapping[str, Any], size: Sequence[int]) -> Iterator[lis
     geometries: list[list[Step]] = [[how | {"height": height, "width": width}]]
     geometries += [[how | {"size": each}, crop] for each in edges]
     geometries += [[how | {"height": each, "width": resized.get("width", edge) * each // edge}, crop] for each in edges]
-
-    divide = round(1 / options.get("rescale_factor", 1 / 255), 6) if options.get("do_rescale", True) else 1
-    normalize: dict[str, Any] = {"op": "normalize", "divide": divide}
-    if options.get("do_normalize"):
-        normalize |= {key: np.ravel(options[f"image_{key}"]).tolist() for key in ("mean", "std")}
+    normalize = _normalizing(options)
     for geometry in geometries:
         yield [*geometry, normalize]
         yield [*geometry, normalize, {"op": "color", "order": "bgr"}]
+
+
+def _normalizing(options: Mapping[str, Any]) -> Step:
+    divide = round(1 / options.get("rescale_factor", 1 / 255), 6) if options.get("do_rescale", True) else 1
+    keys = ("mean", "std") if options.get("do_normalize") else ()
+    return {"op": "normalize", "divide": divide} | {key: np.ravel(options[f"image_{key}"]).tolist() for key in keys}
 
 
 def _fitting(candidates: Iterator[list[Step]], photo: Image.Image, expected: Array) -> list[Step] | None:

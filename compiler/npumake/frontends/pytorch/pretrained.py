@@ -81,13 +81,30 @@ def _load(source: Source) -> Any:
             )
         except ImportError as error:
             raise ConfigError(f"{source}: needs another library: {cause_of(error)}\n  install it with pip") from error
-    if misfits := describe_misfits(sorted(report["missing_keys"]), [], sorted(report["mismatched_keys"])):
+    unused = sorted(report["unexpected_keys"])
+    dropped = [name for name in unused if _belongs_to_a_layer(model, name)]
+    if misfits := describe_misfits(sorted(report["missing_keys"]), dropped, sorted(report["mismatched_keys"])):
         raise NpumakeError(
             f"{source}: its weights do not fit its {TRANSFORMERS_CONFIG}{misfits}\n  save the model again, whole"
         )
-    if unused := sorted(report["unexpected_keys"]):
+    if unused:
         warn(f"{source.label}: {type(model).__name__} has no use for the weights {listing(unused, most=4)}")
     return model
+
+
+def _belongs_to_a_layer(model: Any, weight: str) -> bool:
+    """Whether leaving the weight out changes what the model computes, as a further block or a layer's bias does.
+
+    Other unused weights are those of a head that this class lacks.
+    """
+    first, *others = weight.split(".")
+    module = model if hasattr(model, first) else model.base_model
+    path = others if first == model.base_model_prefix and not hasattr(model, first) else [first, *others]
+    for name in path:
+        if not isinstance(child := getattr(module, name, None), torch.nn.Module):
+            break
+        module = child
+    return isinstance(module, torch.nn.ModuleList | torch.nn.Linear | torch.nn.Conv1d | torch.nn.Conv2d)
 
 
 def _check_files(source: Source) -> None:

@@ -1,6 +1,7 @@
 """What a Transformers tokenizer says of its model's inputs."""
 
 import inspect
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,30 +20,38 @@ DEFAULT_LENGTH = 128
 _VOCABULARIES = ("tokenizer.json", "vocab*", "*.model", "*.spm")
 
 
-def text_defaults(source: Source, model: Any) -> tuple[dict[str, InputSetting], Supplied | None]:
+def text_defaults(source: Source, model: Any) -> tuple[dict[str, InputSetting], Supplied]:
     """A shape that the user gives for one of the inputs holds for all."""
     tokenizer, takes, positions = _load(source), inspect.signature(model.forward).parameters, _positions(model)
     names = [
         name for name in (tokenizer.model_input_names if tokenizer else (TOKENS, "attention_mask")) if name in takes
     ]
     given = (source.inputs[name].shape for name in names if name in source.inputs)
+    limit, is_shortened = min(positions, tokenizer.model_max_length) if tokenizer else positions, False
     if not (shape := next(filter(None, given), None)):
-        shape = [1, min(DEFAULT_LENGTH, positions, tokenizer.model_max_length if tokenizer else positions)]
+        shape, is_shortened = [1, min(DEFAULT_LENGTH, limit)], limit > DEFAULT_LENGTH
         warn(
-            f"{source.label}: text is padded or cut to {shape[1]} tokens\n"
+            f"{source.label}: its inputs take {shape[1]} tokens\n"
             f"  for another length:  inputs: {{{TOKENS}: {{shape: [1, N]}}}}  or  --input-shape {TOKENS}=1,N"
         )
     if len(shape) != 2:
         raise ConfigError(f'{source.label}: input "{TOKENS}" cannot have the shape {shape}\n  give [batch, tokens]')
     inputs = dict.fromkeys(names, InputSetting(shape, dtype="int64"))
     if not (backend := getattr(tokenizer, "backend_tokenizer", None)):
-        return inputs, None
+        what = (
+            f"no step does what the model's {type(tokenizer).__name__} does"
+            if tokenizer
+            else "the model has no tokenizer"
+        )
+        line = "compile: {preprocessing: [{op: tokenize, tokenizer: tokenizer.json}]}"
+        return inputs, Supplied([], unmatched=f"{what}\n  give .npz files of tokens, or add:  {line}")
     pad = tokenizer.pad_token or tokenizer.eos_token
     if pad is not None:
         ids = {"pad_id": tokenizer.convert_tokens_to_ids(pad), "pad_type_id": tokenizer.pad_token_type_id}
         backend.enable_padding(direction=tokenizer.padding_side, pad_token=pad, **ids)
     backend.enable_truncation(shape[1], direction=tokenizer.truncation_side)
-    return inputs, Supplied([{"op": "tokenize", "name": type(tokenizer).__name__}], backend.to_str())
+    step = {"op": "tokenize", "name": type(tokenizer).__name__}
+    return inputs, Supplied([step], backend.to_str(), refuses_long_texts=is_shortened)
 
 
 def text_examples(config: Any, inputs: Mapping[str, InputSetting]) -> dict[str, Array]:
@@ -66,7 +75,7 @@ def _positions(model: Any) -> int:
     tables = (each for name, each in model.named_modules() if name.endswith("position_embeddings"))
     padding = getattr(next(tables, None), "padding_idx", None)
     count = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 0
-    return count - (0 if padding is None else padding + 1) if count > 0 else DEFAULT_LENGTH
+    return count - (0 if padding is None else padding + 1) if count > 0 else sys.maxsize
 
 
 def _load(source: Source) -> Any:
