@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from PIL import Image
+from projects import MANIFEST
 
 import npumake
 from harness import sqnr
@@ -26,12 +27,49 @@ def test_the_config_holds_what_the_vendor_has_words_for():
     assert withheld == ["quantization.weight_bits", "quantization.overrides by name"]
     normalize = {"op": "normalize", "mean": [0.5], "std": [0.2], "scaleToUint8": True, "fuseIntoFirstLayer": True}
     assert config == {
+        "device": "cpu",
         "cpuOffload": True,
         "preprocessing": {"apply": True, "pipeline": [normalize]},
         "uint8Input": {"apply": True, "inputs": [], "divisionFactor": 255},
         "calibration": {"mode": 0, "output": 2},
         "bufferMode": 0,
     }
+
+
+RECORD = ["sh", "-c", 'cp -r . "$0" && echo "$@" >"$0/flags" && echo >vendor.mxq']
+
+
+def test_the_vendor_gets_what_its_manual_asks_for(empty):
+    net = Net()
+    squared = net.Mul(*[net.input("image", [1, 3, 16, 16])] * 2, out="squared")
+    onnx.save(net.model(net.conv(squared, 3, 4)), empty / "net.onnx")
+    net = Net()
+    rounded = net.DequantizeLinear(net.QuantizeLinear(net.input("x", [1, 8]), 0.1, np.int8(0)), 0.1, np.int8(0))
+    y = net.MatMul(rounded, net.DequantizeLinear(np.eye(8, dtype=np.int8), 0.1, np.int8(0)))
+    y = net.DequantizeLinear(net.QuantizeLinear(y, 0.1, np.int8(0)), 0.1, np.int8(0))
+    onnx.save(net.model(y), empty / "int8.onnx")
+    cases = {
+        "on": {"preset": "classification"},
+        "off": {"compile": {"cpu_offload": False, "body": {"inputs": ["squared"]}}, "preset": "detection"},
+        "int8": {"model": "int8.onnx", "calibration": {}},
+        "float": {"calibration": {}},
+        "old": {},
+    }
+    for name, keys in cases.items():
+        vendor = {"command": [*RECORD, str(empty / f".{name}")], "version": "1.2.9" if name == "old" else "1.10"}
+        manifest = MANIFEST | {"vendor": vendor} | keys
+        (empty / f"{name}.yaml").write_text(json.dumps({key: value for key, value in manifest.items() if value}))
+    empty.build("--until", "vendor", status=2)
+    assert "install 1.3 or later" in empty.printed and "no calibration data" in empty.printed
+    assert not (empty.has(".old") or empty.has(".float"))
+    assert b"--use-random-calib" in empty.read(".int8/flags") and b"--use-random-calib" not in empty.read(".on/flags")
+    for name, output in (("on", 0), ("off", 1)):
+        config = json.loads(empty.read(f".{name}/config.json"))
+        assert (config["device"], config["calibration"]["output"]) == ("cpu", output)
+    sample = np.load(empty / "calib/000.npy")
+    np.testing.assert_array_equal(np.load(empty / ".on/calib/000000_0.npy"), sample, strict=True)
+    np.testing.assert_allclose(np.load(empty / ".off/calib/000000_0.npy"), np.square(sample[0]).transpose(1, 2, 0))
+    assert [each.name for each in onnx.load(empty / ".off/model/body.onnx").graph.input] == ["squared"]
 
 
 @pytest.mark.slow

@@ -30,8 +30,8 @@ SETTINGS_READ = {
     "mblt": ("cpu_offload", "body", "llm"),
     "tune": ("preprocessing", "sample_layout", "quantization", "llm"),
     "mxq": ("scheme", "preprocessing", "quantization", "llm"),
-    "vendor": ("preprocessing", "sample_layout"),
     "check": ("preprocessing", "sample_layout"),
+    "vendor": ("preprocessing", "sample_layout", "cpu_offload", "body"),
     "eval": ("preprocessing", "sample_layout"),
 }
 """A step is given only these, so it cannot depend on a setting that its key lacks."""
@@ -64,6 +64,7 @@ class Recipes:
         elif stage.name == "vendor" and manifest.vendor and target:
             add_model(recipe, manifest.source, None)
             add_vendor(recipe, manifest.vendor, manifest.settings, target.name)
+            _include(recipe, self._target(target))
             self._add_calibration(recipe, manifest)
         elif stage.name == "check" and manifest.calibration:
             few = manifest.calibration.for_check(manifest.settings.llm is not None)

@@ -49,8 +49,9 @@ _PACKING = (*_PLACING, "assemble", "codegen", "export/annotate", "isa", "package
 _RUNNING = (*_EVERY, "codegen", "data", "evaluate", "isa", "ops", "package", "qir", "runtime", "sim")
 _TUNING = tuple(dict.fromkeys((*_PACKING, *_RUNNING, "tune")))
 _EXPORTING = (*_EVERY, "export", "isa", "package", "passes", "qir")
-_HANDING_OVER = (*_EVERY, "data", "fleet/vendor_work", "ops", "qir")
+_HANDING_OVER = (*_PLACING, "data", "fleet/vendor_work")
 _FLOAT = ("numpy", "onnx", "onnxruntime", "protobuf")
+_HANDING_LIBRARIES = (*_FLOAT, "pillow", "scipy")
 
 STAGES = {
     stage.name: stage
@@ -62,7 +63,7 @@ STAGES = {
         Stage("tune", "tuning.npz", ("mblt", "stats"), True, _TUNING, (*_FLOAT, "pillow", "scipy"), "tune.tuner"),
         Stage("mxq", "model.mxq", ("mblt", "stats", "tune"), True, _PACKING, (*_FLOAT, "scipy"), "assemble"),
         Stage("export", "model.qdq.onnx", ("mxq",), True, _EXPORTING, (*_FLOAT, "ml-dtypes", "onnx-ir"), "export.qdq"),
-        Stage("vendor", "vendor.mxq", ("import",), True, _HANDING_OVER, (*_FLOAT, "pillow"), "fleet.vendor_work"),
+        Stage("vendor", "vendor.mxq", ("import",), True, _HANDING_OVER, _HANDING_LIBRARIES, "fleet.vendor_work"),
         Stage("check", "check.json", ("mblt", "mxq"), True, _RUNNING, (*_FLOAT, "pillow"), "evaluate.compare"),
         Stage("eval", "eval.json", ("mblt", "mxq"), True, _RUNNING, (*_FLOAT, "pillow"), "evaluate.compare"),
     )

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -10,31 +11,50 @@ from typing import Any
 import numpy as np
 
 from npumake.config.data import Data
-from npumake.config.settings import Settings
+from npumake.config.settings import Body, Settings
 from npumake.config.source import Source
 from npumake.config.supplied import with_supplied
+from npumake.config.target import Target
 from npumake.data.arrays import Input
 from npumake.data.samples import Reader
-from npumake.errors import NpumakeError, listing, warn
+from npumake.errors import ConfigError, NpumakeError, listing, warn
 from npumake.files import write_json
-from npumake.graph.storage import load_graph, sidecars
+from npumake.graph.model import Graph
+from npumake.graph.session import Session
+from npumake.graph.storage import load_graph, save_graph, sidecars
 from npumake.numerics import Array
+from npumake.ops.source_ranges import source_ranges
+from npumake.partition.extract import body_alone
+from npumake.partition.place import place
 
 FOLDER = "{folder}"
 LOG_LINES = 20
+_BODY = "model/body.onnx"
 _READ_BY_THE_VENDOR = ("onnx", "tf", "tflite", "torchscript")
 
 
 def hand_over(
-    arguments: Mapping[str, Any], graph: Path, settings: Settings, data: Data | None, output: Path
+    arguments: Mapping[str, Any], graph_file: Path, settings: Settings, data: Data | None, output: Path
 ) -> dict[str, Any]:
     """Paths are relative to that folder, so a container may mount it anywhere."""
     vendor, log = arguments["vendor"], output.with_suffix(".log")
+    graph, offload = load_graph(graph_file), bool(vendor["config"]["cpuOffload"])
+    if data is None and not ((ranges := source_ranges(graph)) and not ranges.shortfall):
+        raise ConfigError(
+            "no calibration data were given, and the model needs some\n  add  calibration: {data: FOLDER}"
+        )
+    body = None if offload else _cut_body(graph, Target(**arguments["target"]), settings, has_samples=data is not None)
     with TemporaryDirectory(dir=output.parent, ignore_cleanup_errors=True) as scratch:
         folder = Path(scratch)
         write_json(folder / "config.json", vendor["config"])
-        flags = _model_flags(arguments, graph, folder)
-        flags += ["--calib-data-path", _write_samples(graph, settings, data, folder)] if data else []
+        if body:
+            (folder / "model").mkdir()
+            save_graph(body, folder / _BODY)
+        flags = ["--model", _BODY, "--backend", "onnx"] if body else _model_flags(arguments, graph_file, folder)
+        if data:
+            flags += ["--calib-data-path", _write_samples(graph, body, offload, settings, data, folder)]
+        else:
+            flags += ["--use-random-calib"]  # The vendor stops without one of the two, even where the model has scales.
         flags += ["--target-device", vendor["target"], "--compile-config", "config.json", "--output", output.name]
         _run([*(word.replace(FOLDER, scratch) for word in vendor["command"]), "compile", *flags], folder, log)
         if not ((folder / output.name).is_file() and (folder / output.name).stat().st_size):
@@ -51,6 +71,17 @@ def hand_over(
         "  the figures and gates are those of npumake's own package"
     )
     return {"vendor": {"opaque": True, "version": vendor["version"], "bytes": output.stat().st_size}}
+
+
+def _cut_body(graph: Graph, target: Target, settings: Settings, has_samples: bool) -> Graph | None:
+    """The NPU body as a model, or None where the vendor may be left to find it in the source.
+
+    With the offload off, the vendor calibrates on the body's inputs. Its body may start elsewhere than npumake's, so
+    samples that have been through a CPU head fit only a model that starts where they do.
+    """
+    mblt = place(graph, target, replace(settings, cpu_offload=False))
+    has_head = not set(mblt.body.inputs) <= set(mblt.graph.inputs)
+    return body_alone(mblt).graph if (has_head and has_samples) or settings.body != Body() else None
 
 
 def _model_flags(arguments: Mapping[str, Any], graph: Path, folder: Path) -> list[str]:
@@ -74,32 +105,42 @@ def _model_flags(arguments: Mapping[str, Any], graph: Path, folder: Path) -> lis
     return ["--model", str(copy.relative_to(folder)), "--backend", source.backend]
 
 
-def _write_samples(graph_file: Path, settings: Settings, data: Data, folder: Path) -> str:
-    """Gives their folder or, for several inputs, their list."""
-    graph = load_graph(graph_file)
+def _write_samples(
+    graph: Graph, body: Graph | None, offload: bool, settings: Settings, data: Data, folder: Path
+) -> str:
+    """Writes the inputs of `body`, or else of `graph`. Gives their folder or, for several inputs, their list."""
     reader, rows, shapes = Reader(graph, with_supplied(settings, graph.metadata)), [], []
+    inputs = Reader(body, Settings()).inputs if body else reader.inputs
+    if lost := sorted(reader.pixels.keys() - {each.name for each in inputs}):
+        raise ConfigError(
+            f"the normalize step is fused into {listing(lost)}, which only the CPU head reads\n"
+            "  remove  fuse: true,  or set  cpu_offload: true"
+        )
+    computed = [graph.tensors[each.name] for each in inputs if graph.tensors[each.name] not in graph.inputs]
+    head = Session(graph.exposing(computed)) if computed else None
     (folder / "calib").mkdir()
     for number, sample in enumerate(reader.samples(data)):
         tensors = reader.prepare(sample).tensors
+        tensors |= head.run(tensors) if head else {}
         tensors |= {name: pixels.levels(tensors[name]) for name, pixels in reader.pixels.items()}
-        arrays = [_as_the_vendor_reads(tensors[each.name], each) for each in reader.inputs]
+        arrays = [tensors[each.name] if offload else _as_the_npu_reads(tensors[each.name], each) for each in inputs]
         rows.append([f"calib/{number:06}_{index}.npy" for index in range(len(arrays))])
         shapes = [list(array.shape) for array in arrays]
         for path, array in zip(rows[-1], arrays, strict=True):
-            np.save(folder / path, array)
-    if len(reader.inputs) == 1:
+            np.save(folder / path, np.asarray(array, order="C"))
+    if len(inputs) == 1:
         return "calib"
-    info = {"input names": [each.name for each in reader.inputs], "input shapes": shapes}
+    info = {"input names": [each.name for each in inputs], "input shapes": shapes}
     write_json(folder / "calib.json", {"info": info, "calib paths": rows})
     return "calib.json"
 
 
-def _as_the_vendor_reads(array: Array, wanted: Input) -> Array:
+def _as_the_npu_reads(array: Array, wanted: Input) -> Array:
     """An image is HWC, without a batch axis."""
     if array.ndim != 4:
         return array
     image = array if wanted.channels_last else np.moveaxis(array, 1, 3)
-    return np.ascontiguousarray(image[0] if len(image) == 1 else image)
+    return np.asarray(image[0] if len(image) == 1 else image)
 
 
 def _run(command: list[str], folder: Path, log: Path) -> None:

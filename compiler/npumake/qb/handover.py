@@ -11,16 +11,28 @@ from npumake.qb.given import GROUPS, nested
 from npumake.qb.options import OWN
 from npumake.qb.spelling import vendor_options
 
+_PRESET_OPTIONS: dict[str, dict[str, int]] = {
+    **{name: {"calibration.output": 0} for name in ("classification", "classification_torchvision")},
+    **{name: {"calibration.output": 1} for name in ("detection", "yolo_640", "yolo_1280")},
+    "vision_transformer": {"calibration.method": 1},
+}
+"""What the vendor's presets set beyond npumake's presets of the same names."""
 
-def vendor_config(settings: Settings, extra: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+
+def vendor_config(
+    settings: Settings, extra: Mapping[str, Any], preset: str | None = None
+) -> tuple[dict[str, Any], list[str]]:
     """Also gives the settings that it cannot hold. `extra` is in the vendor's words, and is not looked into.
 
     The samples come prepared, so of the preprocessing only a fused step is left.
     """
     own = changed_settings(settings) | {"cpu_offload": settings.cpu_offload}
-    own = {key: value for key, value in own.items() if key not in ("preprocessing", "tokenizer", "sample_layout")}
+    # The samples come prepared and, with the offload off, the model comes cut to the body that the settings ask for.
+    done = ("preprocessing", "tokenizer", "sample_layout", "device", *(() if settings.cpu_offload else ("body",)))
+    own = {key: value for key, value in own.items() if key not in done}
     own |= {"preprocessing": [_in_units(settings.preprocessing[-1])]} if settings.fuses else {}
-    values = {key: entry.value for key, entry in vendor_options(own, "").items()}
+    values: dict[str, Any] = {"device": settings.device, **_PRESET_OPTIONS.get(preset or "", {})}  # Its default is gpu.
+    values |= {key: entry.value for key, entry in vendor_options(own, "").items()}
     withheld = [f"{section}.{key}" for section, keys in values.pop(OWN, {}).items() for key in keys]
     # The vendor knows layers by names of its own, and drops one spelling of a section where a file has both.
     if any(key.startswith("bit.layerOverrides") for key in values):
