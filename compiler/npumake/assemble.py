@@ -58,6 +58,7 @@ def _package(
         if layer.kernel.filters
     }
     inputs, pixels = graph.inputs if whole else mblt.body.inputs, quantized.statistics.pixels
+    left_out = {} if mblt.cpu_offload else {"lacks_cpu_head": not set(inputs) <= set(graph.inputs)}
     return Package(
         target=mblt.target,
         schedules=schedules,
@@ -69,7 +70,7 @@ def _package(
         head=cpu_segment(mblt, "cpu_head") if whole else None,
         tail=cpu_segment(mblt, "cpu_tail") if whole else None,
         annotation=annotate(mblt, quantized, weights, settings.quantization.is_symmetric),
-        provenance=provenance,
+        provenance={**provenance, **left_out},
         pixel_inputs={each.name: pixels[each.name] for each in inputs if each.name in pixels},
     )
 

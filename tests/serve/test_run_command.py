@@ -95,3 +95,12 @@ def test_sentences_need_the_tokenizer_that_the_package_names(tmp_path):
         run(built.file, [tmp_path / "s.txt"], tmp_path)
     run(built.file, [tmp_path / "s.txt"], tmp_path, tokenizer=str(tmp_path / "words.json"))
     assert identical(np.load(tmp_path / "s.1.outputs.npz"), built.run({"ids": [[2, 1, 0, 0]]}))
+
+
+def test_a_photo_never_skips_the_cpu_head(tmp_path):
+    net = Net()
+    model = net.model(net.conv(net.Abs(net.input("image", [1, 3, 16, 16]), out="plain"), 3, 4))
+    built = Built(model, tmp_path, count=2, cpu_offload=False, body={"inputs": ["plain"]}, preprocessing=[NORMALIZE])
+    photo(tmp_path / "a.png")
+    with pytest.raises(ConfigError, match=r"a\.png: must go through the model's CPU head"):
+        run(built.file, [tmp_path / "a.png"], output=tmp_path / "outputs")

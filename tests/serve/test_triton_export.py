@@ -1,6 +1,7 @@
 """A repository for Triton itself."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -12,6 +13,7 @@ from commands import npumake
 from harness import onnxruntime_of, sqnr
 from npumake import ConfigError
 from npumake.cli.exporting import export
+from npumake.export.triton import write_model
 
 
 def config_of(folder):
@@ -21,6 +23,12 @@ def config_of(folder):
     assert [t.name for t in (*config.input, *config.output)] == [t.name for t in (*graph.input, *graph.output)]
     assert "QuantizeLinear" in {node.op_type for node in graph.node}
     return {t.name: (schema.DataType.Name(t.data_type), list(t.dims)) for t in (*config.input, *config.output)}
+
+
+def test_a_rank_that_the_package_lacks_is_taken_from_a_run(packages, tmp_path):
+    package = packages["sparse"].package
+    unranked = replace(package, outputs=tuple(replace(each, shape=None) for each in package.outputs))
+    assert config_of(write_model(unranked, tmp_path, "net"))["rows"] == ("TYPE_INT64", [-1, -1])
 
 
 def test_models_are_added_to_a_repository(packages, tmp_path):

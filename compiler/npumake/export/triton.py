@@ -11,6 +11,7 @@ from tritonclient.utils import np_to_triton_dtype
 from npumake.errors import NpumakeError, listing, warn
 from npumake.export.qdq import qdq_graph
 from npumake.files import write_bytes
+from npumake.graph.session import Session
 from npumake.graph.storage import save_graph
 from npumake.package.mxq import Package, TensorType
 
@@ -50,14 +51,23 @@ def write_model(package: Package, repository: Path, name: str) -> Path:
     config, folder = model_config(name, package, platform="onnxruntime_onnx"), repository / name
     for tensor in (*config.input, *config.output):
         tensor.dims[:] = list(tensor.dims) or [1]  # Triton has no scalars: its ONNX backend takes them as [1].
-    if unranked := [f'"{each.name}"' for each in package.outputs if each.shape is None]:
-        warn(f"the rank of {listing(unranked)} is not known\n  in config.pbtxt, give dims a -1 for each axis")
+    graph = qdq_graph(package)
+    if unranked := {each.name for each in package.outputs if each.shape is None}:
+        try:
+            results = Session(graph).run({each.name: np.ones(each.shape, each.dtype) for each in graph.inputs})
+        except NpumakeError as error:
+            raise NpumakeError(
+                f"Triton needs the rank of {listing(sorted(unranked))}, which neither the package nor a run gives\n"
+                "  end the source model in a Reshape, or give its custom operator a  @shapes  function"
+            ) from error
+        for tensor in (each for each in config.output if each.name in unranked):
+            tensor.dims[:] = [-1] * np.ndim(results[tensor.name]) or [1]
     if package.plugins:
         warn(
             f"the model needs the custom operators of {listing(package.plugins)}\n"
             "  in config.pbtxt, name an onnxruntime library of them under model_operations"
         )
-    save_graph(qdq_graph(package), folder / VERSION / "model.onnx")
+    save_graph(graph, folder / VERSION / "model.onnx")
     text = text_format.MessageToString(config, use_short_repeated_primitives=True)
     write_bytes(folder / "config.pbtxt", text.encode())
     return folder

@@ -1,9 +1,13 @@
 """Prepares samples for a package as its build did, from nothing but the package."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 import numpy as np
 import onnx
 
 from npumake.config.settings import Settings
+from npumake.data.find import is_photo, is_text
 from npumake.data.samples import Reader
 from npumake.errors import ConfigError, warn
 from npumake.files import canonical_json
@@ -13,10 +17,17 @@ from npumake.hub import PREFIX
 from npumake.package.mxq import Package
 
 
-def reader_for(package: Package, tokenizer: str | None, sentences: bool) -> Reader:
+def reader_for(package: Package, tokenizer: str | None, files: Sequence[Path]) -> Reader:
     """A package names its tokenizer, but does not hold it."""
-    steps = package.preprocessing
-    if steps and not package.cpu_offload:
+    steps, sentences = package.preprocessing, any(map(is_text, files))
+    if lacks_head := package.provenance.get("lacks_cpu_head"):
+        if raw := [file for file in files if is_photo(file) or is_text(file)]:
+            raise ConfigError(
+                f"{raw[0]}: must go through the model's CPU head, which the package was built without\n"
+                "  build it with  cpu_offload: true,  or give arrays of the package's own inputs"
+            )
+        return Reader(_outline(package), Settings())
+    if steps and not package.cpu_offload and lacks_head is None:  # Packages from version 0.1 do not say.
         warn(
             "the package was built without cpu_offload, so any CPU head or tail of the model is not run\n"
             "  if it has a head, give arrays that have been through it"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from npumake.config.data import Data, Function
 from npumake.data.array_files import save_arrays
-from npumake.data.find import find_files, is_photo, is_text
+from npumake.data.find import find_files, is_photo
 from npumake.data.samples import Sample, naming
 from npumake.evaluate.functions import UserFunction
 from npumake.evaluate.readings import Outputs
@@ -42,7 +42,7 @@ class Trial:
         files = find_files(sources, text=None if tokenizes else False)
         # An earlier run's results may lie among the samples.
         files = [each for each in files if each in sources or not each.name.endswith((ARRAYS, PICTURE))]
-        reader, taken = reader_for(self._package, tokenizer, any(map(is_text, files))), set[str]()
+        reader, taken = reader_for(self._package, tokenizer, files), set[str]()
         for sample in reader.samples(Data(tuple(files))):
             prepared, stem = reader.prepare(sample), _free_stem(sample, taken)
             with naming(sample):
