@@ -190,6 +190,14 @@ def test_a_port_in_use_is_an_error_unless_nobody_asked_for_it():
             assert listening("127.0.0.1", Port("--http-port", number, required=False)) is None
 
 
+def test_a_server_with_nothing_to_serve_ends_and_is_not_ready(tmp_path):
+    assert not asyncio.run(Service(repository.Repository(tmp_path, None, lambda _: None), Limits(1, 0, 1)).is_ready())
+    (tmp_path / "broken.mxq").touch()
+    server = Server(tmp_path)
+    assert server.wait() == 1 and "none of its packages can be served" in server.printed
+    assert "broken: is not ready" in server.printed and "Traceback" not in server.printed
+
+
 def test_a_folder_without_packages_is_wrong_usage(packages, tmp_path):
     shutil.copy(packages["cnn"].file, tmp_path)
     with pytest.raises(ConfigError, match='holds no MXQ file in a folder named "aries"'):

@@ -1,6 +1,6 @@
 """The service over gRPC, in the message classes that tritonclient ships."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any
 
 import grpc
@@ -145,12 +145,12 @@ def _request(message: Message) -> Request:
     return Request(inputs, outputs, _parameters(message), message.id)
 
 
-def _typed_contents(tensor: Message) -> list[Any] | None:
+def _typed_contents(tensor: Message) -> Sequence[Any] | None:
     given = {field.name: values for field, values in tensor.contents.ListFields()}
     wanted = _FIELDS.get(tensor.datatype, "raw_input_contents")
     if wrong := sorted(given.keys() - {wanted}):
         raise RequestError(f'the {tensor.datatype} input "{tensor.name}" has {wrong[0]}: expected {wanted}')
-    return given[wanted][:] if given else None
+    return given.get(wanted)
 
 
 def _parameters(message: Message) -> Parameters:

@@ -4,11 +4,13 @@ import asyncio
 import json
 import logging
 import math
+import traceback
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from http import HTTPStatus
-from typing import Any, TypeVar
+from typing import Any
 
-import msgspec
 import numpy as np
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -17,17 +19,20 @@ from google.protobuf.json_format import MessageToDict
 from tritonclient.utils import triton_to_np_dtype
 
 from npumake.export.triton import VERSION
+from npumake.serve.budget import ByteBudget
+from npumake.serve.json_request import JSON_LENGTH, MAX_ENVELOPE_BYTES, parse_request, parsed
 from npumake.serve.model import ServedModel
 from npumake.serve.requests import Answer, Input, Parameters, Request
 from npumake.serve.service import METADATA, Service
 from npumake.serve.status import RequestError, Status
-from npumake.serve.tensors import datatype_of, raw_contents
+from npumake.serve.tensors import datatype_of, json_contents, raw_contents
 
-JSON_LENGTH = "Inference-Header-Content-Length"
 UPLOAD_SECONDS = 60
 """A request holds its place in the queue while its body comes."""
-
-Body = TypeVar("Body")
+BYTES_PER_VALUE = 128
+"""Room for a float64 in nested JSON lists, on an indented line of its own."""
+SMALL_BYTES = 1 << 20
+"""A body up to this size is read at once. Larger ones share a budget, and wait unread for their part of it."""
 
 
 @dataclass
@@ -71,6 +76,8 @@ async def _refusing(request: web.Request, handler: Handler) -> web.StreamRespons
     try:
         return await handler(request)
     except RequestError as error:
+        for each in filter(None, (error, error.__cause__)):
+            traceback.clear_frames(each.__traceback__)  # Else they may keep a large body until a garbage collection.
         return web.json_response({"error": str(error)}, status=error.status.http)
     except web.HTTPClientError as error:
         allowed = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else {}
@@ -80,7 +87,7 @@ async def _refusing(request: web.Request, handler: Handler) -> web.StreamRespons
 
 class _Calls:
     def __init__(self, service: Service) -> None:
-        self._service = service
+        self._service, self._budget = service, ByteBudget(2 * service.limits.message_bytes)
 
     async def live(self, _: web.Request) -> web.Response:
         return _health("live", True)
@@ -106,11 +113,11 @@ class _Calls:
         return web.json_response(document)
 
     async def index(self, request: web.Request) -> web.Response:
-        asked = _parsed(await self._body(request) or b"{}", _RepositoryRequest)
+        asked = await _repository_request(request)
         return web.json_response(await self._service.index(asked.ready))
 
     async def load(self, request: web.Request) -> web.Response:
-        asked = _parsed(await self._body(request) or b"{}", _RepositoryRequest)
+        asked = await _repository_request(request)
         await self._service.load(request.match_info["name"], bool(asked.parameters))
         return web.Response()
 
@@ -121,29 +128,62 @@ class _Calls:
     async def infer(self, request: web.Request) -> web.Response:
         self._service.require_running()
         with self._service.admitted():
-            body = await self._body(request)
             model = await self._service.repository.model(*_model_named(request))
-            asked = _request(body, request.headers.get(JSON_LENGTH), model)
-            return _response(request.match_info["name"], asked, await self._service.infer(model, asked))
+            async with self._body(request, model) as body:
+                asked = await self._service.converted(_request, body, request.headers.get(JSON_LENGTH), model)
+                answer = await self._service.infer(model, asked)
+                content, json_length = await self._service.converted(
+                    _encoded, request.match_info["name"], asked, answer
+                )
+        if json_length is None:
+            return web.Response(body=content, content_type="application/json")
+        headers = {JSON_LENGTH: str(json_length)}
+        return web.Response(body=content, headers=headers, content_type="application/octet-stream")
 
-    async def _body(self, request: web.Request) -> bytearray:
-        """The limit holds for what it unpacks to. Not `read`, whose copy would stay with an idle connection."""
-        limit, body = self._service.limits.message_bytes, bytearray()
-        try:
-            async with asyncio.timeout(UPLOAD_SECONDS):
-                while (size := max(len(body), request.content_length or 0)) <= limit:
-                    if not (chunk := await request.content.readany()):
-                        return body
-                    body += chunk
-        except TimeoutError as error:
-            raise RequestError(f"the body took over {UPLOAD_SECONDS} s", Status.TOO_SLOW) from error
-        except (web.RequestPayloadError, ConnectionError) as error:
-            raise RequestError("the body is cut short, or is not encoded as its headers say") from error
-        raise RequestError(
-            f"the request has {size} bytes or more, and the limit is {limit}\n"
-            "  send less, or serve with a larger --max-message-mib",
-            Status.TOO_LARGE,
-        )
+    @asynccontextmanager
+    async def _body(self, request: web.Request, model: ServedModel) -> AsyncIterator[bytearray]:
+        """Reads no more than the model's inputs can need. The limits hold for what the body unpacks to."""
+        most, needed = self._service.limits.message_bytes, SMALL_BYTES + BYTES_PER_VALUE * model.most_values
+        limit, body = min(most, needed), bytearray()
+        remedy = "send less, or serve with a larger --max-message-mib" if limit == most else "check the inputs' shapes"
+        if (request.content_length or 0) > limit:
+            raise _too_large(limit, remedy)
+        if await _read(request, body, SMALL_BYTES):
+            yield body
+            return
+        size = limit if "Content-Encoding" in request.headers else request.content_length or limit
+        async with self._budget.reserved(size):
+            if not await _read(request, body, size):
+                raise _too_large(limit, remedy)
+            yield body
+
+
+async def _read(request: web.Request, body: bytearray, most: int) -> bool:
+    """Adds to `body` until it ends or has over `most` bytes, and says whether it ended.
+
+    Not aiohttp's `read`, whose copy would stay with an idle connection.
+    """
+    try:
+        async with asyncio.timeout(UPLOAD_SECONDS):
+            while len(body) <= most:
+                if not (chunk := await request.content.readany()):
+                    return True
+                body += chunk
+    except TimeoutError as error:
+        raise RequestError(f"the body took over {UPLOAD_SECONDS} s", Status.TOO_SLOW) from error
+    except (web.RequestPayloadError, ConnectionError) as error:
+        raise RequestError("the body is cut short, or is not encoded as its headers say") from error
+    return False
+
+
+def _too_large(limit: int, remedy: str) -> RequestError:
+    return RequestError(f"the request is too large: the limit is {limit} bytes\n  {remedy}", Status.TOO_LARGE)
+
+
+async def _repository_request(request: web.Request) -> _RepositoryRequest:
+    if not await _read(request, body := bytearray(), MAX_ENVELOPE_BYTES):
+        raise _too_large(MAX_ENVELOPE_BYTES, "send no config or files")
+    return parsed(body or b"{}", _RepositoryRequest)
 
 
 def _model_named(request: web.Request) -> tuple[str, str]:
@@ -155,16 +195,6 @@ def _health(question: str, good: bool, **others: object) -> web.Response:
     return web.json_response({**others, question: good}, status=HTTPStatus.OK if good else HTTPStatus.BAD_REQUEST)
 
 
-def _parsed(text: bytes | bytearray, kind: type[Body]) -> Body:
-    """By way of Python's parser, which takes Infinity as Triton's clients write it."""
-    try:
-        return msgspec.convert(json.loads(text), kind)
-    except msgspec.ValidationError as error:
-        raise RequestError(f"the request is not as the protocol has it: {error}") from error
-    except (ValueError, RecursionError) as error:
-        raise RequestError(f"the request is not JSON: {error}\n  binary data needs {JSON_LENGTH}") from error
-
-
 def _request(body: bytearray, json_length: str | None, model: ServedModel) -> Request:
     if json_length is None:
         end = len(body)
@@ -172,7 +202,7 @@ def _request(body: bytearray, json_length: str | None, model: ServedModel) -> Re
         raise RequestError(f'{JSON_LENGTH} is "{json_length}": expected a number up to the body\'s {len(body)} bytes')
     elif end == 0:
         return _raw_request(memoryview(body), model)
-    request, binary, used = _parsed(body[:end], Request), memoryview(body)[end:], 0
+    request, binary, used = parse_request(body, end), memoryview(body)[end:], 0
     flags = [request.parameters.get("binary_data_output"), *(o.parameters.get("binary_data") for o in request.outputs)]
     if any(not isinstance(flag, bool | None) for flag in flags):
         raise RequestError("binary_data and binary_data_output must be true or false")
@@ -197,20 +227,30 @@ def _raw_request(body: memoryview, model: ServedModel) -> Request:
     return Request([Input(wanted["name"], wanted["datatype"], shape, data=body)], [], {"binary_data_output": True})
 
 
-def _response(name: str, request: Request, answer: Answer) -> web.Response:
-    outputs: list[dict[str, Any]] = []
-    binary: list[bytes] = []
-    for output, array in answer:
-        outputs.append({"name": output.name, "datatype": datatype_of(array.dtype), "shape": array.shape})
+def _encoded(name: str, request: Request, answer: Answer) -> tuple[bytearray, int | None]:
+    """The response's body and, where binary data follow its JSON, the length of that."""
+    identity = {"id": request.id} if request.id else {}
+    body, binary = _opened({"model_name": name, "model_version": VERSION, **identity}), list[bytes]()
+    body += b', "outputs": ['
+    for number, (output, array) in enumerate(answer):
+        tensor = {"name": output.name, "datatype": datatype_of(array.dtype), "shape": array.shape}
+        body += b", " * bool(number)
         if as_binary := output.parameters.get("binary_data", request.parameters.get("binary_data_output")):
             binary.append(raw_contents(array))
         if as_binary and array.size:  # Some releases of tritonclient read no bytes as float64, whatever the datatype.
-            outputs[-1]["parameters"] = {"binary_data_size": len(binary[-1])}
+            body += _opened(tensor | {"parameters": {"binary_data_size": len(binary[-1])}})
         else:
-            outputs[-1]["data"] = array.ravel().tolist()
-    identity = {"id": request.id} if request.id else {}
-    text = json.dumps({"model_name": name, "model_version": VERSION, **identity, "outputs": outputs}).encode()
-    if not binary:
-        return web.Response(body=text, content_type="application/json")
-    headers = {JSON_LENGTH: str(len(text))}
-    return web.Response(body=b"".join([text, *binary]), headers=headers, content_type="application/octet-stream")
+            body += _opened(tensor) + b', "data": '
+            for part in json_contents(array):
+                body += part
+        body += b"}"
+    body += b"]}"
+    json_length = len(body) if binary else None
+    for part in binary:
+        body += part
+    return body, json_length
+
+
+def _opened(entries: dict[str, Any]) -> bytearray:
+    """A JSON object without its closing brace."""
+    return bytearray(json.dumps(entries)[:-1], "ascii")

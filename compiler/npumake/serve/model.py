@@ -1,6 +1,7 @@
 """A loaded package, as clients see it: what it takes, how a batch is divided, and what it gives."""
 
 import json
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -30,6 +31,9 @@ class ServedModel:
         self._inputs = {each.name: each for each in package.inputs}
         self._outputs = {each.name: each for each in package.outputs}
         self._unbatched = next(_against_batches(package), None)
+        sample = sum(math.prod(dims(each)) for each in package.inputs)
+        self.most_values = sample * (1 if self._unbatched else MAX_BATCH)
+        """In all the inputs of one request."""
         notes = {"target": package.target.name, "preprocessing": json.dumps(package.preprocessing)}
         self.config = model_config(
             name,

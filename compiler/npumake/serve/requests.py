@@ -16,7 +16,7 @@ class Input:
     shape: list[int]
     parameters: Parameters = field(default_factory=dict)
     data: Any = None
-    """A memoryview of raw contents, or the values, flat or nested."""
+    """A memoryview of raw contents, gRPC's typed contents, `JsonValues`, or any other JSON value."""
 
 
 @dataclass

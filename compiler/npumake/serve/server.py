@@ -9,7 +9,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from npumake.errors import ConfigError, warn
+from npumake.errors import ConfigError, NpumakeError, warn
 from npumake.serve.folder import find_packages
 from npumake.serve.grpc_api import grpc_server
 from npumake.serve.http_api import http_server
@@ -39,7 +39,8 @@ def serve(
         where, remedy = (f' in a folder named "{target}"', "check --target, or ") if target else ("", "")
         raise ConfigError(f"{folder}: holds no MXQ file{where}\n  {remedy}make some:  npumake build")
     service = Service(Repository(folder, target, report), limits)
-    asyncio.run(_serve(service, listening(host, grpc), listening(host, http), report))
+    if not asyncio.run(_serve(service, listening(host, grpc), listening(host, http), report)):
+        raise NpumakeError(f"{folder}: none of its packages can be served\n  mend what the warnings above name")
 
 
 def listening(host: str, port: Port) -> socket.socket | None:
@@ -60,7 +61,8 @@ def listening(host: str, port: Port) -> socket.socket | None:
 
 async def _serve(
     service: Service, grpc_port: socket.socket | None, http_port: socket.socket | None, report: Callable[[str], None]
-) -> None:
+) -> bool:
+    """Says whether it had anything to serve. With nothing at the start, it stops at once."""
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
     for number in SIGNALS:
         loop.add_signal_handler(number, stop.set)
@@ -76,10 +78,15 @@ async def _serve(
         await web.SockSite(over_http, http_port, backlog=socket.SOMAXCONN).start()
         addresses.append(f"HTTP on {_address(http_port)}")
 
+    had_models = True
+
     async def keep_current() -> None:
+        nonlocal had_models
         entries = await service.repository.entries()
-        report(f"serving {sum(bool(each.model) for each in entries)} of {len(entries)}: {', '.join(addresses)}")
-        await service.repository.watch()
+        if had_models := any(each.model for each in entries):
+            report(f"serving {sum(bool(each.model) for each in entries)} of {len(entries)}: {', '.join(addresses)}")
+            await service.repository.watch()
+        stop.set()
 
     async with asyncio.TaskGroup() as tasks:
         watching = tasks.create_task(keep_current())
@@ -91,9 +98,11 @@ async def _serve(
         tasks.create_task(over_grpc.stop(_DAY))
         for site in over_http.sites:
             await site.stop()
-        report("finishing the requests in hand; a second signal ends them")
+        if had_models:
+            report("finishing the requests in hand; a second signal ends them")
         await service.drain()
         await asyncio.gather(over_grpc.stop(SENDING_SECONDS), over_http.cleanup())
+    return had_models
 
 
 def _address(port: socket.socket) -> str:

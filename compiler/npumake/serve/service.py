@@ -1,10 +1,11 @@
 """The protocol's operations, which both transports offer, and the queue that they share."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from npumake.errors import warn
 from npumake.export.triton import VERSION
@@ -24,6 +25,9 @@ _REFUSED = {
     "sequence_id": "the server keeps no state between requests: pass the state as an input",
     "shared_memory_region": "the server has no shared memory: send the tensors in the messages",
 }
+CONVERTING_THREADS = 4
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -38,12 +42,14 @@ class Service:
     def __init__(self, repository: Repository, limits: Limits) -> None:
         self.repository, self.limits = repository, limits
         self._workers = ThreadPoolExecutor(limits.workers)
+        self._converters = ThreadPoolExecutor(CONVERTING_THREADS)
         self._admitted, self._draining, self._idle = 0, False, asyncio.Event()
         self._idle.set()
 
     async def is_ready(self) -> bool:
-        """The protocol asks whether every model is."""
-        return not self._draining and all(each.model for each in await self.repository.entries())
+        """The protocol asks whether every model is. A server with no model is not."""
+        entries = await self.repository.entries()
+        return not self._draining and bool(entries) and all(each.model for each in entries)
 
     async def is_model_ready(self, name: str, version: str) -> bool:
         try:
@@ -104,14 +110,18 @@ class Service:
     async def infer(self, model: ServedModel, request: Request) -> Answer:
         """A batch's samples queue one at a time, so that it holds up no other client, and can be given up."""
         _check_parameters(request)
-        samples, loop = model.samples(request), asyncio.get_running_loop()
+        samples, loop = await self.converted(model.samples, request), asyncio.get_running_loop()
         microseconds = int(request.parameters.get("timeout", 0))
         try:
             async with asyncio.timeout(microseconds / 1e6 or None):
                 results = [await loop.run_in_executor(self._workers, model.run, each) for each in samples]
         except TimeoutError as error:
             raise RequestError(f"the request's timeout of {microseconds} us has passed", Status.TOO_LATE) from error
-        return model.answer(request, results)
+        return await self.converted(model.answer, request, results)
+
+    async def converted(self, convert: Callable[..., Result], *arguments: Any) -> Result:
+        """Runs work that grows with a message's size in a thread, so that health checks are answered meanwhile."""
+        return await asyncio.get_running_loop().run_in_executor(self._converters, convert, *arguments)
 
     async def drain(self) -> None:
         self._draining = True

@@ -1,15 +1,21 @@
 """Arrays from a request's contents, and to a response's."""
 
+import json
 import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from tritonclient.utils import np_to_triton_dtype, serialize_byte_tensor, triton_to_np_dtype
 
 from npumake.numerics import Array
+from npumake.serve.json_request import JsonValues
 from npumake.serve.requests import Input
 from npumake.serve.status import RequestError
 
+BATCH_VALUES = 4096
+"""How many values are Python objects at once. Other threads get their turn between batches."""
+_UNEVEN = "its lists are uneven\n  nest them in that shape, or give one list"
 _TAKES = {"b": ("b", "true or false"), "i": ("iu", "whole numbers"), "u": ("iu", "whole numbers")}
 """By the kind of a type: the kinds of values that it takes, and their name."""
 
@@ -28,22 +34,52 @@ def decode(given: Input) -> Array:
         if dtype.kind == "b":
             return np.frombuffer(given.data, np.uint8).astype(bool).reshape(given.shape)
         return np.require(np.frombuffer(given.data, dtype.newbyteorder("<")), dtype, "A").reshape(given.shape)
-    try:
-        values = np.asarray([] if given.data is None else given.data)
-    except ValueError as error:
-        raise RequestError(f"{what}, but its lists are uneven\n  nest them in that shape, or give one list") from error
-    if values.size != count:
-        raise RequestError(f"{what}, which takes {count} values, but {values.size} came")
-    if values.ndim > 1 and list(values.shape) != given.shape:
-        raise RequestError(f"{what}, but its lists are nested as {list(values.shape)}")
+    batches, array, filled = _batches(given, what), np.empty(count, dtype), 0
+    for batch in batches:
+        array[filled : filled + len(batch)] = _converted(np.asarray(batch), dtype, what)
+        filled += len(batch)
+    if filled != count:  # A comma stood where a value should.
+        raise RequestError(f"{what}, which takes {count} values, but {filled} came")
+    return array.reshape(given.shape)
+
+
+def _batches(given: Input, what: str) -> Iterator[Sequence[Any] | Array]:
+    """Checks the count and the nesting of the values, and gives them a part at a time, to bound the memory."""
+    data, count = [] if given.data is None else given.data, math.prod(given.shape)
+    if isinstance(data, list | dict | str | int | float):
+        try:  # A lone value, or a list with more than numbers in it.
+            data = np.asarray(data).ravel()
+        except ValueError as error:
+            raise RequestError(f"{what}, but {_UNEVEN}") from error
+    if (came := data.count() if isinstance(data, JsonValues) else len(data)) != count:
+        raise RequestError(f"{what}, which takes {count} values, but {came} came")
+    if not isinstance(data, JsonValues):
+        return (data[start : start + BATCH_VALUES] for start in range(0, count, BATCH_VALUES))
+    if (nesting := data.nesting(given.shape)) is None:
+        raise RequestError(f"{what}, but {_UNEVEN}")
+    if len(nesting) > 1 and nesting != given.shape:
+        raise RequestError(f"{what}, but its lists are nested as {nesting}")
+    return data.batches()
+
+
+def _converted(values: Array, dtype: np.dtype[Any], what: str) -> Array:
     kinds, wanted = _TAKES.get(dtype.kind, ("fiu", "numbers"))
-    if count and values.dtype.kind not in kinds:
+    if values.size and values.dtype.kind not in kinds:
         raise RequestError(f"{what}, whose values must be {wanted}")
     with np.errstate(over="ignore"):
         array = values.astype(dtype)
     if (np.isinf(array) != np.isinf(values) if dtype.kind == "f" else array != values).any():
-        raise RequestError(f"{what}, but holds values outside the range of {given.datatype}")
-    return array.reshape(given.shape)
+        raise RequestError(f"{what}, but holds values outside the range of {datatype_of(dtype)}")
+    return array
+
+
+def json_contents(array: Array) -> Iterator[bytes]:
+    """The values as a flat JSON list, a part at a time."""
+    flat = array.ravel()
+    yield b"["
+    for start in range(0, flat.size, BATCH_VALUES):
+        yield b", " * bool(start) + json.dumps(flat[start : start + BATCH_VALUES].tolist())[1:-1].encode()
+    yield b"]"
 
 
 def raw_contents(array: Array) -> bytes:
