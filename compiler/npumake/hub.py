@@ -67,7 +67,7 @@ class HubFile:
         from huggingface_hub import errors, hf_hub_download  # Slow to import, and most builds need no hub.
 
         if not self.file:
-            return fetch_first([replace(self, file=name) for name in USUAL_MODELS])
+            return self._fetch_usual_model()
         absent = f"{self.origin}: has no file {self.file}\n  check the file's name and the revision"
         if _COMMIT.fullmatch(self.revision or "") and self.is_cached_as_absent():
             raise NotInRepositoryError(absent)  # A commit never changes, so the hub need not be asked again.
@@ -84,6 +84,14 @@ class HubFile:
             raise self._not_fetched(cause) from error
         except Exception as error:  # The hub's client and its HTTP library share no narrower base.
             raise self._not_fetched(error) from error
+
+    def _fetch_usual_model(self) -> tuple["HubFile", Path]:
+        found, path = fetch_first([replace(self, file=name) for name in USUAL_MODELS])
+        pinned = replace(found, revision=commit_of(path))
+        if found.file != USUAL_MODELS[0] and not replace(pinned, file=USUAL_MODELS[0]).is_cached_as_absent():
+            with suppress(NpumakeError):  # A mirror's 404 leaves no record, so offline builds need the list of files.
+                pinned.repository_files()
+        return found, path
 
     def is_cached_as_absent(self) -> bool:
         """Whether the hub's cache records that the file does not exist, in the revision's last known commit."""

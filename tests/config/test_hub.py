@@ -68,7 +68,7 @@ def taken(reference="hf://org/net", backend=None):
     """The names of the files that the import's key holds."""
     source = locate(HubFile.parse(reference), backend, {}, {}, lambda _: [])
     folder = source.path if source.path.is_dir() else source.path.parent
-    return sorted(str(file.relative_to(folder)) for file in model_files(source, lambda _: [], lambda _: []).values())
+    return sorted(str(file.relative_to(folder)) for file in model_files(source, lambda _: []).values())
 
 
 @pytest.mark.parametrize("down", ["/onnx/model.onnx", "main/model.onnx", "/config.json", "/tree/", ".safetensors"])
@@ -81,14 +81,14 @@ def test_a_failure_never_leads_to_another_file(hub, down):
 
 
 @pytest.mark.parametrize("is_mirror", [False, True])
-def test_what_the_cache_records_as_absent_stays_absent_without_the_hub(hub, monkeypatch, is_mirror):
-    hub.is_mirror = is_mirror
-    del hub.files["model.safetensors"]
-    assert taken() == ["config.json", "pytorch_model.bin"]
+@pytest.mark.parametrize("names", [["config.json", "pytorch_model.bin"], ["model.onnx"]])
+def test_what_the_cache_records_as_absent_stays_absent_without_the_hub(hub, monkeypatch, is_mirror, names):
+    hub.is_mirror, hub.files = is_mirror, dict.fromkeys(names, "{}")
+    assert taken() == names
     hub.down = "/"
-    assert taken() == ["config.json", "pytorch_model.bin"]
+    assert taken() == names
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    assert taken() == ["config.json", "pytorch_model.bin"]
+    assert taken() == names
 
 
 def test_an_absence_from_an_earlier_commit_does_not_count(hub):
