@@ -65,8 +65,10 @@ class Reference:
         return replace(plain, metric="top1") if self.data == "sst2" else plain
 
 
-def _stretched(height: int, width: int, *steps: dict[str, Any]) -> list[dict[str, Any]]:
-    return [{"op": "resize", "height": height, "width": width}, *steps]
+def _stretched(
+    height: int, width: int, *steps: dict[str, Any], interpolation: str = "bilinear"
+) -> list[dict[str, Any]]:
+    return [{"op": "resize", "height": height, "width": width, "interpolation": interpolation}, *steps]
 
 
 MODELS = {
@@ -80,7 +82,12 @@ MODELS = {
         Reference("distilbert_sst2", "sst2", _WORDPIECE, scored=400),
         Reference("yolox_nano_416", "coco", _YOLOX),
         Reference("yolox_nano_416_nms", "coco", _YOLOX),
-        Reference("fastestdet_352", "coco", _stretched(352, 352, _BGR, {"op": "normalize", "divide": 255}), scored=32),
+        Reference(
+            "fastestdet_352",
+            "coco",
+            _stretched(352, 352, _BGR, {"op": "normalize", "divide": 255}, interpolation="opencv"),
+            scored=32,
+        ),
         Reference("ultraface_rfb_320", "coco", _stretched(240, 320, {"op": "normalize", "mean": 127, "std": 128})),
         Reference("mnist", "coco", _stretched(28, 28, {"op": "normalize", "divide": 255})),
         Reference(

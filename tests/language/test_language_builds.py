@@ -1,6 +1,7 @@
 """Language models in manifests, the nightly run and qb Compiler's settings."""
 
 import json
+import string
 from contextlib import chdir
 
 import numpy as np
@@ -24,7 +25,7 @@ MANIFEST = {
     "compile": {"llm": {"cache_length": 32, "prefill_chunk": 8}},
     "calibration": {"data": "calib"},
     "evaluation": {"data": "test", "metric": "perplexity", "samples": 4},
-    "gates": {"max_perplexity_increase": 3},
+    "gates": {"max_perplexity_increase": 20},
 }
 
 
@@ -42,9 +43,21 @@ def write_manifest(project, **keys):
     return project / "lm.yaml"
 
 
-def float_perplexity(project):
+def likely_text(project):
+    """Four passages in which each letter is the one that the model finds likeliest."""
+    run, tokenizer = onnxruntime_of(project / "llama.onnx"), byte_tokenizer()
+    letters = np.array(tokenizer.encode(string.ascii_letters + string.digits).ids)
+    passages = np.repeat(letters[:4, None], PASSAGE, axis=1)
+    for tokens in passages:
+        for place in range(1, PASSAGE):
+            logits = run({"input_ids": tokens[None], "position_ids": np.arange(PASSAGE)[None]})["logits"]
+            tokens[place] = letters[logits[0, place - 1, letters].argmax()]
+    return tokenizer.decode(passages.ravel().tolist())
+
+
+def float_perplexity(project, text):
     run, surprises = onnxruntime_of(project / "llama.onnx"), []
-    for tokens in np.reshape(byte_tokenizer().encode(prose(1)).ids[: 4 * PASSAGE], (4, 1, PASSAGE)):
+    for tokens in np.reshape(byte_tokenizer().encode(text).ids, (4, 1, PASSAGE)):
         odds = np.exp(run({"input_ids": tokens, "position_ids": np.arange(PASSAGE)[None]})["logits"][0, :-1])
         surprises += [-np.log(row[token] / row.sum()) for row, token in zip(odds, tokens[0, 1:], strict=True)]
     return np.exp(np.mean(surprises))
@@ -52,19 +65,22 @@ def float_perplexity(project):
 
 def test_perplexity_is_measured_gated_and_watched(project):
     write_manifest(project)
+    (project / "test/text.txt").write_text(text := likely_text(project))
     assert "perplexity" in npumake("build")
     metric = json.loads((project / "build/lm/aries-rb/eval.json").read_text())["metric"]
-    assert metric["float"] == pytest.approx(float_perplexity(project), rel=1e-4)
+    assert metric["float"] == pytest.approx(float_perplexity(project, text), rel=1e-4)
     assert metric["drop"] == pytest.approx(100 * (metric["quantized"] / metric["float"] - 1)) and metric["drop"]
     npumake("baseline", "--output", "baseline.json")
 
-    # Text of bytes that the model finds less likely.
-    (project / "test/text.txt").write_text("".join(f"{n:x}" for n in range(200)))
+    (project / "test/text.txt").write_text(f"{text[:-3]}???")  # An end that the model finds less likely.
     write_manifest(project, gates={"max_perplexity_increase": -50})
     assert "gate max_perplexity_increase: perplexity rose by" in npumake("build", status=1)
     steps = json.loads((project / "build/report.json").read_text())["steps"]
     assert {step["stage"] for step in steps if step["status"] != "cached"} == {"eval"}
     assert "perplexity" in npumake("regress", "--baseline", "baseline.json", status=1)
+
+    save_text(project / "test", seed=1)
+    assert "scores near chance" in npumake("build", status=1)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,8 @@ import pytest
 from PIL import Image
 from sample_reading import imported, one_conv, tensors_of
 
-from npumake import NpumakeError
+from nets import Net
+from npumake import ConfigError, NpumakeError
 from npumake.data.find import find_files
 from npumake.data.geometry import frame_of
 from npumake.data.photos import preprocess
@@ -13,6 +14,7 @@ from npumake.data.photos import preprocess
 RGB = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
 GREY = RGB[:, :, 0]
 AS_RGB = np.dstack([GREY] * 3)
+AS_THEY_ARE = [{"op": "normalize"}]
 STEPS = [
     {"op": "resize", "height": 6, "width": 8},
     {"op": "color", "order": "bgr"},
@@ -26,7 +28,7 @@ def graph(tmp_path_factory):
 
 
 def pixels_of(graph, file):
-    return tensors_of(graph, file)[0]["image"][0].transpose(1, 2, 0)
+    return tensors_of(graph, file, preprocessing=AS_THEY_ARE)[0]["image"][0].transpose(1, 2, 0)
 
 
 def palette():
@@ -86,7 +88,7 @@ def test_a_truncated_photo_is_named(graph, tmp_path, name, kept):
 
 
 @pytest.mark.parametrize(
-    ("steps", "size", "expected"), [([], (6, 8), (255, 0, 0)), (STEPS, (20, 9), (-0.2, -0.4, 1.4))]
+    ("steps", "size", "expected"), [(AS_THEY_ARE, (6, 8), (255, 0, 0)), (STEPS, (20, 9), (-0.2, -0.4, 1.4))]
 )
 def test_a_red_photo_and_its_pixels_give_one_tensor(graph, tmp_path, steps, size, expected):
     red = np.full((*size, 3), (255, 0, 0), np.uint8)
@@ -106,7 +108,22 @@ def test_a_model_of_one_channel_gets_luma(tmp_path):
 def test_a_photo_of_another_size_asks_for_a_step(graph, tmp_path):
     Image.new("RGB", (6, 8)).save(tmp_path / "tall.png")
     with pytest.raises(NpumakeError, match=r"(?s)tall\.png: has the shape \[8, 6, 3\].*op: resize"):
-        tensors_of(graph, tmp_path)
+        tensors_of(graph, tmp_path, preprocessing=AS_THEY_ARE)
+
+
+@pytest.mark.parametrize(("name", "steps"), [("a.png", []), ("a.png", STEPS[:2]), ("a.npy", STEPS[:2])])
+def test_a_photo_that_meets_no_normalize_step_is_refused(graph, tmp_path, name, steps):
+    Image.fromarray(RGB).save(tmp_path / "a.png")
+    np.save(tmp_path / "a.npy", RGB)
+    with pytest.raises(ConfigError, match=rf"(?s){name}: .*no normalize step.*- \{{op: normalize, divide: 255\}}"):
+        tensors_of(graph, tmp_path / name, preprocessing=steps)
+
+
+def test_an_input_of_bytes_needs_no_normalize_step(tmp_path):
+    net = Net()
+    graph = imported(net.model(net.conv(net.Cast(net.input("image", [1, 3, 6, 8], np.uint8), to=1), 3, 4)), tmp_path)
+    Image.fromarray(RGB).save(tmp_path / "a.png")
+    np.testing.assert_array_equal(tensors_of(graph, tmp_path)[0]["image"][0], RGB.transpose(2, 0, 1))
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from sample_reading import imported, one_conv
 
 from commands import npumake
 from nets import Net, small_cnn
-from npumake import api
+from npumake import ConfigError, api
 from npumake.config.data import Data, Evaluation
 from npumake.config.named import find
 from npumake.config.target import read_target
@@ -38,9 +38,7 @@ def write(folder, top, suffix, seed=0):
         (255, "npy", [], None),
         (6, "png", [UNIT], "all near-black"),
         (6, "png", [{"op": "letterbox", "height": 16, "width": 16}, UNIT | {"mean": 0.5}], "all near-black"),
-        (255, "png", [], "in the range 0 to 255"),
-        (255, "png", [{"op": "normalize", "mean": 0.45, "std": 0.22}], "wrong range"),
-        (255, "png", [UNIT | {"mean": 127, "std": 128}], "wrong range"),
+        (255, "png", [{"op": "normalize", "divide": 1, "mean": 0.45, "std": 0.22}], "wrong range"),
         (255, "npy", [UNIT], "wrong range"),
         (1, "npy", [{"op": "normalize"}], "wrong range"),
         (1, "npy", [UNIT], "taken as they are"),
@@ -52,6 +50,13 @@ def test_calibration_warns(tmp_path, top, suffix, steps, said):
     with collected_warnings() as warnings:
         api.calibrate(graph, api.read_options(None, {"preprocessing": steps}, None), data, False, 1)
     assert [said in each for each in warnings] == ([True] if said else [])
+
+
+@pytest.mark.parametrize("step", [{"op": "normalize", "mean": 0.45, "std": 0.22}, UNIT | {"mean": 127, "std": 128}])
+def test_constants_for_the_other_range_are_refused(tmp_path, step):
+    graph, data = imported(one_conv((1, 3, 16, 16)), tmp_path), Data((write(tmp_path / "calib", 255, "png"),))
+    with pytest.raises(ConfigError, match=r"(?s)wrong range.*divide: 255"):
+        api.calibrate(graph, api.read_options(None, {"preprocessing": [step]}, None), data, False, 1)
 
 
 @pytest.mark.parametrize(("top", "said"), [(1, None), (255, "span only"), (1 / 255, "outside its calibrated range")])

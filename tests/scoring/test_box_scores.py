@@ -66,7 +66,7 @@ def score(tmp_path):
     def scores(*photos, code="def rows(outputs):\n    return outputs['rows']\n"):
         (tmp_path / "mine.py").write_text(code)
         evaluation = Evaluation(Data((tmp_path,)), metric="map", postprocess=Function(tmp_path / "mine.py", "rows"))
-        settings = Settings(preprocessing=[{"op": "letterbox", "height": 64, "width": 64}])
+        settings = Settings(preprocessing=[{"op": "letterbox", "height": 64, "width": 64}, {"op": "normalize"}])
         with collected_warnings():
             return score_outputs(graph, settings, evaluation, [{"rows": np.array(rows)} for rows in photos])
 

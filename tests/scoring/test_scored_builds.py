@@ -12,7 +12,9 @@ from commands import npumake
 from nets import Net, small_cnn, write_samples
 from npumake import ConfigError, NpumakeError, api
 from npumake.errors import collected_warnings
+from npumake.fleet.digests import Digests
 from npumake.fleet.manifest import read_manifest
+from npumake.fleet.plan import Request, plan
 
 CELLS = np.array([(x, y, x + 8, y + 8) for y in range(0, 32, 8) for x in range(0, 32, 8)], np.float32)
 RAW_HEAD = """
@@ -72,7 +74,7 @@ def metric_of(folder, name):
 
 def evaluated(file):
     manifest = read_manifest(file)
-    settings = api.read_options(None, None, None, over=manifest.settings)
+    settings = manifest.settings
     with collected_warnings():
         mblt = api.parse(manifest.source.model, "regulus-rb", None, {}, settings, 1)
         statistics = api.calibrate(mblt.graph, settings, manifest.calibration, manifest.evaluation.held_out, 1)
@@ -96,7 +98,7 @@ def test_detectors_are_scored_and_their_code_and_labels_are_keyed(tmp_path):
         assert 60 < metric["float"] <= 75  # One class of four is never found.
         assert metric["quantized"] >= 60
 
-    (tmp_path / "head.py").write_text(RAW_HEAD.replace("> 0.5", "> 0.99"))
+    (tmp_path / "head.py").write_text(RAW_HEAD.replace("> 0.5", "> 0.6"))
     (tmp_path / "data/coco.json").write_text(
         (tmp_path / "data/coco.json").read_text().replace('y_id": 31', 'y_id": 21')
     )
@@ -105,7 +107,11 @@ def test_detectors_are_scored_and_their_code_and_labels_are_keyed(tmp_path):
     assert again.keys() == {("nms", "eval"), ("raw", "eval")}
     assert "postprocess file" in again["raw", "eval"]
     assert "label file of evaluation sample 0.png" in again["raw", "eval"]
-    assert (metric_of(tmp_path, "raw")["float"], metric_of(tmp_path, "nms")["float"]) == (0, 100)
+    assert metric_of(tmp_path, "raw")["float"] < 70 and metric_of(tmp_path, "nms")["float"] == 100
+
+    (tmp_path / "head.py").write_text(RAW_HEAD.replace("x], c)", "x], c + 4)"))
+    with pytest.raises(NpumakeError, match=r"(?s)near chance.*mAP50 of only 0\.00.*background class"):
+        evaluated(tmp_path / "raw.yaml")
 
 
 @pytest.fixture
@@ -116,13 +122,27 @@ def classifier(tmp_path):
 
 
 def test_a_users_metric_is_gated_and_keyed(classifier):
-    code = "def count(outputs, files, _):\n    return len(outputs) * outputs[0]['logits'].size + int(files[0].stem)"
+    code = "def count(outputs, files, _):\n    return len(outputs) * outputs[0]['logits'].size + (files[0] < files[1])"
     (classifier / "mine.py").write_text(code)
     write_manifest(classifier, "net", evaluation={"metric": "mine.py:count"}, gates={"max_accuracy_drop": 0})
     built(classifier)
-    assert (metric_of(classifier, "net")["name"], metric_of(classifier, "net")["quantized"]) == ("count", 2 * 10 + 18)
+    assert (metric_of(classifier, "net")["name"], metric_of(classifier, "net")["quantized"]) == ("count", 2 * 10 + 1)
     (classifier / "mine.py").write_text("scores = [5, 9]\ndef count(outputs, files, labels):\n    return scores.pop()")
     assert "accuracy dropped by 4.00" in npumake("build", "net.yaml", cwd=classifier, status=1)
+
+
+def test_labels_under_a_linked_folder_are_keyed(classifier):
+    for folder in ("labels", "elsewhere"):
+        (classifier / folder).mkdir()
+    (classifier / "labels/part").symlink_to("../elsewhere")
+    (classifier / "elsewhere/circle").symlink_to("../labels")
+    (classifier / "mine.py").write_text("def score(outputs, files, labels):\n    return 1")
+    manifest = write_manifest(classifier, "net", evaluation={"metric": "mine.py:score", "labels": "labels"})
+    keys = set()
+    for label in "12":
+        (classifier / "elsewhere/a.txt").write_text(label)
+        keys.add(plan(Request([manifest]), Digests()).steps[-1].key)
+    assert len(keys) == 2
 
 
 def test_a_users_metric_must_give_a_number(classifier):
@@ -131,17 +151,21 @@ def test_a_users_metric_must_give_a_number(classifier):
         evaluated(write_manifest(classifier, "net", evaluation={"metric": "mine.py:score"}))
 
 
-def test_top1_is_scored_on_the_last_tenth(classifier):
-    session = onnxruntime.InferenceSession(classifier / "net.onnx")
-    best = session.run(None, {"image": np.load(classifier / "data/018.npy")})[0].argmax()
-    other = session.run(None, {"image": np.load(classifier / "data/019.npy")})[0].argmin()
-    (classifier / "labels.csv").write_text(f"018.npy,{best}\n019.npy,{other}\n")
+def test_top1_is_scored_on_the_held_out_tenth(classifier):
+    session, files = onnxruntime.InferenceSession(classifier / "net.onnx"), sorted((classifier / "data").iterdir())
+    best = {file.name: session.run(None, {"image": np.load(file)})[0].argmax() for file in files}
     manifest = write_manifest(classifier, "net", evaluation={"labels": "labels.csv"})
-    statistics, result = evaluated(manifest)
-    assert (statistics.samples, result["samples"], result["metric"]["float"]) == (18, 2, 50)
-    (classifier / "labels.csv").write_text("018.npy,10\n019.npy,1\n")
-    with pytest.raises(NpumakeError, match=r"classes 0 to 9, but there are the labels 10 \(018\.npy\)"):
-        evaluated(manifest)
+
+    def labelled(label):
+        (classifier / "labels.csv").write_text("".join(f"{name},{label(each)}\n" for name, each in best.items()))
+        return evaluated(manifest)
+
+    statistics, result = labelled(lambda each: each)
+    assert (statistics.samples, result["samples"], result["metric"]["float"]) == (18, 2, 100)
+    with pytest.raises(NpumakeError, match=r"(?s)labels\.csv: the float model scores near chance.*background class"):
+        labelled(lambda each: (each + 1) % 10)
+    with pytest.raises(NpumakeError, match=r"classes 0 to 9, but there are the labels 10 \(\d+\.npy\)"):
+        labelled(lambda each: 10)
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,10 @@
 """One streaming pass of the float model over the samples."""
 
 import hashlib
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -16,7 +18,7 @@ from npumake.calibrate.tally import Tally
 from npumake.config.data import Data
 from npumake.config.settings import Settings
 from npumake.data.parallel import ordered_map
-from npumake.data.samples import Prepared, Reader, Sample, held_out, naming
+from npumake.data.samples import Choice, Prepared, Reader, Sample, naming
 from npumake.errors import ConfigError, warn
 from npumake.graph.devices import calibration_provider
 from npumake.graph.model import Graph, Tensor
@@ -55,8 +57,10 @@ def _observe(
 ) -> Statistics:
     """Samples that are held out are checked and digested, but not observed."""
     axes, reader = channel_axes(graph), Reader(graph, settings)
-    samples = reader.samples(data)
-    used = len(samples) - (held_out(len(samples)) if hold_out else 0)
+    choice = reader.choose(data)
+    held = choice.held_out if hold_out else 0
+    places, used = _by_file(choice, choice.order[held:]) + sorted(choice.order[:held]), len(choice.order) - held
+    samples = [choice.samples[place] for place in places]
     named = {*settings.body.inputs, *settings.body.outputs}
     passing = {tensor for tensor in passing_tensors(graph, axes) if tensor.name not in named}
     floats = [t for t in (*graph.inputs, *graph.producer) if t.size and t.dtype == np.float32 and t not in passing]
@@ -85,15 +89,26 @@ def _observe(
             sharder.add(number, name, glance)
         return prepared, name
 
-    digest, sanity = hashlib.sha256(), SanityCheck(settings.preprocessing)
+    names, sanity = dict[int, str](), SanityCheck(settings.preprocessing)
     with threadpool_limits(1):
         for number, (prepared, name) in enumerate(ordered_map(observe, range(len(samples)), threads)):
-            digest.update(name.encode())
+            names[places[number]] = name
             if number < used:
                 sanity.add(prepared)
     sanity.warn()
-    seen = total.observed(observer)
+    seen, digest = total.observed(observer), hashlib.sha256("".join(names[n] for n in sorted(names)).encode())
     return Statistics({t.name: seen[stand_ins[t].name] for t in floats}, used, digest.hexdigest(), reader.pixels)
+
+
+def _by_file(choice: Choice, places: Sequence[int]) -> list[int]:
+    """Bring each file's samples together, so that it is opened once, and otherwise keep the order of choice.
+
+    In that order the samples that new data would displace, or move to the held-out tenth, share a few shards.
+    """
+    files: dict[Path, list[int]] = defaultdict(list)
+    for place in places:
+        files[choice.samples[place].file].append(place)
+    return [place for each in files.values() for place in each]
 
 
 def _stand_in(graph: Graph, tensor: Tensor, named: Collection[str]) -> Tensor:

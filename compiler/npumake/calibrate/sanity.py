@@ -6,10 +6,11 @@ import numpy as np
 
 from npumake.config.settings import Step
 from npumake.data.samples import Prepared
-from npumake.errors import warn
+from npumake.errors import ConfigError, warn
 
 DARK_LEVEL = 24
 FEWEST_SAMPLES = 4
+LARGEST_UNIT_MEAN = 2
 _USE_REAL = "ranges will not fit real inputs: calibrate on samples like those in use"
 
 Range = tuple[float, float]
@@ -44,7 +45,7 @@ class SanityCheck:
         if self._count < FEWEST_SAMPLES:
             few = "is only 1 calibration sample" if self._count == 1 else f"are only {self._count} calibration samples"
             warn(f"there {few}, so ranges will clip other inputs\n  give some dozens")
-        if self._photo_ranges:
+        if self._photo_ranges and self._normalizing:
             _check_normalizing(self._normalizing)
         if self._array_ranges and self._steps:
             _check_arrays(list(self._array_ranges.values()), self._normalizing)
@@ -52,16 +53,18 @@ class SanityCheck:
 
 def _check_normalizing(steps: Sequence[Step]) -> None:
     black, white = _black_and_white(steps)
-    if not steps:
-        warn(
-            "the photos reach the model in the range 0 to 255\n  if it takes another, add a normalize step to "
-            "compile.preprocessing; {op: normalize} alone says that this is meant"
-        )
-    elif not 0.05 < white - black < 512 or abs(black) > 2 * (white - black):
-        warn(
-            f"the normalize step takes black to {black:.4g} and white to {white:.4g}, which seems to be the wrong "
-            "range\n  a mean and std for pixels from 0 to 1 need  divide: 255,  and those for 0 to 255 need none"
-        )
+    if 0.05 < white - black < 512 and abs(black) <= 2 * (white - black):
+        return
+    message = (
+        f"the normalize step takes black to {black:.4g} and white to {white:.4g}, which seems to be the wrong "
+        "range\n  a mean and std for pixels from 0 to 1 need  divide: 255,  and those for 0 to 255 need none"
+    )
+    # Evaluation samples go through the same steps, so no gate could catch these two slips.
+    if not any("divide" in step for step in steps) and white - black >= 512:
+        raise ConfigError(f"{message}; if this range is meant, write  divide: 1")
+    if any(step.get("divide", 1) >= 255 and np.mean(step.get("mean", 0)) > LARGEST_UNIT_MEAN for step in steps):
+        raise ConfigError(f"{message}; if this range is meant, multiply mean and std by divide, and remove it")
+    warn(message)
 
 
 def _check_arrays(ranges: Sequence[Range], steps: Sequence[Step]) -> None:

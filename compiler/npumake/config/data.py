@@ -13,7 +13,7 @@ METRICS = ("top1", *BOX_METRICS, PERPLEXITY)
 
 @dataclass(frozen=True)
 class Data:
-    """Folders, files and lists of samples, of which the first `limit` are used."""
+    """Folders, files and lists of samples, of which a representative `limit` are used."""
 
     sources: tuple[Path, ...]
     limit: int | None = None
@@ -43,12 +43,12 @@ class Function:
 class Evaluation:
     data: Data
     held_out: bool = False
-    """Whether `data` is the calibration's, of which only the last tenth is for evaluation."""
+    """Whether `data` is the calibration's, of which only the held-out tenth is for evaluation."""
     metric: str | Function | None = None
     labels: Path | None = None
     postprocess: Function | None = None
     part: slice = field(default_factory=lambda: slice(None))
-    """Which of these samples are used."""
+    """Which of these samples are used, counted in the order in which they were chosen."""
 
     @property
     def scores_boxes(self) -> bool:

@@ -142,7 +142,8 @@ class Settings:
             "quantization": Quantization(**{**effort, **quantization}),
             "llm": None if llm is None else Llm(**llm),
         }
-        return cls(**{**data, **sections, **_tokenizing(data)})
+        steps = {"preprocessing": [_with_defaults(step) for step in data.get("preprocessing", ())]}
+        return cls(**{**data, **sections, **steps, **_tokenizing(data)})
 
 
 def changed_settings(settings: Settings) -> dict[str, Any]:
@@ -159,6 +160,11 @@ def changed_settings(settings: Settings) -> dict[str, Any]:
     if settings.llm and Settings.from_data(data).quantization != settings.quantization:
         data["quantization"]["effort"] = settings.quantization.effort  # Its default depends on the bits.
     return data
+
+
+def _with_defaults(step: Step) -> Step:
+    """Write out a letterbox's interpolation, so that the package tells the application which one was used."""
+    return {**step, "interpolation": step.get("interpolation", "opencv")} if step["op"] == "letterbox" else step
 
 
 def _tokenizing(data: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,10 +3,12 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cache
 from itertools import islice
-from pathlib import Path
+from pathlib import Path, PurePath
 
+from npumake.data.choice import Groups, grouped_order, keep_chosen
 from npumake.errors import NpumakeError, listing
 from npumake.files import read_text
 from npumake.hub import PREFIX, HubFile
@@ -22,20 +24,60 @@ _FOR_TEXT = "sentences need a tokenize step in compile.preprocessing"
 _TEXT_TO_GIVE = "give .txt files or a folder of them; the tokenize step also takes .tsv and .csv"
 
 
+@dataclass(frozen=True)
+class SampleFiles:
+    """Sample files in the order of their sources, and by name within a folder."""
+
+    files: list[Path]
+    order: list[int]
+    """Positions in `files`, of which every beginning represents the sources and their folders."""
+
+
 def find_files(sources: Sequence[Path], limit: int | None = None, text: bool | None = None) -> list[Path]:
-    """In the order given, and by name within a folder, so that the order is the same on every machine.
+    """The files of `choose_files`."""
+    return choose_files(sources, limit, text).files
+
+
+def choose_files(sources: Sequence[Path], limit: int | None = None, text: bool | None = None) -> SampleFiles:
+    """List the sources' sample files, or a representative `limit` of them. The result is the same on every machine.
 
     `text` says whether the samples are sentences. Where that is not known yet, they are if they are nothing else.
     `limit` leaves out no text file, since a passage may take any count of them.
     """
     if text is None:
         try:
-            return find_files(sources, limit, text=False)
+            return choose_files(sources, limit, text=False)
         except NpumakeError:
             with suppress(NpumakeError):
-                return find_files(sources, limit, text=True)
+                return choose_files(sources, limit, text=True)
             raise
-    return [file for source in sources for file in _in_source(source, text)][: None if text else limit]
+    files, groups = list[Path](), list[Groups]()
+    for number, source in enumerate(sources):
+        files += (found := _in_source(source, text))
+        groups += _groups(found, source, number)
+    order = grouped_order([file.stem for file in files], groups)
+    return SampleFiles(*keep_chosen(files, islice(order, None if text else limit)))
+
+
+def files_under(folder: Path) -> Iterator[Path]:
+    """Every file in a folder and its subfolders, by name. Links are followed, unless they lead in a circle."""
+    return (file for file in _walk(folder, frozenset()) if file.is_file())
+
+
+def _groups(files: Sequence[Path], source: Path, number: int) -> list[Groups]:
+    """The source and the folders of each file, named so that moving the project changes nothing."""
+    if files == [source]:
+        return [()]
+    is_list = not source.is_dir()
+
+    @cache
+    def of_folder(folder: Path) -> Groups:
+        if is_list:
+            inner = () if folder.absolute() == source.parent.absolute() else (folder.absolute(),)
+            return PurePath(str(number)), *inner
+        return tuple(map(PurePath, (str(number), *folder.relative_to(source).parts)))
+
+    return [of_folder(file.parent) for file in files]
 
 
 def tokenizer_source(written: str) -> Path | HubFile:
@@ -106,7 +148,7 @@ def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
     for entry in entries:
         if is_litter(entry.name):
             continue
-        if entry.is_dir():
+        if os.path.isdir(entry):  # noqa: PTH112 (entry.is_dir raises on a link that leads to itself)
             yield from _walk(folder / entry.name, above | {real})
         else:
             yield folder / entry.name

@@ -69,6 +69,11 @@ def move_of(size: Size, step: Step) -> Move:
         return Move(size, canvas, (round((canvas[0] - height) / 2), round((canvas[1] - width) / 2)))
     ratio = min(canvas[0] / height, canvas[1] / width)
     scaled = max(round(height * ratio), 1), max(round(width * ratio), 1)
+    if step.get("interpolation") == "darknet":  # Its letterbox rounds the sizes down.
+        scaled = (
+            max(min(canvas[0], height * canvas[1] // width), 1),
+            max(min(canvas[1], width * canvas[0] // height), 1),
+        )
     if step.get("align") == "top_left":
         return Move(scaled, canvas)
     return Move(scaled, canvas, ((canvas[0] - scaled[0]) // 2, (canvas[1] - scaled[1]) // 2))

@@ -3,18 +3,20 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from npumake.config.data import Data
 from npumake.config.language import POSITIONS, TOKENS, Decoder
+from npumake.data.choice import keep_chosen, spread_order
 from npumake.data.find import find_files, read_listing
 from npumake.errors import NpumakeError, listing, warn
 from npumake.numerics import Array
 
 USUAL_COUNT = 40
-"""Without `samples`, at most so many passages are taken, evenly spread over the text."""
+"""Without `samples`, at most so many passages are taken."""
 MAX_BYTES = 1 << 25
 
 
@@ -30,8 +32,11 @@ class Passage:
         return {TOKENS: np.array([self.tokens], np.int64), POSITIONS: positions[None]}
 
 
-def read_passages(data: Data, decoder: Decoder, length: int) -> list[Passage]:
-    """The files are one text, with the model's end-of-text token between them."""
+def read_passages(data: Data, decoder: Decoder, length: int) -> tuple[list[Passage], list[int]]:
+    """Return passages from all over the text, and the order in which they were chosen, as positions among them.
+
+    The files are one text, with the model's end-of-text token between them.
+    """
     tokenizer, files = decoder.text.opened(), find_files(data.sources, text=True)
     start = tokenizer.encode("").ids[:1]  # What the model has before any text, if anything.
     tokens: list[int] = []
@@ -44,11 +49,14 @@ def read_passages(data: Data, decoder: Decoder, length: int) -> list[Passage]:
         )
     if data.limit is not None and count < data.limit:
         warn(f"{data.sources[0]}: {data.limit} passages were asked for, but the text has only {count}")
-    taken = min(count, data.limit or USUAL_COUNT)
-    starts = [size * (number if data.limit else number * count // taken) for number in range(taken)]
+    chosen = list(islice(spread_order(range(count)), data.limit or USUAL_COUNT))
+    starts, order = keep_chosen(range(0, count * size, size), chosen)
     # Every other passage has no gap, and the rest spread over the model's positions, whatever their count.
-    gaps = [number % 2 * int((decoder.positions - length) * (1 - number // 2 * 0.618 % 1)) for number in range(taken)]
-    return [Passage((*start, *tokens[at : at + size]), gap) for at, gap in zip(starts, gaps, strict=True)]
+    gaps = {
+        place: rank % 2 * int((decoder.positions - length) * (1 - rank // 2 * 0.618 % 1))
+        for rank, place in enumerate(order)
+    }
+    return [Passage((*start, *tokens[at : at + size]), gaps[place]) for place, at in enumerate(starts)], order
 
 
 def _texts(files: Sequence[Path]) -> list[str]:

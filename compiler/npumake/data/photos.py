@@ -7,16 +7,11 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from npumake.config.settings import Step
-from npumake.data.geometry import GEOMETRIC, Size, move_of
+from npumake.data.geometry import GEOMETRIC, move_of
+from npumake.data.resampling import resized
 from npumake.errors import ConfigError, NpumakeError
 from npumake.files import refuse_lfs_pointer
 from npumake.numerics import Array
-
-_FILTERS = {
-    "bilinear": Image.Resampling.BILINEAR,
-    "bicubic": Image.Resampling.BICUBIC,
-    "nearest": Image.Resampling.NEAREST,
-}
 
 
 def read_photo(file: Path) -> Image.Image:
@@ -48,21 +43,13 @@ def preprocess(photo: Image.Image, steps: Sequence[Step], grey: bool) -> Array:
     return pixels
 
 
-def _resized(pixels: Array, size: Size, step: Step) -> Array:
-    """Pillow resizes bytes with rounding, as torchvision's recipes do, and normalized values plane by plane."""
-    method = _FILTERS[step.get("interpolation", "bilinear")]
-    if pixels.dtype == np.uint8 and pixels.shape[2] == 3:
-        return np.asarray(Image.fromarray(pixels).resize(size[::-1], method))
-    planes = [Image.fromarray(plane).resize(size[::-1], method) for plane in np.moveaxis(pixels, 2, 0)]
-    return np.stack([np.asarray(plane) for plane in planes], axis=2)
-
-
 def _moved(pixels: Array, step: Step) -> Array:
     move = move_of(pixels.shape[:2], step)
     (top, left), (height, width) = move.corner, move.canvas
     if step["op"] == "crop":
         return pixels[-top : height - top, -left : width - left]
-    scaled = _resized(pixels, move.scaled, step)
+    # Settings name a letterbox's interpolation. A step that names none is from a version 1 package, which used Pillow.
+    scaled = resized(pixels, move.scaled, step.get("interpolation", "bilinear"))
     if move.scaled == move.canvas:
         return scaled
     canvas = np.full((height, width, pixels.shape[2]), step.get("pad_value", 114), pixels.dtype)

@@ -1,11 +1,12 @@
 """A sequence of samples, each prepared on demand as the tensors that a model takes."""
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
+from itertools import islice
+from pathlib import Path, PurePath
 
 import numpy as np
 
@@ -15,7 +16,8 @@ from npumake.config.settings import Settings
 from npumake.config.supplied import Supplied
 from npumake.data.array_files import UNNAMED, ArrayFile
 from npumake.data.arrays import Input, conformed, pixel_stack, stacked
-from npumake.data.find import find_files, is_photo, is_text, tokenizer_source
+from npumake.data.choice import grouped_order, interleaved, keep_chosen
+from npumake.data.find import choose_files, is_photo, is_text, tokenizer_source
 from npumake.data.fusing import are_bytes, pixel_inputs
 from npumake.data.geometry import Frame, frame_of
 from npumake.data.passages import Passage, read_passages
@@ -23,7 +25,7 @@ from npumake.data.photos import as_photo, preprocess, read_photo
 from npumake.data.sentences import Sentence, read_sentences
 from npumake.data.tokens import Tokenizer
 from npumake.data.unmatched import refuse_unmatched
-from npumake.errors import NpumakeError, listing, warn
+from npumake.errors import ConfigError, NpumakeError, listing, warn
 from npumake.graph.interface import fixed_inputs
 from npumake.graph.model import Graph, Tensor
 from npumake.numerics import Array
@@ -55,21 +57,39 @@ class Prepared:
     """None for an array whose place in its photo is not known."""
 
 
-def held_out(count: int) -> int:
-    """How many samples, from the end, are kept for evaluation when it has none of its own."""
-    return max(count // 10, 1) if count > 1 else 0
+@dataclass(frozen=True)
+class Choice:
+    """The samples that were chosen from some data."""
+
+    samples: list[Sample]
+    """In the order of their files and rows."""
+    order: list[int]
+    """Positions in `samples`, of which every beginning represents the data."""
+
+    @property
+    def held_out(self) -> int:
+        """How many of `order`, from its start, are kept for an evaluation that has no samples of its own."""
+        return max(len(self.order) // 10, 1) if len(self.order) > 1 else 0
+
+    def at(self, places: Iterable[int]) -> list[Sample]:
+        """The samples at these positions, in the order of their files and rows."""
+        return [self.samples[place] for place in sorted(places)]
 
 
 class Reader:
-    """Safe to call from several threads."""
+    """Finds a model's samples and prepares them. Safe to call from several threads.
 
-    def __init__(self, graph: Graph, settings: Settings) -> None:
+    A photo for a float input is refused unless a normalize step gives its range, or `unscaled_photos` allows it.
+    """
+
+    def __init__(self, graph: Graph, settings: Settings, unscaled_photos: bool = False) -> None:
         self.inputs = [_input(each, axis_as_read(graph, each), port_encoding(graph, each)) for each in graph.inputs]
         self._fixed = fixed_inputs(graph)
         self._steps, self._layout = settings.preprocessing, settings.sample_layout
         self.pixels = pixel_inputs(self.inputs, self._steps)
         self._tokenizes, self._metadata = settings.tokenizes, graph.metadata
         self._named = Tokenizer(tokenizer_source(settings.tokenizer), self.inputs) if settings.tokenizer else None
+        self._range_is_known = unscaled_photos or any(step["op"] == "normalize" for step in self._steps)
         self._lock = threading.Lock()
         self._open: ArrayFile | None = None
 
@@ -78,30 +98,36 @@ class Reader:
         return self._named or Tokenizer(Supplied.from_metadata(self._metadata), self.inputs)
 
     def samples(self, data: Data) -> list[Sample]:
-        """Checks every array's names and shape, and lists all that are wrong."""
+        """The samples of `choose`, in the order of their files and rows."""
+        return self.choose(data).samples
+
+    def choose(self, data: Data) -> Choice:
+        """Choose `data.limit` samples, or all. Checks every array's names and shape, and lists all that are wrong."""
         if decoder := Decoder.of(self._metadata):
-            passages = read_passages(data, decoder, self.inputs[0].shape[1])
-            return [Sample(data.sources[0], row, passage=each) for row, each in enumerate(passages)]
+            passages, order = read_passages(data, decoder, self.inputs[0].shape[1])
+            return Choice([Sample(data.sources[0], row, passage=each) for row, each in enumerate(passages)], order)
         refuse_unmatched(data, self._steps, self._metadata)
         sources, limit = data.sources, data.limit
         found: list[Sample] = []
+        orders: list[tuple[Iterator[int], int]] = []
         problems: list[NpumakeError] = []
         # A model's own tokenizer was not asked for, so arrays of tokens will do as well as sentences.
-        files = find_files(sources, limit, text=None if self._tokenizes and not self._named else self._tokenizes)
-        for file in files:
-            if limit is not None and len(found) >= limit:
-                break
+        chosen = choose_files(sources, limit, text=None if self._tokenizes and not self._named else self._tokenizes)
+        for file in chosen.files:
             try:
                 with naming(file):
-                    found += self._samples_in(file)
+                    rows = self._samples_in(file)
             except NpumakeError as error:
                 problems.append(error)
+            else:
+                orders.append((_row_order(rows, len(found)), len(rows)))
+                found += rows
         if problems:
             more = f"\nand {len(problems) - 5} more files" if len(problems) > 5 else ""
             raise type(problems[0])("\n".join(map(str, problems[:5])) + more)
         if limit is not None and len(found) < limit:
             warn(f"{sources[0]}: {limit} samples were asked for, but there are only {len(found)}")
-        return found[:limit]
+        return Choice(*keep_chosen(found, islice(interleaved(orders[place] for place in chosen.order), limit)))
 
     def _samples_in(self, file: Path) -> list[Sample]:
         if is_text(file):
@@ -125,6 +151,14 @@ class Reader:
                     return self._from_arrays(arrays)
                 photo = as_photo(np.ascontiguousarray(next(iter(arrays.values()))))
             wanted = self._only_input()
+            if wanted.dtype.kind == "f" and not self._range_is_known:
+                raise ConfigError(
+                    f'is a photo, but no normalize step says which range the input "{wanted.name}" takes\n'
+                    "  add the model's own as the last step of compile.preprocessing, and build again:\n"
+                    "    - {op: normalize, divide: 255}  # for 0 to 1; add mean and std if it was trained with them\n"
+                    "    - {op: normalize}  # for 0 to 255\n"
+                    "  in a qbcompiler pipeline, write  scaleToUint8: true  in place of  divide: 255"
+                )
             pixels = preprocess(photo, self._steps, grey=wanted.channels == 1)
             if wanted.encoding and pixels.dtype == np.uint8 and wanted.dtype == np.int8:
                 pixels = pixels.astype(np.int16) - 128  # With no normalize step, pixels fill the input's range.
@@ -194,6 +228,14 @@ class Reader:
             counts = listing(f'{len(stack)} for "{name}"' for name, stack in stacks.items())
             raise NpumakeError(f"holds unequal counts of samples: {counts}\n  give every input as many")
         return stacks
+
+
+def _row_order(rows: Sequence[Sample], first: int) -> Iterator[int]:
+    """Order one file's samples, which start at the position `first`. A table's labels group its sentences."""
+    names = [each.sentence.texts[0] if each.sentence else str(each.row) for each in rows]
+    labels = [each.sentence and each.sentence.label for each in rows]
+    groups = {label: (PurePath(label),) if label else () for label in set(labels)}
+    yield from (first + place for place in grouped_order(names, [groups[label] for label in labels]))
 
 
 def _input(tensor: Tensor, channel_axis: int, encoding: Encoding | None) -> Input:

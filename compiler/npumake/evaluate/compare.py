@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from npumake.config.data import Evaluation
 from npumake.config.settings import Settings
 from npumake.data.parallel import ordered_map
-from npumake.data.samples import Prepared, Reader, Sample, held_out, naming
+from npumake.data.samples import Prepared, Reader, Sample, naming
 from npumake.errors import NpumakeError, warn
 from npumake.evaluate.coverage import calibrated_ports, coverage, warn_of_coverage
 from npumake.evaluate.metrics import Metric, class_count, metric_for, top_class
@@ -26,7 +26,6 @@ from npumake.package.segment import cpu_segment
 from npumake.runtime.executor import Executor
 
 VERSION = 1
-LEAST_MAP50 = 2
 FEW_SAMPLES = 3
 
 
@@ -46,7 +45,7 @@ def compare(mblt: Mblt, package: Package, settings: Settings, evaluation: Evalua
     samples = chosen_samples(reader, evaluation)
     head = {"version": VERSION, "samples": len(samples), "held_out_from_calibration": evaluation.held_out}
     if package.language:
-        return head | compare_language(graph, package, samples, threads)
+        return head | compare_language(graph, package, evaluation, samples, threads)
     gauges, first = gauges_for(mblt), graph.outputs[0]
     reference = Session(graph.exposing([*dict.fromkeys([*graph.outputs, *(each.tensor for each in gauges)])]))
     examples = (reference.run(reader.prepare(sample).tensors) for sample in samples)
@@ -110,18 +109,16 @@ def _side_by_side(metric: Metric, trials: Sequence[_Trial]) -> dict[str, Any]:
     scores = {
         name: {"float": before[name], "quantized": after[name], "drop": before[name] - after[name]} for name in before
     }
-    if before.get("mAP50", 100) < LEAST_MAP50:
-        warn(
-            f"even the float model has an mAP50 of only {before['mAP50']:.2f}, so a drop cannot show\n"
-            "  check the preprocessing, the order of the corners, and that model and labels number classes alike"
-        )
+    metric.check_float([each.predictions[0] for each in trials], before)
     return {"name": metric.name, **scores[metric.name], "scores": scores, "reading": metric.reading}
 
 
-def chosen_samples(reader: Reader, evaluation: Evaluation) -> list[Sample]:
-    samples = reader.samples(evaluation.data)
-    if evaluation.held_out and len(samples) == 1:
+def chosen_samples(reader: Reader, evaluation: Evaluation, most: int | None = None) -> list[Sample]:
+    """The evaluation's samples, or a representative `most` of them, in the order of their files and rows."""
+    choice = reader.choose(evaluation.data)
+    if evaluation.held_out and not choice.held_out:
         warn("the only sample serves for both calibration and evaluation, so the figures flatter\n  give more samples")
-    elif evaluation.held_out and (count := held_out(len(samples))) < FEW_SAMPLES:
+    elif evaluation.held_out and (count := choice.held_out) < FEW_SAMPLES:
         warn(f"the figures rest on {count} held-out sample(s)\n  give more samples, or  evaluation: {{data: FOLDER}}")
-    return (samples[-held_out(len(samples)) :] if evaluation.held_out else samples)[evaluation.part]
+    places = choice.order[: choice.held_out or 1] if evaluation.held_out else choice.order
+    return choice.at(places[evaluation.part][:most])

@@ -1,6 +1,6 @@
 """Mean average precision of boxes, as COCO defines it."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from npumake.data.geometry import Size
 from npumake.data.objects import Labelled, Scene, read_scenes
 from npumake.data.samples import Prepared, Sample
 from npumake.errors import NpumakeError, listing, warn
+from npumake.evaluate.chance import check_map50
 from npumake.evaluate.functions import UserFunction
 from npumake.evaluate.readings import COLUMNS, Outputs, choose_reading
 from npumake.graph.model import Graph
@@ -35,9 +36,10 @@ class MeanAveragePrecision:
         if stacks := {str(sample.file): None for sample in samples if sample.row is not None}:
             raise NpumakeError(f"{listing(stacks, most=3)}: holds several samples\n  for mAP, give a file for each")
         self._scenes = read_scenes(evaluation.labels, [sample.file for sample in samples])
+        self._source = evaluation.labels or samples[0].file.parent
         if all(each.crowd for scene in self._scenes for each in scene.objects):
             raise NpumakeError(
-                f"{evaluation.labels or samples[0].file.parent}: labels no object in the {len(samples)} evaluation "
+                f"{self._source}: labels no object in the {len(samples)} evaluation "
                 "photos\n  evaluate on photos that show some"
             )
         self._rows: Callable[[Outputs], Array | None]
@@ -82,6 +84,9 @@ class MeanAveragePrecision:
         # [overlap, recall, class], with -1 for a class that is only ever a crowd.
         precision = np.ma.masked_less(scorer.eval["precision"][:, :, :, 0, 0], 0)
         return {"mAP50": 100 * float(precision[0].mean()), "mAP50-95": 100 * float(precision.mean())}
+
+    def check_float(self, predictions: Sequence[Detections], scores: Mapping[str, float]) -> None:
+        check_map50(scores["mAP50"], self._source)
 
 
 def _in_pixels(scene: Scene, size: Size) -> Iterator[Labelled]:

@@ -1,16 +1,18 @@
 """Task metrics, scored alike for the float model and the package."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any, Protocol
 
 import numpy as np
 
 from npumake.config.data import Evaluation, Function
+from npumake.data.find import class_folders
 from npumake.data.labels import labels_from_folders, labels_from_sentences, labels_from_table
 from npumake.data.samples import Prepared, Sample
 from npumake.errors import NpumakeError, listing
+from npumake.evaluate.chance import check_folder_numbers, check_top1
 from npumake.evaluate.detection import MeanAveragePrecision
 from npumake.evaluate.functions import UserFunction
 from npumake.evaluate.readings import Outputs
@@ -30,6 +32,9 @@ class Metric(Protocol):
 
     def score(self, predictions: Sequence[Any]) -> dict[str, float]:
         """By name, in points, from a prediction for each sample in order. Higher is better."""
+
+    def check_float(self, predictions: Sequence[Any], scores: Mapping[str, float]) -> None:
+        """Raise an error if the float model's predictions, which have these scores, are near chance."""
 
 
 def metric_for(graph: Graph, evaluation: Evaluation, samples: Sequence[Sample], examples: Iterable[Outputs]) -> Metric:
@@ -62,12 +67,13 @@ class Top1:
                 f'metric top1 needs a vector of class scores, but the first output "{output.name}" is '
                 f"{output.dtype} {list(output.shape)}\n  choose another metric, or none and no labels for SQNR alone"
             )
-        self._labels = _class_labels(evaluation, samples)
+        self._labels, self._folders = _class_labels(evaluation, samples)
+        self._classes, self._source = classes, evaluation.labels or evaluation.data.sources[0]
         if over := [
             f"{label} ({s.file.name})" for s, label in zip(samples, self._labels, strict=True) if label >= classes
         ]:
             raise NpumakeError(
-                f"{evaluation.labels or evaluation.data.sources[0]}: the model has the classes 0 to {classes - 1}, "
+                f"{self._source}: the model has the classes 0 to {classes - 1}, "
                 f"but there are the labels {listing(over, most=3)}\n  number the classes from 0"
             )
 
@@ -77,15 +83,23 @@ class Top1:
     def score(self, predictions: Sequence[int]) -> dict[str, float]:
         return {self.name: 100 * float(np.mean(np.equal(predictions, self._labels)))}
 
+    def check_float(self, predictions: Sequence[int], scores: Mapping[str, float]) -> None:
+        check_top1(predictions, self._labels, self._classes, self._source)
+        if not all(name.isdecimal() for name in self._folders):
+            check_folder_numbers(predictions, self._labels, self._folders, self._source)
 
-def _class_labels(evaluation: Evaluation, samples: Sequence[Sample]) -> list[int]:
-    """A table of sentences holds its own labels, whether or not it is named again as the labels."""
+
+def _class_labels(evaluation: Evaluation, samples: Sequence[Sample]) -> tuple[list[int], list[str]]:
+    """Return each sample's class, and the names of the class folders if the classes come from those.
+
+    A table of sentences holds its own labels, whether or not it is named again as the labels.
+    """
     files = {sample.file for sample in samples}
     if evaluation.labels and evaluation.labels not in files:
-        return labels_from_table(evaluation.labels, samples)
+        return labels_from_table(evaluation.labels, samples), []
     if samples[0].sentence and any(file.suffix.lower() != ".txt" for file in files):
-        return labels_from_sentences(samples)
-    return labels_from_folders(evaluation.data.sources, samples)
+        return labels_from_sentences(samples), []
+    return labels_from_folders(evaluation.data.sources, samples), class_folders(evaluation.data.sources)
 
 
 class UserMetric:
@@ -103,3 +117,6 @@ class UserMetric:
         if not (isinstance(score, Real) and math.isfinite(score)):
             raise NpumakeError(f"{self._function}: returned {score!r:.60}\n  return one finite number")
         return {self.name: float(score)}
+
+    def check_float(self, predictions: Sequence[Any], scores: Mapping[str, float]) -> None:
+        """Accept any score, since only the function's author knows what chance gives on it."""

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from npumake.config.data import PERPLEXITY
+from npumake.config.data import PERPLEXITY, Evaluation
 from npumake.config.language import LOGITS, TOKENS
 from npumake.data.parallel import ordered_map
 from npumake.data.samples import Sample
+from npumake.errors import NpumakeError, warn
+from npumake.evaluate.chance import check_perplexity
 from npumake.graph.model import Graph
 from npumake.graph.session import Session
 from npumake.numerics import Array, sqnr_db
@@ -17,7 +19,9 @@ from npumake.package.mxq import Package
 from npumake.runtime.language import LanguageModel
 
 
-def compare_language(graph: Graph, package: Package, samples: Sequence[Sample], threads: int) -> dict[str, Any]:
+def compare_language(
+    graph: Graph, package: Package, evaluation: Evaluation, samples: Sequence[Sample], threads: int
+) -> dict[str, Any]:
     """Each passage starts with an empty cache. A cache that is shorter than the passages takes their beginnings."""
     reference, model = Session(graph), LanguageModel(package, 1)
 
@@ -37,14 +41,27 @@ def compare_language(graph: Graph, package: Package, samples: Sequence[Sample], 
     reading = (
         f"{round(scored * len(samples))} tokens, each given those before it in its passage; the drop is in per cent"
     )
+    metric = {"name": PERPLEXITY, **scores, "scores": {PERPLEXITY: scores}, "reading": reading}
     db = sqnr_db(signal, noise)
     return {
         "sqnr_db": db,
         "min_sqnr_db": db,
         "outputs": {LOGITS: {"sqnr_db": db}},
         "agreement": 100 * agreement,
-        "metric": {"name": PERPLEXITY, **scores, "scores": {PERPLEXITY: scores}, "reading": reading},
+        "metric": metric if _is_meaningful(scores["float"], graph, evaluation) else None,
     }
+
+
+def _is_meaningful(perplexity: float, graph: Graph, evaluation: Evaluation) -> bool:
+    """A perplexity near chance is an error where an evaluation was asked for. Otherwise it is left unreported."""
+    try:
+        check_perplexity(perplexity, graph.tensors[LOGITS].shape[-1], evaluation.data.sources[0])
+    except NpumakeError as error:
+        if evaluation.metric or not evaluation.held_out:
+            raise
+        warn(f"no perplexity is reported: {error}")
+        return False
+    return True
 
 
 def surprise(logits: Array, following: Array) -> float:

@@ -11,7 +11,7 @@ from npumake.config.data import Data, Evaluation, Function
 from npumake.config.schemes import schemes_for
 from npumake.config.settings import Settings
 from npumake.config.target import Target
-from npumake.data.find import class_folders, find_files, is_litter, is_text, tokenizer_source
+from npumake.data.find import choose_files, class_folders, files_under, is_text, tokenizer_source
 from npumake.data.label_files import is_coco, label_files
 from npumake.files import digest_json
 from npumake.fleet.digests import Digests
@@ -110,7 +110,7 @@ class Recipes:
         if manifest.calibration is None:
             return  # Only the imported graph tells whether the model is already quantized, and so needs none.
         recipe.arguments["hold_out"] = bool(manifest.evaluation and manifest.evaluation.held_out)
-        recipe.add_values("calibration.last_tenth_held_out", recipe.arguments["hold_out"])
+        recipe.add_values("calibration.held_out", recipe.arguments["hold_out"])
         _include(recipe, self._samples("calibration", manifest.calibration, _add_tokenizer(recipe, manifest.settings)))
 
     def _add_evaluation(self, recipe: Recipe, manifest: Manifest, section: str, evaluation: Evaluation | None) -> None:
@@ -129,13 +129,13 @@ class Recipes:
             recipe.add_library("faster-coco-eval")
 
     def _new_samples(self, section: str, data: Data, text: bool | None) -> Recipe:
-        part, files = Recipe(self._digests), find_files(data.sources, data.limit, text)
-        named = part.ingredients
+        part, chosen = Recipe(self._digests), choose_files(data.sources, data.limit, text)
+        named, files = part.ingredients, chosen.files
         for file in files:
             root = next((source for source in data.sources if file.is_relative_to(source)), file.parent.parent)
             name = f"{section} sample {(file.name if file == root else file.relative_to(root))}"
             part.add_file(f"{name} #{len(named)}" if name in named else name, file)
-        named[f"order of the {section} samples"] = digest_json([*named])
+        named[f"order of the {section} samples"] = digest_json([[*named], chosen.order])
         part.add_values(f"{section}.samples", data.limit)
         if is_text(files[0]) and find_spec("tokenizers"):  # Else the step says how to install it.
             part.add_library("tokenizers")
@@ -155,9 +155,8 @@ class Recipes:
                 if photo in found:
                     part.add_file(f"label file of {name}", found[photo])
         elif labels and labels.is_dir() and isinstance(metric, Function):
-            for file in sorted(labels.rglob("*")):
-                if file.is_file() and not any(map(is_litter, file.relative_to(labels).parts)):
-                    part.add_file(f"label file {file.relative_to(labels)}", file)
+            for file in files_under(labels):
+                part.add_file(f"label file {file.relative_to(labels)}", file)
         elif labels:
             part.add_file("labels file", labels)
         elif metric == "top1":

@@ -21,7 +21,7 @@ _TEXT = """\
 # The model's name is this file's stem. Paths are relative to this file.
 {model}
 targets: [{target}]  # of aries-rb, regulus-rb and regulus-ra
-calibration: {{data: {data}}}  # {samples}; the last tenth is kept for evaluation
+calibration: {{data: {data}}}  # {samples}; a tenth of them is kept for evaluation
 
 # {sizes}:
 # inputs: {{NAME: {{shape: [1, 3, 224, 224]}}}}

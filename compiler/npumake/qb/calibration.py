@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from npumake.api import File
-from npumake.data.find import is_litter, is_photo
+from npumake.data.find import files_under, is_photo
 from npumake.errors import ConfigError, NpumakeError, warn
 from npumake.files import read_text, replacing, write_bytes
 
@@ -77,10 +77,8 @@ def _files_in(folder: Path, outputs: set[Path]) -> list[Path]:
     """The photos, or where there are none, every file."""
     files = [
         each
-        for each in sorted(folder.rglob("*"))
-        if each.is_file()
-        and not any(map(is_litter, each.relative_to(folder).parts))
-        and outputs.isdisjoint([each.resolve(), each.parent.resolve()])
+        for each in (files_under(folder) if folder.is_dir() else ())
+        if outputs.isdisjoint([each.resolve(), each.parent.resolve()])
     ]
     if not files:
         raise NpumakeError(f"{folder}: {'holds no files' if folder.is_dir() else 'is no folder'}\n  check data_dir")

@@ -75,7 +75,7 @@ def _random(graph: Graph, settings: Settings, folder: Path) -> Data:
         write_bytes(folder / "random text.txt", tokenizer.decode(tokens.tolist()).replace("\0", "").encode())
         return Data((folder,))
     pixels = {*Reader(graph, settings).pixels, *(tensor.name for tensor in graph.inputs if tensor.dtype == np.uint8)}
-    if settings.preprocessing and not settings.tokenizes and len(graph.inputs) == 1:
+    if any(step["op"] == "normalize" for step in settings.preprocessing) and len(graph.inputs) == 1:
         pixels.add(graph.inputs[0].name)
     for number in range(RANDOM_SAMPLES):
         arrays = {

@@ -36,7 +36,7 @@ def body_inputs(quantizer: Quantizer, settings: Settings, samples: Evaluation) -
     head = Session(graph.exposing(computed)) if computed else None
     each = 4 * sum(tensor.size for tensor in mblt.body.inputs) + 2 * _most_alive(network)
     found = []
-    for sample in chosen_samples(reader, samples)[: max(MEMORY_BYTES // each, FEWEST_SAMPLES)]:
+    for sample in chosen_samples(reader, samples, most=max(MEMORY_BYTES // each, FEWEST_SAMPLES)):
         tensors = reader.prepare(sample).tensors
         tensors = tensors | head.run(tensors) if head else tensors
         found.append({name: np.nan_to_num(tensors[name]) for name in network.inputs})

@@ -21,9 +21,8 @@ def tune(mblt: Mblt, statistics: Statistics, settings: Settings, calibration: Ev
     """Only the samples behind the statistics are read, so never those that an evaluation holds out."""
     if not statistics.samples:
         return Tuning(settings.quantization)  # The quantizer tells of the settings that such a model has no use for.
-    # A limit takes a text's first passages, and without one they are spread over it.
-    data = calibration.data if settings.llm else replace(calibration.data, limit=statistics.samples)
-    given, used = settings.quantization, Evaluation(data, part=slice(statistics.samples))
+    first = -statistics.samples  # The held-out samples come before these in the order of choice.
+    given, used = settings.quantization, Evaluation(calibration.data, part=slice(first, None))
     scored = "max_accuracy_drop" in given.budget
     if scored and not calibration.metric:
         raise ConfigError(
@@ -33,15 +32,16 @@ def tune(mblt: Mblt, statistics: Statistics, settings: Settings, calibration: Ev
     quantizer = Quantizer(mblt, statistics, given)
     inputs = body_inputs(quantizer, settings, used) if given.effort == "high" else []
     # Fitted weights flatter the samples that they were fitted to, so trials are fitted to half, and judged on the rest.
-    fitting = min(len(inputs), statistics.samples // 2)
+    fitting = min(len(inputs), statistics.samples // 2) if given.budget else 0
+    half = body_inputs(quantizer, settings, replace(used, part=slice(first, first + fitting))) if fitting else []
     judging = replace(
-        calibration, data=data, held_out=False, part=slice(fitting, None), metric=calibration.metric if scored else None
+        calibration, held_out=False, part=slice(first + fitting, None), metric=calibration.metric if scored else None
     )
 
     def measure(overrides: Overrides) -> dict[str, Any]:
         with collected_warnings():
             plan = quantizer.planner.plan(quantizer.mixer_with(overrides).least)
-            fitted = fit_weights(quantizer, plan, inputs[:fitting], threads) if fitting else ()
+            fitted = fit_weights(quantizer, plan, half, threads) if half else ()
             package = assemble(mblt, quantizer.quantized(plan, fitted), replace(settings, scheme="single"), {})
             found = compare(mblt, package, settings, judging, threads)
         figures = {"cycles": package.figures.cycles, "samples": found["samples"], "min_sqnr_db": found["min_sqnr_db"]}

@@ -35,6 +35,7 @@ def _preprocessing(network: Network) -> Supplied:
     """What Darknet does to a photo."""
     channels, height, width = network.input.size
     fitting = {"op": "letterbox", "pad_value": 128} if network.letterbox else {"op": "resize"}
+    fitting |= {"interpolation": "darknet"}
     color = {"op": "color", "order": "gray" if channels == 1 else "rgb"}
     steps: list[Step] = [{**fitting, "height": height, "width": width}, color, {"op": "normalize", "divide": 255}]
     return Supplied(steps if channels in (1, 3) else [])
