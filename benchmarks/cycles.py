@@ -20,7 +20,11 @@ def main(names: list[str]) -> None:
             for scheme, schedule in load_mxq(file).schedules.items():
                 figures = schedule.figures
                 cycles, least = figures.cycles, figures.roofline_cycles
-                cells = f"{least / cycles:.1%}", f"{figures.dram_traffic_bytes / 1e6:.1f}", f"{figures.latency_ms:.3f}"
+                cells = (
+                    f"{least / cycles:.1%}",
+                    f"{figures.dram_traffic_bytes / 1e6:.1f}",
+                    f"{figures.npu_latency_ms:.3f}",
+                )
                 print_row(bench.model.name, scheme, f"{cycles:,}", f"{least:,}", *cells)
 
 

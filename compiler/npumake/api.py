@@ -87,9 +87,10 @@ def report_partition(mblt: Mblt) -> dict[str, Any]:
 
 def review_partition(mblt: Mblt) -> list[str]:
     """The report's warnings alone, which cost far less."""
+    from npumake.ops.work import workload
     from npumake.partition.review import warnings_for
 
-    return warnings_for(mblt)
+    return warnings_for(mblt, workload(mblt.graph))
 
 
 def calibrate(

@@ -16,10 +16,12 @@ from npumake.graph.model import Tensor
 from npumake.isa.codec import decode
 from npumake.ops.constraints import CONVERSIONS
 from npumake.ops.lowering import lower_body
-from npumake.ops.registry import mac_share, macs_of
+from npumake.ops.registry import macs_of
+from npumake.ops.work import Workload, workload
 from npumake.package.language_head import language_head
 from npumake.package.mxq import Figures, Language, Package, Schedule, TensorType
 from npumake.package.segment import cpu_segment
+from npumake.partition.host_time import host_latency_ms
 from npumake.partition.steps import cache_length, placed_steps
 from npumake.qir.program import Program
 from npumake.quantize.quantizer import Quantized
@@ -49,8 +51,9 @@ def _package(
     graph, dram, schedules = mblt.graph, lay_out_constants(*programs), {}
     # The host converts at the body's ports anyway, so integer inputs and outputs need no offload.
     whole = mblt.cpu_offload or all(node.op in CONVERSIONS for node in set(graph.nodes) - set(mblt.body.nodes))
+    workloads = [workload(step.graph, quantized.statistics.work) for step in steps]
     for scheme in schemes_for(settings.scheme, mblt.target):
-        first, *others = (_schedule(*each, dram, scheme) for each in zip(steps, programs, strict=True))
+        first, *others = (_schedule(*each, dram, scheme) for each in zip(steps, workloads, programs, strict=True))
         schedules[scheme.name] = replace(first, decode=others[0] if others else None)
     weights = {
         layer: dram.region(primitive.operands["w"])
@@ -75,11 +78,18 @@ def _package(
     )
 
 
-def _schedule(mblt: Mblt, program: Program, constants: Layout, scheme: Scheme) -> Schedule:
+def _schedule(mblt: Mblt, counted: Workload, program: Program, constants: Layout, scheme: Scheme) -> Schedule:
     binary = generate(program, constants, mblt.target, scheme.cores)
     timing = estimate(binary, decode(binary.code), mblt.target, scheme, sum(map(macs_of, mblt.body.nodes)))
-    macs = sum(map(macs_of, mblt.graph.nodes))
-    return Schedule(binary, Figures(macs=macs, npu_mac_share=mac_share(mblt), **asdict(timing)))
+    host_ms = host_latency_ms(mblt, counted)
+    figures = Figures(
+        macs=counted.macs(mblt.graph.nodes),
+        npu_mac_share=counted.npu_mac_share(mblt),
+        latency_ms=None if host_ms is None else timing.npu_latency_ms + scheme.batch * host_ms,
+        unknown_reason=counted.unknown_reason,
+        **asdict(timing),
+    )
+    return Schedule(binary, figures)
 
 
 def _types(tensors: Sequence[Tensor]) -> tuple[TensorType, ...]:

@@ -15,3 +15,5 @@ sync_cycles: 8 # assumed
 max_kernel_taps: 1024 # assumed
 max_stride: 256 # assumed
 max_reduction: 32768 # assumed
+host_gmacs_per_s: 50 # assumed: a desktop CPU
+host_gb_per_s: 15 # assumed

@@ -1,13 +1,21 @@
 """A plugin for PointNet++'s operators: two NumPy kernels, and one decomposition into standard operators."""
 
+import math
+
 import numpy as np
 
-from npumake.plugins import Tensor, decomposition, kernel, shapes
+from npumake.plugins import Tensor, decomposition, kernel, macs, shapes
 
 
 @shapes("pointnet2.FarthestPointSample")
 def sample_shapes(points, *, count):
     return Tensor("float32", [points.shape[0], count, 3])
+
+
+@macs("pointnet2.FarthestPointSample")
+def sample_macs(points, *, count):
+    """The squared distance of every point to each one that is taken, but the last."""
+    return math.prod(points.shape) * (count - 1)
 
 
 @kernel("pointnet2.FarthestPointSample")
@@ -25,6 +33,11 @@ def farthest_point_sample(points, *, count):
 @shapes("pointnet2.BallQuery")
 def query_shapes(points, centres, *, radius, count):
     return Tensor("int64", [*centres.shape[:2], count])
+
+
+@macs("pointnet2.BallQuery")
+def query_macs(points, centres, *, radius, count):
+    return math.prod(points.shape) * centres.shape[1]
 
 
 @kernel("pointnet2.BallQuery")

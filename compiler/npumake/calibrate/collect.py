@@ -19,14 +19,17 @@ from npumake.config.data import Data
 from npumake.config.settings import Settings
 from npumake.data.parallel import ordered_map
 from npumake.data.samples import Choice, Prepared, Reader, Sample, naming
-from npumake.errors import ConfigError, warn
+from npumake.errors import ConfigError, NpumakeError, warn
 from npumake.graph.devices import calibration_provider
 from npumake.graph.model import Graph, Tensor
 from npumake.graph.session import require_known_operators
 from npumake.ops.axes import channel_axes
 from npumake.ops.passing import passing_tensors
 from npumake.ops.source_ranges import source_ranges
-from npumake.qir.statistics import Statistics
+from npumake.ops.work import measure_work, needs_a_run
+from npumake.qir.statistics import Statistics, Work
+
+SAMPLES_TRACED = 8
 
 
 def collect(
@@ -40,7 +43,7 @@ def collect(
             use = "; samples held out from them still serve for the evaluation" if hold_out else ""
             warn(f"the calibration data were not used: the model is already quantized, and keeps its own scales{use}")
         pixels = Reader(graph, settings).pixels if settings.fuses else {}
-        return replace(derived_statistics(ranges.intervals), pixels=pixels)
+        return replace(derived_statistics(ranges.intervals), pixels=pixels, work=_work(graph, settings, data))
     partly = f"the model is only partly quantized: {ranges.shortfall}" if ranges else None
     if data is None:
         raise ConfigError(
@@ -49,7 +52,21 @@ def collect(
         )
     if partly:
         warn(f"{partly}\n  it keeps the scales that it has; the samples and the quantization settings decide the rest")
-    return _observe(graph, settings, data, hold_out, threads, shelf)
+    return replace(_observe(graph, settings, data, hold_out, threads, shelf), work=_work(graph, settings, data))
+
+
+def _work(graph: Graph, settings: Settings, data: Data | None) -> dict[str, Work]:
+    """Count the nodes whose work only a run can tell, on a few representative samples."""
+    if data is None or not needs_a_run(graph):
+        return {}
+    reader = Reader(graph, settings)
+    choice = reader.choose(data)
+    samples = [reader.prepare(sample).tensors for sample in choice.at(choice.order[:SAMPLES_TRACED])]
+    try:
+        return measure_work(graph, samples)
+    except NpumakeError as error:  # The figures that need it are then unknown.
+        warn(f"the model's MACs could not be counted on the calibration samples: {error}")
+        return {}
 
 
 def _observe(

@@ -71,6 +71,7 @@ def regress(
         "sqnr": sqnr_tolerance,
         "worst_sqnr": sqnr_tolerance,
         "latency": latency_tolerance,
+        "npu_latency": latency_tolerance,
         "npu_share": npu_share_tolerance,
         "size": size_tolerance,
     }

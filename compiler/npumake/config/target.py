@@ -27,6 +27,8 @@ class Target:
     max_kernel_taps: int
     max_stride: int
     max_reduction: int
+    host_gmacs_per_s: float = 20
+    host_gb_per_s: float = 8
 
     @property
     def dram_bytes_per_cycle(self) -> float:

@@ -94,7 +94,7 @@ def _partition(job: Job) -> Summary:
         warn(warning)
     sides = {"inputs": mblt.body.inputs, "outputs": mblt.body.outputs}
     boundary = {side: [{"name": t.name, "shape": t.dims} for t in tensors] for side, tensors in sides.items()}
-    return {"npu_mac_share": report["npu_mac_share"], "boundary": boundary}
+    return {name: report[name] for name in ("npu_mac_share", "unknown_reason")} | {"boundary": boundary}
 
 
 def _tune(job: Job) -> Summary:

@@ -16,7 +16,7 @@ from npumake.files import canonical_json, digest_file, read_bytes, replacing
 from npumake.graph.model import Graph, Node, Tensor
 from npumake.graph.storage import joined, parse_model, split_weights
 
-VERSION = 1
+VERSION = 2
 PRODUCER = "npumake-mblt"
 
 Kind = Literal["cpu_head", "npu_body", "cpu_tail"]

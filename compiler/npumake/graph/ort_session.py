@@ -23,6 +23,8 @@ class Running(NamedTuple):
     provider: str
     pooled: bool
     """Whether tensors come from one arena for all such sessions, which suits those that run one after another."""
+    profile_in: Path | None = None
+    """A folder for the profiler's record of every node that runs."""
 
 
 class OrtSession:
@@ -32,6 +34,8 @@ class OrtSession:
             _register_pool()
             options.add_session_config_entry("session.use_env_allocators", "1")
             options.enable_mem_pattern = False
+        if running.profile_in:
+            options.enable_profiling, options.profile_file_prefix = True, str(running.profile_in / str(id(self)))
         if not running.optimize:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
             options.add_session_config_entry("session.disable_prepacking", "1")
@@ -55,6 +59,10 @@ class OrtSession:
             return dict(zip(self._outputs, self._session.run(self._outputs, feeds), strict=True))
         except Exception as error:
             raise _refusal("run", error) from error
+
+    def end_profiling(self) -> Path:
+        """Write the profiler's record, and return its file."""
+        return Path(self._session.end_profiling())
 
 
 def is_extension(node: onnx.NodeProto) -> bool:

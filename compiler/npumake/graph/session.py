@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import groupby
+from pathlib import Path
 
 from npumake.errors import NpumakeError
 from npumake.graph.custom import Provider, nested, providers, unknown_nodes
@@ -18,10 +19,17 @@ class Session:
     """Runs one graph, with the plugins that were in force when it was made. Several threads may call `run` at once."""
 
     def __init__(
-        self, graph: Graph, *, threads: int = 1, optimize: bool = True, provider: str = CPU, pooled: bool = False
+        self,
+        graph: Graph,
+        *,
+        threads: int = 1,
+        optimize: bool = True,
+        provider: str = CPU,
+        pooled: bool = False,
+        profile_in: Path | None = None,
     ) -> None:
         require_known_operators(graph)
-        self._steps = list(_steps(graph, providers(graph), Running(threads, optimize, provider, pooled)))
+        self._steps = list(_steps(graph, providers(graph), Running(threads, optimize, provider, pooled, profile_in)))
         self._outputs = [tensor.name for tensor in graph.outputs]
         self._constants = {tensor.name: tensor.array for tensor in graph.outputs if tensor.is_constant}
 
@@ -31,6 +39,10 @@ class Session:
         for step in self._steps:
             known |= step.run(known)
         return {name: known[name] for name in self._outputs}
+
+    def end_profiling(self) -> list[Path]:
+        """Write the profiler's records into the folder `profile_in`, and return their files."""
+        return [step.end_profiling() for step in self._steps if isinstance(step, OrtSession)]
 
 
 def unknown_operators(graph: Graph) -> list[str]:

@@ -18,6 +18,7 @@ MEASURED_BY = {
     "npu_mac_share": "partition",
     "boundary": "partition",
     "latency_ms": "mxq",
+    "npu_latency_ms": "mxq",
     "bytes": "mxq",
     "metric": "eval",
     "sqnr_db": "eval",

@@ -7,10 +7,10 @@ from typing import Any
 from npumake.errors import ConfigError, listing, warn
 from npumake.fleet.traces import pack, unpack
 from npumake.nightly.snapshot import Failure, Result, Snapshot
-from npumake.nightly.stored import Format, numbers, place_of, texts, time_of, typed
+from npumake.nightly.stored import Format, figure_values, numbers, place_of, texts, time_of, typed
 from npumake.report.nightly.records import name_of
 
-FORMAT = Format("baseline", 1, "give another file, or record the last build:  npumake baseline --output FILE")
+FORMAT = Format("baseline", 2, "give another file, or record the last build:  npumake baseline --output FILE")
 
 
 def write_baseline(path: Path, build: Snapshot) -> None:
@@ -23,7 +23,9 @@ def write_baseline(path: Path, build: Snapshot) -> None:
 
 def read_baseline(path: Path) -> Snapshot:
     with FORMAT.reading(path) as document:
-        results = {place_of(package): _result(package) for package in typed(document["packages"], list)}
+        results = {
+            place_of(package): _result(package, document["version"]) for package in typed(document["packages"], list)
+        }
         head = typed(document["id"], str), time_of(document), typed(document["until"], str)
         return Snapshot(*head, results, unpack(document["traces"]))
 
@@ -51,13 +53,13 @@ def _data(result: Result) -> dict[str, Any]:
     }
 
 
-def _result(package: Mapping[str, Any]) -> Result:
+def _result(package: Mapping[str, Any], version: int) -> Result:
     metric, boundary, failure = package["metric"], package["boundary"], package["failure"]
     return Result(
         typed(package["manifest"], str),
         texts(package["tags"]),
         numbers(package["gates"]),
-        numbers(package["values"]),
+        figure_values(package, version),
         None if metric is None else typed(metric, str),
         None if boundary is None else texts(boundary),
         None if failure is None else Failure(typed(failure["stage"], str), texts(failure["gates"])),

@@ -10,6 +10,7 @@ from npumake.nightly.snapshot import Failure, Result
 from npumake.report.nightly.figures import FIGURES, Figure
 from npumake.report.nightly.records import Cause, Direction, Finding
 
+_USUALLY_EQUAL = {"worst_sqnr": "sqnr", "npu_latency": "latency"}
 _UNKNOWN = Cause("unknown", "no source, setting or version changed, so suspect the machine: its CPU, memory or disk")
 _NO_MANIFEST = Cause("setting", "the manifest, or a file that it extends, can no longer be used")
 _NO_MODEL = Cause("model", "its source can no longer be read")
@@ -80,7 +81,7 @@ class Pair:
         label = figure.label
         if figure.key == "accuracy":
             label, now = f"accuracy ({self.before.metric})", now if self.before.metric == self.now.metric else None
-        if before is None or (now is None and self.now.failure) or self._repeats_sqnr(figure):
+        if before is None or (now is None and self.now.failure) or self._repeats_another(figure):
             return None
         if now is None:
             return self._finding(figure.key, figure.source, "worse", f"{label} is no longer measured")
@@ -91,10 +92,10 @@ class Pair:
         text = f"{label} {'rose' if now > before else 'fell'} from {figure.text(before)} to {figure.text(now)}"
         return self._finding(figure.key, figure.source, "worse" if loss > 0 else "better", f"{text} ({amounts})")
 
-    def _repeats_sqnr(self, figure: Figure) -> bool:
-        """Most models have one output, which is then also the worst."""
-        sides = (self.before.values, self.now.values)
-        return figure.key == "worst_sqnr" and all(each.get("worst_sqnr") == each.get("sqnr") for each in sides)
+    def _repeats_another(self, figure: Figure) -> bool:
+        """Most models have one output, which is then also the worst; and many run on the NPU alone."""
+        other, sides = _USUALLY_EQUAL.get(figure.key), (self.before.values, self.now.values)
+        return other is not None and all(each.get(figure.key) == each.get(other) for each in sides)
 
     def _boundary(self) -> Iterator[Finding]:
         """Applications are written against these tensors. A body that grew cannot help moving them, though."""

@@ -9,10 +9,10 @@ from pathlib import Path
 from npumake.errors import ConfigError, warn
 from npumake.files import digest_json
 from npumake.nightly.snapshot import Snapshot
-from npumake.nightly.stored import Format, numbers, place_of, time_of, typed
+from npumake.nightly.stored import Format, figure_values, place_of, time_of, typed
 from npumake.report.nightly.records import Run
 
-FORMAT = Format("run", 1, "delete it")
+FORMAT = Format("run", 2, "delete it")
 RUNS_SHOWN = 30
 
 
@@ -46,6 +46,6 @@ def read_run(path: Path) -> Run:
         return Run(
             typed(document["id"], str),
             time_of(document),
-            {place: numbers(package["values"]) for place, package in packages.items()},
+            {place: figure_values(package, document["version"]) for place, package in packages.items()},
             frozenset(place for place, package in packages.items() if package["failed"]),
         )

@@ -82,6 +82,12 @@ def numbers(value: object) -> dict[str, float]:
     return found
 
 
+def figure_values(package: Mapping[str, Any], version: int) -> dict[str, float]:
+    """A package's values by figure. In version 1, `latency` was the NPU's part alone."""
+    values = numbers(package["values"])
+    return {"npu_latency" if (key, version) == ("latency", 1) else key: value for key, value in values.items()}
+
+
 def time_of(document: Mapping[str, Any]) -> datetime:
     return datetime.fromisoformat(document["time"]).astimezone()
 

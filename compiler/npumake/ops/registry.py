@@ -8,10 +8,11 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from npumake.config.target import Target
-from npumake.graph.mblt import Mblt, Reason
+from npumake.graph.mblt import Reason
 from npumake.graph.model import Graph, Node, Tensor
 from npumake.numerics import Array
 from npumake.ops.constraints import EVERY_OPERATOR, MULTI_FUNCTION_UNIT, Constraint
+from npumake.ops.cpu_macs import RECURRENT, recurrent_macs
 from npumake.qir.builder import Pending
 from npumake.qir.layers import Value
 
@@ -103,21 +104,15 @@ def rejections(node: Node, target: Target) -> list[Reason]:
 
 
 def macs_of(node: Node) -> int:
-    """Multiply-accumulates, wherever the node runs. Zero where its shapes are not known."""
+    """The multiply-accumulates of an NPU operator or a recurrent layer with static shapes, and otherwise 0.
+
+    This finds and weighs the layers. A figure that is reported comes from `work.workload`, which counts every node.
+    """
     if not all(tensor.is_static for tensor in node.inputs + node.outputs):
         return 0
     if operator := operators().get(node.op):
         return operator.macs(node)
-    if node.op in ("LSTM", "GRU", "RNN"):
-        steps, batch, _ = node.inputs[0].shape
-        return steps * batch * (node.inputs[1].size + node.inputs[2].size)
-    return 0
-
-
-def mac_share(mblt: Mblt) -> float:
-    """The body's share of the MACs or, in a model without any, of the nodes."""
-    total = sum(map(macs_of, mblt.graph.nodes))
-    return sum(map(macs_of, mblt.body.nodes)) / total if total else len(mblt.body.nodes) / len(mblt.graph.nodes)
+    return recurrent_macs(node) if node.op in RECURRENT else 0
 
 
 def is_layer(node: Node) -> bool:

@@ -14,7 +14,7 @@ from npumake.files import canonical_json, read_bytes, replacing
 from npumake.numerics import Array
 
 MAGIC = b"NPUMAKE-MXQ\n"
-VERSION = 1
+VERSION = 2
 PREFIX = struct.Struct("<12sIQQ32s")
 """Magic, version, the file's length, the header's length, and the SHA-256 of all that follows."""
 ALIGNMENT = 64

@@ -19,6 +19,7 @@ from npumake.isa.table import Region
 from npumake.package.annotation import Annotation
 from npumake.package.consistency import faults
 from npumake.package.container import Payload, array_at, read_container, write_container
+from npumake.package.old_figures import from_version_1
 from npumake.package.segment import Segment
 from npumake.qir.layers import distinct
 from npumake.qir.pixels import Pixels
@@ -34,13 +35,18 @@ class TensorType:
 
 @dataclass(frozen=True)
 class Figures:
-    macs: int
-    npu_mac_share: float
+    """A figure that could not be worked out is None, and `unknown_reason` then says why."""
+
+    macs: int | None
+    npu_mac_share: float | None
     int8_mac_share: float
     cycles: int
     roofline_cycles: int
-    latency_ms: float
+    latency_ms: float | None
+    """The estimate for the whole model: the NPU's part, and the CPU's on the host that the target assumes."""
+    npu_latency_ms: float
     dram_traffic_bytes: int
+    unknown_reason: str | None = None
 
 
 @dataclass(frozen=True)
@@ -75,6 +81,8 @@ class Package:
     pixel_inputs: Mapping[str, Pixels] = field(default_factory=dict)
     """The float inputs that may be given as uint8 pixels."""
     language: Language | None = None
+    is_version_1: bool = False
+    """Such a package knows no host, and took photos from 0 to 255 where its steps do not normalize them."""
 
     @property
     def scheme(self) -> str:
@@ -187,6 +195,10 @@ def _read(header: dict[str, Any], payload: memoryview) -> Package:
         array_at(payload, header["body"]["constants"]).tobytes(),
         [header, *header.get("other_schemes", ())],
     )
+    head, tail = (header[part] and Segment.read(header[part], payload) for part in ("head", "tail"))
+    if is_version_1 := "npu_latency_ms" not in header["figures"]:
+        for entry in filter(None, [*schedules, *(each.get("decode") for each in schedules)]):
+            entry["figures"] = from_version_1(entry["figures"], [*filter(None, [head, tail])], header["cpu_offload"])
     return Package(
         target=Target(**header["target"]),
         schedules={each["scheme"]: _read_schedule(each, constants, payload) for each in schedules},
@@ -195,8 +207,9 @@ def _read(header: dict[str, Any], payload: memoryview) -> Package:
         pixel_inputs={name: Pixels(**each) for name, each in header.get("pixel_inputs", {}).items()},
         language=header.get("language")
         and Language(**header["language"] | {"text": Text(**header["language"]["text"])}),
-        head=header["head"] and Segment.read(header["head"], payload),
-        tail=header["tail"] and Segment.read(header["tail"], payload),
+        head=head,
+        tail=tail,
+        is_version_1=is_version_1,
         annotation=Annotation.read(header["annotation"], payload),
         **{name: header[name] for name in _PLAIN},
     )

@@ -1,37 +1,40 @@
 """The partition report: what `partition.json` holds."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from onnx import helper
+
+from npumake.graph.custom import nested
 from npumake.graph.mblt import Mblt, Segment
-from npumake.ops.registry import mac_share, macs_of
+from npumake.graph.model import Node, subgraphs
+from npumake.ops.work import workload
 from npumake.partition.blockers import Blockers
 from npumake.partition.review import detector_verdict, warnings_for
 
-VERSION = 1
+VERSION = 2
 
 
 def partition_report(mblt: Mblt) -> dict[str, Any]:
-    graph = mblt.graph
-    macs = {node: macs_of(node) for node in graph.nodes}
-    weights, on_npu = (
-        sum(t.size for t in {t for node in nodes for t in node.inputs + node.captures if t.is_constant and t.is_float})
-        for nodes in (graph.nodes, mblt.body.nodes)
-    )
-    blockers = Blockers(mblt, macs)
+    graph, counted = mblt.graph, workload(mblt.graph)
+    weights, on_npu = _weight_count(graph.nodes), _weight_count(mblt.body.nodes)
+    blockers = Blockers(mblt, {node: counted.macs([node]) or 0 for node in graph.nodes})
     return {
         "version": VERSION,
         "target": mblt.target.name,
         "cpu_offload": mblt.cpu_offload,
-        "macs": sum(macs.values()),
-        "npu_mac_share": mac_share(mblt),
+        "macs": counted.macs(graph.nodes),
+        "npu_mac_share": counted.npu_mac_share(mblt),
+        "unknown_reason": counted.unknown_reason,
         "weights": weights,
         "npu_weight_share": on_npu / weights if weights else 1.0,
-        "warnings": warnings_for(mblt),
+        "warnings": warnings_for(mblt, counted),
         "detector": detector_verdict(mblt),
         "blockers": [{"name": node.name, "op": node.op, "macs_gained": gain} for node, gain in blockers.by_node()],
         "blocking_operators": [{"op": op, "nodes": n, "macs_gained": gain} for op, n, gain in blockers.by_operator()],
-        "segments": [_segment(segment, sum(macs[node] for node in segment.nodes)) for segment in mblt.segments],
+        "segments": [_segment(segment, counted.macs(segment.nodes)) for segment in mblt.segments],
         "nodes": [
             {
                 "name": node.name,
@@ -39,7 +42,7 @@ def partition_report(mblt: Mblt) -> dict[str, Any]:
                 "device": "npu" if placement.segment == "npu_body" else "cpu",
                 "segment": placement.segment,
                 "supported": placement.is_supported,
-                "macs": macs[node],
+                "macs": counted.macs([node]),
                 "reasons": [asdict(reason) for reason in placement.reasons],
             }
             for node, placement in mblt.placements.items()
@@ -47,7 +50,16 @@ def partition_report(mblt: Mblt) -> dict[str, Any]:
     }
 
 
-def _segment(segment: Segment, macs: int) -> dict[str, Any]:
+def _weight_count(nodes: Sequence[Node]) -> int:
+    """Floats and bytes are weights, in subgraphs too. Wider integers are shapes and indices."""
+    constants = {t for node in nodes for t in node.inputs + node.captures if t.is_constant}
+    arrays = [(tensor.array.dtype, tensor.size) for tensor in constants]
+    for body in (body for node in nodes for inner in nested(node.proto) for body in subgraphs(inner)):
+        arrays += [(helper.tensor_dtype_to_np_dtype(t.data_type), math.prod(t.dims)) for t in body.initializer]
+    return sum(size for dtype, size in arrays if dtype.kind == "f" or dtype.name in ("int8", "uint8"))
+
+
+def _segment(segment: Segment, macs: int | None) -> dict[str, Any]:
     return {
         "kind": segment.kind,
         "nodes": len(segment.nodes),

@@ -1,41 +1,43 @@
 """Judges a split as an engineer would by eye: is the heavy part on the NPU, and is the rest harmless?"""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
-import onnx
-
 from npumake.errors import listing
 from npumake.graph.mblt import Mblt
-from npumake.graph.model import Graph, Node, subgraphs
+from npumake.graph.model import Graph, Node
 from npumake.ops.registry import is_layer, macs_of, moves_data
+from npumake.ops.work import Workload
 
 SMALL_BODY = 0.8
-_CONVOLUTIONS = ("Conv", "ConvTranspose", "ConvInteger", "QLinearConv", "DeformConv")
+_CONVOLUTION = re.compile(r"Conv(?![a-z])")
 
 
-def warnings_for(mblt: Mblt) -> list[str]:
-    macs = {node: macs_of(node) for node in mblt.graph.nodes}
-    graph, total = mblt.graph, sum(macs.values())
+def warnings_for(mblt: Mblt, counted: Workload) -> list[str]:
+    graph, total = mblt.graph, counted.macs(mblt.graph.nodes)
+    macs = {node: counted.macs([node]) or 0 for node in graph.nodes}
     outside = [node for node in graph.nodes if mblt.placements[node].segment != "npu_body"]
-    layers = [node for node in outside if is_layer(node)]
+    hand_written = {node for node in outside if macs_of(node) and not is_layer(node)}
+    layers = [node for node in outside if macs[node] and node not in hand_written]
 
     def share(nodes: Iterable[Node]) -> str:
-        return f"{sum(macs[node] for node in nodes) / total:.1%} of the MACs"
+        count = sum(macs[node] for node in nodes)
+        return f"{count / total:.1%} of the MACs" if total else f"{count:,} MACs"
 
     found = []
-    if sum(macs[node] for node in mblt.body.nodes) < SMALL_BODY * total:
+    if counted.unknown_reason:
+        found.append(f"the NPU's share is unknown in the partition report: {counted.unknown_reason}")
+    if sum(macs[node] for node in mblt.body.nodes) < SMALL_BODY * (total or 0):
         found.append(f"the NPU body is small: it has only {share(mblt.body.nodes)}")
     if before := [node for node in layers if mblt.placements[node].segment == "cpu_head"]:
         found.append(f"the NPU body starts late: {len(before)} layer(s) with {share(before)} run before it")
     if after := [node for node in layers if mblt.placements[node].segment == "cpu_tail"]:
         found.append(f"the NPU body ends early: {len(after)} layer(s) with {share(after)} run after it")
-    if convolutions := [n for n in outside if n.op in _CONVOLUTIONS and (is_layer(n) or not macs[n])]:
+    if convolutions := [n for n in outside if _CONVOLUTION.search(n.proto.op_type) and n not in hand_written]:
         found.append(f"{len(convolutions)} convolution(s) are outside the NPU body: {_names(convolutions)}")
     if attention := [node for node in outside if _is_attention(graph, node)]:
         found.append(f"attention is outside the NPU body: {_names(attention)}")
-    if hiding := [node for node in outside if _holds_layers(node.proto)]:
-        found.append(f"convolutions or products inside {_names(hiding)} run on the CPU; their MACs are not counted")
     return found
 
 
@@ -85,13 +87,6 @@ def _is_attention(graph: Graph, node: Node) -> bool:
 
 def _multiplies_activations(node: Node) -> bool:
     return node.op in ("MatMul", "Einsum") and len(node.operands) == 2
-
-
-def _holds_layers(node: onnx.NodeProto) -> bool:
-    inner = [each for graph in subgraphs(node) for each in graph.node]
-    return any(
-        each.op_type in (*_CONVOLUTIONS, "Gemm", "MatMul", "LSTM", "GRU") or _holds_layers(each) for each in inner
-    )
 
 
 def _names(nodes: Iterable[Node]) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
-Role = Literal["decomposition", "shapes", "kernel"]
+Role = Literal["decomposition", "shapes", "kernel", "macs"]
 Marked = TypeVar("Marked", bound=Callable[..., Any])
 MARKS = "npumake_marks"
 
@@ -34,6 +34,11 @@ def shapes(operator: str) -> Callable[[Marked], Marked]:
 def kernel(operator: str) -> Callable[[Marked], Marked]:
     """Marks `f(*inputs, **attributes)`, which takes a NumPy array for each input and gives one for each output."""
     return _marking("kernel", operator)
+
+
+def macs(operator: str) -> Callable[[Marked], Marked]:
+    """Marks `f(*inputs, **attributes)`, which takes a Tensor for each input and gives the node's multiply-accumulates."""
+    return _marking("macs", operator)
 
 
 def _marking(role: Role, operator: str) -> Callable[[Marked], Marked]:

@@ -27,7 +27,7 @@ class Plugins:
 
     def definitions(self, operator: str, *, standard: bool) -> dict[Role, Definition]:
         named = self._table.get(operator, {})
-        if standard or named.keys() - {"shapes"}:
+        if standard or named.keys() - {"shapes", "macs"}:
             return named
         return _table(self._installed, operator).get(operator, {}) | named
 

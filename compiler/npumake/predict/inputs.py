@@ -36,7 +36,7 @@ def reader_for(package: Package, tokenizer: str | None, files: Sequence[Path]) -
     if named is None:
         if tokenizer:
             raise ConfigError("--tokenizer: the package has no tokenize step\n  leave it out")
-        return Reader(_outline(package), Settings(preprocessing=steps), unscaled_photos=True)
+        return Reader(_outline(package), Settings(preprocessing=steps), unscaled_photos=package.is_version_1)
     if not sentences:
         return Reader(_outline(package), Settings())
     if not (tokenizer or named.startswith(PREFIX)):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -43,6 +44,14 @@ class Observed:
         return float(low), float(high)
 
 
+class Work(NamedTuple):
+    """What one node does for one sample."""
+
+    macs: int
+    bytes: int
+    """Those that it reads and writes."""
+
+
 @dataclass(frozen=True)
 class Statistics:
     tensors: Mapping[str, Observed]
@@ -52,6 +61,8 @@ class Statistics:
     """Of the prepared samples."""
     pixels: Mapping[str, Pixels] = field(default_factory=dict)
     """The inputs that the preprocessing makes from bytes, in a step that is to be fused."""
+    work: Mapping[str, Work] = field(default_factory=dict)
+    """By name, the mean work of the nodes whose static shapes do not give it."""
 
 
 _ARRAYS = ("highs", "lows", "mean", "power", "bins", "counts")
@@ -63,6 +74,7 @@ def save_statistics(statistics: Statistics, path: Path) -> None:
     index = [[name, each.axis, each.positions, len(each.mean), len(each.bins)] for name, each in seen.items()]
     header = {"samples": statistics.samples, "digest": statistics.digest, "tensors": index}
     header["pixels"] = {name: asdict(each) for name, each in statistics.pixels.items()}
+    header["work"] = statistics.work
     arrays = {
         name: np.concatenate([getattr(each, name) for each in seen.values()] or [[]], axis=-1) for name in _ARRAYS
     }
@@ -78,4 +90,5 @@ def load_statistics(path: Path) -> Statistics:
         tensors[name] = Observed(axis, positions, *per_channel, *per_bin)
         channel, bin_ = channel + channels, bin_ + bins
     pixels = {name: Pixels(**each) for name, each in header.get("pixels", {}).items()}
-    return Statistics(tensors, header["samples"], header["digest"], pixels)
+    work = {name: Work(*each) for name, each in header.get("work", {}).items()}
+    return Statistics(tensors, header["samples"], header["digest"], pixels, work)

@@ -27,6 +27,7 @@ def print_build(report: BuildReport) -> None:
     _print_table(report.packages)
     if any("vendor" in package.figures for package in report.packages):
         terminal.print_line(f"{VENDOR_NOTE}.")
+    _print_notes(report.packages)
     counts = Counter(step.status for step in report.steps)
     done = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
     terminal.print_line(f"{len(report.steps)} steps: {done}. The report is build/report.json")
@@ -72,10 +73,28 @@ def _row(package: PackageRecord) -> list[str]:
         terminal.share_text(figures["npu_mac_share"]) if "npu_mac_share" in figures else "-",
         _metric(metric) if metric else "-",
         _sqnr(figures),
-        f"{figures['latency_ms']:.3f} ms" if "latency_ms" in figures else "-",
+        _latency(figures) if "latency_ms" in figures else "-",
         terminal.size_text(figures["bytes"]) if "bytes" in figures else "-",
     ]
     return [*map(terminal.printable, cells), package.status]
+
+
+def _latency(figures: Mapping[str, Any]) -> str:
+    """The whole model's, and the NPU's part where the CPU has one too."""
+    whole, npu = figures["latency_ms"], figures.get("npu_latency_ms")
+    text = "unknown" if whole is None else f"{whole:.3f} ms"
+    return text if npu is None or text == f"{npu:.3f} ms" else f"{text} ({npu:.3f})"
+
+
+def _print_notes(packages: Sequence[PackageRecord]) -> None:
+    """Say what the latencies assume, and why any figure is unknown."""
+    if any((each.figures.get("latency_ms") or 0) > each.figures.get("npu_latency_ms", 0) for each in packages):
+        terminal.print_line(
+            "Latency is for the whole model on an assumed host, with the NPU's part in brackets.", "dim"
+        )
+    for model, reason in dict.fromkeys((each.model, each.figures.get("unknown_reason")) for each in packages):
+        if reason:
+            terminal.print_line(f"{model} has unknown figures: {reason}", "dim")
 
 
 def _metric(metric: Mapping[str, Any]) -> str:

@@ -1,9 +1,10 @@
 """The terminal. Users' text is printed as it is, never as markup or control codes."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -68,9 +69,25 @@ def shape_text(shape: Sequence[int | None] | None) -> str:
     return "[...]" if shape is None else f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
 
 
-def share_text(share: float) -> str:
+def share_text(share: float | None) -> str:
     """Never rounds up to all, or down to none."""
+    if share is None:
+        return "unknown"
     return f"{share:.0%}" if share in (0, 1) else f"{min(max(share, 0.001), 0.999):.1%}"
+
+
+def count_text(count: int | None) -> str:
+    return "unknown" if count is None else f"{count:,}"
+
+
+def latency_text(figures: Mapping[str, Any]) -> str:
+    """The whole model's estimated latency, and how the NPU and the host share it."""
+    whole, npu = figures["latency_ms"], figures["npu_latency_ms"]
+    if whole is None:
+        return f"unknown for the whole model, {npu:.3f} ms on the NPU"
+    if whole == npu:
+        return f"{whole:.3f} ms, all on the NPU"
+    return f"{whole:.3f} ms: {npu:.3f} on the NPU and {whole - npu:.3f} on an assumed host"
 
 
 def size_text(size: int) -> str:

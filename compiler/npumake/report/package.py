@@ -10,7 +10,9 @@ from npumake.config.language import PAST
 from npumake.config.schemes import SCHEMES
 from npumake.isa.codec import decode
 from npumake.package.mxq import Figures, Package
-from npumake.report.console import print_line, shape_text, share_text, size_text
+from npumake.report.console import count_text, latency_text, print_line, shape_text, share_text, size_text
+
+_HOST = ("host_gmacs_per_s", "host_gb_per_s")
 
 
 def describe_package(package: Package) -> dict[str, Any]:
@@ -30,6 +32,7 @@ def describe_package(package: Package) -> dict[str, Any]:
         "scheme": package.scheme,
         "cpu_offload": package.cpu_offload,
         **asdict(package.figures),
+        "assumed_host": None if package.is_version_1 else {key: getattr(package.target, key) for key in _HOST},
         "schemes": {
             name: _timing(name, each.figures) | _rates(package, name) for name, each in package.schedules.items()
         },
@@ -52,9 +55,8 @@ def describe_package(package: Package) -> dict[str, Any]:
 
 
 def _timing(scheme: str, figures: Figures) -> dict[str, Any]:
-    timing = {
-        name: getattr(figures, name) for name in ("cycles", "roofline_cycles", "latency_ms", "dram_traffic_bytes")
-    }
+    names = ("cycles", "roofline_cycles", "latency_ms", "npu_latency_ms", "dram_traffic_bytes")
+    timing = {name: getattr(figures, name) for name in names}
     return {"cores": SCHEMES[scheme].cores * SCHEMES[scheme].batch, "batch": SCHEMES[scheme].batch} | timing
 
 
@@ -71,14 +73,15 @@ def _language(package: Package) -> dict[str, Any] | None:
     }
 
 
-def _rates(package: Package, scheme: str) -> dict[str, float]:
-    """For each text, of which a scheme with a batch runs several."""
+def _rates(package: Package, scheme: str) -> dict[str, float | None]:
+    """Of the whole model, for each text, of which a scheme with a batch runs several."""
     prefill = package.schedules[scheme]
     if not (package.language and prefill.decode):
         return {}
+    steps = {"prefill": (package.language.prefill_chunk, prefill.figures), "decode": (1, prefill.decode.figures)}
     return {
-        "prefill_tokens_per_second": 1000 * package.language.prefill_chunk / prefill.figures.latency_ms,
-        "decode_tokens_per_second": 1000 / prefill.decode.figures.latency_ms,
+        f"{step}_tokens_per_second": figures.latency_ms and 1000 * tokens / figures.latency_ms
+        for step, (tokens, figures) in steps.items()
     }
 
 
@@ -86,6 +89,9 @@ def _language_rows(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if not (language := summary["language"]):
         return
     for scheme, each in summary["schemes"].items():
+        if each["latency_ms"] is None:
+            yield "tokens/s", f"{scheme}: unknown"
+            continue
         rates = (f"{each[f'{step}_tokens_per_second']:,.0f} to {step}" for step in ("prefill", "decode"))
         batch = f", for each of {each['batch']} texts" if each["batch"] > 1 else ""
         yield "tokens/s", f"{scheme}: an estimated {' and '.join(rates)}{batch}"
@@ -94,10 +100,17 @@ def _language_rows(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield "tokenizer", f"with{'' if language['has_chat_template'] else 'out'} a chat template"
 
 
+def _host_rows(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    if summary["unknown_reason"]:
+        yield "why unknown", summary["unknown_reason"]
+    elif (host := summary["assumed_host"]) and summary["latency_ms"] != summary["npu_latency_ms"]:
+        yield "host", f"assumed to do {host['host_gmacs_per_s']:g} GMAC/s and move {host['host_gb_per_s']:g} GB/s"
+
+
 def _estimate(scheme: str, timing: Mapping[str, Any]) -> str:
-    batch = f" for {timing['batch']} inputs" if timing["batch"] > 1 else ""
+    batch = f", for {timing['batch']} inputs" if timing["batch"] > 1 else ""
     roofline = f"the roofline is {timing['roofline_cycles']:,}"
-    return f"{scheme}: {timing['cycles']:,} cycles, {timing['latency_ms']:.3f} ms{batch}; {roofline}"
+    return f"{scheme}{batch}: {latency_text(timing)}; {timing['cycles']:,} cycles, and {roofline}"
 
 
 def print_package(summary: Mapping[str, Any], title: str) -> None:
@@ -116,11 +129,12 @@ def print_package(summary: Mapping[str, Any], title: str) -> None:
         *(("also as uint8", f"{name}, as pixels that the package normalizes") for name in summary["uint8_inputs"]),
         *(("fixed input", f"{name} = {value}") for name, value in summary["fixed_inputs"].items()),
         *(("needs plugin", f"{name}, for {', '.join(operators)}") for name, operators in summary["plugins"].items()),
-        ("MACs", f"{summary['macs']:,}: {npu} on the NPU, and {int8} of those at 8×8 bits"),
+        ("MACs", f"{count_text(summary['macs'])}: {npu} on the NPU, and {int8} of those at 8×8 bits"),
         *(
             ("est. prefill" if summary["language"] else "estimate", _estimate(*each))
             for each in summary["schemes"].items()
         ),
+        *_host_rows(summary),
         *_language_rows(summary),
         ("memory", f"{code} of code, {constants} of constants, {dram} of DRAM in all"),
         ("instructions", ", ".join(f"{count:,} {name}" for name, count in summary["instructions"].items()) or "none"),

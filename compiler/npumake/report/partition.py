@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from npumake.errors import listing
-from npumake.report.console import print_line, print_warning, shape_text, share_text
+from npumake.report.console import count_text, print_line, print_warning, shape_text, share_text
 
 MAX_NODES_SHOWN = 60
 MAX_BLOCKERS_SHOWN = 8
@@ -15,12 +15,15 @@ Report = Mapping[str, Any]
 
 
 def print_partition(report: Report, name: str, with_warnings: bool = True) -> None:
-    macs, weights = (share_text(report[f"npu_{key}_share"]) for key in ("mac", "weight"))
+    macs = "an unknown share" if report["macs"] is None else share_text(report["npu_mac_share"])
+    weights = share_text(report["npu_weight_share"])
     print_line(f"{name} on {report['target']}: the NPU has {macs} of the MACs and {weights} of the weights", "bold")
     for segment in report["segments"]:
         left_out = not report["cpu_offload"] and segment["kind"] != "npu_body"
         note = "; offload is off, so the application must do this" if left_out else ""
-        print_line(f"{_TITLES[segment['kind']]}: {segment['nodes']:,} node(s), {segment['macs']:,} MACs{note}")
+        print_line(
+            f"{_TITLES[segment['kind']]}: {segment['nodes']:,} node(s), {count_text(segment['macs'])} MACs{note}"
+        )
         for side in ("input", "output"):
             for tensor in segment[f"{side}s"]:
                 print_line(f"  {side:7} {tensor} {shape_text(segment['shapes'][tensor])}")
@@ -62,7 +65,8 @@ def _print_blockers(report: Report) -> None:
     if worthwhile := sorted((each for each in gains if each[0]), key=lambda each: -each[0]):
         print_line("Fixing these would bring the most onto the NPU:", "bold")
     for macs, what in worthwhile[:MAX_BLOCKERS_SHOWN]:
-        print_line(f"  +{share_text(macs / report['macs']):>6} ({macs:,} MACs)  {what}")
+        share = f"+{share_text(macs / report['macs']):>6} " if report["macs"] else ""
+        print_line(f"  {share}({macs:,} MACs)  {what}")
 
 
 def _print_detector(verdict: Report) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from npumake.report.console import print_line, print_table, size_text
+from npumake.report.console import latency_text, print_line, print_table, size_text
 
 _HEADERS = ("layer", "runs as", "cores", "est. cycles", "share", "array use", "DRAM traffic", "bottleneck")
 
@@ -27,7 +27,9 @@ def print_profile(profile: Mapping[str, Any], title: str, top: int | None) -> No
     )
     print_table(_HEADERS, rows, numeric=range(2, 7))
     print_line(
-        f"an estimated {profile['cycles']:,} cycles, {profile['latency_ms']:.3f} ms; the roofline is "
+        f"an estimated {profile['cycles']:,} cycles on the NPU; the roofline is "
         f"{profile['roofline_cycles']:,}. Array use {profile['utilization']:.0%}, "
         f"traffic {size_text(profile['dram_bytes'])}"
     )
+    reason = f": {profile['unknown_reason']}" if profile["unknown_reason"] else ""
+    print_line(f"est. latency {latency_text(profile)}{reason}")

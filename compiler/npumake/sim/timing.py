@@ -19,7 +19,7 @@ class Estimate:
     cycles: int
     roofline_cycles: int
     """The larger of the MACs at the cores' peak rate, and of constants, inputs and outputs moved once."""
-    latency_ms: float
+    npu_latency_ms: float
     dram_traffic_bytes: int
     int8_mac_share: float
 
@@ -45,7 +45,7 @@ def estimate(binary: Binary, code: Sequence[Instruction], target: Target, scheme
     return Estimate(
         cycles=cycles,
         roofline_cycles=math.ceil(roofline),
-        latency_ms=cycles / target.clock_mhz / 1000,
+        npu_latency_ms=cycles / target.clock_mhz / 1000,
         dram_traffic_bytes=sum(costs.dram_bytes(region, target.dma_burst_bytes) for region in transfers),
         int8_mac_share=sum(n for n, narrow in work if narrow) / sum(n for n, _ in work) if work else 1.0,
     )

@@ -24,7 +24,8 @@ def render_dashboard(comparison: Comparison, runs: Sequence[Run], views: Mapping
         "figures": [
             {"key": key, "label": figure.label, "tolerance": figure.amount_text(comparison.tolerances[key])}
             for key, figure in FIGURES.items()
-            if key != "perplexity" or any(key in each.before or key in each.now for each in comparison.verdicts)
+            if key not in ("perplexity", "npu_latency")
+            or any(key in each.before or key in each.now for each in comparison.verdicts)
         ],
         "runs": [
             {

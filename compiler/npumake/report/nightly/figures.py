@@ -55,6 +55,7 @@ FIGURES = {
         Figure("sqnr", "SQNR", "sqnr_db", float, "{:.1f} dB".format, "dB"),
         Figure("worst_sqnr", "worst SQNR", "min_sqnr_db", float, "{:.1f} dB".format, "dB"),
         Figure("latency", "est. latency", "latency_ms", float, "{:.4g} ms".format, "%", lower_is_better=True),
+        Figure("npu_latency", "est. NPU time", "npu_latency_ms", float, "{:.4g} ms".format, "%", lower_is_better=True),
         Figure("npu_share", "NPU share", "npu_mac_share", _percent, lambda share: share_text(share / 100), "points"),
         Figure("size", "size", "bytes", float, lambda size: size_text(int(size)), "%", lower_is_better=True),
     )

@@ -21,14 +21,16 @@ class Panel {
     const { report } = this;
     const blockers = report.blockers.filter((each) => each.macs_gained);
     const operators = report.blocking_operators.filter((each) => each.macs_gained && each.nodes > 1);
-    const gain = (each) => `+${shareText(each.macs_gained / report.macs)}`;
+    const gain = (each) => `+${report.macs ? shareText(each.macs_gained / report.macs) : amountText(each.macs_gained)}`;
     const gains = [
       ...blockers.map((each) => [each, this.#link(this.nodes.get(each.name), `${each.op} ${ending(each.name, 20)}`)]),
       ...operators.map((each) => [each, this.#linkToAll(each.op, `all ${each.nodes} ${each.op} nodes`)]),
     ].sort(([a], [b]) => b.macs_gained - a.macs_gained);
     return [
       html("h2", {}, "On the NPU"),
-      shareBar(report.npu_mac_share, `of ${amountText(report.macs)} MACs`),
+      report.macs === null
+        ? html("div", { class: "share" }, html("b", {}, "unknown"), " share of the MACs")
+        : shareBar(report.npu_mac_share, `of ${amountText(report.macs)} MACs`),
       shareBar(report.npu_weight_share, `of ${amountText(report.weights)} weights`),
       part("Warnings", report.warnings.map((text) => html("div", { class: "card warning" }, text))),
       part("MACs gained by fixing", gains.slice(0, MAX_LISTED).map(([each, what]) => row(what, gain(each)))),
@@ -67,7 +69,7 @@ class Panel {
     return html(
       "div",
       { class: `card ${kind}` },
-      row(html("b", {}, this.#link(first, REGION_TITLES[kind])), `${counted(nodes, "node")}, ${amountText(macs)} MACs`),
+      row(html("b", {}, this.#link(first, REGION_TITLES[kind])), `${counted(nodes, "node")}, ${macsText(macs)}`),
       kind === "npu_body" && [boundary("in", inputs), boundary("out", outputs)],
       kind !== "npu_body" && !this.report.cpu_offload && "Offload is off, so the application must do this.",
     );
@@ -75,7 +77,7 @@ class Panel {
 
   #details(vertex) {
     const { name, op, kind, segment, macs, reasons, attributes, inputs, outputs } = vertex;
-    const facts = [STATES[kind], REGION_TITLES[segment], macs && `${amountText(macs)} MACs`];
+    const facts = [STATES[kind], REGION_TITLES[segment], (macs || macs === null) && macsText(macs)];
     const where = facts.filter(Boolean).join(" · ");
     return [
       html("button", { class: "link back", click: this.onBack }, "← Summary"),
@@ -114,6 +116,8 @@ class Panel {
     return html("button", { class: "link", click: () => this.onSearch(`unsupported op:${op}`) }, text);
   }
 }
+
+const macsText = (macs) => `${macs === null ? "unknown" : amountText(macs)} MACs`;
 
 const icon = (kind) => html("i", { class: kind }, kind === "unsupported" && "×");
 

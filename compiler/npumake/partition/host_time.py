@@ -1,0 +1,16 @@
+"""Estimates how long the host's CPU takes for a model's head and tail."""
+
+from npumake.graph.mblt import Mblt
+from npumake.ops.work import Workload
+
+
+def host_latency_ms(mblt: Mblt, workload: Workload) -> float | None:
+    """For one input, or None if a node could not be counted. Without offload the application runs the same nodes.
+
+    Nodes run one after another, and each is bound by its MACs or by its memory traffic, whichever takes longer.
+    """
+    if workload.uncounted:
+        return None
+    target, body = mblt.target, set(mblt.body.nodes)
+    on_host = (workload.work[node] for node in mblt.graph.nodes if node not in body)
+    return sum(max(each.macs / target.host_gmacs_per_s, each.bytes / target.host_gb_per_s) for each in on_host) / 1e6
