@@ -13,7 +13,7 @@ from npumake.nightly.verdicts import judge
 from npumake.report.nightly.records import Comparison
 
 VALUES = {"accuracy": 90.0, "sqnr": 40.0, "worst_sqnr": 40.0, "latency": 2.0, "npu_share": 99.0, "size": 100_000.0}
-LIMITS = {"accuracy": 0.5, "sqnr": 1, "worst_sqnr": 1, "latency": 2, "npu_share": 0.5, "size": 5}
+LIMITS = {"accuracy": 0.5, "sqnr": 1, "worst_sqnr": 1, "latency": 2, "npu_latency": 2, "npu_share": 0.5, "size": 5}
 BOUNDARY = ['input "x" [1, 3, 8, 8]', 'output "y" [1, 10]']
 INGREDIENTS = {
     "import": {"model file": "0", "library onnxscript": "0.7"},

@@ -113,4 +113,6 @@ def test_the_profile_adds_up_and_its_timeline_has_a_track_for_each_engine(wide, 
     )
     tracks = [list(track) for _, track in groupby(slices, lambda each: each[0])]
     assert len(tracks) == 12 and all(a[1] + a[2] <= b[1] + 1e-9 for track in tracks for a, b in pairwise(track))
-    assert max(start + length for _, start, length in slices) == pytest.approx(1000 * profile["latency_ms"], abs=0.001)
+    assert max(start + length for _, start, length in slices) == pytest.approx(
+        1000 * profile["npu_latency_ms"], abs=0.001
+    )

@@ -28,7 +28,7 @@ def test_a_version_1_baseline_is_read_and_can_be_compared():
     baseline = read_baseline(V1 / "baseline.json")
     net = baseline.results[NET]
     assert (net.tags, net.gates, net.metric) == (["vision"], {"max_latency_ms": 1}, "top1")
-    assert net.values.keys() == LIMITS.keys()
+    assert net.values.keys() == LIMITS.keys() - {"latency"}  # Its latency was the NPU's alone.
     assert net.boundary == ['input "image" [1, 3, 16, 16]', 'output "logits" [1, 10]']
     assert baseline.steps(NET)["mxq"] == Lock.read(V1 / "npumake.lock").traces[*NET, "mxq"]
     verdicts = judge(baseline, baseline, Selection(), Tolerances(LIMITS))

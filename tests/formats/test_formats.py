@@ -106,8 +106,13 @@ def test_a_newer_file_is_refused(tmp_path, monkeypatch):
 
 def test_inspect_summarizes_and_disassembles():
     summary = json.loads(npumake("inspect", V1 / "model.mxq", "--json"))
-    assert 0 < summary["roofline_cycles"] < summary["cycles"] == round(summary["latency_ms"] * 1250e3)
+    assert 0 < summary["roofline_cycles"] < summary["cycles"] == round(summary["npu_latency_ms"] * 1250e3)
     assert summary["macs"] > 0 < summary["int8_mac_share"] < summary["npu_mac_share"] == 1
+    # It has a CPU head and tail, which its latency left out.
+    assert summary["latency_ms"] is None and "version 1" in summary["unknown_reason"]
+    language = json.loads(npumake("inspect", V1 / "language.mxq", "--json"))["language"]
+    assert language["decode_tokens_per_second"] is None
+    assert "unknown for the whole model" in npumake("inspect", V1 / "language.mxq")
     listing = npumake("inspect", V1 / "model.mxq", "--disassemble")
     assert all(listing.count(f" {name} ") >= count for name, count in summary["instructions"].items() if name != "WAIT")
 

@@ -7,7 +7,7 @@ from nets import Net
 from npumake import load
 from npumake.plugins.scope import activated
 
-OPENING = "import numpy as np\nfrom npumake.plugins import Tensor, decomposition, kernel, shapes\n"
+OPENING = "import numpy as np\nfrom npumake.plugins import Tensor, decomposition, kernel, macs, shapes\n"
 FLIP = """
 @shapes("my.Flip")
 def flip_shapes(x, *, axis):

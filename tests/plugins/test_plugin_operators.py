@@ -174,3 +174,11 @@ def test_a_prebuilt_library(tmp_path, with_shapes):
         api.load(built.file, plugins=plugins[1])
     with pytest.raises(NpumakeError, match=r"ai\.onnx\.contrib\.Absent is an unknown operator"):
         imported(plugins, around(lambda net, x: net.Absent(x, domain="ai.onnx.contrib")), tmp_path)
+
+
+@pytest.mark.parametrize(("count", "added"), [(None, None), ("x.shape[axis] * 10", 80)])
+def test_a_kernels_macs_are_unknown_unless_it_gives_them(tmp_path, count, added):
+    declared = f'@macs("my.Flip")\ndef flip_macs(x, *, axis):\n    return {count}\n' if count else ""
+    figures = built_with([write_plugin(tmp_path, FLIP + declared)], around(custom_flip), tmp_path).package.figures
+    assert figures.macs == (added and 64 * 9 * (3 * 4 + 4 * 8) + added)
+    assert (figures.latency_ms is None) == ("@macs" in (figures.unknown_reason or "")) == (count is None)

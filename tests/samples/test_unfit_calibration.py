@@ -10,11 +10,13 @@ from sample_reading import imported, one_conv
 
 from commands import npumake
 from nets import Net, small_cnn
-from npumake import ConfigError, api
+from npumake import ConfigError, NpumakeError, api
 from npumake.config.data import Data, Evaluation
 from npumake.config.named import find
 from npumake.config.target import read_target
+from npumake.data.arrays import Input, conformed
 from npumake.errors import collected_warnings
+from npumake.qir.encoding import Encoding
 
 UNIT = {"op": "normalize", "divide": 255}
 
@@ -100,3 +102,18 @@ def test_near_black_photos_fail_the_gate(tmp_path):
     printed = " ".join(npumake("build", "net.yaml", cwd=tmp_path, status=1).split())
     assert "all near-black" in printed
     assert "gate min_sqnr_db" in printed
+
+
+def test_arrays_in_the_wrong_range_are_refused_where_they_would_judge_themselves(tmp_path):
+    graph, data = imported(one_conv((1, 3, 16, 16)), tmp_path), Data((write(tmp_path / "calib", 255, "npy"),))
+    with pytest.raises(NpumakeError, match="wrong range"):
+        api.calibrate(graph, api.read_options(None, {"preprocessing": [UNIT]}, None), data, True, 1)
+
+
+def test_floats_that_a_quantized_input_would_mostly_clip_are_refused():
+    wanted = Input("x", np.dtype(np.uint8), (8,), False, Encoding((1 / 255,), (-128,), 8))
+    with collected_warnings() as warnings:
+        conformed(np.array([0.5] * 7 + [3]), wanted, "auto")
+    assert "go far past" in warnings[0]
+    with pytest.raises(NpumakeError, match="88% of the sample's values go far past"):
+        conformed(np.linspace(0, 255, 8), wanted, "auto")

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,8 +12,9 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from commands import npumake
 from harness import Built
 from nets import Net, small_cnn
-from npumake import ConfigError, NpumakeWarning
+from npumake import ConfigError, NpumakeWarning, load
 from npumake.cli.running import run
+from npumake.errors import collected_warnings
 from npumake.package.mxq import save_mxq
 from served import identical
 
@@ -104,3 +106,17 @@ def test_a_photo_never_skips_the_cpu_head(tmp_path):
     photo(tmp_path / "a.png")
     with pytest.raises(ConfigError, match=r"a\.png: must go through the model's CPU head"):
         run(built.file, [tmp_path / "a.png"], output=tmp_path / "outputs")
+
+
+def test_photos_are_refused_where_the_package_cannot_prepare_them(tmp_path):
+    photo(tmp_path / "cat.png")
+    with pytest.raises(ConfigError, match="no normalize step"):
+        run(Built(small_cnn(), tmp_path / "arrays", count=4).file, [tmp_path / "cat.png"], tmp_path)
+
+
+def test_a_version_1_package_still_takes_photos_without_a_normalize_step(tmp_path):
+    file, pixels = Path(__file__).parents[1] / "formats/v1/model.mxq", photo(tmp_path / "p.png", 8, 8)
+    with collected_warnings():
+        run(file, [tmp_path / "p.png"], tmp_path)
+    expected = load(file).run({"x": pixels.transpose(2, 0, 1)[None].astype(np.float32)})
+    assert identical(np.load(tmp_path / "p.outputs.npz"), expected)

@@ -112,7 +112,7 @@ def _observe(
             names[places[number]] = name
             if number < used:
                 sanity.add(prepared)
-    sanity.warn()
+    sanity.report(also_evaluated=hold_out)
     seen, digest = total.observed(observer), hashlib.sha256("".join(names[n] for n in sorted(names)).encode())
     return Statistics({t.name: seen[stand_ins[t].name] for t in floats}, used, digest.hexdigest(), reader.pixels)
 

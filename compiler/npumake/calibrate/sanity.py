@@ -1,4 +1,4 @@
-"""Warns of calibration samples that cannot be what the model will meet."""
+"""Tells of calibration samples that cannot be what the model will meet."""
 
 from collections.abc import Sequence
 
@@ -6,11 +6,13 @@ import numpy as np
 
 from npumake.config.settings import Step
 from npumake.data.samples import Prepared
-from npumake.errors import ConfigError, warn
+from npumake.errors import ConfigError, NpumakeError, warn
 
 DARK_LEVEL = 24
 FEWEST_SAMPLES = 4
 LARGEST_UNIT_MEAN = 2
+GROSS_RATIO = 50
+"""Spans that differ so much come from a division by 255 too many or too few."""
 _USE_REAL = "ranges will not fit real inputs: calibrate on samples like those in use"
 
 Range = tuple[float, float]
@@ -35,7 +37,8 @@ class SanityCheck:
                 low, high = ranges.get(name, (np.inf, -np.inf))
                 ranges[name] = min(low, float(values.min())), max(high, float(values.max()))
 
-    def warn(self) -> None:
+    def report(self, also_evaluated: bool) -> None:
+        """Warn, or raise an error where no gate could tell. `also_evaluated` says that evaluation draws on them too."""
         ranges = [*self._photo_ranges.values(), *self._array_ranges.values()]
         if self._brightest is not None and self._brightest < DARK_LEVEL:
             level = f"{self._brightest:.0f} of 255"
@@ -48,7 +51,7 @@ class SanityCheck:
         if self._photo_ranges and self._normalizing:
             _check_normalizing(self._normalizing)
         if self._array_ranges and self._steps:
-            _check_arrays(list(self._array_ranges.values()), self._normalizing)
+            _check_arrays(list(self._array_ranges.values()), self._normalizing, also_evaluated)
 
 
 def _check_normalizing(steps: Sequence[Step]) -> None:
@@ -67,18 +70,21 @@ def _check_normalizing(steps: Sequence[Step]) -> None:
     warn(message)
 
 
-def _check_arrays(ranges: Sequence[Range], steps: Sequence[Step]) -> None:
+def _check_arrays(ranges: Sequence[Range], steps: Sequence[Step], also_evaluated: bool) -> None:
     """Prepared arrays should fill a fair part of what the steps would give, and little beyond it."""
     black, white = _black_and_white(steps)
     span = white - black
     if any(black - span / 2 <= low and high <= white + span / 2 and high - low > span / 20 for low, high in ranges):
         warn("preprocessing applies to photos and uint8 pixels; the other arrays are taken as they are")
-    else:
-        warn(
-            f"the calibration arrays range from {ranges[0][0]:.4g} to {ranges[0][1]:.4g}, but the declared "
-            f"preprocessing gives {black:.4g} to {white:.4g}: they seem to be in the wrong range\n"
-            "  save them preprocessed, or as uint8 pixels"
-        )
+        return
+    message = (
+        f"the calibration arrays range from {ranges[0][0]:.4g} to {ranges[0][1]:.4g}, but the declared "
+        f"preprocessing gives {black:.4g} to {white:.4g}: they seem to be in the wrong range\n"
+        "  save them preprocessed, or as uint8 pixels; or correct compile.preprocessing"
+    )
+    if also_evaluated and not any(1 / GROSS_RATIO < (high - low) / span < GROSS_RATIO for low, high in ranges):
+        raise NpumakeError(message)
+    warn(message)
 
 
 def _black_and_white(steps: Sequence[Step]) -> Range:

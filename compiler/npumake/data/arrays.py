@@ -10,6 +10,9 @@ from npumake.graph.model import Shape
 from npumake.numerics import Array
 from npumake.qir.encoding import Encoding
 
+MOST_FAR_OUTSIDE = 0.25
+"""The share of a sample's values that may be outliers, far outside the range of a quantized input."""
+
 
 @dataclass(frozen=True)
 class Input:
@@ -73,11 +76,13 @@ def conformed(array: Array, wanted: Input, layout: str) -> Array:
 
 def _quantized(real: Array, wanted: Input, encoding: Encoding) -> Array:
     low, high = encoding.span
-    if max(low - real.min(), real.max() - high) > (high - low) / 8:
-        warn(
-            f'the input "{wanted.name}" stands for {low:.4g} to {high:.4g}, but the samples go far past\n'
-            "  floats and normalized photos are quantized for it, so prepare them as for the float model"
-        )
+    far = np.mean(np.maximum(low - real, real - high) > (high - low) / 8)
+    problem = f'the input "{wanted.name}" stands for {low:.4g} to {high:.4g}, but'
+    remedy = "floats and normalized photos are quantized for it, so prepare them as for the float model"
+    if far > MOST_FAR_OUTSIDE:  # The source model would be given the same clipped values, so no gate could tell.
+        raise NpumakeError(f"{problem} {far:.0%} of the sample's values go far past\n  {remedy}")
+    if far:
+        warn(f"{problem} the samples go far past\n  {remedy}")
     return encoding.stored(real, wanted.dtype)
 
 

@@ -53,11 +53,11 @@ def compare_language(
 
 
 def _is_meaningful(perplexity: float, graph: Graph, evaluation: Evaluation) -> bool:
-    """A perplexity near chance is an error where an evaluation was asked for. Otherwise it is left unreported."""
+    """A perplexity near chance is an error where it is the evaluation's metric. Otherwise it is left unreported."""
     try:
         check_perplexity(perplexity, graph.tensors[LOGITS].shape[-1], evaluation.data.sources[0])
     except NpumakeError as error:
-        if evaluation.metric or not evaluation.held_out:
+        if evaluation.metric:
             raise
         warn(f"no perplexity is reported: {error}")
         return False

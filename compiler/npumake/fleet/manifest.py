@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from npumake.config.data import METRICS, Data, Evaluation, Function
+from npumake.config.data import METRICS, PERPLEXITY, Data, Evaluation, Function
 from npumake.config.document import Document, merged, read_document
 from npumake.config.named import find
 from npumake.config.schema import validate
@@ -70,7 +70,8 @@ def read_variant(name: str, document: Document, file: Path, readers: Readers) ->
     data = document.data
     preset = readers.preset(find("preset", data["preset"], document, ("preset",))) if "preset" in data else {}
     calibration = _data(document, "calibration")
-    evaluation = _evaluation(document, calibration)
+    settings = Settings.from_data(merged(preset, located(document, data.get("compile", {}), "compile")))
+    evaluation = _evaluation(document, calibration, is_language=settings.llm is not None)
     labels = data.get("calibration", {}).get("labels")
     manifest = Manifest(
         name=name,
@@ -79,7 +80,7 @@ def read_variant(name: str, document: Document, file: Path, readers: Readers) ->
         source=read_model(document, file),
         plugins=tuple(document.file_at(("plugins", i), each) for i, each in enumerate(data.get("plugins", ()))),
         targets=_targets(document, readers),
-        settings=Settings.from_data(merged(preset, located(document, data.get("compile", {}), "compile"))),
+        settings=settings,
         calibration=calibration,
         evaluation=evaluation,
         gates=data.get("gates", {}),
@@ -132,7 +133,7 @@ def _data(document: Document, section: str) -> Data | None:
     return Data(tuple(document.file_at((section, "data"), each) for each in written), given.get("samples"))
 
 
-def _evaluation(document: Document, calibration: Data | None) -> Evaluation | None:
+def _evaluation(document: Document, calibration: Data | None, is_language: bool) -> Evaluation | None:
     given, own = document.data.get("evaluation", {}), _data(document, "evaluation")
     if "samples" in given and own is None:
         raise ConfigError(document.problem(("evaluation", "samples"), "there are no data to count", "add  data:  too"))
@@ -143,6 +144,8 @@ def _evaluation(document: Document, calibration: Data | None) -> Evaluation | No
     postprocess = _function(document, "postprocess") if "postprocess" in given else None
     if "metric" in given:
         metric = _metric(document)
+    elif is_language and own:
+        metric = PERPLEXITY
     elif postprocess or is_coco(labels) or (labels and labels.is_dir()):
         metric = "map"
     else:

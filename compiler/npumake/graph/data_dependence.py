@@ -5,12 +5,16 @@ import onnx
 from npumake.graph.custom import is_built_in
 from npumake.graph.model import Graph, Node, subgraphs
 
-_SIZED_BY_ANY_INPUT = frozenset(
-    ["AffineGrid", "BlackmanWindow", "Compress", "ConstantOfShape", "HammingWindow", "HannWindow", "ImageDecoder", "MelWeightMatrix", "NonMaxSuppression", "NonZero", "Range", "StringNormalizer", "StringSplit", "Tokenizer", "Unique"]
-)
-_SIZED_BY_LATER_INPUTS = frozenset(
-    ["CenterCropPad", "Col2Im", "ConvTransposeWithDynamicPads", "CropAndResize", "DFT", "DynamicSlice", "Expand", "ExpandDims", "MaxUnpool", "OneHot", "Pad", "Reshape", "Resize", "STFT", "SequenceAt", "SequenceErase", "SequenceInsert", "Slice", "Split", "SplitToSequence", "Squeeze", "Tile", "TopK", "Unsqueeze", "Upsample"]
-)
+_SIZED_BY_ANY_INPUT = {
+    *("AffineGrid", "BlackmanWindow", "Compress", "ConstantOfShape", "HammingWindow", "HannWindow", "ImageDecoder"),
+    *("MelWeightMatrix", "NonMaxSuppression", "NonZero", "Range", "StringNormalizer", "StringSplit", "Tokenizer"),
+    "Unique",
+}
+_SIZED_BY_LATER_INPUTS = {
+    *("CenterCropPad", "Col2Im", "CropAndResize", "DFT", "DynamicSlice", "Expand", "ExpandDims", "MaxUnpool", "OneHot"),
+    *("Pad", "Reshape", "Resize", "STFT", "SequenceAt", "SequenceErase", "SequenceInsert", "Slice", "Split"),
+    *("SplitToSequence", "Squeeze", "Tile", "TopK", "Unsqueeze", "Upsample"),
+}
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 
 

@@ -37,7 +37,7 @@ def kernel(operator: str) -> Callable[[Marked], Marked]:
 
 
 def macs(operator: str) -> Callable[[Marked], Marked]:
-    """Marks `f(*inputs, **attributes)`, which takes a Tensor for each input and gives the node's multiply-accumulates."""
+    """Marks `f(*inputs, **attributes)`, which takes a Tensor for each input and gives the count of the node's MACs."""
     return _marking("macs", operator)
 
 
