@@ -12,7 +12,7 @@ from nets import small_cnn
 from npumake.config.data import Data
 from npumake.config.settings import Settings
 from npumake.data.samples import Reader
-from npumake.errors import ConfigError, collected_warnings
+from npumake.errors import ConfigError, NpumakeError, collected_warnings
 from quantized_nets import like_tflite
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
@@ -55,4 +55,5 @@ def test_photos_and_arrays_become_the_inputs_integers(tmp_path, dtype):
     for array, warnings in (read("photo.png"), read("photo.png", as_for_floats), read("stored.npy"), read("real.npy")):
         np.testing.assert_array_equal(array, stored, strict=True)
         assert warnings == []
-    assert "stands for -2 to 1.984" in read("photo.png", {"op": "normalize", "mean": 128})[1][0]
+    with pytest.raises(NpumakeError, match=r"stands for -2 to 1\.984"):
+        read("photo.png", {"op": "normalize", "mean": 128})

@@ -149,7 +149,7 @@ def test_extends_merges_mappings_and_keeps_each_files_paths():
     assert (manifest.calibration.sources, manifest.calibration.limit) == ((Path("calib"),), 9)
     assert [target.name for target in manifest.targets] == ["regulus-ra"]
     assert manifest.settings.quantization.range == "minmax"
-    assert manifest.settings.preprocessing == given_settings("yolo_640", None)["preprocessing"] != []
+    assert manifest.settings.preprocessing == Settings.from_data(given_settings("yolo_640", None)).preprocessing != []
 
 
 def test_all_that_is_shipped_is_valid():

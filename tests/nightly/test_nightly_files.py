@@ -44,7 +44,7 @@ def test_a_baseline_survives_windows(file, encoding):
         (lambda text: text[:300], r"B.json:\d+: is not valid JSON"),
         (lambda text: '{"version": 1, "steps": []}', "is not a baseline"),
         (lambda text: "[" * 100_000, "is not a baseline"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "of version 2.*\n  upgrade"),
+        (lambda text: text.replace('"version": 2', '"version": 3'), "of version 3.*\n  upgrade"),
         (lambda text: text.replace("90.0", '"90,0"'), 'accuracy is "90,0", which is not a number'),
         (lambda text: text.replace("90.0", "NaN"), "accuracy is NaN"),
         (lambda text: text.replace('"traces"', '"trace"'), "lacks 'traces'"),

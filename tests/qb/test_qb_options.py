@@ -30,7 +30,7 @@ LLM = {"model": "llama.onnx", "calibDataPaths": "text", "llm.apply": True}
 HALVING = [{"op": "normalize", "std": 2}]
 EFFECTS = {
     "targetDevice": ("regulus-rb", {}),
-    "calibDataPaths": ("photos", {}),
+    "calibDataPaths": ("calib/000.npy", {}),
     "savePaths": ("other.mxq", {}),
     "inferenceScheme": ("global4", {}),
     "useRandomCalib": (True, {"calibDataPaths": None}),

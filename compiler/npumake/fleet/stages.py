@@ -64,7 +64,7 @@ STAGES = {
         Stage("mxq", "model.mxq", ("mblt", "stats", "tune"), True, _PACKING, (*_FLOAT, "scipy"), "assemble"),
         Stage("export", "model.qdq.onnx", ("mxq",), True, _EXPORTING, (*_FLOAT, "ml-dtypes", "onnx-ir"), "export.qdq"),
         Stage("vendor", "vendor.mxq", ("import",), True, _HANDING_OVER, _HANDING_LIBRARIES, "fleet.vendor_work"),
-        Stage("check", "check.json", ("mblt", "mxq"), True, _RUNNING, (*_FLOAT, "pillow"), "evaluate.compare"),
+        Stage("check", "check.json", ("mblt", "mxq"), True, _RUNNING, (*_FLOAT, "pillow", "scipy"), "evaluate.compare"),
         Stage("eval", "eval.json", ("mblt", "mxq"), True, _RUNNING, (*_FLOAT, "pillow", "scipy"), "evaluate.compare"),
     )
 }
