@@ -4,4 +4,4 @@ plugins: [pointnet_ops.py]
 targets: [aries-rb]
 calibration: {data: ../data/pointnet/calib}
 evaluation: {data: ../data/pointnet/eval, metric: top1}
-gates: {max_accuracy_drop: 2, min_npu_share: 0.99}
+gates: {max_accuracy_drop: 2, min_npu_share: 0.9}

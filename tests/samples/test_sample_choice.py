@@ -102,3 +102,11 @@ def test_linked_folders_are_followed_but_not_in_a_circle(tmp_path):
     for link, target in links.items():
         (tmp_path / link).symlink_to(tmp_path / target)
     assert list(files_under(tmp_path / "labels")) == [tmp_path / "labels/a.txt", tmp_path / "labels/more/b.txt"]
+
+
+def test_a_rare_label_in_a_table_is_chosen(tmp_path):
+    rows = [f"sentence {number}\t{int(number == 77)}" for number in range(200)]
+    (tmp_path / "dev.tsv").write_text("\n".join(["sentence\tlabel", *rows]))
+    settings = Settings(preprocessing=[{"op": "tokenize"}])
+    samples = Reader(imported(one_conv(SHAPE), tmp_path), settings).samples(Data((tmp_path / "dev.tsv",), 5))
+    assert Counter(each.sentence.label for each in samples) == {"0": 4, "1": 1}

@@ -216,3 +216,11 @@ def test_a_detector_gets_its_verdict(show, shared, tmp_path):
     expect(page.locator("#summary .row", has_text="The backbone is in the body")).to_contain_text("yes")
     page.locator("#summary").get_by_role("button", name="NonMaxSuppression").click()
     expect(page.locator(".vertex.selected.unsupported")).to_be_in_viewport()
+
+
+def test_a_share_that_is_unknown_is_shown_so(show, tmp_path):
+    net = Net()
+    model = net.model(net.Det(net.conv(net.input("x", [1, 3, 4, 4]), 3, 4)))
+    summary = show(write_mblt(model, tmp_path / "det.mblt")).locator("#summary")
+    expect(summary).to_contain_text("unknown share of the MACs")
+    expect(summary).to_contain_text("1 node, unknown MACs")
