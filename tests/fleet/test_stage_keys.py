@@ -91,7 +91,9 @@ def test_the_package_is_the_same_whatever_the_folder_threads_and_hash_seed(empty
 
 @pytest.mark.slow
 def test_a_real_model_compiles_to_the_same_bytes(shared, tmp_path):
-    (tmp_path / "config.yaml").write_text("preprocessing: [{op: resize, height: 352, width: 352}]")
+    (tmp_path / "config.yaml").write_text(
+        "preprocessing: [{op: resize, height: 352, width: 352}, {op: normalize, divide: 255}]"
+    )
     (tmp_path / "list.txt").write_text("\n".join(map(str, sorted((shared / "data/coco").rglob("*.jpg"))[:6])))
     for threads in (1, 3):
         npumake(
