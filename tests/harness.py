@@ -7,6 +7,7 @@ import onnx
 import onnxruntime as ort
 
 from npumake import api, numerics
+from npumake.assemble import quantize
 from npumake.config.data import Data, Evaluation
 from npumake.config.named import find
 from npumake.config.settings import InputSetting, Settings
@@ -15,7 +16,6 @@ from npumake.errors import collected_warnings
 from npumake.graph.storage import save_graph
 from npumake.package.mxq import save_mxq
 from npumake.qir.reference import run_reference
-from npumake.quantize.tuning import quantize
 from npumake.sim.machine import Machine
 
 TARGETS = {name: read_target(find("target", name)) for name in ("aries-rb", "regulus-rb", "regulus-ra")}
@@ -63,6 +63,7 @@ class Built:
             for number, sample in enumerate(self.samples):
                 np.savez(folder / "samples" / f"{number:03}.npz", **sample)
             self.statistics, self.tuning = api.calibrate(self.mblt.graph, self.settings, self.data, False, 1), None
+            self.mblt = api.settled(self.mblt, self.statistics)
             if self.settings.quantization.needs_tuning:
                 self.tuning = api.tune(self.mblt, self.statistics, self.settings, Evaluation(self.data), 1)
             self.package = api.build_package(self.mblt, self.statistics, self.settings, self.tuning)

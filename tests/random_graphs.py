@@ -18,7 +18,8 @@ REDUCTIONS = "ReduceL1 ReduceMax ReduceMean ReduceMin ReduceSum ReduceSumSquare"
 class Grower:
     """Each `_add_…` method puts nodes on a tensor. What onnxruntime refuses is taken back."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, wide_ranges):
+        self.wide_ranges = wide_ranges
         self.net = Net(opset=24, seed=seed)
         self.random, self.shapes, self.feeds = self.net.random, {}, {}
 
@@ -34,12 +35,16 @@ class Grower:
             self.shapes[self.net.input(f"x{number}", shape)] = shape
             self.feeds[f"x{number}"] = self.random.normal(size=shape).astype(np.float32)
         steps, made = [getattr(self, name) for name in dir(self) if name.startswith("_add_")], []
+        steps += [self._wide_function] * (6 if self.wide_ranges else 0)
         wanted = self.some(2, 9)
         while len(made) < wanted:
             x = self.pick(list(self.shapes)[-2:] if self.random.random() < 0.8 else list(self.shapes))
             made += self._tried(self.pick(steps), x)
         read = {name for node in self.net.nodes for name in node.input}
         outputs = [name for name in made if name not in read or self.random.random() < 0.15]
+        if self.wide_ranges:  # So that the NPU has work, however much stays in float.
+            last = self.shapes[made[-1]][-1:]
+            outputs.append(self.net.MatMul(made[-1], self.net.weights(3, *last).T) if last else self.net.Neg(made[-1]))
         return self.net.model(*outputs)
 
     def _tried(self, step, x):
@@ -120,6 +125,27 @@ class Grower:
             "Clip": lambda: net.Clip(x, -0.5, 6.0),
             "PRelu": lambda: net.PRelu(x, self.random.normal(size=[shape[-1]])),
         }.get(op, lambda: getattr(net, op)(positive))()
+
+    def _wide_function(self, x, shape):
+        """A function with a singularity at 0, of an argument that comes close to it."""
+        net, guard = self.net, self.pick([1e-4, 1e-2])
+        positive = self.pick(
+            [
+                lambda: net.Add(net.Abs(x), guard),
+                lambda: net.Add(net.Mul(x, x), guard),
+                lambda: net.Add(net.Softmax(x, axis=-1), guard),
+                lambda: net.Add(net.ReduceSumSquare(x, [-1]), guard),
+            ]
+        )()
+        return self.pick(
+            [
+                lambda: net.Log(positive),
+                lambda: net.Sqrt(positive),
+                lambda: net.Pow(positive, self.pick([0.3, -0.5])),
+                lambda: net.Mul(net.Reciprocal(positive), 10 * guard),
+                lambda: net.Div(x, net.Sqrt(positive)),
+            ]
+        )()
 
     def _add_arithmetic(self, x, shape):
         operands = [x, self._partner(shape)][:: self.pick([1, -1])]
@@ -226,5 +252,5 @@ _STATE = ort.capi.onnxruntime_pybind11_state
 REFUSALS = (_STATE.Fail, _STATE.InvalidArgument, _STATE.InvalidGraph, _STATE.NotImplemented, _STATE.RuntimeException)
 
 
-def random_graph(seed):
-    return Grower(seed).grow()
+def random_graph(seed, wide_ranges=False):
+    return Grower(seed, wide_ranges).grow()

@@ -102,23 +102,42 @@ def calibrate(
     return collect(graph, with_supplied(settings, graph.metadata), data, hold_out, threads, shelf)
 
 
+def settled(mblt: Mblt, statistics: Statistics) -> Mblt:
+    """The placement, once what the statistics show that the NPU would compute badly has moved to the CPU."""
+    from npumake.assemble import settled
+
+    return settled(mblt, statistics)
+
+
+def as_built(mblt: Mblt, package: Package) -> Mblt:
+    """The placement that the package has: `mblt` itself, unless the statistics moved nodes to the CPU."""
+    from npumake.graph.mblt import Reason
+    from npumake.partition.place import placed_again
+
+    return placed_again(mblt, {name: Reason(**why) for name, why in package.provenance.get("in_float", {}).items()})
+
+
 def tune(mblt: Mblt, statistics: Statistics, settings: Settings, calibration: Evaluation, threads: int) -> Tuning:
     """For settings that need it: high effort, or a budget."""
     from npumake.tune.tuner import tune
 
-    return tune(mblt, statistics, with_supplied(settings, mblt.graph.metadata), calibration, threads)
+    return tune(
+        settled(mblt, statistics), statistics, with_supplied(settings, mblt.graph.metadata), calibration, threads
+    )
 
 
 def build_package(mblt: Mblt, statistics: Statistics, settings: Settings, tuning: Tuning | None = None) -> Package:
-    from npumake.assemble import assemble
-    from npumake.quantize.tuning import quantize
+    from npumake.assemble import assemble, quantize
 
+    mblt = settled(mblt, statistics)
     quantizer, quantized = quantize(mblt, statistics, settings.quantization, tuning)
     provenance = {
         "npumake": __version__,
         "quantization": asdict(quantizer.planner.settings),
         "calibration": {"samples": statistics.samples, "sha256": statistics.digest},
     } | ({"budget": tuning.budget} if tuning and tuning.budget else {})
+    if mblt.in_float:
+        provenance["in_float"] = {name: asdict(reason) for name, reason in mblt.in_float.items()}
     return assemble(mblt, quantized, with_supplied(settings, mblt.graph.metadata), provenance)
 
 
@@ -131,7 +150,9 @@ def export(package: Package) -> Graph:
 def evaluate(mblt: Mblt, package: Package, settings: Settings, evaluation: Evaluation, threads: int) -> dict[str, Any]:
     from npumake.evaluate.compare import compare
 
-    result = compare(mblt, package, with_supplied(settings, mblt.graph.metadata), evaluation, threads)
+    result = compare(
+        as_built(mblt, package), package, with_supplied(settings, mblt.graph.metadata), evaluation, threads
+    )
     return result | {LOWEST_OUTPUT: min(each["sqnr_db"] for each in result["outputs"].values())}
 
 
@@ -145,10 +166,12 @@ def analyze(
     mblt: Mblt, statistics: Statistics, settings: Settings, tuning: Tuning | None, evaluation: Evaluation, threads: int
 ) -> dict[str, Any]:
     from npumake.analyze.analysis import analyze
-    from npumake.quantize.tuning import quantize
+    from npumake.assemble import quantize
 
     settings = with_supplied(settings, mblt.graph.metadata)
-    return analyze(*quantize(mblt, statistics, settings.quantization, tuning), settings, evaluation, threads)
+    return analyze(
+        *quantize(settled(mblt, statistics), statistics, settings.quantization, tuning), settings, evaluation, threads
+    )
 
 
 def load(path: File, *, plugins: Named = None, scheme: str | None = None) -> Model | LanguageModel:

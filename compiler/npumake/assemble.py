@@ -1,4 +1,4 @@
-"""Generates a quantized body's code, and joins it and the CPU segments into a package."""
+"""Quantizes a body, generates its code, and joins it and the CPU segments into a package."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
@@ -7,8 +7,9 @@ from typing import Any
 from npumake.codegen.dram import Layout, lay_out_constants
 from npumake.codegen.generate import generate
 from npumake.config.language import Decoder
-from npumake.config.schemes import Scheme, schemes_for
-from npumake.config.settings import Settings
+from npumake.config.schemes import SCHEMES, Scheme, schemes_for
+from npumake.config.settings import Quantization, Settings
+from npumake.errors import NpumakeError, warn
 from npumake.export.annotate import annotate
 from npumake.graph.interface import fixed_inputs
 from npumake.graph.mblt import Mblt
@@ -22,10 +23,63 @@ from npumake.package.language_head import language_head
 from npumake.package.mxq import Figures, Language, Package, Schedule, TensorType
 from npumake.package.segment import cpu_segment
 from npumake.partition.host_time import host_latency_ms
+from npumake.partition.place import placed_again
 from npumake.partition.steps import cache_length, placed_steps
 from npumake.qir.program import Program
-from npumake.quantize.quantizer import Quantized
+from npumake.qir.statistics import Statistics
+from npumake.quantize.completion import completed
+from npumake.quantize.plan import Plan
+from npumake.quantize.quantizer import Quantized, Quantizer
+from npumake.quantize.singularities import needs_of
+from npumake.quantize.spending import default_plan
+from npumake.quantize.tuning import Tuning
 from npumake.sim.timing import estimate
+
+
+def settled(mblt: Mblt, statistics: Statistics) -> Mblt:
+    """Moves to the CPU the functions whose arguments have too wide a range, and the nodes that compute those.
+
+    Where that would leave no body, or not the one that `compile.body` names, fewer of those go.
+    """
+    needs, body = needs_of(mblt, completed(statistics, mblt.graph)), {node.name for node in mblt.body.nodes}
+    refusal = None
+    nearer = needs.feeding_floats | needs.in_float
+    for in_float in (needs.before_floats | nearer, nearer, needs.in_float):
+        if body.isdisjoint(in_float):
+            return mblt
+        try:
+            placed = placed_again(mblt, in_float)
+        except NpumakeError as error:
+            refusal = error
+            continue
+        first, reason = next((name, why) for name, why in (needs.in_float | in_float).items() if name in body)
+        moved = len(body - {node.name for node in placed.body.nodes})
+        warn(f'"{first}" stays in float, and {moved} node(s) in all leave the NPU: {reason.actual}\n  {reason.remedy}')
+        return placed
+    named = (f'\n  "{name}": {reason}' for name, reason in needs.in_float.items() if name in body)
+    raise NpumakeError(
+        f"the NPU would compute these nodes badly, and cannot do without them:{''.join(named)}"
+    ) from refusal
+
+
+def quantize(
+    mblt: Mblt, statistics: Statistics, settings: Quantization, tuning: Tuning | None
+) -> tuple[Quantizer, Quantized]:
+    tuning = tuning or Tuning(settings)
+    quantizer = Quantizer(mblt, statistics, tuning.settings)
+    return quantizer, quantizer.quantized(chosen_plan(quantizer), tuning.weights)
+
+
+def chosen_plan(quantizer: Quantizer) -> Plan:
+    """The scales and bit widths that the settings give. How many bits can be afforded is for the code to say."""
+    target = quantizer.mblt.target
+
+    def cycles_of(plan: Plan) -> int:
+        program = quantizer.unweighted(plan).program()
+        binary = generate(program, lay_out_constants(program), target)
+        return estimate(binary, decode(binary.code), target, SCHEMES["single"], 0).cycles
+
+    return default_plan(quantizer.planner, quantizer.mixer, target, cycles_of)
 
 
 def assemble(mblt: Mblt, quantized: Quantized, settings: Settings, provenance: Mapping[str, Any]) -> Package:

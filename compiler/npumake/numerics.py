@@ -32,6 +32,9 @@ MASKED = -(1 << 15)
 """In a softmax's mask, this stands for minus infinity."""
 LOGIT_BITS = 16
 LOWEST_LOGIT = -(1 << 30)
+LARGEST_LOGIT = -LOWEST_LOGIT - (32 << LOGIT_BITS)
+"""In size. A masked logit stays 32 halvings below any other, so that its probability is 0."""
+LOGIT_STEP = math.log(2) / (1 << LOGIT_BITS)
 PROBABILITY_BITS = 22
 NORMALIZED_BITS = 16
 NORM_INPUT_BITS = 22

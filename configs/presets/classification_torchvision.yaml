@@ -1,5 +1,4 @@
 # Classifiers trained with torchvision's ImageNet recipe.
-quantization: {range: percentile}
 preprocessing:
   - {op: resize, size: 256}
   - {op: crop, height: 224, width: 224}

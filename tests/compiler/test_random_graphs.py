@@ -21,7 +21,7 @@ VARIANTS = [
     {"profile": "symmetric_per_tensor"},
     {},
 ]
-FOUND_FAULTS = [151, 247, 295, 393, 460]
+FOUND_FAULTS = [151, 228, 247, 295, 393, 460, 7194]
 BODY = {"float_decode": False}
 
 
@@ -44,6 +44,19 @@ def test_a_random_graph(seed, tmp_path):
         assert tracking > (8 if variant.keys() & {"weight_bits", "profile"} else 12)
         assert sqnr(actual[name], exported[name]) > min(tracking - 1, 40)
     assert round(sum(row["share"] for row in built.analysis()["layers"]), 6) in (0, 1)
+
+
+def at_any_level(random, tensor):
+    return random.normal(size=tensor.shape) * 10 ** random.uniform(-2, 0)
+
+
+@pytest.mark.parametrize("seed", sorted({*range(COUNT // 2), 82, 222}))
+def test_a_random_graph_of_singular_functions_on_loud_and_quiet_samples(seed, tmp_path):
+    model = random_graph(seed, wide_ranges=True)
+    for name, quantization, least_db in (("wide", ALL_WIDE, 20), ("default", {}, 12)):
+        built = Built(model, tmp_path / name, count=32, draw=at_any_level, body=BODY, quantization=quantization)
+        built.assert_exact()
+        assert built.worst_db(built.samples) > least_db
 
 
 def test_the_graphs_use_every_operator():

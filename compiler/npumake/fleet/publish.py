@@ -9,6 +9,7 @@ from npumake.files import write_bytes
 from npumake.fleet.build_folder import BuildFolder, StoredFile
 from npumake.fleet.claims import claim
 from npumake.fleet.plan import Plan, Step
+from npumake.fleet.stages import STAGES
 from npumake.fleet.state import BUILD, REPORT
 from npumake.fleet.store import Receipt, Store
 from npumake.fleet.traces import pack
@@ -21,10 +22,13 @@ UpToDate = Callable[[Collection[str]], Files]
 
 
 def fit_files(verdict: Verdict, store: Store) -> Files:
+    """Where two stages write a file of one name, the later one's is taken."""
+    order = {name: place for place, name in enumerate(STAGES)}
     return {
         (step.model, path): StoredFile(f"{store.root}/{step.stage.name}/{step.key}/{name}", digest)
-        for step in verdict.fit
+        for step in sorted(verdict.fit | verdict.withheld, key=lambda step: order[step.stage.name])
         for path, name, digest in _outputs(step, verdict.receipts[step.key])
+        if step in verdict.fit or not name.startswith(step.stage.file)
     }
 
 
@@ -58,7 +62,8 @@ def publish(plan: Plan, verdict: Verdict, folder: BuildFolder, store: Store, up_
         state.keys.pop(model, None)
         for path in folder.digests(model):
             folder.remove(model, path)
-    remove_outdated(folder, planned, files, up_to_date if plan.request.is_partial else lambda _: {})
+    current = remove_outdated(folder, planned, files, up_to_date if plan.request.is_partial else lambda _: {})
+    files = {place: current.get(place, file) for place, file in files.items()}  # A later stage may have replaced it.
     for model, steps in planned.items():
         state.manifests[model] = str(plan.models[model].file)
         state.keys[model] = _keys(plan, steps, verdict, state.keys.get(model, {}))
@@ -69,8 +74,8 @@ def publish(plan: Plan, verdict: Verdict, folder: BuildFolder, store: Store, up_
     claim(store, state.all_keys())
 
 
-def remove_outdated(folder: BuildFolder, models: Collection[str], coming: Files, up_to_date: UpToDate) -> None:
-    """Removes each file of these models that is neither among those `coming` nor still up to date."""
+def remove_outdated(folder: BuildFolder, models: Collection[str], coming: Files, up_to_date: UpToDate) -> Files:
+    """Removes each file of these models that is neither `coming` nor still up to date. Gives those found up to date."""
     left = {
         (model, path): digest
         for model in models
@@ -81,6 +86,7 @@ def remove_outdated(folder: BuildFolder, models: Collection[str], coming: Files,
     for place, digest in left.items():
         if place not in current or current[place].digest != digest:
             folder.remove(*place)
+    return current
 
 
 def _outputs(step: Step, receipt: Receipt) -> list[tuple[str, str, str]]:

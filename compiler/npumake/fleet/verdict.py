@@ -35,6 +35,8 @@ class Verdict:
     """By key."""
     fit: set[Step]
     """The steps whose files belong in the build folder. A package that fails a gate does not."""
+    withheld: set[Step]
+    """The steps of such packages. The reports that they wrote still belong there."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ def judge(
         if obstacle and (reason := obstacle(step, receipts[step.key])):
             records[step] = replace(records[step], status="failed", reason=reason)
             fit.remove(step)
-    packages = []
+    packages, usable = [], set(fit)
     for (name, target), own in plan.packages().items():
         figures = {k: v for s in own if s.target and s.key in receipts for k, v in receipts[s.key].summary.items()}
         if (last := own[-1]) in fit:
@@ -78,7 +80,9 @@ def judge(
         packages.append(PackageRecord(name, target, status, figures, model.file.stem, tags, dict(last.gates)))
     failures = [exit_statuses.get(step, 1) for step, record in records.items() if record.status == "failed"]
     identity = secrets.token_hex(6), datetime.now(UTC).isoformat(timespec="seconds"), plan.request.until
-    return Verdict(BuildReport([*records.values()], packages, max(failures, default=0), *identity), receipts, fit)
+    return Verdict(
+        BuildReport([*records.values()], packages, max(failures, default=0), *identity), receipts, fit, usable - fit
+    )
 
 
 def _settle(

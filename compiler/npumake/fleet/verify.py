@@ -1,6 +1,7 @@
 """Compares a rebuild that used no cache with what the build folder or the lock file has."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 from npumake.files import digest_file
 from npumake.fleet.lock import Place
@@ -14,11 +15,11 @@ from npumake.report.records import Reproduction
 
 
 def published(plan: Plan, store: Store) -> dict[Place, Trace]:
-    """The files in the build folder as they are now, whatever their receipts say."""
-    keys, traces = State.read().keys, {}
+    """The files in the build folder as they are now, whatever their receipts say. A step gets all in its folder."""
+    keys, traces, digest = State.read().keys, {}, cache(digest_file)
     for step in plan.steps:
         path = BUILD / step.model / step.path
-        files = {file.name: digest_file(file) for file in (path, path.with_name(f"{path.name}.data")) if file.is_file()}
+        files = {file.name: digest(file) for file in path.parent.glob("*") if file.is_file()}
         key = keys.get(step.model, {}).get(step.path, step.key)
         ingredients = step.ingredients if key == step.key else store.ingredients(step.stage.name, key)
         traces[step.where] = Trace(*step.where, ingredients or {}, files)
@@ -36,7 +37,8 @@ def reproductions(plan: Plan, rebuilt: Verdict, expected: Mapping[Place, Trace],
             return Reproduction(model, target, "failed", failed.stage.name, errors[failed.where])
         for step in (each for each in steps if not (each.stage.is_opaque or each.stage.is_stand_in)):
             files, trace = rebuilt.receipts[step.key].files, expected.get(step.where)
-            if trace is None or trace.files != files:
+            later = {name for each in steps[steps.index(step) + 1 :] for name in rebuilt.receipts[each.key].files}
+            if trace is None or any(trace.files.get(name) != files[name] for name in files.keys() - later):
                 return Reproduction(model, target, "differs", step.stage.name, _cause(step, files, trace, store))
         return Reproduction(model, target, "identical")
 
@@ -44,7 +46,7 @@ def reproductions(plan: Plan, rebuilt: Verdict, expected: Mapping[Place, Trace],
 
 
 def _cause(step: Step, files: Mapping[str, str], expected: Trace | None, store: Store) -> str:
-    if expected is None or not expected.files:
+    if expected is None or step.stage.file not in expected.files:
         return f"there is no {step.stage.file} to compare with"
     if not expected.ingredients:
         return "its inputs have changed since"

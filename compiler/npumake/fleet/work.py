@@ -14,7 +14,7 @@ from npumake.config.target import Target
 from npumake.errors import NpumakeError, warn
 from npumake.files import write_json
 from npumake.graph.devices import CPU, provider_of
-from npumake.graph.mblt import load_mblt, save_mblt
+from npumake.graph.mblt import Mblt, load_mblt, save_mblt
 from npumake.graph.storage import load_graph, save_graph
 from npumake.plugins.scope import activated
 
@@ -87,9 +87,12 @@ def _mblt(job: Job) -> Summary:
 
 
 def _partition(job: Job) -> Summary:
-    mblt = load_mblt(job.upstream["mblt"])
+    return _report_partition(load_mblt(job.upstream["mblt"]), job.output)
+
+
+def _report_partition(mblt: Mblt, file: Path) -> Summary:
     report = api.report_partition(mblt)
-    write_json(job.output, report)
+    write_json(file, report)
     for warning in report["warnings"]:
         warn(warning)
     sides = {"inputs": mblt.body.inputs, "outputs": mblt.body.outputs}
@@ -115,7 +118,11 @@ def _mxq(job: Job) -> Summary:
     tuning = load_tuning(job.upstream["tune"]) if "tune" in job.upstream else None
     package = api.build_package(mblt, statistics, job.settings, tuning)
     save_mxq(package, job.output)
-    return asdict(package.figures) | {"bytes": job.output.stat().st_size}
+    placement: Summary = {}
+    if (built := api.as_built(mblt, package)) is not mblt:  # Its files then replace those of the earlier stages.
+        save_mblt(built, job.output.with_name(job.upstream["mblt"].name))
+        placement = _report_partition(built, job.output.with_name("partition.json"))
+    return placement | asdict(package.figures) | {"bytes": job.output.stat().st_size}
 
 
 def _export(job: Job) -> Summary:

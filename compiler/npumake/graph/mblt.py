@@ -21,9 +21,12 @@ PRODUCER = "npumake-mblt"
 
 Kind = Literal["cpu_head", "npu_body", "cpu_tail"]
 KINDS: tuple[Kind, ...] = ("cpu_head", "npu_body", "cpu_tail")
+WIDE_RANGE = "wide range"
+"""The rule of a node that the calibration statistics keep in float."""
 CHOICES = (
     "stranded",
     "kept in float",
+    WIDE_RANGE,
     "attention mask",
     "mask",
     "body.inputs",
@@ -81,6 +84,12 @@ class Mblt:
     @property
     def cpu_offload(self) -> bool:
         return bool(self.settings["cpu_offload"])
+
+    @property
+    def in_float(self) -> dict[str, Reason]:
+        """The nodes that the calibration statistics keep on the CPU, by name."""
+        reasons = ((node.name, reason) for node, each in self.placements.items() for reason in each.reasons)
+        return {name: reason for name, reason in reasons if reason.rule == WIDE_RANGE}
 
     @cached_property
     def segments(self) -> tuple[Segment, ...]:

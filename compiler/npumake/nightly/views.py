@@ -40,10 +40,16 @@ def _files(folder: Path, build: Snapshot) -> dict[Place, Path]:
     sources = [file for name in _VIEWER for file in (PACKAGE / name, *sorted((PACKAGE / name).rglob("*")))]
     viewer = digest_json([digest_file(file) for file in sources if file.is_file() and file.suffix != ".pyc"])
     return {
-        (step.model, step.target): folder / f"{digest_json([step.model, step.target, step.files, viewer])[:24]}.html"
-        for step in build.traces
-        if step.stage == "mblt" and step.files
+        place: folder / f"{digest_json([*place, mblt, viewer])[:24]}.html"
+        for place in build.results
+        if (mblt := _mblt_files(build, place))
     }
+
+
+def _mblt_files(build: Snapshot, place: Place) -> dict[str, str]:
+    """Their digests, from the last stage that wrote them."""
+    files = (item for step in build.steps(place).values() for item in step.files.items())
+    return {name: digest for name, digest in files if name.startswith(STAGES["mblt"].file)}
 
 
 def _draw(place: Place, build: Snapshot, file: Path) -> bool:
@@ -53,7 +59,7 @@ def _draw(place: Place, build: Snapshot, file: Path) -> bool:
 
     name = Path(place[0], str(place[1]), STAGES["mblt"].file)
     try:
-        if digest_file(BUILD / name) != build.steps(place)["mblt"].files[name.name]:
+        if digest_file(BUILD / name) != _mblt_files(build, place)[name.name]:
             return False
         mblt = load_mblt(BUILD / name)
     except (NpumakeError, OSError):

@@ -1,9 +1,10 @@
-"""Layer and RMS normalization, as single operators and in the decomposed forms that exporters write."""
+"""Layer, RMS and L2 normalization, as single operators and in the decomposed forms that exporters write."""
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from npumake.qir.builder import Pending
 from npumake.qir.layers import Kind, Value
 
 _UNIT = 2.0**-NORMALIZED_BITS
+_NEGLIGIBLE_LENGTH = 1e-6
+"""A guard up to this size only keeps a vector of zeros from a division by 0, so it may move under the root."""
 
 
 def _axes(node: Node) -> range:
@@ -78,6 +81,26 @@ class _Matcher:
             raise LookupError
         return node.inputs[0]
 
+    def unguarded(self, tensor: Tensor, ops: tuple[str, ...], most: float) -> tuple[Tensor, float]:
+        """What `tensor` is before one of `ops` adds a constant of at most `most` to it, or clamps it there."""
+        node = self._graph.producer.get(tensor)
+        if node is None or node.op not in ops:
+            return tensor, 0.0
+        source, *constants = sorted(node.inputs, key=lambda each: each.is_constant)
+        guard = _scalar(constants[0]) if len(constants) == 1 else None
+        is_upper_bound = node.op == "Clip" and node.argument("max", None) is not None
+        if guard is None or is_upper_bound or not 0 <= guard <= most:
+            raise LookupError
+        self.nodes.add(node)
+        return source, guard
+
+    def summed_squares(self, tensor: Tensor) -> tuple[Tensor, list[int]]:
+        """The tensor whose squares are summed, and the axes."""
+        node = self.made_by(tensor, "ReduceSumSquare", "ReduceSum")
+        if len(node.operands) > 1 or not node.inputs[0].size or not node.attributes.get("keepdims", 1):
+            raise LookupError
+        return node.inputs[0] if node.op == "ReduceSumSquare" else self.squared(node.inputs[0]), reduced_axes(node)
+
     def centred(self, tensor: Tensor, axes: list[int]) -> Tensor:
         source, mean = self.made_by(tensor, "Sub").inputs
         if (node := self.mean(mean)).inputs[0] is not source or reduced_axes(node) != axes:
@@ -98,27 +121,56 @@ def _match(graph: Graph, last: Node, x: Tensor, root: Tensor, kind: Kind) -> Fus
     sum_ = match.made_by(match.under_root(root, 0.5 if last.op == "Div" else -0.5), "Add")
     variance, epsilon = sorted(sum_.inputs, key=lambda tensor: tensor.is_constant)
     mean = match.mean(variance)
-    axes, squared, rank, floor = reduced_axes(mean), match.squared(mean.inputs[0]), len(x.shape), _scalar(epsilon)
+    axes, squared, floor = reduced_axes(mean), match.squared(mean.inputs[0]), _scalar(epsilon)
     if kind == Kind.LAYERNORM:
         x, squared = match.centred(x, axes), match.centred(squared, axes)
-    whole_rows = len(axes) == 1 or (bool(axes) and axes == list(range(axes[0], rank)))
-    if x is not squared or floor is None or floor < 0 or not whole_rows or not match.is_closed(last):
+    if x is not squared or floor is None or floor < 0:
         raise LookupError
+    return _fusion(match, last, kind, x, axes, 1.0, floor)
+
+
+def _match_unit_length(graph: Graph, last: Node, x: Tensor, length: Tensor) -> Fusion:
+    """x / |x| is an RMS normalization, scaled. As tables, its square and its root would lose the short vectors."""
+    match = _Matcher(graph, last)
+    if length in graph.producer and graph.producer[length].op == "Expand":
+        length = match.made_by(length, "Expand").inputs[0]
+    length, outer = match.unguarded(length, ("Add", "Clip", "Max"), _NEGLIGIBLE_LENGTH)
+    total, added = match.unguarded(match.under_root(length, 0.5 if last.op == "Div" else -0.5), ("Add",), math.inf)
+    total, clamped = match.unguarded(total, ("Clip", "Max"), _NEGLIGIBLE_LENGTH**2 * 1.01)
+    squared, axes = match.summed_squares(total)
+    if x is not squared or x.shape != last.output.shape or (outer and last.op != "Div"):
+        raise LookupError
+    count = math.prod(x.shape[axis] for axis in axes)
+    return _fusion(match, last, Kind.RMSNORM, x, axes, count**-0.5, (added + clamped + outer**2) / count)
+
+
+def _fusion(match: _Matcher, last: Node, kind: Kind, x: Tensor, axes: list[int], gain: float, floor: float) -> Fusion:
+    whole_rows = len(axes) == 1 or (bool(axes) and axes == list(range(axes[0], len(x.shape))))
+    if not (whole_rows and match.is_closed(last)):
+        raise LookupError
+    count = math.prod(x.shape[axis] for axis in axes)
     return Fusion(
         (*sorted(match.nodes - {last}, key=lambda node: node.name), last),
-        lambda lowering: over_rows(lowering, last, kind, lowering.value(x), axes, gain=_UNIT, epsilon=floor),
-        (MULTI_FUNCTION_UNIT, fits_rows(lambda _: math.prod(x.shape[axis] for axis in axes))),
-        peak=math.sqrt(math.prod(x.shape[axis] for axis in axes)),
+        lambda lowering: over_rows(lowering, last, kind, lowering.value(x), axes, gain=gain * _UNIT, epsilon=floor),
+        (MULTI_FUNCTION_UNIT, fits_rows(lambda _: count)),
+        peak=gain * math.sqrt(count),
     )
+
+
+_FORMS: tuple[Callable[[Graph, Node, Tensor, Tensor], Fusion], ...] = (
+    partial(_match, kind=Kind.LAYERNORM),
+    partial(_match, kind=Kind.RMSNORM),
+    _match_unit_length,
+)
 
 
 def _decomposed(graph: Graph) -> Iterator[Fusion]:
     for node in graph.nodes:
         if node.op in ("Div", "Mul") and len(node.operands) == 2 and node.output.size:
             orders = [node.inputs, node.inputs[::-1]][: 1 + (node.op == "Mul")]
-            for (x, root), kind in itertools.product(orders, (Kind.LAYERNORM, Kind.RMSNORM)):
+            for (x, root), matching in itertools.product(orders, _FORMS):
                 with suppress(LookupError):
-                    yield _match(graph, node, x, root, kind)
+                    yield matching(graph, node, x, root)
                     break
 
 

@@ -3,12 +3,12 @@
 Calibration leaves these out, which in a transformer is nearly half of all values. The quantizer derives any it meets.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from npumake.graph.model import Graph, Tensor
+from npumake.graph.model import Graph, Node, Tensor
 from npumake.numerics import Array
 from npumake.ops.arithmetic import per_channel
 from npumake.ops.regions import Region, table_regions
@@ -22,15 +22,20 @@ class BeforeBias:
     """By channel."""
 
 
-def passing_tensors(graph: Graph, axes: Mapping[Tensor, int]) -> dict[Tensor, Region | BeforeBias]:
-    """Those inside a table's function, each as a function of its argument, and products that only a bias follows."""
-    found: dict[Tensor, Region | BeforeBias] = {}
-    floats = [
+def floats_among(nodes: Iterable[Node]) -> list[Node]:
+    """Those of the NPU's operators that read and write only float32 tensors of known sizes."""
+    return [
         node
-        for node in graph.nodes
+        for node in nodes
         if node.op in operators() and node.operands
         if all(t.size and t.dtype == np.float32 for t in (*node.operands, *node.outputs))
     ]
+
+
+def passing_tensors(graph: Graph, axes: Mapping[Tensor, int]) -> dict[Tensor, Region | BeforeBias]:
+    """Those inside a table's function, each as a function of its argument, and products that only a bias follows."""
+    found: dict[Tensor, Region | BeforeBias] = {}
+    floats = floats_among(graph.nodes)
     for region in table_regions(graph, floats, set(graph.outputs)):
         for count, node in enumerate(region.nodes[:-1], 1):
             found[node.output] = replace(region, nodes=region.nodes[:count])

@@ -105,9 +105,15 @@ def _lower(lowering: Lowering, node: Node) -> Value | Pending:
     source, axes = node.inputs[0], _resized(node)
     result: Value | Pending = lowering.value(source)
     channel_axis = next(a for a in (lowering.axes[node.output], *range(len(source.shape))) if a not in axes)
+    gain = 1.0  # Cubic weights are partly negative, so a result between two axes passes the source's range.
     for axis in reversed(axes):
-        x = lowering.store(result, source.name, wide=True) if isinstance(result, Pending) else result
+        x = (
+            lowering.store(result, source.name, wide=True, overshoot=(gain - 1) / 2)
+            if isinstance(result, Pending)
+            else result
+        )
         coefficients = _coefficients(node, axis)
+        gain *= max(float(np.abs(coefficients).sum(1).max()), 1)
         if (np.count_nonzero(coefficients, axis=1) == 1).all():
             result = lowering.take(x, coefficients.argmax(1).tolist(), axis, channel_axis)
         else:

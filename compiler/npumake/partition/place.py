@@ -1,7 +1,7 @@
 """Places every node in the CPU head, the NPU body or the CPU tail, with the reasons."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from npumake.config.settings import Settings
 from npumake.config.target import Target
@@ -21,8 +21,11 @@ MAX_SWITCH_SIZE = 16
 _MASK = Reason("attention mask", "it prepares one", "values that can be calibrated", "nothing: it is cheap on the CPU")
 
 
-def place(graph: Graph, target: Target, settings: Settings) -> Mblt:
+def place(graph: Graph, target: Target, settings: Settings, in_float: Mapping[str, Reason] | None = None) -> Mblt:
+    """`in_float` names further nodes that must stay on the CPU."""
     reasons = {node: rejections(node, target) for node in graph.nodes}
+    for node in graph.nodes if in_float else ():
+        reasons[node] += [in_float[node.name]] if in_float and node.name in in_float else []
     # Named outputs say exactly where the body ends, so they overrule the search for decoding.
     decoding = decode_nodes(graph) if settings.body.float_decode and not settings.body.outputs else {}
     for node, reason in (
@@ -51,6 +54,14 @@ def place(graph: Graph, target: Target, settings: Settings) -> Mblt:
     mblt = Mblt(graph, target, asdict(settings), placements)
     check_bounds(settings.body, mblt.body.inputs, mblt.body.outputs)
     return mblt
+
+
+def placed_again(mblt: Mblt, in_float: Mapping[str, Reason]) -> Mblt:
+    """The MBLT with these nodes, by name, out of its body."""
+    if not in_float:
+        return mblt
+    placed = place(mblt.graph, mblt.target, Settings.from_data(mblt.settings), in_float)
+    return replace(mblt, placements=placed.placements)
 
 
 def _judge_fusions(graph: Graph, target: Target, reasons: dict[Node, list[Reason]]) -> None:

@@ -11,6 +11,7 @@ from npumake.passes.constants import fold_constants
 from npumake.passes.einsum import spell_out_einsums
 from npumake.passes.integer_operators import spell_out_integer_operators
 from npumake.passes.integer_weights import dequantize_constants, record_weight_steps
+from npumake.passes.key_bias import zero_key_biases
 from npumake.passes.masks import gather_masks
 from npumake.passes.moments import centre_moments
 from npumake.passes.names import name_nodes, strip_notes
@@ -29,6 +30,7 @@ def canonicalize(model: ir.Model) -> None:
     for rewrite in (pair_roundings, spell_out_norms, spell_out_einsums, centre_moments, gather_masks):
         if rewrite(model):
             _fold(model)
+    zero_key_biases(model)
     absorbed = fold_batch_norms(model)
     _separate_outputs(model)
     _compute_constant_outputs(model.graph)

@@ -12,8 +12,11 @@ from npumake.qb.options import OWN
 from npumake.qb.spelling import vendor_options
 
 _PRESET_OPTIONS: dict[str, dict[str, int]] = {
-    **{name: {"calibration.output": 0} for name in ("classification", "classification_torchvision")},
-    **{name: {"calibration.output": 1} for name in ("detection", "yolo_640", "yolo_1280")},
+    **{
+        name: {"calibration.mode": 1, "calibration.output": 0}
+        for name in ("classification", "classification_torchvision")
+    },
+    **{name: {"calibration.mode": 1, "calibration.output": 1} for name in ("detection", "yolo_640", "yolo_1280")},
     "vision_transformer": {"calibration.method": 1},
 }
 """What the vendor's presets set beyond npumake's presets of the same names."""

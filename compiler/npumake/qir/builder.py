@@ -90,13 +90,14 @@ class Builder:
         function: Function | None = None,
         wide: bool = False,
         encoding: Encoding | None = None,
+        overshoot: float = 0.0,
     ) -> Value:
         """A new tensor, stored channel last, with a slot for each channel."""
         if tensor and (own := self._encodings.get(tensor)) and not (encoding or function or wide):
             encoding = own if own.axis is None or (own.axis, len(own.scale)) == (axis, shape[axis]) else None
         first = self._origins[-1].slots.stop if self._origins else 0
         slots = range(first, first + (shape[axis] if shape and tensor not in self._uniform else 1))
-        self._origins.append(Origin(slots, tensor, axis, function, wide, encoding))
+        self._origins.append(Origin(slots, tensor, axis, function, wide, encoding, overshoot))
         spread = [len(slots) if each == axis else 1 for each in range(len(shape))]
         return Value(View.allocate(shape, last(axis, len(shape))), np.array(slots, np.int32).reshape(spread))
 
@@ -115,8 +116,16 @@ class Builder:
         self._constants.append(Constant(value, np.full(value.shape, number)))
         return value
 
-    def store(self, pending: Pending, tensor: str, *, function: Function | None = None, wide: bool = False) -> Value:
-        result = self.allocate(pending.shape, pending.axis, tensor, function=function, wide=wide)
+    def store(
+        self,
+        pending: Pending,
+        tensor: str,
+        *,
+        function: Function | None = None,
+        wide: bool = False,
+        overshoot: float = 0.0,
+    ) -> Value:
+        result = self.allocate(pending.shape, pending.axis, tensor, function=function, wide=wide, overshoot=overshoot)
         self.store_in(pending, self.as_grid(result, pending.axis, pending.grid))
         return result
 

@@ -60,6 +60,8 @@ class Origin:
     """Whether it must have 16 bits."""
     encoding: Encoding | None = None
     """How the source stores it, if that was quantized already."""
+    overshoot: float = 0.0
+    """How far it may pass the range of `tensor` on each side, as a share of that range."""
 
 
 def grids_of(origins: Sequence[Origin]) -> Array:

@@ -32,6 +32,12 @@ class Observed:
     """The top 16 bits of the float32 values that a subsample met."""
     counts: Array
 
+    def distribution(self) -> tuple[Array, Array]:
+        """The values that the subsample met, each to 3 digits, and their shares."""
+        middles = np.where(self.bins & 0x7FFF, self.bins.astype(np.uint32) << 16 | 0x8000, 0).astype(np.uint32)
+        values = np.clip(middles.view(np.float32), self.lows.min(), self.highs.max())
+        return values.astype(np.float64), self.counts / self.counts.sum()
+
     def percentiles(self, per_cent: float) -> tuple[float, float]:
         """The range that leaves out 100 - `per_cent` of the values at each end."""
         outer_edges = (self.bins.astype(np.uint32) << 16 | 0xFFFF).view(np.float32)

@@ -8,10 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from npumake import numerics
-from npumake.errors import warn
 from npumake.numerics import (
-    LOGIT_BITS,
-    LOWEST_LOGIT,
+    LARGEST_LOGIT,
+    LOGIT_STEP,
     MEAN_BITS,
     NORM_INPUT_BITS,
     NORMALIZED_BITS,
@@ -117,10 +116,7 @@ class Encoder:
         scale, _, bits = self._affine(kernel.x)
         total, operands = Sum(scale, 2.0**bits, np.zeros(1)), {}
         if kernel.kind == Kind.SOFTMAX:
-            # A masked logit stays 32 halvings below any other, so that its probability is 0.
-            step, limit = math.log(2) / (1 << LOGIT_BITS), -LOWEST_LOGIT - (32 << LOGIT_BITS)
-            if (peak := self._plan.slots.peak[:, kernel.x.slots].max()) > step * limit:
-                warn(f"a softmax reads logits of {peak:.0f}, and clips at {step * limit:.0f}\n  subtract their maximum")
+            step, limit = LOGIT_STEP, LARGEST_LOGIT
         else:
             limit = 1 << NORM_INPUT_BITS
             step = max(scale.max() * 2**bits, math.sqrt(kernel.epsilon)) / limit

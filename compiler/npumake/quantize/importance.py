@@ -4,7 +4,7 @@ An importance times a noise variance is a share of the outputs' power. Noise is 
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +16,8 @@ from npumake.quantize.slots import Slots, observed, spread
 
 POOLING_EXPONENT = 1.5
 """Independent noise adds up with a power of 1, and equal noise with 2. Earlier layers make neighbours partly alike."""
+SATURATING_LOGITS = 4
+"""Once logits deviate by more than this, most rows of a softmax have one winner, and hardly respond to noise."""
 
 
 @dataclass(frozen=True)
@@ -25,11 +27,23 @@ class Importance:
     """For each output channel, of the kernel's result before the gain."""
 
 
-def importance_of(network: Network, slots: Slots, statistics: Statistics, parts: Collection[Array]) -> Importance:
-    """Each of the output's `parts` counts alike, so that scores are not drowned by boxes."""
+def importance_of(
+    network: Network,
+    slots: Slots,
+    statistics: Statistics,
+    parts: Collection[Array],
+    sensitivity: Mapping[str, float] | None = None,
+) -> Importance:
+    """Each of the output's `parts` counts alike, so that scores are not drowned by boxes.
+
+    `sensitivity` names tensors whose noise counts at least so many times as much as an output's.
+    """
     found, busy = np.zeros(network.slot_count), slots.busy
     for part in parts:
         found[part] = 1 / (slots.power[part].sum() * len(parts))
+    for origin in network.origins if sensitivity else ():
+        if sensitivity and origin.tensor in sensitivity and (power := slots.power[origin.slots].sum()) > 0:
+            found[origin.slots] = np.maximum(found[origin.slots], sensitivity[str(origin.tensor)] / power)
     accumulators: dict[Layer, Array] = {}
     written = np.zeros(network.slot_count)
     computing = [layer for layer in network.layers if layer.kernel.kind != Kind.COPY]
@@ -85,7 +99,8 @@ def _through_kernel(found: Array, layer: Layer, accumulator: Array, slots: Slots
     elif weights is not None:
         _add(found, x, accumulator * np.square(weights, dtype=np.float64).sum((1, 2, 3)))
     elif kernel.kind == Kind.SOFTMAX:  # A probability changes by its own size times the logit's change.
-        _add(found, x, accumulator * slots.power[layer.y.slots].mean(0) / (layer.gain**2 + 1e-300))
+        gains = slots.power[layer.y.slots].mean(0) / (layer.gain**2 + 1e-300)
+        _add(found, x, accumulator * gains / (1 + slots.variance[x.slots].mean() / SATURATING_LOGITS**2))
     elif kernel.kind in ROW_KINDS:
         # A few huge rows would swamp a mean of the deviations, so the typical gain is read off the channels.
         gains = slots.variance[layer.y.slots].mean(0) / (layer.gain**2 * slots.variance[x.slots].mean(0) + 1e-100)

@@ -115,7 +115,7 @@ def _with_headroom(function: Function, low: float, high: float) -> tuple[float, 
         whole = np.isfinite(function(np.array([-room, 0.0, room]))).all()
     if whole or low < 0 < high:
         return low - room, high + room
-    return (low * 0.75, high + room) if low >= 0 else (low - room, high * 0.75)
+    return (low / 2, high + room) if low >= 0 else (low - room, high / 2)
 
 
 def _curved_part(function: Function, low: float, high: float, output: tuple[float, float]) -> tuple[float, float]:

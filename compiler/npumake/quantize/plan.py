@@ -74,14 +74,23 @@ class Plan:
 class Planner:
     """Holds what all plans for one network share."""
 
-    def __init__(self, network: Network, statistics: Statistics, settings: Quantization, grouped: bool) -> None:
+    def __init__(
+        self,
+        network: Network,
+        statistics: Statistics,
+        settings: Quantization,
+        grouped: bool,
+        sensitivity: Mapping[str, float],
+    ) -> None:
         self._group_size = settings.group_size if grouped else None
         self.network, self.settings, self.is_calibrated = network, settings, statistics.samples > 0
         self.has_pixels = self.is_calibrated and bool(statistics.pixels)
         self.slots = slots_of(network, statistics)
         self.ties = ties_of(network, settings if self.is_calibrated else replace(settings, channel_scales=False))
         self.kept = Kept(network, self.ties)
-        self.importance = importance_of(network, self.slots, statistics, output_parts(network, self.slots).values())
+        self.importance = importance_of(
+            network, self.slots, statistics, output_parts(network, self.slots).values(), sensitivity
+        )
         self._search = RangeSearch(network, statistics, self.slots, self.ties, self.importance, settings)
         self._masks = mask_slots(network)
         self._family = np.zeros(self.ties.group.max() + 1, int)

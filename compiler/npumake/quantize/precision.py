@@ -1,30 +1,14 @@
-"""Chooses bit widths: what must be wide, what the user pinned, and what the predicted noise pays for."""
+"""Bit widths: what must be wide, what the user pinned, and what else could be widened, with its gain and cost."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-
-import numpy as np
 
 from npumake.errors import listing, warn
 from npumake.qir.layers import ROW_KINDS, Kind, Layer, Operand, Value
+from npumake.quantize.cycles import weight_count
 from npumake.quantize.overrides import Pins
 from npumake.quantize.plan import Plan, Planner, Precision
-
-MACS_PER_BYTE = 64
-"""About what an edge NPU computes while it moves one byte. No target is asked, so all get the same numbers."""
-QUIET_ENOUGH = 1e-6
-"""Predicted noise, as a share of the outputs' power, below which no more bits are spent."""
-LEAST_RETURN = 2.0
-"""Widening must take away this many per cent of the noise for each per cent that it adds to the work."""
-WIDE_MACS = 0.1
-WIDE_MACS_WITH_ATTENTION = 0.5
-"""Outliers in a few tokens, which scales by channel cannot tame, make transformers need more."""
-FEW_USES = 8
-LOUD = 10**-3.5
-"""A body that uses each weight only a few times waits for DRAM anyway, so if it is this noisy, all may be wide."""
-SPARED_WEIGHTS = 0.1
-"""With 4-bit weights, the share that may keep 8 bits."""
 
 
 @dataclass(frozen=True)
@@ -83,14 +67,10 @@ class Mixer:
     def family(self, stored: Operand | Value) -> int:
         return self._planner.ties.buffer_family[stored.view.buffer]
 
-    def default_plan(self) -> Plan:
-        plan, settings = self._planner.plan(self.least), self._planner.settings
-        if not (settings.mixed_precision and self._planner.is_calibrated):
-            return plan
-        if spared := self._spared(plan):
-            plan = self._planner.plan(widened(plan.precision, spared))
-        chosen = [] if settings.is_symmetric else self._worthwhile(plan)
-        return self._planner.plan(widened(plan.precision, chosen)) if chosen else plan
+    def wide_layers(self, precision: Precision) -> set[Layer]:
+        """Those that multiply with a 16-bit operand."""
+        wide_weights = {layer for layer, bits in precision.weight_bits.items() if bits > 8}
+        return wide_weights | {each for each in self._layers if self._multiplied(each) & precision.wide}
 
     def activation_widenings(self, plan: Plan) -> list[Widening]:
         """A wide input also frees its readers' scales to suit their weights, which is counted as its gain."""
@@ -128,7 +108,7 @@ class Mixer:
                 sum(self._planner.weight_noise(plan, each) for each in layers)
                 / 4 ** (bits // 2 - plan.precision.weight_bits[layers[0]]),
                 sum(layer.macs for layer in layers) if bits > 8 else 0,
-                sum(map(_weight_count, layers)) * bits // 16,
+                sum(map(weight_count, layers)) * bits // 16,
             )
             for layers in nodes.values()
         ]
@@ -169,49 +149,3 @@ class Mixer:
 
     def _multiplied(self, layer: Layer) -> set[int]:
         return {self.family(each) for each in (layer.kernel.x, layer.kernel.other) if each and layer.macs}
-
-    def _spared(self, plan: Plan) -> list[Widening]:
-        room, chosen = SPARED_WEIGHTS * sum(map(_weight_count, plan.precision.weight_bits)), []
-        for each in sorted(self.weight_widenings(plan, 8), key=lambda each: -each.noise / max(each.bytes, 1)):
-            if (count := sum(map(_weight_count, each.layers))) <= room:
-                room -= count
-                chosen.append(each)
-        return chosen
-
-    def _worthwhile(self, plan: Plan) -> list[Widening]:
-        precision, layers = plan.precision, self._layers
-        noise = float(plan.noise.sum()) + sum(self._planner.weight_noise(plan, each) for each in precision.weight_bits)
-        if noise <= QUIET_ENOUGH:
-            return []
-        macs = sum(layer.macs for layer in layers)
-        moved = sum(_weight_count(each) + sum(o.view.compact().size for o in each.operands()) for each in layers)
-        work = macs + moved * MACS_PER_BYTE
-        allowed = macs * _wide_share(layers, noise)
-        slow = {each for each in layers if self._multiplied(each) & precision.wide}
-        slow |= {layer for layer, bits in precision.weight_bits.items() if bits > 8}
-        chosen, room = [], max(allowed - sum(layer.macs for layer in slow), 0)
-        # Products are the scarcer of the two, so they are charged at what their allowance is of the work.
-        order = sorted(
-            self.activation_widenings(plan),
-            key=lambda each: -each.noise / (each.work(MACS_PER_BYTE) + each.macs * work / max(allowed, 1) / 4 + 1),
-        )
-        for each in order:
-            more = sum(layer.macs for layer in set(each.layers) - slow)
-            pays = each.noise / noise >= LEAST_RETURN * each.work(MACS_PER_BYTE) / work
-            if noise > QUIET_ENOUGH and pays and more <= room:
-                chosen.append(each)
-                slow.update(each.layers)
-                noise, room = max(noise - each.noise, QUIET_ENOUGH), room - more
-        return chosen
-
-
-def _wide_share(layers: Sequence[Layer], noise: float) -> float:
-    """The share of the MACs that may have a 16-bit operand."""
-    if noise > LOUD and sum(layer.macs for layer in layers) < FEW_USES * sum(map(_weight_count, layers)):
-        return 1
-    attends = {Kind.MATMUL, Kind.SOFTMAX} <= {layer.kernel.kind for layer in layers}
-    return WIDE_MACS_WITH_ATTENTION if attends else WIDE_MACS
-
-
-def _weight_count(layer: Layer) -> int:
-    return 0 if layer.kernel.weights is None else int(np.size(layer.kernel.weights))

@@ -12,6 +12,7 @@ from npumake.config.language import Decoder
 from npumake.config.settings import Quantization
 from npumake.errors import CompilerError, listing, warn
 from npumake.graph.mblt import Mblt
+from npumake.numerics import integer_type
 from npumake.ops.lowering import lower_body
 from npumake.qir.layers import Layer, Network
 from npumake.qir.program import Program
@@ -20,9 +21,10 @@ from npumake.quantize.completion import completed
 from npumake.quantize.decoder import decoder_pins
 from npumake.quantize.encode import Encoder
 from npumake.quantize.fusing import fused_inputs
-from npumake.quantize.overrides import resolve_overrides
+from npumake.quantize.overrides import Pins, resolve_overrides
 from npumake.quantize.plan import Plan, Planner
 from npumake.quantize.precision import Mixer
+from npumake.quantize.singularities import needs_of
 from npumake.quantize.weights import Rounded
 
 
@@ -55,20 +57,39 @@ class Quantizer:
         self.mblt, self.statistics = mblt, (statistics := completed(statistics, mblt.graph))
         self.network = lower_body(mblt, fused_inputs(mblt, statistics, settings))
         settings = settings if statistics.samples else _without_effect(settings)
-        self.planner = Planner(self.network, statistics, settings, grouped=language.KEY in mblt.graph.metadata)
+        self._needs, grouped = needs_of(mblt, statistics), language.KEY in mblt.graph.metadata
+        self.planner = Planner(self.network, statistics, settings, grouped, self._needs.sensitivity)
         self.mixer = self.mixer_with(settings.overrides)
 
     def mixer_with(self, overrides: Sequence[Mapping[str, Any]]) -> Mixer:
         pins = resolve_overrides(self.mblt.graph, self.network, overrides)
         if decoder := Decoder.of(self.mblt.graph.metadata):
             pins = decoder_pins(decoder, self.network, self.planner, pins)
-        return Mixer(self.planner, pins)
+        return Mixer(self.planner, self._needed_beside(pins))
+
+    def _needed_beside(self, given: Pins) -> Pins:
+        """Adds the 16 bits that logarithms, roots and divisions need, wherever no width is given or kept."""
+        family, kept = self.planner.ties.buffer_family, self.planner.kept
+        families = {name: family[value.view.buffer] for name, value in self.network.tensors.items()}
+        decided = {families[name] for name in given.tensors} | kept.family_bits.keys()
+        tensors = [name for name in sorted(self._needs.wide_tensors & families.keys()) if families[name] not in decided]
+        weights = sorted(self._needs.wide_weights - kept.weight_bits.keys())
+        return Pins(dict.fromkeys(tensors, 16) | given.tensors, dict.fromkeys(weights, 16) | given.weights)
 
     def quantized(self, plan: Plan, fitted: Sequence[Rounded] = ()) -> Quantized:
         """`fitted` has the weights of every layer that has some, in order, or else nothing."""
         layers = plan.precision.weight_bits
         weights = dict(zip(layers, fitted or map(plan.rounded, layers), strict=True))
         return Quantized(self.network, self.statistics, plan, _with_one_bias(weights))
+
+    def unweighted(self, plan: Plan) -> Quantized:
+        """With zeros for weights, which are quick to make, and give code that takes the same cycles."""
+        weights = {}
+        for layer, bits in plan.precision.weight_bits.items():
+            assert layer.kernel.weights is not None
+            outputs, shape = len(layer.gain), layer.kernel.weights.shape
+            weights[layer] = Rounded(np.zeros(shape, integer_type(bits)), np.ones(outputs), np.zeros(outputs))
+        return Quantized(self.network, self.statistics, plan, weights)
 
 
 def _without_effect(settings: Quantization) -> Quantization:

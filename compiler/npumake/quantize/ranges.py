@@ -6,13 +6,13 @@ where a wide range coarsens the other channels' weights. All three are weighed, 
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from npumake.config.settings import Quantization
 from npumake.numerics import Array
-from npumake.qir.layers import Kind, Layer, Network, over_taps
+from npumake.qir.layers import ROW_KINDS, Kind, Layer, Network, over_taps
 from npumake.qir.statistics import Statistics
 from npumake.quantize.importance import Importance
 from npumake.quantize.slots import Slots, observed
@@ -23,6 +23,9 @@ RATIOS = np.exp2(np.concatenate([np.arange(-32, -8, 4), np.arange(-8, 16), np.ar
 ROUNDS = 8
 CLIPPING_WEIGHT = 8
 """Peaks come in patches and mark what matters, so clipping harms more than its mean square says."""
+LEAP_WEIGHT = 10
+"""A leap can cover a channel's whole map, whose errors then add up alike, and it ruins one sample at a stroke."""
+OUTPUT_HEADROOM = 1.5
 FEWEST_WEIGHT_BITS = 6
 """Coarser weights press no harder. Much of their noise is rounded away later, and none of the activations' is."""
 LEAST_WIDTH = 1e-24
@@ -48,12 +51,14 @@ class RangeSearch:
         importance: Importance,
         settings: Quantization,
     ) -> None:
+        slots = replace(slots, leap=slots.leap * _leap_damping(network, importance))
         self._slots, self._group = slots, ties.group
         self._peak, tail = (self._largest(sides) for sides in (slots.peak, slots.tail))
-        seen = np.maximum(self._peak.sum(0), tail.sum(0))
+        leap = self._largest(slots.leap)
+        seen = np.maximum(np.maximum(self._peak.sum(0), tail.sum(0)), leap.sum(0) / 16)
         self._base = np.where(seen > 0, np.maximum(seen, LEAST_WIDTH), self._for_silent(network, seen))
         # Room is added or taken on each side by the length of its tail, so that both clip as seldom.
-        lean = tail + self._peak * 1e-6 + self._base * 1e-12
+        lean = tail + leap / 2 + self._peak * 1e-6 + self._base * 1e-12
         room = RATIOS[:, None, None] * self._base - self._peak.sum(0)
         candidates = np.maximum(self._peak + room * lean / lean.sum(0), 0)
         # Every slot counts a little, so that one whose importance was missed still gets a fair range.
@@ -66,6 +71,9 @@ class RangeSearch:
                 limits.sum(0) == 0, candidates, np.clip(candidates, np.minimum(self._peak, limits), limits)
             )
             self._limited = self._with_clipping(limited, settings.is_symmetric)
+        self._output_reach = self._largest(_output_reach(network, slots))
+        if settings.is_symmetric:
+            self._output_reach[:] = self._output_reach.max(0)
         self._readers = [
             _Reader(layer, ties.group, self._base, slots, importance.accumulators[layer])
             for layer in network.layers
@@ -90,7 +98,8 @@ class RangeSearch:
             read = np.unique(np.concatenate([reader.groups for reader in self._readers]))
             choice[read] = np.where(is_wide[read], *np.searchsorted(RATIOS, [2, 1]))
             self._settle(choice, read, own, np.maximum(widths / self._base, RATIOS[0] / 16), weight_bits)
-        return Ranges(candidates[choice, :, groups].T, own[choice, groups])
+        reach = candidates[choice, :, groups].T
+        return Ranges(np.where(is_wide, np.maximum(reach, self._output_reach), reach), own[choice, groups])
 
     def _settle(self, choice: Array, read: Array, own: Array, ratio: Array, weight_bits: Mapping[Layer, int]) -> None:
         """Chooses again and again for the groups that weights read, under the pressure that the last choice gives."""
@@ -114,11 +123,14 @@ class RangeSearch:
         tail = slots.tail + self._base[group] * 1e-4
         weight = self._weight * np.where(slots.rarity > 0, slots.rarity, 1)  # Constants are not to be clipped.
         at_peak = np.where(slots.tail + slots.peak > 0, 2 * tail**2, 0) * CLIPPING_WEIGHT
+        at_leap = self._weight * slots.leap_chance * 2 * slots.leap**2 * LEAP_WEIGHT
         noise = np.empty((len(candidates), len(self._base)))
         for index, each in enumerate(candidates):
             reach = each.take(group, axis=1)
             unseen = at_peak * np.exp(np.minimum((slots.usual_peak - reach) / tail, 200))
-            noise[index] = np.bincount(group, weight * (unseen + np.maximum(slots.peak - reach, 0) ** 2).sum(0))
+            tails = weight * (unseen + np.maximum(slots.peak - reach, 0) ** 2)
+            leaps = at_leap * np.exp(np.minimum((slots.peak - reach) / (slots.leap + 1e-300), 1))
+            noise[index] = np.bincount(group, (tails + leaps).sum(0))
         return candidates, noise
 
     def _largest(self, sides: Array) -> Array:
@@ -174,6 +186,45 @@ class _Reader:
         return by_input * slopes.max() * signal, self._inputs * steps.sum()
 
 
+def _leap_damping(network: Network, importance: Importance) -> Array:
+    """By slot. A channel that its readers amplify more than the others is small by design, and leaps the less far."""
+    damping, gains = np.ones(network.slot_count), np.sqrt(importance.slots) + 1e-150
+    for origin in network.origins:
+        damping[origin.slots] = np.minimum(np.median(gains[origin.slots]) / gains[origin.slots], 1)
+    return damping
+
+
+def _output_reach(network: Network, slots: Slots) -> Array:
+    """By side and slot. Any channel of an output may reach as far as another did, as the logit of an unseen class will.
+
+    It may cost a channel up to 4 of its 16 bits.
+    """
+    reach, is_output = np.zeros_like(slots.peak), _output_slots(network)
+    for origin in (each for each in network.origins if each.tensor and is_output[each.slots].any()):
+        peaks = slots.peak[:, origin.slots]
+        reach[:, origin.slots] = np.minimum(OUTPUT_HEADROOM * peaks.max(1, keepdims=True), 8 * peaks.sum(0))
+    return reach
+
+
+def _output_slots(network: Network) -> Array:
+    found = np.zeros(network.slot_count, bool)
+    for value in network.outputs.values():
+        found[value.slots] = True
+    return found
+
+
+def _before_the_outputs(network: Network) -> Array:
+    """By slot: whether the outputs follow from it linearly, so that to clip it is to clip them."""
+    found = _output_slots(network)
+    for layer in reversed(network.layers):
+        if layer.activation.is_identity and layer.kernel.kind not in ROW_KINDS and found[layer.y.slots].any():
+            for operand in layer.operands():
+                found[operand.slots] = True
+    for value in network.inputs.values():
+        found[value.slots] = False
+    return found
+
+
 def _eighth_power(values: Array) -> Array:
     power: Array = np.square(values)
     return np.asarray(np.square(np.square(power, out=power), out=power))
@@ -181,10 +232,10 @@ def _eighth_power(values: Array) -> Array:
 
 def _limits(network: Network, statistics: Statistics, slots: Slots, settings: Quantization) -> Array:
     """By slot: the range that min-max or the percentile gives its whole tensor."""
-    limits = np.empty_like(slots.peak)
+    limits, spared = np.empty_like(slots.peak), _before_the_outputs(network)
     for origin in network.origins:
         whole = slots.peak[:, origin.slots].max(1)
-        if settings.range == "percentile" and origin.tensor and not origin.function:
+        if settings.range == "percentile" and origin.tensor and not origin.function and not spared[origin.slots].any():
             low, high = observed(statistics, origin.tensor).percentiles(settings.percentile)
             kept = np.clip([-low, high], 0, whole)
             whole = kept if kept.sum() > whole.sum() * 1e-6 else whole  # A sparse tensor's percentile is 0.

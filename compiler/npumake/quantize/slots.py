@@ -8,10 +8,7 @@ from npumake.errors import NpumakeError
 from npumake.numerics import Array
 from npumake.qir.layers import Constant, Function, Kind, Network, Origin
 from npumake.qir.statistics import Observed, Statistics
-
-FEW_SAMPLES = 4
-ASSUMED_TAIL = 0.15
-"""With too few samples to measure it: the tail's length, as a share of the way from the mean to the peak."""
+from npumake.quantize.tails import leaps_of, tail_of
 
 
 @dataclass(frozen=True)
@@ -24,6 +21,10 @@ class Slots:
     """Where the peak would be without freak values."""
     tail: Array
     """Beyond the usual peak, values thin out by e over this distance."""
+    leap: Array
+    """The mean length by which a rarely active channel leaps past its peak."""
+    leap_chance: Array
+    """The share of samples in which it does."""
     rarity: Array
     """The share of values that lie beyond the usual peak."""
     mean: Array
@@ -47,7 +48,7 @@ def slots_of(network: Network, statistics: Statistics) -> Slots:
         _include(slots, constant)
     masks = mask_slots(network)
     # A mask's lower end is fixed, not calibrated, and would stretch any tail that is measured from the mean.
-    for moment in (slots.peak[0], *slots.tail, slots.mean, slots.power):
+    for moment in (slots.peak[0], *slots.tail, *slots.leap, slots.mean, slots.power):
         moment[masks] = 0
     slots.usual_peak[:, masks] = slots.peak[:, masks]
     return slots
@@ -78,34 +79,19 @@ def spread(seen: Observed) -> Array:
 def _from_origin(origin: Origin, statistics: Statistics) -> Slots:
     count = len(origin.slots)
     if origin.tensor is None:
-        return Slots(*np.zeros((3, 2, count)), *np.zeros((3, count)))
+        return Slots(*np.zeros((5, 2, count)), *np.zeros((3, count)))
     seen = observed(statistics, origin.tensor)
     if (seen.axis, len(seen.mean)) != (origin.axis, count):
         seen = _pooled(seen, count)
     if origin.function:
         seen = through(seen, origin.function)
-    sides = [
-        _side(-seen.lows.astype(np.float64), -seen.mean),
-        _side(seen.highs.astype(np.float64), seen.mean),
-    ]
-    rarity = np.full(count, 1 / (max(statistics.samples, 1) * seen.positions))
-    return Slots(*np.stack(sides, axis=1), rarity, seen.mean, seen.power)  # type: ignore[call-arg]
-
-
-def _side(peaks: Array, mean: Array) -> Array:
-    """Peak, usual peak and tail. In an exponential tail the i-th gap between peaks averages 1/i of its length."""
-    ranks = np.arange(1, len(peaks) + 1)[:, None]
-    reach = np.maximum(np.median(peaks, axis=0) - mean, 0) if len(peaks) >= FEW_SAMPLES else peaks[0] - mean
-    tail = ASSUMED_TAIL * np.maximum(reach, 0)
-    if len(peaks) >= FEW_SAMPLES:
-        own = np.median(-np.diff(peaks, axis=0) * ranks[:-1], axis=0) / np.log(2)
-        live = reach > 0
-        # Seven gaps are a noisy measure, so the other channels have half the say.
-        tail = (own + (np.median(own[live] / reach[live]) if live.any() else 0) * reach) / 2
-    if (peaks[0] > 0).any():  # A channel that seldom or never fired may yet fire like the others.
-        tail = np.where(peaks[-1] == 0, np.maximum(tail, np.median(tail[peaks[0] > 0])), tail)
-    usual = np.median(peaks + tail * np.log(ranks), axis=0)
-    return np.stack([np.maximum(peaks[0], 0), np.minimum(usual, peaks[0] + tail), tail])
+    lows, highs = seen.lows.astype(np.float64), seen.highs.astype(np.float64)
+    if origin.overshoot:
+        lows, highs = lows - origin.overshoot * (highs - lows), highs + origin.overshoot * (highs - lows)
+    peak, usual_peak, tail = np.stack([tail_of(-lows, -seen.mean), tail_of(highs, seen.mean)], axis=1)
+    (leap, chance), samples = np.stack([leaps_of(-lows), leaps_of(highs)], axis=1), max(statistics.samples, 1)
+    rarity = np.full(count, 1 / (samples * seen.positions))
+    return Slots(peak, usual_peak, tail, leap, chance / samples, rarity, seen.mean, seen.power)
 
 
 def _pooled(seen: Observed, count: int) -> Observed:

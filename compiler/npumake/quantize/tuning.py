@@ -6,10 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from npumake.config.settings import Quantization
-from npumake.graph.mblt import Mblt
 from npumake.qir.archive import load_archive, save_archive
-from npumake.qir.statistics import Statistics
-from npumake.quantize.quantizer import Quantized, Quantizer
 from npumake.quantize.weights import Rounded
 
 VERSION = 1
@@ -23,14 +20,6 @@ class Tuning:
     """Fitted at high effort: those of each layer that has any."""
     budget: Mapping[str, Any] | None = None
     """What was asked for and what was measured."""
-
-
-def quantize(
-    mblt: Mblt, statistics: Statistics, settings: Quantization, tuning: Tuning | None
-) -> tuple[Quantizer, Quantized]:
-    tuning = tuning or Tuning(settings)
-    quantizer = Quantizer(mblt, statistics, tuning.settings)
-    return quantizer, quantizer.quantized(quantizer.mixer.default_plan(), tuning.weights)
 
 
 def save_tuning(tuning: Tuning, path: Path) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from npumake.assemble import assemble
+from npumake.assemble import assemble, chosen_plan
 from npumake.config.data import Evaluation
 from npumake.config.settings import Settings
 from npumake.errors import ConfigError, collected_warnings
@@ -54,4 +54,4 @@ def tune(mblt: Mblt, statistics: Statistics, settings: Settings, calibration: Ev
         quantizer = Quantizer(mblt, statistics, tuning.settings)
     if not inputs:
         return tuning
-    return replace(tuning, weights=fit_weights(quantizer, quantizer.mixer.default_plan(), inputs, threads))
+    return replace(tuning, weights=fit_weights(quantizer, chosen_plan(quantizer), inputs, threads))

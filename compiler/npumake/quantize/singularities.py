@@ -1,0 +1,200 @@
+"""Finds what logarithms, roots and divisions need of the tensors that they read, from the values that calibration saw.
+
+Near 0 these functions magnify any error, while the NPU's integers and its tables' points are evenly spaced. So the
+wider the range of an argument, the more bits it needs, and past 16 bits, or past what a table can follow, it needs
+floats. A sum or a product of positive numbers passes that need on to its operands.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from npumake.graph.mblt import WIDE_RANGE, Mblt, Reason
+from npumake.graph.model import Graph, Node, Tensor
+from npumake.numerics import LARGEST_LOGIT, LOGIT_STEP, TABLE_FRACTION_BITS, TABLE_POINTS, Array
+from npumake.ops.passing import floats_among
+from npumake.ops.regions import Region, table_regions
+from npumake.ops.registry import Fusion, fusions, moves_data
+from npumake.qir.layers import Function
+from npumake.qir.statistics import Observed, Statistics
+from npumake.quantize.output_stage import table_for
+
+MOST_ERROR = 0.02
+"""The root mean square of the error that a function may add, as a share of its results."""
+_STRICT, _LENIENT = 0.5, 3
+"""A divisor's relative error passes to a whole sample's quotients. Elsewhere, those of values near 0 harm little."""
+NARROW_BITS, WIDE_BITS = 7, 15
+"""What 8 and 16 bits leave for the values that were seen, after headroom."""
+_ACCURACY_BITS = 5
+"""Of the bits that an argument needs, those for `MOST_ERROR`. The rest are for its range, which a square doubles."""
+_ALGEBRAIC = {"Abs", "Add", "Clip", "Div", "Max", "Min", "Mul", "Neg", "Pow", "Reciprocal", "Relu", "Sqrt", "Sub"}
+_PASSING_RANGE = _ALGEBRAIC | {"AveragePool", "Conv", "Gemm", "GlobalAveragePool", "GlobalMaxPool", "MatMul", "MaxPool"}
+"""With the reductions and what only moves data: where a result is small because the operands are."""
+
+
+@dataclass
+class Needs:
+    in_float: dict[str, Reason] = field(default_factory=dict)
+    """The functions that the NPU cannot compute well, by node."""
+    feeding_floats: dict[str, Reason] = field(default_factory=dict)
+    """The nodes before those, whose results 16 bits cannot hold."""
+    before_floats: dict[str, Reason] = field(default_factory=dict)
+    """All that leads to such a result, where it has both signs, and so takes its small values from large ones."""
+    wide_tensors: set[str] = field(default_factory=set)
+    wide_weights: set[str] = field(default_factory=set)
+    """By node."""
+    sensitivity: dict[str, float] = field(default_factory=dict)
+    """By tensor: how many times its noise counts, since its small values matter as much as its large ones."""
+
+
+@dataclass(frozen=True)
+class _Singularity:
+    nodes: tuple[Node, ...]
+    argument: Tensor
+    function: Function
+    leniency: float
+    """How many times `MOST_ERROR` its results may be off by, each against its own size."""
+
+    def error(self, values: Array, shares: Array, approximate: Array) -> float:
+        """Of `approximate` for the function of `values`, of which `shares` occur."""
+        with np.errstate(all="ignore"):
+            exact = self.function(values)
+            counted = np.isfinite(exact) * shares
+            exact, approximate = np.nan_to_num([exact, approximate], posinf=0, neginf=0)
+            squares = np.square(approximate - exact)
+            overall = squares @ counted / (np.square(exact) @ counted + 1e-300)
+            each = np.where(exact == 0, 0, np.minimum(squares / exact**2, 1)) @ counted
+        return float(np.sqrt(max(overall, each / self.leniency**2)))
+
+
+def needs_of(mblt: Mblt, statistics: Statistics) -> Needs:
+    """Nothing for an already quantized model, which has no statistics of its values."""
+    needs, graph = Needs(), mblt.graph
+    order = {node: place for place, node in enumerate(graph.nodes)}
+    for singularity in sorted(_singularities(graph), key=lambda each: -order[each.nodes[-1]]):
+        if singularity.leniency == _LENIENT and singularity.nodes[-1].output.name in needs.wide_tensors:
+            singularity = replace(singularity, leniency=_STRICT)
+        seen = statistics.tensors.get(singularity.argument.name)
+        if seen is None or not len(seen.bins):
+            continue
+        values, shares = seen.distribution()
+        bits = _bits_needed(singularity, values, shares)
+        table_error = singularity.error(values, shares, _tabled(singularity.function, seen, values))
+        span = f'"{singularity.argument.name}" ranges from {_least(values):.3g} to {np.abs(values).max():.3g} in size'
+        if bits > WIDE_BITS or table_error > MOST_ERROR:
+            cause = f"needs over {WIDE_BITS} bits" if bits > WIDE_BITS else f"a table would be {table_error:.0%} off"
+            remedy = "to run it on the NPU, keep that tensor further from 0, as by adding a larger constant"
+            reason = Reason(WIDE_RANGE, f"{span}, and {cause}", f"{MOST_ERROR:.0%} of error", remedy)
+            needs.in_float |= {node.name: reason for node in singularity.nodes}
+        last = singularity.nodes[-1]
+        remedy = f'see "{last.name}" ({last.op}), which magnifies the error of small values'
+        _pass_back(graph, statistics, singularity.argument, bits, needs, Reason(WIDE_RANGE, span, "16 bits", remedy))
+    for fusion in (each for each in fusions(graph) if any(node.op.startswith("ReduceSum") for node in each.nodes)):
+        _weigh_short_vectors(fusion, statistics, needs)
+    if statistics.samples:
+        _find_huge_logits(graph, statistics, needs)
+    return needs
+
+
+def _find_huge_logits(graph: Graph, statistics: Statistics, needs: Needs) -> None:
+    """A softmax reads the differences between its logits, which are lost where all of them are huge."""
+    masked = {fusion.nodes[-1]: fusion.nodes for fusion in fusions(graph)}
+    for softmax in (node for node in floats_among(graph.nodes) if node.op == "Softmax"):
+        nodes = masked.get(softmax, (softmax,))
+        logits, limit = nodes[0].inputs[0], LARGEST_LOGIT * LOGIT_STEP
+        if (seen := statistics.tensors.get(logits.name)) and (peak := abs(float(seen.highs.max()))) > limit:
+            remedy = "to run it on the NPU, take away what the logits of a row have in common"
+            reason = Reason(WIDE_RANGE, f'its logits "{logits.name}" reach {peak:.0f}', f"{limit:.0f}", remedy)
+            needs.in_float |= {node.name: reason for node in nodes}
+            needs.feeding_floats |= {node.name: reason for node in graph.parents(nodes[0])}
+
+
+def _weigh_short_vectors(unit_length: Fusion, statistics: Statistics, needs: Needs) -> None:
+    """Scaling vectors to one length magnifies the noise of the short ones."""
+    total = next(node.output for node in unit_length.nodes if node.op.startswith("ReduceSum"))
+    if (seen := statistics.tensors.get(total.name)) and len(seen.bins):
+        squares, shares = seen.distribution()
+        times = (squares @ shares) * (np.divide(1, squares, np.zeros_like(squares), where=squares > 0) @ shares)
+        needs.sensitivity |= {tensor.name: float(times) for tensor in unit_length.operands if times > 2}
+
+
+def _singularities(graph: Graph) -> Iterator[_Singularity]:
+    """Those outside a normalization, which the multi-function unit computes over any range."""
+    fused = {node for fusion in fusions(graph) for node in fusion.nodes}
+    nodes = [node for node in graph.nodes if node not in fused and node.operands]
+    if not any(map(_is_singular, nodes)):
+        return
+    regions: list[Region] = table_regions(graph, floats_among(nodes), set(graph.outputs))
+    for region in regions:
+        if any(map(_is_singular, region.nodes)):
+            is_algebraic = all(node.op in _ALGEBRAIC for node in region.nodes)
+            yield _Singularity(region.nodes, region.argument, region, _LENIENT if is_algebraic else np.inf)
+    tabled = {node for region in regions for node in region.nodes}
+    for node in floats_among(nodes):
+        if node.op == "Div" and _is_singular(node) and node not in tabled:
+            yield _Singularity((node,), node.inputs[1], lambda x: 1 / x, _STRICT)
+
+
+def _is_singular(node: Node) -> bool:
+    if node.op == "Pow":
+        return node.inputs[1].is_constant and bool((node.inputs[1].array < 1).any())
+    return node.op in ("Log", "Reciprocal", "Sqrt") or (node.op == "Div" and not node.inputs[1].is_constant)
+
+
+def _least(values: Array) -> float:
+    return float(np.abs(values[values != 0]).min(initial=np.inf)) if values.any() else 0.0
+
+
+def _bits_needed(singularity: _Singularity, values: Array, shares: Array) -> int:
+    """The fewest with which rounding the argument keeps the error small. 0 is always exact."""
+    peak = np.abs(values).max()
+    for bits in range(_ACCURACY_BITS, 4 * WIDE_BITS):
+        step = peak / 2**bits
+        with np.errstate(all="ignore"):
+            rounded = singularity.function(np.rint(values / step) * step if peak else values)
+        if singularity.error(values, shares, np.nan_to_num(rounded, nan=0, posinf=0, neginf=0)) <= MOST_ERROR:
+            return bits
+    return 4 * WIDE_BITS
+
+
+def _tabled(function: Function, seen: Observed, values: Array) -> Array:
+    """What the NPU's table for this function gives."""
+    table = table_for(function, (float(seen.lows.min()), float(seen.highs.max())), (-np.inf, np.inf))
+    positions, end = (values - table.centre) / table.position_step, 1 << 15
+    points = np.interp(positions, np.linspace(-end, end, TABLE_POINTS), table.points)
+    results = table.value_centre + points * table.value_step * (1 << TABLE_FRACTION_BITS)
+    return np.asarray(results + table.onward_step * np.maximum(positions - end, 0))
+
+
+def _pass_back(graph: Graph, statistics: Statistics, argument: Tensor, bits: float, needs: Needs, why: Reason) -> None:
+    """Walks back through tensors of one sign. Where signs mix, small results come from operands of any size."""
+    waiting, done = [(argument, bits)], dict[Tensor, float]()
+    while waiting:
+        tensor, bits = waiting.pop()
+        if bits <= max(NARROW_BITS, done.get(tensor, 0)) or tensor.dtype != np.float32:
+            continue
+        done[tensor], node = bits, graph.producer.get(tensor)
+        needs.wide_tensors.add(tensor.name)
+        if node is None:
+            continue
+        seen = statistics.tensors[tensor.name] if tensor.size else None
+        is_signed = seen is None or seen.lows.min() < 0 < seen.highs.max()
+        if bits > WIDE_BITS and not is_signed:
+            needs.feeding_floats.setdefault(node.name, why)
+        if not is_signed and (node.op in _PASSING_RANGE or node.op.startswith("Reduce") or moves_data(node)):
+            narrower = _ACCURACY_BITS + (bits - _ACCURACY_BITS) / 2 if _squares(node) else bits
+            waiting += [(operand, narrower) for operand in node.operands]
+        elif is_signed:
+            needs.wide_weights.add(node.name)
+            if bits > WIDE_BITS:
+                needs.before_floats |= dict.fromkeys(sorted(each.name for each in graph.ancestors([node])), why)
+            needs.wide_tensors.update(operand.name for operand in node.operands)
+            times = 4.0 ** (min(bits, WIDE_BITS) - NARROW_BITS)
+            needs.sensitivity[tensor.name] = max(needs.sensitivity.get(tensor.name, 1), times)
+
+
+def _squares(node: Node) -> bool:
+    if node.op == "Pow":
+        return node.inputs[1].is_constant and bool((node.inputs[1].array >= 2).all())
+    return node.op == "ReduceSumSquare" or (node.op == "Mul" and node.inputs[0] is node.inputs[1])

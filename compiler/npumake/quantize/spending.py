@@ -1,0 +1,123 @@
+"""Decides where the default settings spend more bits: on what is predicted to be noisy, within a budget of cycles."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from npumake.config.target import Target
+from npumake.qir.layers import Kind, Layer
+from npumake.quantize.cycles import Throughput, rough_cycles, weight_count
+from npumake.quantize.plan import Plan, Planner, Precision
+from npumake.quantize.precision import Mixer, Widening, widened
+
+MOST_SLOWDOWN = 1.5
+"""The estimated cycles with the bits that are spent, as a multiple of those without."""
+SURELY_QUICK_ENOUGH = 1.2
+"""Up to this rough slowdown, no code is generated to find the exact one."""
+QUIET_ENOUGH = 1e-6
+"""Predicted noise, as a share of the outputs' power, below which no more bits are spent."""
+NOISY, RUINOUS = 10**-3.5, 10**-2
+LEAST_RETURN, LEAST_RETURN_IF_NOISY = 2.0, 0.5
+"""Widening must take away this many per cent of the noise for each per cent that it adds to the cycles."""
+WIDE_MACS, WIDE_MACS_IF_NOISY, WIDE_MACS_WITH_ATTENTION = 1 / 10, 1 / 3, 1 / 2
+"""The share of the MACs that may have a 16-bit operand, which costs energy even where it costs no time. Outliers in a
+few tokens, which scales by channel cannot tame, make transformers need the most. Where a share
+leaves the noise ruinous, only the cycles limit it."""
+FEW_USES = 8
+"""A body that uses each weight fewer times waits for DRAM anyway, so if it is noisy, all its MACs may be wide."""
+SPARED_WEIGHTS = 0.1
+"""With 4-bit weights, the share that may keep 8 bits."""
+
+Cycles = Callable[[Plan], int]
+"""The cycles of the code that is generated for a plan."""
+
+
+def default_plan(planner: Planner, mixer: Mixer, target: Target, cycles_of: Cycles) -> Plan:
+    plan = planner.plan(mixer.least)
+    if not (planner.settings.mixed_precision and planner.is_calibrated):
+        return plan
+    if spared := _spared_from_4_bits(mixer, plan):
+        plan = planner.plan(widened(plan.precision, spared))
+    chosen = [] if planner.settings.is_symmetric else _worthwhile(planner, mixer, plan)
+    return _within_the_cycles(planner, plan, chosen, Throughput.of(target), cycles_of)
+
+
+def _spared_from_4_bits(mixer: Mixer, plan: Plan) -> list[Widening]:
+    room, chosen = SPARED_WEIGHTS * sum(map(weight_count, plan.precision.weight_bits)), []
+    for each in sorted(mixer.weight_widenings(plan, 8), key=lambda each: -each.noise / max(each.bytes, 1)):
+        if (count := sum(map(weight_count, each.layers))) <= room:
+            room -= count
+            chosen.append(each)
+    return chosen
+
+
+class _Tariff:
+    """What widenings add to a network's rough cycles."""
+
+    def __init__(self, planner: Planner, core: Throughput) -> None:
+        self._planner, self._core, self._touching = planner, core, defaultdict[int, set[Layer]](set)
+        for layer in planner.network.layers:
+            for operand in layer.operands():
+                self._touching[planner.ties.buffer_family[operand.view.buffer]].add(layer)
+
+    def total(self, precision: Precision, layers: Iterable[Layer] | None = None) -> float:
+        layers = self._planner.network.layers if layers is None else layers
+        return sum(sorted(rough_cycles(layer, precision, self._planner.ties, self._core) for layer in layers))
+
+    def added(self, precision: Precision, widening: Widening) -> float:
+        layers = widening.layers if widening.family is None else self._touching[widening.family]
+        return self.total(widened(precision, [widening]), layers) - self.total(precision, layers)
+
+
+def _worthwhile(planner: Planner, mixer: Mixer, plan: Plan, limits_macs: bool = True) -> list[Widening]:
+    """The best return first. No target is asked, so all get the same numbers where their cycles allow."""
+    precision, layers, tariff = plan.precision, planner.network.layers, _Tariff(planner, Throughput())
+    noise = float(plan.noise.sum()) + sum(planner.weight_noise(plan, each) for each in precision.weight_bits)
+    if noise <= QUIET_ENOUGH:
+        return []
+    cycles, is_noisy = tariff.total(precision), noise > NOISY
+    allowed = sum(layer.macs for layer in layers) * (_wide_share(layers, is_noisy) if limits_macs else 1)
+    slow = mixer.wide_layers(precision)
+    chosen, room = [], max(allowed - sum(layer.macs for layer in slow), 0)
+
+    def scarcity(each: Widening) -> float:
+        return tariff.added(plan.precision, each) / cycles / (MOST_SLOWDOWN - 1) + each.macs / max(allowed, 1) + 1e-9
+
+    candidates = mixer.activation_widenings(plan)
+    if is_noisy and planner.settings.weight_bits == 8:
+        candidates += mixer.weight_widenings(planner.plan(widened(precision, candidates)), 16)
+    for each in sorted(candidates, key=lambda each: -each.noise / scarcity(each)):
+        more = sum(layer.macs for layer in set(each.layers) - slow)
+        least = (LEAST_RETURN_IF_NOISY if is_noisy else LEAST_RETURN) * tariff.added(precision, each) / cycles
+        if noise > QUIET_ENOUGH and each.noise / noise >= least and each.noise > 0 and more <= room:
+            chosen.append(each)
+            slow.update(each.layers)
+            precision, noise, room = widened(precision, [each]), max(noise - each.noise, QUIET_ENOUGH), room - more
+    return _worthwhile(planner, mixer, plan, limits_macs=False) if limits_macs and noise > RUINOUS else chosen
+
+
+def _wide_share(layers: Sequence[Layer], is_noisy: bool) -> float:
+    if is_noisy and sum(layer.macs for layer in layers) < FEW_USES * sum(map(weight_count, layers)):
+        return 1
+    if {Kind.MATMUL, Kind.SOFTMAX} <= {layer.kernel.kind for layer in layers}:
+        return WIDE_MACS_WITH_ATTENTION
+    return WIDE_MACS_IF_NOISY if is_noisy else WIDE_MACS
+
+
+def _within_the_cycles(
+    planner: Planner, narrow: Plan, chosen: Sequence[Widening], core: Throughput, cycles_of: Cycles
+) -> Plan:
+    """Drops the last of the widenings until the generated code is quick enough."""
+    tariff, precision, added = _Tariff(planner, core), narrow.precision, [0.0]
+    for each in chosen:
+        added.append(added[-1] + tariff.added(precision, each))
+        precision = widened(precision, [each])
+    count, plan = len(chosen), planner.plan(precision) if chosen else narrow
+    if added[-1] <= (SURELY_QUICK_ENOUGH - 1) * tariff.total(narrow.precision):
+        return plan
+    base = cycles_of(narrow)
+    while count and (excess := (cycles_of(plan) / base - 1) / (MOST_SLOWDOWN - 1)) > 1:
+        count = min(count - 1, int(np.searchsorted(added, 0.98 * added[count] / excess, side="right")) - 1)
+        plan = planner.plan(widened(narrow.precision, chosen[:count]))
+    return plan
