@@ -49,6 +49,8 @@ class Evaluation:
     postprocess: Function | None = None
     part: slice = field(default_factory=lambda: slice(None))
     """Which of these samples are used, counted in the order in which they were chosen."""
+    picked: tuple[int, ...] | None = None
+    """If set, only these of that part are used: positions in the order of their files, the most wanted first."""
 
     @property
     def scores_boxes(self) -> bool:

@@ -16,6 +16,7 @@ from npumake.evaluate.coverage import calibrated_ports, coverage, warn_of_covera
 from npumake.evaluate.metrics import Metric, class_count, metric_for, top_class
 from npumake.evaluate.noise import gauges_for
 from npumake.evaluate.perplexity import compare_language
+from npumake.evaluate.worst import worst_samples
 from npumake.graph.mblt import Mblt
 from npumake.graph.model import Graph
 from npumake.graph.session import Session
@@ -78,6 +79,7 @@ def compare(mblt: Mblt, package: Package, settings: Settings, evaluation: Evalua
             db for each in outputs.values() for db in (each["sqnr_db"], *each.get("slices", {}).values())
         ),
         "outputs": outputs,
+        **worst_samples(evaluation.data, samples, ([sums.sum(1) for sums in each.sums] for each in trials)),
         "agreement": 100 * float(np.mean([each.agrees for each in trials])) if class_count(first) else None,
         "metric": _side_by_side(metric, trials) if metric else None,
     }
@@ -121,4 +123,7 @@ def chosen_samples(reader: Reader, evaluation: Evaluation, most: int | None = No
     elif evaluation.held_out and (count := choice.held_out) < FEW_SAMPLES:
         warn(f"the figures rest on {count} held-out sample(s)\n  give more samples, or  evaluation: {{data: FOLDER}}")
     places = choice.order[: choice.held_out or 1] if evaluation.held_out else choice.order
+    if evaluation.picked is not None:
+        every = choice.at(places[evaluation.part])
+        return [every[index] for index in sorted(evaluation.picked[:most])]
     return choice.at(places[evaluation.part][:most])

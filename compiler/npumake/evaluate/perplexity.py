@@ -12,6 +12,7 @@ from npumake.data.parallel import ordered_map
 from npumake.data.samples import Sample
 from npumake.errors import NpumakeError, warn
 from npumake.evaluate.chance import check_perplexity
+from npumake.evaluate.worst import worst_samples
 from npumake.graph.model import Graph
 from npumake.graph.session import Session
 from npumake.numerics import Array, sqnr_db
@@ -34,9 +35,8 @@ def compare_language(
         squares = (np.square(each).sum(dtype=np.float64) for each in (expected, expected - actual))
         return [*surprises, *squares, np.mean(expected.argmax(1) == actual.argmax(1)), tokens.size - 1]
 
-    before, after, signal, noise, agreement, scored = np.mean(
-        list(ordered_map(sums, samples, threads)), axis=0
-    ).tolist()
+    by_passage = list(ordered_map(sums, samples, threads))
+    before, after, signal, noise, agreement, scored = np.mean(by_passage, axis=0).tolist()
     scores = {"float": math.exp(before), "quantized": math.exp(after), "drop": 100 * math.expm1(after - before)}
     reading = (
         f"{round(scored * len(samples))} tokens, each given those before it in its passage; the drop is in per cent"
@@ -47,6 +47,7 @@ def compare_language(
         "sqnr_db": db,
         "min_sqnr_db": db,
         "outputs": {LOGITS: {"sqnr_db": db}},
+        **worst_samples(evaluation.data, samples, ([each[2:4]] for each in by_passage)),
         "agreement": 100 * agreement,
         "metric": metric if _is_meaningful(scores["float"], graph, evaluation) else None,
     }

@@ -21,6 +21,8 @@ from npumake.plugins.scope import activated
 if TYPE_CHECKING:
     from npumake.fleet.shelf import StoreShelf
 
+SAMPLES_IN_SUMMARY = 3
+
 Summary = dict[str, Any]
 """The figures that the closing table, the gates and a cluster's estimates need, so that none has to open the file."""
 
@@ -147,7 +149,8 @@ def _eval(job: Job) -> Summary:
     mblt, package = load_mblt(job.upstream["mblt"]), load_mxq(job.upstream["mxq"])
     result = api.evaluate(mblt, package, job.settings, job.evaluation, job.threads)
     write_json(job.output, result)
-    return {name: result[name] for name in ("sqnr_db", "min_sqnr_db", LOWEST_OUTPUT, "metric")}
+    figures = {name: result[name] for name in ("sqnr_db", "min_sqnr_db", "median_sqnr_db", LOWEST_OUTPUT, "metric")}
+    return figures | {"worst_samples": result["worst_samples"][:SAMPLES_IN_SUMMARY]}
 
 
 def work(stage: str, job: Job) -> Summary:

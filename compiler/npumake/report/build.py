@@ -15,6 +15,7 @@ STYLES = {"built": "green", "cached": "dim", "failed": "bold red", "skipped": "y
 _HEADERS = ("model", "target", "NPU share", "accuracy (float)", "SQNR", "est. latency", "size", "status")
 _SHORTER = {"NPU share": "NPU", "est. latency": "est. time"}
 _NUMERIC = range(2, 7)
+_MODELS_WITH_SAMPLES = 3
 
 
 def label(model: str, target: str | None, stage: str) -> str:
@@ -27,6 +28,7 @@ def print_build(report: BuildReport) -> None:
     _print_table(report.packages)
     if any("vendor" in package.figures for package in report.packages):
         terminal.print_line(f"{VENDOR_NOTE}.")
+    _print_worst_samples(report.packages)
     _print_notes(report.packages)
     counts = Counter(step.status for step in report.steps)
     done = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
@@ -84,6 +86,24 @@ def _latency(figures: Mapping[str, Any]) -> str:
     whole, npu = figures["latency_ms"], figures.get("npu_latency_ms")
     text = "unknown" if whole is None else f"{whole:.3f} ms"
     return text if npu is None or text == f"{npu:.3f} ms" else f"{text} ({npu:.3f})"
+
+
+def _print_worst_samples(packages: Sequence[PackageRecord]) -> None:
+    """Name the worst samples of the few models whose worst is lowest, each on its worst target."""
+    measured = [each for each in packages if each.figures.get("worst_samples")]
+    by_model: dict[str, PackageRecord] = {}
+    for package in sorted(measured, key=lambda each: each.figures["worst_samples"][0]["sqnr_db"]):
+        by_model.setdefault(package.model, package)
+    for package in [*by_model.values()][:_MODELS_WITH_SAMPLES]:
+        terminal.print_line(f"Worst samples of {package.model}/{package.target}: {samples_text(package.figures)}")
+    if (more := len(by_model) - _MODELS_WITH_SAMPLES) > 0:
+        terminal.print_line(f"The worst samples of {more} more model(s) are in their eval.json.", "dim")
+
+
+def samples_text(figures: Mapping[str, Any], most: int | None = None) -> str:
+    """The worst samples with their SQNR, and the median of all samples."""
+    named = ", ".join(f"{each['name']} {each['sqnr_db']:.1f} dB" for each in figures["worst_samples"][:most])
+    return f"{named} (median {figures['median_sqnr_db']:.1f} dB)"
 
 
 def _print_notes(packages: Sequence[PackageRecord]) -> None:
