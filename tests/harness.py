@@ -7,6 +7,7 @@ import onnx
 import onnxruntime as ort
 
 from npumake import api, numerics
+from npumake.analyze.scope import Scope
 from npumake.config.data import Data, Evaluation
 from npumake.config.named import find
 from npumake.config.settings import InputSetting, Settings
@@ -95,9 +96,12 @@ class Built:
         onnx.checker.check_model(self.folder / "qdq.onnx", full_check=True)
         return self.folder / "qdq.onnx"
 
-    def analysis(self):
+    def analysis(self, data=None, trials=0, **scope):
+        """On the calibration samples, unless `data` names others."""
+        stages = self.mblt, self.statistics, self.settings, self.tuning
         with collected_warnings():
-            return api.analyze(self.mblt, self.statistics, self.settings, self.tuning, Evaluation(self.data), 1)
+            calibration = Evaluation(self.data)
+            return api.analyze(*stages, Evaluation(data or self.data), 1, calibration, Scope(trials=trials, **scope))
 
     def quantized(self):
         with collected_warnings():

@@ -27,6 +27,7 @@ from npumake.plugins.sources import Named
 from npumake.version import __version__
 
 if TYPE_CHECKING:
+    from npumake.analyze.scope import Scope
     from npumake.calibrate.shards import Shelf
     from npumake.graph.mblt import Mblt
     from npumake.graph.model import Graph
@@ -142,13 +143,38 @@ def check(mblt: Mblt, package: Package, settings: Settings, calibration: Data, t
 
 
 def analyze(
-    mblt: Mblt, statistics: Statistics, settings: Settings, tuning: Tuning | None, evaluation: Evaluation, threads: int
+    mblt: Mblt,
+    statistics: Statistics,
+    settings: Settings,
+    tuning: Tuning | None,
+    evaluation: Evaluation,
+    threads: int,
+    calibration: Evaluation,
+    scope: Scope,
+    evaluated: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
+    """Find where a package's noise comes from, and try the settings that might lessen it.
+
+    `calibration` has the samples that `tune` takes. `evaluated` is the package's eval.json, if there is one already.
+    """
     from npumake.analyze.analysis import analyze
+    from npumake.analyze.trials import Compiled, Trials
     from npumake.quantize.tuning import quantize
 
     settings = with_supplied(settings, mblt.graph.metadata)
-    return analyze(*quantize(mblt, statistics, settings.quantization, tuning), settings, evaluation, threads)
+
+    def compile_with(changed: Settings) -> Compiled:
+        """Run the stages that a build would run again after this change to the manifest."""
+        placed, seen, tuned = mblt, statistics, tuning
+        if changed.body != settings.body:
+            seen = calibrate(mblt.graph, changed, calibration.data, evaluation.held_out, threads)
+            placed = place(mblt.graph, mblt.target, changed)
+        if changed != settings:
+            tuned = tune(placed, seen, changed, calibration, threads) if changed.quantization.needs_tuning else None
+        return Compiled(placed, build_package(placed, seen, changed, tuned))
+
+    quantizer, quantized = quantize(mblt, statistics, settings.quantization, tuning)
+    return analyze(quantizer, quantized, Trials(compile_with, settings, threads), evaluation, scope, evaluated)
 
 
 def load(path: File, *, plugins: Named = None, scheme: str | None = None) -> Model | LanguageModel:

@@ -43,7 +43,7 @@ def test_a_random_graph(seed, tmp_path):
         tracking = sqnr(expected[name], actual[name])
         assert tracking > (8 if variant.keys() & {"weight_bits", "profile"} else 12)
         assert sqnr(actual[name], exported[name]) > min(tracking - 1, 40)
-    assert round(sum(row["share"] for row in built.analysis()["layers"]), 6) in (0, 1)
+    assert round(sum(row["share"] for row in built.analysis(trials=1)["layers"]), 6) in (0, 1)
 
 
 def test_the_graphs_use_every_operator():

@@ -74,11 +74,31 @@ def test_analyze_finds_the_noisy_layer_and_its_advice_helps(empty):
     assert layers["fine"]["accumulated_sqnr_db"] == pytest.approx(before["outputs"]["y"]["slices"]["smooth"], abs=0.1)
     assert Image.open(empty / "build/net/aries-rb/analysis.png").width > 1000
 
-    advice = yaml.safe_load(before["advice"][0]["setting"])
-    assert advice == {"overrides": [{"match": ["fifth power"], "activation_bits": 16}]}
+    advice = {"overrides": [{"match": ["fifth power"], "activation_bits": 16}]}
+    (tried,) = (each for each in before["advice"] if yaml.safe_load(each["setting"] or "") == advice)
     empty.manifest(compile={"quantization": plain | advice}, evaluation={"data": "calib"})
     printed = npumake("analyze", "net.yaml", "--plot", "plot.svg", cwd=empty.folder)
     rough = next(float(line.split()[1]) for line in printed.splitlines() if line.split()[:1] == ["rough"])
     assert rough > before["outputs"]["y"]["slices"]["rough"] + 6
+    empty.build()
+    assert json.loads(empty.read("build/net/aries-rb/eval.json"))["min_sqnr_db"] == tried["after"]["min_sqnr_db"]
     assert "$[b]spiky" in printed
     assert "<svg" in (empty / "plot.svg").read_text()
+
+
+def test_analyze_asks_for_a_variant_and_works_after_a_failed_gate(empty):
+    onnx.save(small_cnn(), empty / "net.onnx")
+    empty.manifest(
+        targets=["aries-rb", "regulus-rb"],
+        matrix={"bits": {"w8": {}, "w4": {"compile": {"quantization": {"weight_bits": 4}}}}},
+        evaluation={"data": "calib"},
+        gates={"min_sqnr_db": 150, "min_npu_share": 1},
+        compile={"body": {"inputs": [small_cnn().graph.node[1].output[0]]}},
+    )
+    assert "net-w4, net-w8" in npumake("analyze", "net.yaml", cwd=empty.folder, status=2)
+    built = npumake("build", "--model", "net-w4", "--target", "aries-rb", cwd=empty.folder, status=1)
+    worst = json.loads(empty.read("build/net-w4/aries-rb/eval.json"))["worst_samples"][0]
+    named = f"{worst['name']} {worst['sqnr_db']:.1f} dB"
+    assert f"Worst samples of net-w4/aries-rb: {named}" in built and "gate min_npu_share" in built
+    printed = npumake("analyze", "net.yaml", "--model", "net-w4", cwd=empty.folder)
+    assert named in printed and " W4" in printed and "set  compile: {quantization: {" in printed

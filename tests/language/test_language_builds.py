@@ -70,6 +70,11 @@ def test_perplexity_is_measured_gated_and_watched(project):
     metric = json.loads((project / "build/lm/aries-rb/eval.json").read_text())["metric"]
     assert metric["float"] == pytest.approx(float_perplexity(project, text), rel=1e-4)
     assert metric["drop"] == pytest.approx(100 * (metric["quantized"] / metric["float"] - 1)) and metric["drop"]
+    analysis = json.loads(npumake("analyze", "lm.yaml", "--json", "--samples", 2, "--trials", 1))
+    assert sorted(each["name"] for each in analysis["evaluation"]["worst_samples"]) == [
+        f"passage {n}" for n in range(4)
+    ]
+    assert [each["error"] for each in analysis["advice"] + analysis["tried_in_vain"]] == [None]
     npumake("baseline", "--output", "baseline.json")
 
     (project / "test/text.txt").write_text(f"{text[:-3]}???")  # An end that the model finds less likely.

@@ -6,6 +6,7 @@ import pytest
 from onnx import helper
 from plugin_files import FLIP, around, built_with, custom_flip, standard_flip, write_plugin
 
+import commands
 from harness import onnxruntime_of, parsed, sqnr
 from nets import Net
 from npumake import api
@@ -49,6 +50,15 @@ def test_a_kernel_serves_every_stage(tmp_path):
         assert api.evaluate(built.mblt, built.package, built.settings, Evaluation(built.data), 2)["sqnr_db"] > 25
         assert built.analysis()["layers"]
     assert "Flip" in [node.op_type for node in onnx.load(built.export()).graph.node]
+
+
+def test_analyze_loads_the_manifests_plugins(tmp_path):
+    built_with(write_plugin(tmp_path, FLIP), around(custom_flip), tmp_path)
+    (tmp_path / "net.yaml").write_text(
+        "{model: model.onnx, plugins: [ops.py], targets: [aries-rb], calibration: {data: samples},"
+        " compile: {quantization: {weight_bits: 4, mixed_precision: false}}}"
+    )
+    assert "set  compile: {quantization: {" in commands.npumake("analyze", "net.yaml", cwd=tmp_path)
 
 
 @pytest.mark.parametrize("opset", [11, 18])

@@ -1,52 +1,67 @@
-"""The settings that would quieten the noisiest layers."""
+"""Tries each remedy, and keeps as advice those that were measured to help."""
 
-import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from npumake.config.settings import Quantization
+from npumake.analyze.remedies import Remedy
+from npumake.analyze.trials import Compiled, Outcome, Trials
+from npumake.config.data import Evaluation
+from npumake.config.document import flow_yaml
+from npumake.errors import NpumakeError, collected_warnings
 
-ENOUGH = 0.6
-"""The share of the noise that the layers named should make up."""
-MOST_LAYERS = 8
-
-
-def advise(layers: Sequence[Mapping[str, Any]], settings: Quantization) -> list[dict[str, Any]]:
-    """Each has `why`, and a `setting` to put under `quantization`, or else None. The largest share comes first."""
-    ranked = sorted(layers, key=lambda row: -row["share"])[:MOST_LAYERS]
-    noisy = [row for n, row in enumerate(ranked) if sum(each["share"] for each in ranked[:n]) < ENOUGH]
-    by_cause = {cause: [row for row in noisy if row["cause"] == cause] for cause in ("rounding", "clipping", "weights")}
-    found = [
-        {"share": sum(row["share"] for row in rows), "why": why, "setting": setting}
-        for rows, why, setting in _remedies(by_cause, settings)
-        if rows
-    ]
-    return sorted(found, key=lambda each: -each["share"])
+LEAST_GAIN_DB = 0.5
+"""Any change of scales moves the SQNR by a few tenths of a dB, by chance."""
 
 
-def _remedies(
-    noisy: Mapping[str, list[Mapping[str, Any]]], settings: Quantization
-) -> Iterator[tuple[list[Mapping[str, Any]], str, str | None]]:
-    narrow = [row for row in noisy["rounding"] if row["activation_bits"] == 8]
-    yield narrow, "8 bits are too coarse for these activations", _override(narrow, "tensor", "activation_bits", 16)
+@dataclass(frozen=True)
+class Baseline:
+    """Some samples, and the eval.json of the manifest's own package on them."""
 
-    clipping = noisy["clipping"]
-    if settings.range == "percentile":
-        yield clipping, "the percentile cuts off values that matter", "range: mse"
-    else:
-        yield clipping, "these samples pass the calibrated ranges: calibrate on more samples like them", None
-
-    for bits in (4, 8):
-        rows = [row for row in noisy["weights"] if row["weight_bits"] == bits]
-        if settings.effort == "default":
-            yield rows, f"{bits}-bit weights can be fitted to the samples, at no cost in cycles", "effort: high"
-        else:
-            yield (
-                rows,
-                f"{bits} bits are too coarse for these weights",
-                _override(rows, "name", "weight_bits", 2 * bits),
-            )
+    samples: Evaluation
+    evaluated: Mapping[str, Any]
 
 
-def _override(rows: Sequence[Mapping[str, Any]], field: str, key: str, bits: int) -> str:
-    return f"overrides: [{{match: {json.dumps([row[field] for row in rows], ensure_ascii=False)}, {key}: {bits}}}]"
+@dataclass(frozen=True)
+class Tried:
+    """A remedy and its result. docs/quantization.md explains the fields."""
+
+    share: float
+    why: str
+    setting: str | None
+    compile: Mapping[str, Any]
+    gain_db: float | None = None
+    before: Outcome | None = None
+    after: Outcome | None = None
+    error: str | None = None
+
+
+def advise(
+    remedies: Sequence[Remedy], trials: Trials, own: Compiled, baselines: Sequence[Baseline]
+) -> tuple[list[Tried], list[Tried]]:
+    """Return the remedies that helped, the largest gain first, and those that did not.
+
+    A remedy is measured against each of `baselines` in turn, for as long as it gains. Its last result is reported.
+    """
+    tried = [_try(remedy, trials, own, baselines) for remedy in remedies]
+    helped = [each for each in tried if (each.gain_db or 0) >= LEAST_GAIN_DB]
+    return sorted(helped, key=lambda each: -(each.gain_db or 0)), [each for each in tried if each not in helped]
+
+
+def _try(remedy: Remedy, trials: Trials, own: Compiled, baselines: Sequence[Baseline]) -> Tried:
+    lines = (f"{key}: {flow_yaml(value)}" for key, value in remedy.keys.items())
+    setting = "\n".join(lines) if remedy.section == "quantization" else None
+    described = remedy.share, remedy.why, setting, {remedy.section: dict(remedy.keys)}
+    try:
+        with collected_warnings():  # They are about a package that the user has not asked for.
+            compiled = trials.compile_with(remedy.applied_to(trials.settings))
+            for baseline in baselines:
+                evaluated = trials.evaluate(compiled, baseline.samples)
+                before, after = Outcome.of(own, baseline.evaluated), Outcome.of(compiled, evaluated)
+                if evaluated["outputs"].keys() != baseline.evaluated["outputs"].keys():
+                    return Tried(*described, error="other tensors would be measured, so the SQNRs cannot be compared")
+                if (gain := after.min_sqnr_db - before.min_sqnr_db) < LEAST_GAIN_DB:
+                    break
+    except NpumakeError as error:
+        return Tried(*described, error=str(error).partition("\n")[0])
+    return Tried(*described, gain, before, after)

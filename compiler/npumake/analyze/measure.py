@@ -1,85 +1,222 @@
-"""Measures the noise that each layer adds, and the noise that has built up by then.
+"""Measures the noise that each step of the network adds, and the noise that has built up by then.
 
-Three copies of the network advance together. One is the quantized model. One has 16 bits throughout and stands for
-the float model. The third has 16 bits too, but each layer is given the first's input, so the two differ only by
-what that layer adds.
+The quantized network and the float model advance together. Each step's float nodes run twice in onnxruntime. On the
+float model's tensors they give the reference for the accumulated noise. On the quantized network's tensors they give
+what a faultless step would have written, so the difference from that is the step's own noise.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import StrEnum
 
 import numpy as np
 
 from npumake import numerics
+from npumake.analyze.steps import Step, is_steep
+from npumake.data.parallel import ordered_map
+from npumake.graph.session import Session
 from npumake.numerics import Array
-from npumake.qir.layers import Kind, Layer, Operand, Value
-from npumake.qir.view import last
+from npumake.qir.layers import Layer, Value
 from npumake.quantize.plan import Plan
 from npumake.quantize.quantizer import Quantized, Quantizer
 from npumake.quantize.slots import mask_slots
 from npumake.tune.layerwise import Run
 
-CAUSES = ("rounding", "clipping", "weights")
-SUMS = ("count", "saturated", "signal", "accumulated", *CAUSES)
+
+class Cause(StrEnum):
+    ROUNDING = "rounding"
+    CLIPPING = "clipping"
+    WEIGHTS = "weights"
+    TABLE = "table"
+    ARITHMETIC = "arithmetic"
 
 
 @dataclass(frozen=True)
 class Measured:
-    name: str
-    """A node's or, without a layer, an input's."""
-    layer: Layer | None
+    """One tensor's figures. Each array has an entry for each of `slots`, summed over the samples."""
+
+    tensor: str
+    step: Step | None
+    """None for an input of the body."""
     bits: int
     slots: Array
-    sums: dict[str, Array]
-    """By channel, over the samples: counts of values, and sums of squares."""
+    count: Array
+    saturated: Array
+    """How many of the values clip."""
+    signal: Array
+    """The sum of the float model's squares. The noises are sums of squares too."""
+    accumulated: Array
+    added: Array
+    """[cause, slot], in the order of `Cause`."""
+    disturbed: Sequence[Array]
+    """For each sample, the float model's tensor with only this step's noise."""
+
+
+@dataclass(frozen=True)
+class _Versions:
+    """One tensor of one sample, as computed in several ways."""
+
+    exact: Array
+    """By the float model."""
+    actual: Array
+    """By the quantized network."""
+    alone: Array
+    """By the step's float nodes, from the quantized network's inputs."""
+    fine_weights: Array | None = None
+    """By the quantized step with 16-bit weights, where its weights have to be told from its table."""
+    rounded_inputs: Array | None = None
+    """By the float nodes from the float model's inputs, rounded, where the step has a steep function."""
 
 
 def measure_layers(
-    quantizer: Quantizer, quantized: Quantized, inputs: Sequence[Mapping[str, Array]], threads: int
+    quantizer: Quantizer,
+    quantized: Quantized,
+    steps: Sequence[Step],
+    inputs: Sequence[Mapping[str, Array]],
+    threads: int,
 ) -> Iterator[Measured]:
-    network, plan, masks = quantized.network, quantized.plan, mask_slots(quantized.network)
-    for name, value in network.inputs.items():
-        if not masks[value.slots].any():
-            yield _input(name, value, plan, [each[name] for each in inputs])
-    widest = quantizer.planner.plan(quantizer.mixer.most)
-    actual, exact, alone = (Run(quantizer, each, inputs, threads) for each in (plan, widest, widest))
+    """Measure the body's inputs, and then each step. `inputs` has what the body reads, for each sample."""
+    network, ending = quantized.network, defaultdict[Layer, list[Step]](list)
+    for step in steps:
+        ending[step.last].append(step)
+    meter = _Meter(quantizer, quantized, steps, inputs, threads)
+    yield from meter.measure_inputs()
     for layer in network.layers:
-        rounded = None if layer.kernel.weights is None else widest.rounded(layer)
-        actual.step(layer, quantized.weights.get(layer))
-        exact.step(layer, rounded)
-        if layer.kernel.kind != Kind.COPY:
+        meter.run(layer)
+        for step in ending[layer]:
+            yield meter.measure(step)
+        meter.release(layer)
+
+
+class _Meter:
+    """Holds, for every sample, the float and the quantized values of the tensors that later steps still read."""
+
+    def __init__(
+        self,
+        quantizer: Quantizer,
+        quantized: Quantized,
+        steps: Sequence[Step],
+        inputs: Sequence[Mapping[str, Array]],
+        threads: int,
+    ) -> None:
+        self._graph, self._quantized, self._threads = quantizer.mblt.graph, quantized, threads
+        self._plan, self._values = quantized.plan, quantized.network.tensors
+        precision = replace(self._plan.precision, weight_bits=dict.fromkeys(self._plan.precision.weight_bits, 16))
+        self._run = Run(quantizer, self._plan, inputs, threads)
+        self._fine_run = Run(quantizer, replace(self._plan, precision=precision), inputs, threads)
+        self._with_fine_weights = {layer for step in steps if _has_weights_and_table(step) for layer in step.layers}
+        self._exact, self._actual = [dict(each) for each in inputs], [dict(each) for each in inputs]
+        self._readers = Counter(tensor.name for step in steps for tensor in step.inputs)
+
+    def measure_inputs(self) -> Iterator[Measured]:
+        """An attention mask is meant to clip, so it is not measured, and the float nodes read it as it came."""
+        masks = mask_slots(self._quantized.network)
+        for name, value in self._quantized.network.inputs.items():
+            if not masks[value.slots].any():
+                results = []
+                for sample, (exact, actual) in enumerate(zip(self._exact, self._actual, strict=True)):
+                    actual[name] = self._run.tensor(value, sample)
+                    versions = _Versions(exact[name], actual[name], exact[name])
+                    results.append(_compare(versions, value, self._plan, Cause.ROUNDING))
+                yield self._measured(name, None, results)
+
+    def run(self, layer: Layer) -> None:
+        self._run.step(layer, self._quantized.weights.get(layer))
+        if layer in self._with_fine_weights:
             for operand in list(layer.operands())[:-1]:
-                for sample in range(len(inputs)):
-                    alone.write(operand, sample, actual.read(operand, sample))
-            alone.step(layer, rounded)
-            triples = ([run.read(layer.y, n) for run in (exact, alone, actual)] for n in range(len(inputs)))
-            yield _measured(layer.node, layer, layer.y, plan, triples)
-        for run in (actual, exact, alone):
-            run.release(layer)
+                for sample in range(len(self._exact)):
+                    self._fine_run.write(operand, sample, self._run.read(operand, sample))
+            self._fine_run.step(layer, self._fine_run.plan.rounded(layer))
+
+    def release(self, layer: Layer) -> None:
+        self._run.release(layer)
+        self._fine_run.release(layer)
+
+    def measure(self, step: Step) -> Measured:
+        name, table, reads = step.output.name, step.table, [tensor.name for tensor in step.inputs]
+        value, session = self._values[name], Session(self._graph.extract(step.nodes, step.inputs, [step.output]))
+        rest = Cause.WEIGHTS if step.main.kernel.filters else Cause.TABLE if table else Cause.ARITHMETIC
+
+        def measure_sample(sample: int) -> tuple[Array, Array]:
+            exact, actual = self._exact[sample], self._actual[sample]
+            exact[name], actual[name] = session.run(exact)[name], self._run.tensor(value, sample)
+            fine = self._fine_run.tensor(value, sample) if step.main in self._with_fine_weights else None
+            rounded = None
+            if table and is_steep(table):
+                rounded = session.run({each: self._on_grid(each, exact[each]) for each in reads})[name]
+            versions = _Versions(exact[name], actual[name], session.run(actual)[name], fine, rounded)
+            return _compare(versions, value, self._plan, rest)
+
+        results = list(ordered_map(measure_sample, range(len(self._exact)), self._threads))
+        self._readers.subtract(reads)
+        for finished in (each for each in (*reads, name) if not self._readers[each]):
+            for tensors in (*self._exact, *self._actual):
+                del tensors[finished]
+        return self._measured(name, step, results)
+
+    def _on_grid(self, name: str, real: Array) -> Array:
+        """Round to the tensor's scales, without clipping."""
+        scale = self._plan.scale[self._values[name].slots]
+        return np.asarray(np.rint(real / scale) * scale, real.dtype)
+
+    def _measured(self, name: str, step: Step | None, results: Sequence[tuple[Array, Array]]) -> Measured:
+        sums, disturbed = zip(*results, strict=True)
+        value, total = self._values[name], np.sum(sums, axis=0)
+        count, saturated, signal, accumulated = total[:4]
+        bits = self._plan.bits[value.view.buffer]
+        return Measured(
+            name, step, bits, value.slots.ravel(), count, saturated, signal, accumulated, total[4:], disturbed
+        )
 
 
-def _input(name: str, value: Value, plan: Plan, samples: Sequence[Array]) -> Measured:
-    axis = int(np.argmax(value.slots.shape or [0]))
-    order = last(axis, len(value.shape))
-    operand = Operand(value.view, value.slots.reshape(1, -1))
-    moved = (np.transpose(sample, order).reshape(-1, value.slots.size) for sample in samples)
-    return _measured(name, None, operand, plan, ([each, each, _rounded(each, operand, plan)] for each in moved))
+def _has_weights_and_table(step: Step) -> bool:
+    """Whether every layer has both, and together they write the step's output with no copy after them."""
+    return step.last in step.layers and all(each.kernel.filters and each.activation.function for each in step.layers)
 
 
-def _rounded(real: Array, y: Operand, plan: Plan) -> Array:
-    scale, zero_point = plan.scale[y.slots[0]], plan.zero_point[y.slots[0]]
-    return numerics.dequantize(numerics.quantize(real, scale, zero_point, plan.bits[y.view.buffer]), scale, zero_point)
+def _compare(versions: _Versions, value: Value, plan: Plan, rest: Cause) -> tuple[Array, Array]:
+    """Return one sample's sums and its disturbed tensor, as `Measured` has them.
 
+    Noise that storing the output does not explain is put down to the cause `rest`.
+    """
+    axes = tuple(axis for axis, size in enumerate(value.slots.shape) if size == 1)
 
-def _measured(name: str, layer: Layer | None, y: Operand, plan: Plan, triples: Iterator[list[Array]]) -> Measured:
-    slots, bits = y.slots[0], plan.bits[y.view.buffer]
-    sums = np.zeros((len(SUMS), len(slots)))
-    for triple in triples:
-        exact, alone, actual = (each.reshape(-1, len(slots)).astype(np.float64) for each in triple)
-        stored = _rounded(alone, y, plan) - alone
-        clips = np.abs(stored) > plan.scale[slots]
-        rounding, clipping = np.square([stored * ~clips, stored * clips]).sum(1)
-        signal, accumulated, added = (np.square(each).sum(0) for each in (exact, actual - exact, actual - alone))
-        weights = np.maximum(added - rounding - clipping, 0) * bool(layer and layer.kernel.filters)
-        sums += [np.full(len(slots), len(exact)), clips.sum(0), signal, accumulated, rounding, clipping, weights]
-    return Measured(name, layer, bits, slots, dict(zip(SUMS, sums, strict=True)))
+    def total(values: Array) -> Array:
+        return np.ravel(np.sum(values, axes, dtype=np.float64))
+
+    def squares(values: Array) -> Array:
+        return total(np.square(values, dtype=np.float64))
+
+    scale, zero_point = plan.scale[value.slots], (plan.zero_point + plan.kept.fraction)[value.slots]
+    low, high = ((end - zero_point) * scale for end in numerics.integer_range(plan.bits[value.view.buffer]))
+    actual = versions.actual
+    exact = np.where(np.isfinite(versions.exact), versions.exact, actual)  # What is not finite in float does not count.
+    alone = np.where(np.isfinite(versions.alone), versions.alone, exact)
+    clips = (alone < low - scale) | (alone > high + scale)
+    if versions.rounded_inputs is not None:
+        # A steep function of an input that was rounded to 0 leaves any range. That is no fault of the range.
+        alone = np.where(clips & (exact >= low) & (exact <= high), exact, alone)
+        clips = (alone < low - scale) | (alone > high + scale)
+
+    def unclipped_noise(result: Array) -> Array:
+        return squares(np.where(clips, 0, result - alone))
+
+    own, added = unclipped_noise(actual), {cause: np.zeros(value.slots.size) for cause in Cause}
+    added[Cause.CLIPPING] = squares(np.where(clips, actual - alone, 0))
+    added[Cause.ROUNDING] = np.minimum(unclipped_noise((np.rint(alone / scale + zero_point) - zero_point) * scale), own)
+    unexplained = own - added[Cause.ROUNDING]
+    if versions.fine_weights is not None:
+        added[Cause.TABLE] = np.clip(unclipped_noise(versions.fine_weights) - added[Cause.ROUNDING], 0, unexplained)
+        unexplained = unexplained - added[Cause.TABLE]
+    added[rest] += unexplained
+    error = actual - alone
+    if versions.rounded_inputs is not None:
+        magnified = np.where(np.isnan(versions.rounded_inputs), exact, versions.rounded_inputs)
+        magnified = np.clip(magnified, low, high) - np.clip(exact, low, high)
+        added[Cause.TABLE] += squares(magnified)
+        error = error + magnified
+    count = np.full(value.slots.size, actual.size / value.slots.size)
+    sums = np.array([count, total(clips), squares(exact), squares(actual - exact), *added.values()])
+    # The disturbed tensor keeps to the stored range, since a Log that follows would not survive a negative value.
+    return sums, np.asarray(np.clip(exact + error, np.minimum(low, exact), np.maximum(high, exact)), actual.dtype)

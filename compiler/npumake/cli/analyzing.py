@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import json
-from dataclasses import replace
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from npumake import api
+from npumake.analyze.scope import Scope
 from npumake.cli import options
-from npumake.errors import ConfigError, suggestion
+from npumake.errors import ConfigError, listing, suggestion
+from npumake.plugins.scope import activated
 from npumake.report.analysis import PLOT_FORMATS, plot_analysis, print_analysis
-from npumake.report.console import print_line
+from npumake.report.console import print_line, print_warning
 
 if TYPE_CHECKING:
     from npumake.fleet.manifest import Manifest
@@ -23,9 +25,13 @@ def analyze(
     manifest: Annotated[Path, typer.Argument(help="The model's manifest. What it lacks in the store is built.")],
     target: Annotated[str | None, typer.Option("--target", "--target-device", help="By default, its first.")] = None,
     variant: Annotated[
-        str | None, typer.Option("--model", help="Which variant of a matrix. By default, the first.")
+        str | None, typer.Option("--model", help="Which variant, where the manifest has a matrix.")
     ] = None,
-    samples: Annotated[int, typer.Option(min=1, help="How many of its evaluation samples are used.")] = 16,
+    samples: Annotated[
+        int, typer.Option(min=1, help="On how many evaluation samples the layers are measured.")
+    ] = Scope.samples,
+    trials: Annotated[int, typer.Option(min=0, help="The most settings that are built and tried.")] = Scope.trials,
+    quick: Annotated[bool, typer.Option("--quick", help="Measure gains on those samples alone, not on all.")] = False,
     top: Annotated[int, typer.Option(min=1, help="How many layers are listed.")] = 12,
     plot: Annotated[
         Path | None, typer.Option(help="A .png, .svg or .pdf file. By default build/MODEL/TARGET/analysis.png.")
@@ -33,12 +39,9 @@ def analyze(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every layer.")] = False,
     cores: options.Cores = None,
 ) -> None:
-    """Ranks layers by the noise that they add, and suggests the setting to change."""
-    from npumake.fleet.build import Build
-    from npumake.fleet.manifest import read_manifest
-    from npumake.fleet.plan import Request
-    from npumake.fleet.scheduling import Scheduling
-    from npumake.fleet.selection import Selection
+    """Ranks layers by the noise that they add, and tries the settings that might lessen it."""
+    from npumake.fleet.analysis_inputs import built_files, stored_evaluation
+    from npumake.fleet.recipes import tuning_samples
     from npumake.fleet.state import BUILD
     from npumake.graph.mblt import load_mblt
     from npumake.qir.statistics import load_statistics
@@ -48,21 +51,23 @@ def analyze(
         raise ConfigError(f"--plot: cannot write {plot}\n  end its name in one of {', '.join(PLOT_FORMATS)}")
     if manifest.suffix.lower() not in (".yaml", ".yml", ".json"):
         raise ConfigError(f"{manifest}: is not a manifest\n  give the model's .yaml file, or write one:  npumake init")
-    model, threads = read_manifest(manifest, variant), cores or api.all_cores()
+    model, threads = _variant(manifest, variant), cores or api.all_cores()
     target = _target(model, target)
     if model.evaluation is None:
         raise ConfigError(f"{manifest}: has no samples to measure noise on\n  add  evaluation: {{data: FOLDER}}")
-    with Build(Request([manifest], "tune", Selection([model.name], targets=[target]))) as job:
-        job.execute(Scheduling(threads), lambda *_: None)
-        files = job.files()
-    analysis = api.analyze(
-        load_mblt(files["mblt"]),
-        load_statistics(files["stats"]),
-        model.settings,
-        load_tuning(files["tune"]) if "tune" in files else None,
-        replace(model.evaluation, part=slice(samples)),
-        threads,
-    )
+    files = built_files(model, target, threads)
+    with activated(model.plugins):
+        analysis = api.analyze(
+            load_mblt(files["mblt"]),
+            load_statistics(files["stats"]),
+            model.settings,
+            load_tuning(files["tune"]) if "tune" in files else None,
+            model.evaluation,
+            threads,
+            tuning_samples(model) or model.evaluation,  # Without calibration it came quantized, and is refused.
+            Scope(samples, trials, quick),
+            stored_evaluation(model, target),
+        )
     plot = plot or BUILD / model.name / target / "analysis.png"
     plot_analysis(analysis, model.name, plot)
     if as_json:
@@ -71,8 +76,22 @@ def analyze(
     return print_line(f"wrote {plot}")
 
 
+def _variant(file: Path, asked: str | None) -> Manifest:
+    from npumake.fleet.manifest import Readers, read_manifest, read_variants
+
+    names = [name for name, _ in read_variants(file, Readers())]
+    if asked is None and len(names) > 1:
+        raise ConfigError(
+            f"{file}: its matrix has {len(names)} variants: {listing(names, most=20)}\n"
+            f"  say which to analyze, as in  --model {shlex.quote(names[0])}"
+        )
+    return read_manifest(file, asked)
+
+
 def _target(model: Manifest, asked: str | None) -> str:
     names = [each.name for each in model.targets]
     if asked not in (None, *names):
         raise ConfigError(f'--target: {model.file} has no target "{asked}"\n  {suggestion(str(asked), names)}')
+    if asked is None and len(names) > 1:
+        print_warning(f"{model.file}: only {names[0]} is analyzed\n  for {listing(names[1:])}, give  --target")
     return asked or names[0]

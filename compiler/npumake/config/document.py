@@ -1,5 +1,6 @@
 """YAML read into plain data that remembers the file and line of every key."""
 
+import json
 import os
 import re
 from dataclasses import dataclass, field
@@ -76,6 +77,16 @@ def merged(base: Any, top: Any) -> Any:
     if isinstance(base, dict) and isinstance(top, dict):
         return base | {key: merged(base.get(key), value) for key, value in top.items()}
     return top
+
+
+def flow_yaml(value: Any) -> str:
+    """Write a value as one line of YAML. Every string but a plain lower-case word is quoted."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {flow_yaml(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(flow_yaml, value)) + "]"
+    is_word = isinstance(value, str) and re.fullmatch("[a-z]+", value) and yaml.safe_load(value) == value
+    return value if is_word else json.dumps(value, ensure_ascii=False)
 
 
 class _Loader(yaml.SafeLoader):

@@ -114,9 +114,10 @@ class Build:
         return judge(self.plan, self._events, self.store, self._lock.objection if self._lock else None, obstacle)
 
     def files(self) -> dict[str, Path]:
-        """For one model and target: its files in the store, by stage."""
-        report = self.judge().report
-        if failures := [step.reason for step in report.steps if step.status == "failed"]:
+        """For one model and target: its files in the store, by stage. A failed gate does not withhold them."""
+        verdict = self.judge()
+        report = verdict.report
+        if failures := [s.reason for s in report.steps if s.status == "failed" and s.key not in verdict.receipts]:
             raise (ConfigError if report.exit_status == ConfigError.exit_status else NpumakeError)(failures[0])
         return {s.stage.name: self.store.entry(s.stage.name, s.key) / s.stage.file for s in self.plan.steps}
 

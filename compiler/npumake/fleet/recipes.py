@@ -60,7 +60,7 @@ class Recipes:
         elif stage.name == "stats":
             self._add_calibration(recipe, manifest)
         elif stage.name == "tune":
-            self._add_evaluation(recipe, manifest, "calibration", _tuning_samples(manifest))
+            self._add_evaluation(recipe, manifest, "calibration", tuning_samples(manifest))
         elif stage.name == "vendor" and manifest.vendor and target:
             add_model(recipe, manifest.source, None)
             add_vendor(recipe, manifest.vendor, manifest.settings, target.name)
@@ -186,7 +186,7 @@ def _add_tokenizer(recipe: Recipe, settings: Settings) -> bool | None:
     return settings.tokenizes if settings.preprocessing else bool(settings.llm) or None
 
 
-def _tuning_samples(manifest: Manifest) -> Evaluation | None:
+def tuning_samples(manifest: Manifest) -> Evaluation | None:
     """The calibration's, scored as the evaluation scores its own where a budget asks for that."""
     data, evaluation = manifest.calibration, manifest.evaluation
     if not (data and evaluation and "max_accuracy_drop" in manifest.settings.quantization.budget):

@@ -13,7 +13,7 @@ from npumake.data.samples import Reader
 from npumake.evaluate.compare import chosen_samples
 from npumake.graph.session import Session
 from npumake.numerics import Array
-from npumake.qir.layers import Kind, Layer, Network, Operand
+from npumake.qir.layers import Kind, Layer, Network, Operand, Value
 from npumake.qir.program import Primitive
 from npumake.qir.reference import Memory
 from npumake.qir.view import Buffer
@@ -64,6 +64,11 @@ class Run:
 
     def read(self, operand: Operand, sample: int) -> Array:
         return np.asarray(self.steps(operand, sample) * operand.spread(self.plan.scale).astype(np.float32))
+
+    def tensor(self, value: Value, sample: int) -> Array:
+        """The real numbers that a stored tensor holds, in the graph's order of axes."""
+        port = self._encoder.boundary("", value)
+        return numerics.dequantize(self._memories[sample][port.view], port.scale, port.zero_point)
 
     def write(self, operand: Operand, sample: int, real: Array) -> None:
         view, scale, zero_point = (
