@@ -21,6 +21,8 @@ from npumake.quantize.ties import ties_of
 from npumake.quantize.weights import Rounded, Source, across, largest_weights, limits, round_weights
 
 MASK_STEP = 2.0**-8
+HEADROOM, HEADROOM_OF_A_DECODER = 4, 2
+"""Of 16-bit ranges. A language model has few bits to spare, since its first token's values are far above the rest."""
 
 
 @dataclass(frozen=True)
@@ -79,10 +81,11 @@ class Planner:
         network: Network,
         statistics: Statistics,
         settings: Quantization,
-        grouped: bool,
+        is_decoder: bool,
         sensitivity: Mapping[str, float],
     ) -> None:
-        self._group_size = settings.group_size if grouped else None
+        self.is_decoder = is_decoder
+        self._group_size = settings.group_size if is_decoder else None
         self.network, self.settings, self.is_calibrated = network, settings, statistics.samples > 0
         self.has_pixels = self.is_calibrated and bool(statistics.pixels)
         self.slots = slots_of(network, statistics)
@@ -91,7 +94,8 @@ class Planner:
         self.importance = importance_of(
             network, self.slots, statistics, output_parts(network, self.slots).values(), sensitivity
         )
-        self._search = RangeSearch(network, statistics, self.slots, self.ties, self.importance, settings)
+        headroom = HEADROOM_OF_A_DECODER if is_decoder else HEADROOM
+        self._search = RangeSearch(network, statistics, self.slots, self.ties, self.importance, settings, headroom)
         self._masks = mask_slots(network)
         self._family = np.zeros(self.ties.group.max() + 1, int)
         self._family[self.ties.group] = self.ties.family

@@ -57,8 +57,8 @@ class Quantizer:
         self.mblt, self.statistics = mblt, (statistics := completed(statistics, mblt.graph))
         self.network = lower_body(mblt, fused_inputs(mblt, statistics, settings))
         settings = settings if statistics.samples else _without_effect(settings)
-        self._needs, grouped = needs_of(mblt, statistics), language.KEY in mblt.graph.metadata
-        self.planner = Planner(self.network, statistics, settings, grouped, self._needs.sensitivity)
+        self._needs, is_decoder = needs_of(mblt, statistics), language.KEY in mblt.graph.metadata
+        self.planner = Planner(self.network, statistics, settings, is_decoder, self._needs.sensitivity)
         self.mixer = self.mixer_with(settings.overrides)
 
     def mixer_with(self, overrides: Sequence[Mapping[str, Any]]) -> Mixer:

@@ -50,7 +50,10 @@ class RangeSearch:
         ties: Ties,
         importance: Importance,
         settings: Quantization,
+        headroom: float,
     ) -> None:
+        """`headroom` is the least width of a 16-bit range, as a multiple of what was seen."""
+        self._headroom = headroom
         slots = replace(slots, leap=slots.leap * _leap_damping(network, importance))
         self._slots, self._group = slots, ties.group
         self._peak, tail = (self._largest(sides) for sides in (slots.peak, slots.tail))
@@ -92,11 +95,11 @@ class RangeSearch:
             candidates, clipping = (np.where(is_wide, *both) for both in zip(self._plain, self._limited, strict=True))
         widths = candidates.sum(1)
         own = self._rounding / (12 * 4.0**bits) * widths**2 + clipping
-        own[(RATIOS[:, None] < 2) & is_wide] = np.inf
+        own[(RATIOS[:, None] < self._headroom) & is_wide] = np.inf
         groups, choice = np.arange(len(bits)), own.argmin(0)
         if self._readers:
             read = np.unique(np.concatenate([reader.groups for reader in self._readers]))
-            choice[read] = np.where(is_wide[read], *np.searchsorted(RATIOS, [2, 1]))
+            choice[read] = np.where(is_wide[read], *np.searchsorted(RATIOS, [self._headroom, 1]))
             self._settle(choice, read, own, np.maximum(widths / self._base, RATIOS[0] / 16), weight_bits)
         reach = candidates[choice, :, groups].T
         return Ranges(np.where(is_wide, np.maximum(reach, self._output_reach), reach), own[choice, groups])

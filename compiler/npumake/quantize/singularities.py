@@ -24,7 +24,7 @@ MOST_ERROR = 0.02
 """The root mean square of the error that a function may add, as a share of its results."""
 _STRICT, _LENIENT = 0.5, 3
 """A divisor's relative error passes to a whole sample's quotients. Elsewhere, those of values near 0 harm little."""
-NARROW_BITS, WIDE_BITS = 7, 15
+NARROW_BITS, WIDE_BITS = 7, 14
 """What 8 and 16 bits leave for the values that were seen, after headroom."""
 _ACCURACY_BITS = 5
 """Of the bits that an argument needs, those for `MOST_ERROR`. The rest are for its range, which a square doubles."""
@@ -83,7 +83,7 @@ def needs_of(mblt: Mblt, statistics: Statistics) -> Needs:
         table_error = singularity.error(values, shares, _tabled(singularity.function, seen, values))
         span = f'"{singularity.argument.name}" ranges from {_least(values):.3g} to {np.abs(values).max():.3g} in size'
         if bits > WIDE_BITS or table_error > MOST_ERROR:
-            cause = f"needs over {WIDE_BITS} bits" if bits > WIDE_BITS else f"a table would be {table_error:.0%} off"
+            cause = "16 bits would be too few" if bits > WIDE_BITS else f"a table would be {table_error:.0%} off"
             remedy = "to run it on the NPU, keep that tensor further from 0, as by adding a larger constant"
             reason = Reason(WIDE_RANGE, f"{span}, and {cause}", f"{MOST_ERROR:.0%} of error", remedy)
             needs.in_float |= {node.name: reason for node in singularity.nodes}

@@ -20,10 +20,12 @@ QUIET_ENOUGH = 1e-6
 NOISY, RUINOUS = 10**-3.5, 10**-2
 LEAST_RETURN, LEAST_RETURN_IF_NOISY = 2.0, 0.5
 """Widening must take away this many per cent of the noise for each per cent that it adds to the cycles."""
-WIDE_MACS, WIDE_MACS_IF_NOISY, WIDE_MACS_WITH_ATTENTION = 1 / 10, 1 / 3, 1 / 2
-"""The share of the MACs that may have a 16-bit operand, which costs energy even where it costs no time. Outliers in a
-few tokens, which scales by channel cannot tame, make transformers need the most. Where a share
+WIDE_MACS, WIDE_MACS_IF_NOISY = 1 / 10, 1 / 3
+"""The share of the MACs that may have a 16-bit operand, which costs energy even where it costs no time. Where that
 leaves the noise ruinous, only the cycles limit it."""
+ATTENTION_MARGIN = 1000
+"""A transformer's noise counts so many times over. The prediction is for a typical sample, and on one where attention
+hangs in the balance, the same noise is magnified by as much."""
 FEW_USES = 8
 """A body that uses each weight fewer times waits for DRAM anyway, so if it is noisy, all its MACs may be wide."""
 SPARED_WEIGHTS = 0.1
@@ -39,7 +41,7 @@ def default_plan(planner: Planner, mixer: Mixer, target: Target, cycles_of: Cycl
         return plan
     if spared := _spared_from_4_bits(mixer, plan):
         plan = planner.plan(widened(plan.precision, spared))
-    chosen = [] if planner.settings.is_symmetric else _worthwhile(planner, mixer, plan)
+    chosen = [] if planner.settings.is_symmetric or planner.is_decoder else _worthwhile(planner, mixer, plan)
     return _within_the_cycles(planner, plan, chosen, Throughput.of(target), cycles_of)
 
 
@@ -74,9 +76,11 @@ def _worthwhile(planner: Planner, mixer: Mixer, plan: Plan, limits_macs: bool = 
     """The best return first. No target is asked, so all get the same numbers where their cycles allow."""
     precision, layers, tariff = plan.precision, planner.network.layers, _Tariff(planner, Throughput())
     noise = float(plan.noise.sum()) + sum(planner.weight_noise(plan, each) for each in precision.weight_bits)
-    if noise <= QUIET_ENOUGH:
+    margin = ATTENTION_MARGIN if {Kind.MATMUL, Kind.SOFTMAX} <= {layer.kernel.kind for layer in layers} else 1
+    quiet, cycles, is_noisy = QUIET_ENOUGH / margin, tariff.total(precision), noise * margin > NOISY
+    if noise <= quiet:
         return []
-    cycles, is_noisy = tariff.total(precision), noise > NOISY
+    limits_macs = limits_macs and margin == 1
     allowed = sum(layer.macs for layer in layers) * (_wide_share(layers, is_noisy) if limits_macs else 1)
     slow = mixer.wide_layers(precision)
     chosen, room = [], max(allowed - sum(layer.macs for layer in slow), 0)
@@ -90,18 +94,16 @@ def _worthwhile(planner: Planner, mixer: Mixer, plan: Plan, limits_macs: bool = 
     for each in sorted(candidates, key=lambda each: -each.noise / scarcity(each)):
         more = sum(layer.macs for layer in set(each.layers) - slow)
         least = (LEAST_RETURN_IF_NOISY if is_noisy else LEAST_RETURN) * tariff.added(precision, each) / cycles
-        if noise > QUIET_ENOUGH and each.noise / noise >= least and each.noise > 0 and more <= room:
+        if noise > quiet and each.noise / noise >= least and each.noise > 0 and more <= room:
             chosen.append(each)
             slow.update(each.layers)
-            precision, noise, room = widened(precision, [each]), max(noise - each.noise, QUIET_ENOUGH), room - more
+            precision, noise, room = widened(precision, [each]), max(noise - each.noise, quiet), room - more
     return _worthwhile(planner, mixer, plan, limits_macs=False) if limits_macs and noise > RUINOUS else chosen
 
 
 def _wide_share(layers: Sequence[Layer], is_noisy: bool) -> float:
     if is_noisy and sum(layer.macs for layer in layers) < FEW_USES * sum(map(weight_count, layers)):
         return 1
-    if {Kind.MATMUL, Kind.SOFTMAX} <= {layer.kernel.kind for layer in layers}:
-        return WIDE_MACS_WITH_ATTENTION
     return WIDE_MACS_IF_NOISY if is_noisy else WIDE_MACS
 
 
