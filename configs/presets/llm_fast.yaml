@@ -1,3 +1,2 @@
-# Decoder language models, with min-max ranges, which need no search.
+# Decoder language models. It is the same as llm, which is as quick.
 llm: {cache_length: 4096}
-quantization: {range: minmax}

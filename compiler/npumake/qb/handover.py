@@ -17,7 +17,7 @@ _PRESET_OPTIONS: dict[str, dict[str, int]] = {
         for name in ("classification", "classification_torchvision")
     },
     **{name: {"calibration.mode": 1, "calibration.output": 1} for name in ("detection", "yolo_640", "yolo_1280")},
-    "vision_transformer": {"calibration.method": 1},
+    "vision_transformer": {"calibration.mode": 0, "calibration.method": 1},
 }
 """What the vendor's presets set beyond npumake's presets of the same names."""
 

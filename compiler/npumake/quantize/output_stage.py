@@ -85,7 +85,7 @@ def table_for(function: Function, seen: tuple[float, float], output: tuple[float
         step = (high - low) / (TABLE_POINTS - 2)
         low = math.floor(low / step) * step
         high = low + step * (TABLE_POINTS - 1)
-    values = np.clip(exact(np.linspace(low, high, TABLE_POINTS)), *output)
+    values = _least_error_points(lambda x: np.clip(exact(x), *output), low, high)
     ends = exact(np.array([high, furthest]))
     goes_on = high < furthest and np.ptp(np.clip(ends, *output)) > np.ptp(values) * _TOLERANCE
     onward = float(ends[1] - ends[0]) / (furthest - high) if goes_on else 0.0
@@ -95,6 +95,19 @@ def table_for(function: Function, seen: tuple[float, float], output: tuple[float
     position_step = (high - low) / (1 << 16)
     value_step /= 1 << TABLE_FRACTION_BITS
     return Table(points, (low + high) / 2, position_step, value_centre, value_step, onward * position_step)
+
+
+def _least_error_points(function: Function, low: float, high: float) -> Array:
+    """Chords of a curve all err to one side, and such errors add up. So each point moves by its chords' mean error.
+
+    A point stays where its two chords disagree, as at a bend, and so does the one at 0.
+    """
+    arguments = np.linspace(low, high, 2 * TABLE_POINTS - 1)
+    values, middles = function(arguments[::2]), function(arguments[1::2])
+    sags = np.pad(middles - (values[:-1] + values[1:]) / 2, 1)
+    agreed = np.median([sags[:-1], sags[1:], np.zeros(TABLE_POINTS)], axis=0)
+    is_zero = np.abs(arguments[::2]) < (high - low) / TABLE_POINTS / 2
+    return np.asarray(values + np.where(is_zero, 0, 2 / 3 * agreed))
 
 
 def exponent_of(function: Function) -> float | None:

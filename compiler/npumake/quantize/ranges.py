@@ -25,7 +25,8 @@ CLIPPING_WEIGHT = 8
 """Peaks come in patches and mark what matters, so clipping harms more than its mean square says."""
 LEAP_WEIGHT = 10
 """A leap can cover a channel's whole map, whose errors then add up alike, and it ruins one sample at a stroke."""
-OUTPUT_HEADROOM = 1.5
+SIDE_HEADROOM = 2
+"""How far a 16-bit range goes on each side, at the least, as a multiple of what was seen there."""
 FEWEST_WEIGHT_BITS = 6
 """Coarser weights press no harder. Much of their noise is rounded away later, and none of the activations' is."""
 LEAST_WIDTH = 1e-24
@@ -53,7 +54,7 @@ class RangeSearch:
         headroom: float,
     ) -> None:
         """`headroom` is the least width of a 16-bit range, as a multiple of what was seen."""
-        self._headroom = headroom
+        self._headroom, self._is_symmetric = headroom, settings.is_symmetric
         slots = replace(slots, leap=slots.leap * _leap_damping(network, importance))
         self._slots, self._group = slots, ties.group
         self._peak, tail = (self._largest(sides) for sides in (slots.peak, slots.tail))
@@ -74,9 +75,7 @@ class RangeSearch:
                 limits.sum(0) == 0, candidates, np.clip(candidates, np.minimum(self._peak, limits), limits)
             )
             self._limited = self._with_clipping(limited, settings.is_symmetric)
-        self._output_reach = self._largest(_output_reach(network, slots))
-        if settings.is_symmetric:
-            self._output_reach[:] = self._output_reach.max(0)
+        self._spare_reach = self._largest(_spare_reach(network, slots, headroom))
         self._readers = [
             _Reader(layer, ties.group, self._base, slots, importance.accumulators[layer])
             for layer in network.layers
@@ -102,7 +101,11 @@ class RangeSearch:
             choice[read] = np.where(is_wide[read], *np.searchsorted(RATIOS, [self._headroom, 1]))
             self._settle(choice, read, own, np.maximum(widths / self._base, RATIOS[0] / 16), weight_bits)
         reach = candidates[choice, :, groups].T
-        return Ranges(np.where(is_wide, np.maximum(reach, self._output_reach), reach), own[choice, groups])
+        is_spare = is_wide.copy()
+        for reader in self._readers:  # Its narrow weights have settled the widths that suit them.
+            is_spare[reader.groups] &= weight_bits[reader.layer] > 8
+        least = np.where(is_spare, self._spare_reach, is_wide * SIDE_HEADROOM * self._peak)
+        return Ranges(np.maximum(reach, least.max(0) if self._is_symmetric else least), own[choice, groups])
 
     def _settle(self, choice: Array, read: Array, own: Array, ratio: Array, weight_bits: Mapping[Layer, int]) -> None:
         """Chooses again and again for the groups that weights read, under the pressure that the last choice gives."""
@@ -197,28 +200,23 @@ def _leap_damping(network: Network, importance: Importance) -> Array:
     return damping
 
 
-def _output_reach(network: Network, slots: Slots) -> Array:
-    """By side and slot. Any channel of an output may reach as far as another did, as the logit of an unseen class will.
+def _spare_reach(network: Network, slots: Slots, headroom: float) -> Array:
+    """By side and slot, for 16 bits: any channel may reach as far as another did, as the logit of an unseen class will.
 
-    It may cost a channel up to 4 of its 16 bits.
+    It costs a channel at most two more bits than its headroom does.
     """
-    reach, is_output = np.zeros_like(slots.peak), _output_slots(network)
-    for origin in (each for each in network.origins if each.tensor and is_output[each.slots].any()):
+    reach = np.zeros_like(slots.peak)
+    for origin in (each for each in network.origins if each.tensor):
         peaks = slots.peak[:, origin.slots]
-        reach[:, origin.slots] = np.minimum(OUTPUT_HEADROOM * peaks.max(1, keepdims=True), 8 * peaks.sum(0))
+        reach[:, origin.slots] = np.minimum(SIDE_HEADROOM * peaks.max(1, keepdims=True), 2 * headroom * peaks.sum(0))
     return reach
-
-
-def _output_slots(network: Network) -> Array:
-    found = np.zeros(network.slot_count, bool)
-    for value in network.outputs.values():
-        found[value.slots] = True
-    return found
 
 
 def _before_the_outputs(network: Network) -> Array:
     """By slot: whether the outputs follow from it linearly, so that to clip it is to clip them."""
-    found = _output_slots(network)
+    found = np.zeros(network.slot_count, bool)
+    for value in network.outputs.values():
+        found[value.slots] = True
     for layer in reversed(network.layers):
         if layer.activation.is_identity and layer.kernel.kind not in ROW_KINDS and found[layer.y.slots].any():
             for operand in layer.operands():
