@@ -13,6 +13,8 @@ from projects import PACKAGE, model_bytes
 from nets import small_cnn
 from npumake.fleet.dependencies import system_calls
 
+needs_a_listener = pytest.mark.skipif(system_calls._MACHINE is None, reason="this kind of CPU never has a listener")
+
 SCRIPT = """
 import glob, os, shutil, subprocess, sys
 import onnxruntime
@@ -88,6 +90,86 @@ def test_one_script_in_two_folders_reads_each_folders_weights_and_a_remote_cache
     assert other.build(*arguments) == {} and other.published() == empty.published()
 
 
+COPY = "import shutil, sys; shutil.copyfile('net.onnx', sys.argv[1])\n"
+
+
+def scripted(project, code, files=()):
+    write(project, {"export.py": COPY + code, "net.onnx": model_bytes(), **dict(files)})
+    project.manifest(model={"script": "export.py"})
+
+
+def changes(project):
+    return set(project.stale("import").get("import", "").split("; ")) - {""}
+
+
+def test_a_script_depends_on_the_variables_that_it_reads_but_not_on_credentials_or_copies(empty, monkeypatch):
+    code = "import os; os.getenv('SIZE'), 'TINY' in os.environ, os.getenv('MY_TOKEN'), {**os.environ}"
+    scripted(empty, f"{code}, os.environ.get('OMP_NUM_THREADS'), os.environ.get('TMPDIR')")
+    for name in ("SIZE", "MY_TOKEN", "ONLY_COPIED"):
+        monkeypatch.setenv(name, "first")
+    empty.build("--until", "import")
+    assert changes(empty) == set()
+    for name in ("SIZE", "TINY", "MY_TOKEN", "ONLY_COPIED"):
+        monkeypatch.setenv(name, "second")
+    assert changes(empty) == {"environment variable SIZE changed", "environment variable TINY changed"}
+
+
+def test_a_new_module_counts_where_it_hides_another_or_was_sought_by_name(empty):
+    scripted(empty, "import importlib.util, yaml; importlib.util.find_spec('speedups')")
+    empty.build("--until", "import")
+    (empty / "yaml").mkdir()
+    assert changes(empty) == set()
+    write(empty, {"yaml.py": "", "speedups.py": ""})
+    assert changes(empty) == {"yaml.py has appeared", "speedups.py has appeared"}
+
+
+@needs_a_listener
+def test_a_python_without_the_hooks_and_an_installed_folders_native_files_are_covered(empty, tmp_path, monkeypatch):
+    install(site := tmp_path / "env/site-packages", "1.0")
+    info = "fake_library-1.0.dist-info"
+    write(site, {f"{info}/direct_url.json": "{}", f"{info}/RECORD": "fake_library.py,,\nfake.onnx,,\n"})
+    write(site, {"fake.onnx": model_bytes()})
+    metric = f"""
+import os, subprocess, sys, fake_library, onnxruntime
+def score(outputs, files, labels):
+    onnxruntime.InferenceSession("{site}/fake.onnx")
+    subprocess.run([sys.executable, "-c", "import helper"], env={{**os.environ, "PYTHONPATH": "lib"}}, check=True)
+    return 50.0
+"""
+    write(empty, {"metric.py": metric, "lib/helper.py": "", "net.onnx": model_bytes()})
+    py_compile.compile(empty / "lib/helper.py")
+    empty.manifest(evaluation={"metric": "metric.py:score"})
+    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
+    empty.build()
+    assert empty.build() == {}
+    write(empty, {"lib/helper.py": "# edited"})
+    write(site, {"fake.onnx": model_bytes(1)})
+    printed = empty.run("status")
+    assert "file lib/helper.py changed" in printed and "fake.onnx changed" in printed
+
+
+def test_weights_count_in_hidden_folders_and_a_lock_holds_on_a_machine_with_other_ones(empty, tmp_path, monkeypatch):
+    homes = [tmp_path / "home/first", tmp_path / "home/second"]
+    files = [".keras/w.h5", ".keras/keras.json", "downloads/hub/config.json"]
+    code = "import os; [open(os.path.expanduser(f'~/.keras/{name}')).read() for name in ('w.h5', 'keras.json')]\n"
+    scripted(empty, f"{code}open(os.environ['HF_HOME'] + '/hub/config.json'), open('.git/HEAD')", {".git/HEAD": "1"})
+
+    def move_to(home):
+        write(home, dict.fromkeys(files, home.name))
+        monkeypatch.setenv("HOME", str(home))
+        monkeypatch.setenv("HF_HOME", str(home / "downloads"))
+
+    move_to(homes[0])
+    empty.run("lock")
+    write(homes[0], dict.fromkeys(files, "edited"))
+    assert changes(empty) == {"file ~/.keras/w.h5 changed", "file ~/.cache/huggingface/hub/config.json changed"}
+
+    move_to(homes[1])
+    shutil.rmtree(homes[0])
+    write(empty, {".git/HEAD": "2"})
+    assert "import" in empty.build("--locked") and empty.has(PACKAGE)
+
+
 def test_cached_bytecode_of_an_edited_helper_is_never_run(empty, monkeypatch):
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     script = "import helper, shutil, sys; shutil.copyfile(helper.MODEL, sys.argv[1])"
@@ -154,7 +236,7 @@ print(text, [each.kind for each in accesses if each.path == sys.argv[1]])
 """
 
 
-@pytest.mark.skipif(system_calls._MACHINE is None, reason="this kind of CPU never has a listener")
+@needs_a_listener
 def test_pythons_hooks_work_alone_where_the_kernel_gives_no_listener(tmp_path):
     (tmp_path / "nested.py").write_text(IN_A_SANDBOX)
     (tmp_path / "data").write_text("text")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Self
 
 from npumake.errors import ConfigError, NpumakeError
 from npumake.files import read_text, write_json
-from npumake.fleet.dependencies.values import FILE, FOLDER, PLACE
+from npumake.fleet.dependencies.values import FILE, FOLDER, PLACE, PRESENCE, VARIABLE
 from npumake.fleet.plan import Pins, Plan, Step
 from npumake.fleet.reasons import changes, summary
 from npumake.fleet.store import Receipt
@@ -19,8 +20,11 @@ from npumake.fleet.verdict import Verdict
 LOCK = Path("npumake.lock")
 VERSION = 1
 MAX_LISTED = 20
-_NOT_LOCKED = (PLACE, f"{FILE}~/.cache/", f"{FOLDER}~/.cache/")
-"""Where files lie, and what libraries have downloaded, may differ by machine. The package's digest is still checked."""
+_NOT_LOCKED = re.compile(rf"{PLACE}|{VARIABLE}|({FILE}|{FOLDER}|{PRESENCE})(~/\.|(.*/)?\.git(/|$))")
+"""What differs between clones: where files lie, variables, libraries' downloads and Git's own files.
+
+The package's digest is still checked.
+"""
 
 Place = tuple[str, str | None, str]
 
@@ -111,7 +115,7 @@ class Lock:
         for step in (step for step in plan.steps if step.key and not step.stage.is_stand_in):
             if locked := self.traces.get(step.where):
                 found = changes(locked.ingredients, step.ingredients_now(locked.ingredients))
-                yield from ((step.model, change.text) for change in found if not change.name.startswith(_NOT_LOCKED))
+                yield from ((step.model, change.text) for change in found if not _NOT_LOCKED.match(change.name))
             else:
                 yield step.model, f"{_part(step.where, self.traces)} is not in the lock file"
         planned = {step.where for step in plan.steps}

@@ -4,10 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from npumake.fleet.dependencies.values import MISSING
+from npumake.fleet.dependencies.values import MISSING, PLACE
 
 MAX_NAMED = 4
 MAX_VALUE_LENGTH = 40
+
+_DERIVED = {
+    "setting calibration.held_out": "whether calibration samples are held out for the evaluation",
+    "setting evaluation.held_out": "whether calibration samples are held out for the evaluation",
+    "setting evaluation.class_folders": "the list of class folders",
+    "setting onnxruntime.provider": "the device that calibrates",
+}
+"""Words for the settings that npumake works out, and that no manifest holds."""
 
 Kind = Literal["model", "data", "setting", "compiler"]
 
@@ -23,7 +31,7 @@ def kind_of(ingredient: str) -> Kind:
     first = ingredient.partition(" ")[0]
     if first in ("code", "library", "plugin", "installed"):
         return "compiler"
-    if first in ("setting", "metric", "postprocess"):
+    if first in ("setting", "metric", "postprocess", "variable"):
         return "setting"
     return "data" if first in ("calibration", "evaluation", "order", "label", "labels", "tokenizer") else "model"
 
@@ -44,12 +52,18 @@ def summary(texts: Sequence[str]) -> str:
 
 def _text(name: str, old: str | None, new: str | None) -> str:
     kind, _, rest = name.partition(" ")
+    if name in _DERIVED:
+        return f"{_DERIVED[name]} changed"
+    if name.startswith(PLACE):
+        return f"the {name} changed"
     if old is None or new is None:
         return f"{name} was {'added' if old is None else 'removed'}"
     if kind == "code":
         return f"the compiler's code in {rest} changed"
     if kind in ("setting", "library") and max(len(old), len(new)) <= MAX_VALUE_LENGTH:
         return f"{name} changed from {old} to {new}"
+    if kind == "variable":
+        return f"environment variable {rest} {'was unset' if new == MISSING else 'changed'}"
     if kind == "presence":
         return f"{rest.removeprefix('of ')} {'is gone' if new == MISSING else 'has appeared'}"
     return f"{name} {'is gone' if new == MISSING else 'changed'}"

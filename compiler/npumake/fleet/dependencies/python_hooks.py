@@ -1,4 +1,4 @@
-"""Hooks that log which files, folders and modules users' Python code touches.
+"""Hooks that log which files, folders, modules and environment variables users' Python code touches.
 
 Every Python that a watched step starts loads this file, so it needs only Python 3.8 and its standard library.
 """
@@ -9,6 +9,7 @@ import builtins
 import json
 import os
 import sys
+from collections.abc import Iterator
 from importlib.machinery import SourceFileLoader
 from types import CodeType, FrameType, ModuleType
 from typing import Any
@@ -22,6 +23,10 @@ INSTALL_FOLDERS = ("site-packages", "dist-packages")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _NPUMAKE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))) + os.sep
 _stat, _import, _get_code = os.stat, builtins.__import__, SourceFileLoader.get_code
+_Environment: Any = type(os.environ)
+_get_variable, _variable_names = _Environment.__getitem__, _Environment.__iter__
+_IMPORT_SYSTEM = ("importlib", "pkgutil", __name__)
+_ENVIRONMENT_READERS = ("os", "collections.abc", "posixpath", __name__)
 
 
 def is_installed(path: str) -> bool:
@@ -54,6 +59,8 @@ class Hooks:
         self._log = os.open(log, os.O_WRONLY | os.O_APPEND)
         self._whole_process, self._user_packages = user_packages is None, user_packages or ()
         self._logged: set[tuple[str, str]] = set()
+        self._listed_names: dict[int, str] = {}
+        """By identity, the strings that iterating over the environment gave. Looking these up only copies it."""
 
     def install(self) -> None:
         """Lasts until the process ends, since an audit hook cannot be removed."""
@@ -63,6 +70,31 @@ class Hooks:
             supported.add(stat)  # shutil chooses its methods by these sets.
         os.stat, builtins.__import__ = stat, self._logged_import
         SourceFileLoader.get_code = _code_from_source  # type: ignore[method-assign, assignment]
+        _Environment.__getitem__ = lambda environment, name: self._logged_variable(environment, name)
+        _Environment.__iter__ = lambda environment: self._remembered_names(environment)
+        sys.meta_path.append(self)
+
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        """As the last of Python's finders, logs a module that `import_module` or `find_spec` seeks in vain."""
+        if self._is_called_by_user(through=_IMPORT_SYSTEM):
+            self._note_missing(name)
+
+    def _logged_variable(self, environment: object, name: str | bytes) -> object:
+        if id(name) not in self._listed_names and self._is_called_by_user(through=_ENVIRONMENT_READERS):
+            self._write("variable", os.fsdecode(name))
+        return _get_variable(environment, name)
+
+    def _remembered_names(self, environment: object) -> Iterator[str]:
+        self._listed_names = {id(name): name for name in _variable_names(environment)}
+        return iter(self._listed_names.values())
+
+    def _is_called_by_user(self, through: tuple[str, ...]) -> bool:
+        """Whether the nearest caller outside these modules and packages is the user's code."""
+        frame: FrameType | None = sys._getframe(1)
+        packages = tuple(f"{each}." for each in through)
+        while frame and f"{frame.f_globals.get('__name__')}.".startswith(packages):
+            frame = frame.f_back
+        return frame is not None and self._is_user_file(frame.f_code.co_filename)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" and self._for_user(during_imports=True):
@@ -85,13 +117,28 @@ class Hooks:
         try:
             module = _import(name, *arguments, **options)
         except ModuleNotFoundError as error:
-            stem = (error.name or name).replace(".", "/")
-            for start in (ANYWHERE_ON_THE_PATH, *(os.path.abspath(folder) + "/" for folder in sys.path)):
-                self._write("probe", f"{start}{stem}")
-                self._write("probe", f"{start}{stem}.py")
+            self._note_missing(error.name or name)
             raise
+        self._note_namesakes(name.partition(".")[0])
         self._note("read", getattr(sys.modules.get(name, module), "__dict__", {}).get("__file__"))
         return module
+
+    def _note_missing(self, module: str) -> None:
+        stem = module.replace(".", "/")
+        for start in (ANYWHERE_ON_THE_PATH, *(os.path.abspath(folder) + "/" for folder in sys.path)):
+            self._write("probe", f"{start}{stem}")
+            self._write("probe", f"{start}{stem}.py")
+
+    def _note_namesakes(self, module: str) -> None:
+        """Logs the places where a new file would be imported in place of this top-level module."""
+        if not module or module in getattr(sys, "stdlib_module_names", ()) or ("import", module) in self._logged:
+            return
+        self._logged.add(("import", module))
+        for folder in sys.path:
+            for file in (f"{module}.py", f"{module}/__init__.py"):
+                self._write("probe", path := os.path.abspath(os.path.join(folder, file)))
+                if signature_or_none(path):
+                    return
 
     def _for_user(self, during_imports: bool) -> bool:
         """The import system lists and probes every folder on the module path, which says nothing of the user's code."""

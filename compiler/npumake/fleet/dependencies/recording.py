@@ -1,6 +1,7 @@
 """Turns the accesses of a watched step into its dependencies."""
 
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -17,14 +18,23 @@ from npumake.fleet.dependencies.python_hooks import (
     is_installed,
     signature_or_none,
 )
-from npumake.fleet.dependencies.values import FILE, FOLDER, LIBRARY, PRESENCE, Dependencies, value_now
+from npumake.fleet.dependencies.values import FILE, FOLDER, LIBRARY, PRESENCE, VARIABLE, Dependencies, value_now
 from npumake.fleet.dependencies.watch import Access
 from npumake.fleet.digests import Digests
 
 _SYSTEM = ("bin", "dev", "etc", "lib", "lib64", "nix", "proc", "run", "sbin", "sys", "usr")
 """The top-level folders of the operating system, which differ between machines that build the same packages."""
+_USERS_IN_THE_SYSTEM = ("/run/media/", "/usr/src/", "/usr/local/src/")
 _CREDENTIALS = ("token", "stored_tokens")
 """The Hugging Face client keeps these among its downloads."""
+_MODEL_FILE = re.compile(r"\.(onnx|safetensors|pt|pth|pt2|ckpt|h5|keras|pb|tflite|weights|gguf|npy|npz|pkl|pdparams)$")
+"""Such a file is the user's wherever it is, as in `~/.keras` or `/usr/local/share`."""
+_MACHINE_VARIABLE = re.compile(
+    r"^(HOME|HOSTNAME|LOGNAME|USER|PWD|PATH|SHELL|TERM|TE?MP(DIR)?|(PYTHON|LD_|SLURM_|SNAKEMAKE_|NPUMAKE_).*)$"
+    r"|_(THREADS|VISIBLE_DEVICES|PROXY|KEY|KEY_ID|PASS)$|TOKEN$|SECRET|PASSW|CREDENTIAL",
+    re.IGNORECASE,
+)
+"""Credentials, and what differs between a build and its jobs, or between machines that build the same packages."""
 
 
 @dataclass(frozen=True)
@@ -36,17 +46,16 @@ class Recording:
 
 def record(accesses: Iterable[Access], declared: Iterable[str], scratch: Iterable[Path]) -> Recording:
     """`declared` are the files that the key has already, and `scratch` the folders that hold nothing of the user's."""
-    first: dict[tuple[str, str], list[int] | None] = {}
-    for access in accesses:
-        is_absolute = not access.path.startswith(ANYWHERE_ON_THE_PATH)
-        first.setdefault((access.kind, str(tidy(Path(access.path))) if is_absolute else access.path), access.signature)
+    first = _first_accesses(accesses)
     opened_to_write = {path: before for (kind, path), before in first.items() if kind == "write"}
     written = {path for path, before in opened_to_write.items() if not before or signature_or_none(path) != before}
     known = {os.path.realpath(path) for path in (*declared, *written)}
     ignored = [*scratch, PACKAGE, SCHEMAS, *_interpreter_folders()]
     names, edited = set[str](), []
     for (kind, path), before in first.items():
-        if path.startswith(ANYWHERE_ON_THE_PATH):
+        if kind == "variable":
+            names.update(() if _MACHINE_VARIABLE.search(path) else [VARIABLE + path])
+        elif path.startswith(ANYWHERE_ON_THE_PATH):
             names.add(PRESENCE + path)
         elif is_installed(path):
             names.update(_installed(Path(path)) if kind == "read" else ())
@@ -57,11 +66,31 @@ def record(accesses: Iterable[Access], declared: Iterable[str], scratch: Iterabl
             elif kind == "read" and os.path.isfile(path):
                 names.update(_user_file(Path(path)))
                 edited += [path] if now != before and is_near_project(Path(path)) else []
-            elif bool(now) == bool(before) and is_near_project(Path(path)) and not os.path.isdir(path):
-                names.add(PRESENCE + name_of(Path(path)))
+            elif bool(now) == bool(before) and not os.path.isdir(path):
+                is_users = is_near_project(Path(path)) or _MODEL_FILE.search(path)
+                names.update([PRESENCE + name_of(Path(path))] if is_users else ())
+    for loaded in [{*_installed(Path(path))} for kind, path in first if kind == "load" and is_installed(path)]:
+        if any(name.startswith(LIBRARY) for name in loaded & names):
+            names |= loaded
     names -= {PRESENCE + name.removeprefix(FILE) for name in names if name.startswith(FILE)}
     digests = Digests()
     return Recording({name: value_now(name, digests) for name in sorted(names)}, edited)
+
+
+def _first_accesses(accesses: Iterable[Access]) -> dict[tuple[str, str], list[int] | None]:
+    """Each file's signature before its first access of each kind.
+
+    A Python that was started without the hooks reads bytecode in place of a module, so that stands for its source.
+    """
+    first: dict[tuple[str, str], list[int] | None] = {}
+    for access in accesses:
+        path, signature = access.path, access.signature
+        if access.kind != "variable" and not path.startswith(ANYWHERE_ON_THE_PATH):
+            path = str(tidy(Path(path)))
+        if access.kind == "read" and path.endswith(".pyc") and "/__pycache__/" in path and "/lib/python" not in path:
+            signature = signature_or_none(path := str(_source_of(Path(path))))
+        first.setdefault((access.kind, path), signature)
+    return first
 
 
 def _interpreter_folders() -> list[Path]:
@@ -72,10 +101,13 @@ def _may_matter(path: Path, ignored: Iterable[Path]) -> bool:
     """False for the system's files, and for the settings and credentials in the home folder's hidden files."""
     if any(map(path.is_relative_to, ignored)) or "__pycache__" in path.parts or path.name.startswith("<"):
         return False
+    if _MODEL_FILE.search(path.name) or name_of(path).startswith("~/.cache/"):
+        return path.name not in _CREDENTIALS
     if path.is_relative_to(Path.home()) and not (is_near_project(path) and Path.cwd() != Path.home()):
         top = "".join(path.relative_to(Path.home()).parts[:1])
         return path.name not in _CREDENTIALS and (top == ".cache" or not top.startswith("."))
-    is_system = "".join(path.parts[1:2]) in _SYSTEM and not (is_near_project(path) and Path.cwd() != Path("/"))
+    is_system = "".join(path.parts[1:2]) in _SYSTEM and not str(path).startswith(_USERS_IN_THE_SYSTEM)
+    is_system = is_system and not (is_near_project(path) and Path.cwd() != Path("/"))
     return not is_system and (path.name not in _CREDENTIALS or path.is_relative_to(Path.cwd()))
 
 

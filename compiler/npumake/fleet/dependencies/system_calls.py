@@ -74,6 +74,7 @@ def report_opens() -> int | None:
 @dataclass(frozen=True)
 class PausedOpen:
     identifier: int
+    thread: int
     path: str | None
     """Absolute. None if the caller's memory could not be read."""
     flags: int
@@ -89,7 +90,7 @@ def next_open(listener: int) -> PausedOpen | None:
     identifier, process, _, number, _, _, *arguments = _NOTIFICATION.unpack(notification)
     folder, address, flags = arguments[:3] if number == _MACHINE.openat else (_AT_FDCWD, *arguments[:2])
     path = _path_at(process, ctypes.c_int(folder).value, address)
-    return PausedOpen(identifier, path, os.O_RDONLY if number == _MACHINE.execve else flags)
+    return PausedOpen(identifier, process, path, os.O_RDONLY if number == _MACHINE.execve else flags)
 
 
 def resume(listener: int, paused: PausedOpen) -> None:

@@ -8,6 +8,7 @@ A dependency is an ingredient of a step's key that only running the step reveals
 | `folder PATH` | The digest of the names in it |
 | `presence of PATH` | Whether it exists |
 | `library NAME` | The installed version |
+| `variable NAME` | The digest of the environment variable's value |
 """
 
 import os
@@ -19,10 +20,11 @@ from pathlib import Path
 from npumake.data.find import is_litter
 from npumake.errors import NpumakeError
 from npumake.files import digest_json
+from npumake.fleet.credentials import without_credentials
 from npumake.fleet.dependencies.places import path_named
 from npumake.fleet.digests import Digests
 
-FILE, FOLDER, PRESENCE, LIBRARY = KINDS = "file ", "folder ", "presence of ", "library "
+FILE, FOLDER, PRESENCE, LIBRARY, VARIABLE = KINDS = "file ", "folder ", "presence of ", "library ", "variable "
 PLACE = "place of "
 """Starts a declared ingredient that says where a file is. Code finds other files from there."""
 MISSING = "missing"
@@ -44,6 +46,9 @@ def value_now(name: str, digests: Digests) -> str:
     kind = next(each for each in KINDS if name.startswith(each))
     if kind == LIBRARY:
         return _version(name.removeprefix(kind))
+    if kind == VARIABLE:
+        value = os.environ.get(name.removeprefix(kind))
+        return MISSING if value is None else digest_json(ascii(without_credentials(value) if "://" in value else value))
     path = path_named(name.removeprefix(kind))
     try:
         if kind == FILE:

@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import re
 import select
 import socket
 from collections.abc import Callable
@@ -18,14 +19,18 @@ from npumake.fleet.dependencies.python_hooks import LOG_VARIABLE, Hooks, is_inst
 
 _STARTUP = Path(__file__).with_name("startup")
 _POLL_SECONDS = 0.5
+_READ_AT_START_UP = re.compile(r"-packages/(_(?!_pycache__/[^_])|[^/]*\.pth$)")
+"""Installed files that every Python reads: `.pth` files, and the private modules that they import."""
 
 Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
 class Access:
-    kind: Literal["read", "write", "list", "probe"]
+    kind: Literal["read", "write", "list", "probe", "load", "variable"]
+    """`load` is a read of an installed file that may have been npumake's own."""
     path: str
+    """Or a variable's name."""
     signature: list[int] | None
     """The file's size, times and inode just before the access. None if there was no such file."""
 
@@ -47,7 +52,7 @@ def watch(function: Callable[[], Result], user_packages: tuple[str, ...]) -> tup
                 waiting.remove(results.fileno())
                 returned += _received(results)
             if listeners and listeners[0] in ready:
-                accesses += _served(listeners[0])
+                accesses += _served(listeners[0], child.pid)
         returned = returned or (_received(results) if results.poll() else [])
         child.join()
         for listener in listeners:
@@ -89,14 +94,16 @@ def _received(results: Connection) -> list[Result]:
         return []
 
 
-def _served(listener: int) -> list[Access]:
-    """Libraries' own files and files that do not exist are left to Python's hooks, which know who asked for them."""
+def _served(listener: int, step_process: int | None) -> list[Access]:
+    """Lets one paused call go on, and gives its accesses. Files that do not exist are left to Python's hooks."""
     if (paused := system_calls.next_open(listener)) is None:
         return []
     accesses = []
-    if paused.path and not is_installed(paused.path):
+    if paused.path and not _READ_AT_START_UP.search(paused.path):
         signature = signature_or_none(paused.path)
         kinds = [kind for kind in open_kinds(paused.flags) if signature or kind == "write"]
+        if is_installed(paused.path) and os.path.exists(f"/proc/{step_process}/task/{paused.thread}"):
+            kinds = ["load"] if "read" in kinds and not paused.path.endswith((".py", ".pyc")) else []
         accesses = [Access(kind, paused.path, signature) for kind in kinds]  # type: ignore[arg-type]
     system_calls.resume(listener, paused)
     return accesses
