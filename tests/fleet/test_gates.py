@@ -63,6 +63,33 @@ def test_until_mxq_evaluates_where_a_written_gate_needs_it(built):
     assert "gate min_sqnr_db" in built.steps("failed")["eval"] and not built.has(PACKAGE)
 
 
+@pytest.mark.parametrize(("last", "given"), [("Mul(a, zero)", "zeros"), ("Div(a, zero)", "NaN or infinity")])
+def test_a_float_model_with_no_signal_gives_no_package(empty, last, given):
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 9, opset_import: ["": 17]>
+        net (float[1, 3, 16, 16] image) => (float[1, 3, 16, 16] out) {{
+            a = Conv(image, w)
+            never = IsNaN(a)
+            zero = Cast<to = 1>(never)
+            out = {last}
+        }}""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((3, 3, 1, 1), np.float32), "w"))
+    onnx.save(model, empty / "net.onnx")
+    empty.manifest(gates={"min_sqnr_db": 30})
+    empty.build(status=1)
+    assert f"the float model gives only {given}" in empty.steps("failed")["eval"] and not empty.has(PACKAGE)
+
+
+def test_a_lone_sample_is_not_both_calibrated_and_evaluated_on(built):
+    built.manifest(calibration={"data": "calib", "samples": 1}, gates={"min_sqnr_db": 10})
+    built.build(status=1)
+    assert "evaluation: {data: FOLDER}" in built.steps("failed")["eval"] and not built.has(PACKAGE)
+
+    built.manifest(calibration={"data": "calib", "samples": 1}, evaluation={"data": "calib"})
+    printed = built.run("status")
+    assert "held out for the evaluation changed" in printed and "held_out" not in printed
+
+
 def metric(name, before, after):
     return {"metric": {"name": name, "float": before, "quantized": after, "drop": before - after}}
 
@@ -72,6 +99,7 @@ def metric(name, before, after):
     [
         ({}, metric("top1", 78, 25), ["max_accuracy_drop"]),
         ({}, metric("top1", 78, 60), []),
+        ({}, metric("own", 78, float("nan")) | {LOWEST_OUTPUT: float("nan")}, ["min_sqnr_db", "max_accuracy_drop"]),
         ({}, metric("negated_error", -2, -3), ["max_accuracy_drop"]),
         ({}, metric("perplexity", 30, 41), ["max_perplexity_increase"]),
         ({}, metric("perplexity", 30, 39), []),

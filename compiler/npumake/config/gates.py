@@ -70,7 +70,8 @@ def _failed_written(limits: Mapping[str, float], figures: Figures) -> Iterator[t
 
 
 def _failed_defaults(figures: Figures) -> Iterator[tuple[str, str]]:
-    if (lowest := figures.get(LOWEST_OUTPUT, math.inf)) < DEFAULT_MIN_SQNR_DB:
+    """Each comparison is negated, so that NaN fails it."""
+    if not (lowest := figures.get(LOWEST_OUTPUT, math.inf)) >= DEFAULT_MIN_SQNR_DB:
         what = f"an output has {lowest:.2f} dB, and the default limit is {DEFAULT_MIN_SQNR_DB}"
         yield "min_sqnr_db", f"gate min_sqnr_db: {what}"
     if not (metric := figures.get("metric")):
@@ -78,7 +79,7 @@ def _failed_defaults(figures: Figures) -> Iterator[tuple[str, str]]:
     before, after = metric["float"], metric["quantized"]
     what = f"{metric['name']} went from {before:.2f} to {after:.2f}, and by default a quarter of the score may be lost"
     if metric["name"] == PERPLEXITY:  # Its inverse is the score: the mean probability of the right token.
-        if before / after < 1 - DEFAULT_MAX_LOSS:
+        if not before / after >= 1 - DEFAULT_MAX_LOSS:
             yield "max_perplexity_increase", f"gate max_perplexity_increase: {what}"
-    elif before - after > DEFAULT_MAX_LOSS * abs(before):
+    elif not before - after <= DEFAULT_MAX_LOSS * abs(before):
         yield "max_accuracy_drop", f"gate max_accuracy_drop: {what}"

@@ -14,7 +14,7 @@ from npumake.data.samples import Prepared, Reader, Sample, naming
 from npumake.errors import NpumakeError, warn
 from npumake.evaluate.coverage import calibrated_ports, coverage, warn_of_coverage
 from npumake.evaluate.metrics import Metric, class_count, metric_for, top_class
-from npumake.evaluate.noise import gauges_for
+from npumake.evaluate.noise import check_signal, gauges_for
 from npumake.evaluate.perplexity import compare_language
 from npumake.graph.mblt import Mblt
 from npumake.graph.model import Graph
@@ -34,6 +34,8 @@ class _Trial:
     """One sample's results."""
 
     sums: list[Array]
+    finite: set[str]
+    """The measured tensors in which the float model gave any finite value."""
     coverage: Array
     agrees: bool
     predictions: list[Any]
@@ -47,6 +49,7 @@ def compare(mblt: Mblt, package: Package, settings: Settings, evaluation: Evalua
     if package.language:
         return head | compare_language(graph, package, evaluation, samples, threads)
     gauges, first = gauges_for(mblt), graph.outputs[0]
+    measured = [gauge.tensor.name for gauge in gauges]
     reference = Session(graph.exposing([*dict.fromkeys([*graph.outputs, *(each.tensor for each in gauges)])]))
     examples = (reference.run(reader.prepare(sample).tensors) for sample in samples)
     metric = metric_for(graph, evaluation, samples, examples) if evaluation.metric else None
@@ -63,6 +66,7 @@ def compare(mblt: Mblt, package: Package, settings: Settings, evaluation: Evalua
             both = expected, actual = reference.run(prepared.tensors), executor.run(prepared.tensors)
             return _Trial(
                 [gauge.measure(expected[gauge.tensor.name], actual[gauge.tensor.name]) for gauge in gauges],
+                {name for name in measured if np.isfinite(expected[name]).any()},
                 coverage(ports, actual),
                 bool(class_count(first)) and len({top_class(first, each[first.name]) for each in both}) == 1,
                 [_predict(metric, graph, prepared, each) for each in both] if metric else [],
@@ -71,7 +75,10 @@ def compare(mblt: Mblt, package: Package, settings: Settings, evaluation: Evalua
     with threadpool_limits(1):  # For the gauges, and for users' functions.
         trials = list(ordered_map(trial, samples, threads))
     warn_of_coverage(ports, [each.coverage for each in trials], not _came_quantized(graph))
-    outputs = {g.tensor.name: g.summary(np.sum([t.sums[i] for t in trials], axis=0)) for i, g in enumerate(gauges)}
+    sums = {name: np.sum([each.sums[i] for each in trials], axis=0) for i, name in enumerate(measured)}
+    not_finite = [name for name in measured if not any(name in each.finite for each in trials)]
+    check_signal({name: each[0].sum() for name, each in sums.items()}, not_finite)
+    outputs = {gauge.tensor.name: gauge.summary(sums[gauge.tensor.name]) for gauge in gauges}
     return head | {
         "sqnr_db": next(iter(outputs.values()))["sqnr_db"],
         "min_sqnr_db": min(
@@ -117,8 +124,11 @@ def chosen_samples(reader: Reader, evaluation: Evaluation, most: int | None = No
     """The evaluation's samples, or a representative `most` of them, in the order of their files and rows."""
     choice = reader.choose(evaluation.data)
     if evaluation.held_out and not choice.held_out:
-        warn("the only sample serves for both calibration and evaluation, so the figures flatter\n  give more samples")
-    elif evaluation.held_out and (count := choice.held_out) < FEW_SAMPLES:
+        raise NpumakeError(
+            f"{evaluation.data.sources[0]}: gives only one sample, so calibration leaves none for the evaluation\n"
+            "  give more samples, or add  evaluation: {data: FOLDER}"
+        )
+    if evaluation.held_out and (count := choice.held_out) < FEW_SAMPLES:
         warn(f"the figures rest on {count} held-out sample(s)\n  give more samples, or  evaluation: {{data: FOLDER}}")
-    places = choice.order[: choice.held_out or 1] if evaluation.held_out else choice.order
+    places = choice.order[: choice.held_out] if evaluation.held_out else choice.order
     return choice.at(places[evaluation.part][:most])

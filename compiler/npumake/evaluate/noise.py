@@ -1,10 +1,12 @@
 """Signal to noise of each output, and of each slice of an output that is a concatenation."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from npumake.errors import NpumakeError, listing
 from npumake.graph.mblt import Mblt
 from npumake.graph.model import Graph, Node, Tensor
 from npumake.graph.session import Session
@@ -41,6 +43,19 @@ class Gauge:
     def summary(self, sums: Array) -> dict[str, Any]:
         slices = {name: sqnr_db(*each) for name, each in zip(self.slices, sums.T[1:], strict=True) if each[0] > 0}
         return {"sqnr_db": sqnr_db(*sums.sum(1))} | ({"slices": slices} if slices else {})
+
+
+def check_signal(energies: Mapping[str, float], not_finite: list[str]) -> None:
+    """Refuses a float model that gives nothing to measure noise against, since any package would then seem perfect.
+
+    `energies` are the outputs' sums of squares, and `not_finite` names those that never held a finite value.
+    """
+    if not_finite or not any(energies.values()):
+        what = "NaN or infinity" if not_finite else "zeros"
+        raise NpumakeError(
+            f"the float model gives only {what} in {listing(not_finite or list(energies))}, on every sample, so the "
+            "package cannot be checked\n  check that the model has its trained weights, and the samples' range"
+        )
 
 
 def gauges_for(mblt: Mblt) -> list[Gauge]:

@@ -12,6 +12,7 @@ from npumake.data.parallel import ordered_map
 from npumake.data.samples import Sample
 from npumake.errors import NpumakeError, warn
 from npumake.evaluate.chance import check_perplexity
+from npumake.evaluate.noise import check_signal
 from npumake.graph.model import Graph
 from npumake.graph.session import Session
 from npumake.numerics import Array, sqnr_db
@@ -37,6 +38,7 @@ def compare_language(
     before, after, signal, noise, agreement, scored = np.mean(
         list(ordered_map(sums, samples, threads)), axis=0
     ).tolist()
+    check_signal({LOGITS: signal}, [LOGITS] if math.isnan(signal) else [])
     scores = {"float": math.exp(before), "quantized": math.exp(after), "drop": 100 * math.expm1(after - before)}
     reading = (
         f"{round(scored * len(samples))} tokens, each given those before it in its passage; the drop is in per cent"
