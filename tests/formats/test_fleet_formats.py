@@ -1,8 +1,10 @@
 """Version 1 of the lock file, the baseline and a run, from one fleet: a model "net", and a manifest "wrong"."""
 
+import json
 from pathlib import Path
 
 from fake_fleets import LIMITS
+from npumake.fleet.last_build import last_report
 from npumake.fleet.lock import Lock
 from npumake.fleet.selection import Selection
 from npumake.nightly.baseline import read_baseline
@@ -33,6 +35,23 @@ def test_a_version_1_baseline_is_read_and_can_be_compared():
     assert baseline.steps(NET)["mxq"] == Lock.read(V1 / "npumake.lock").traces[*NET, "mxq"]
     verdicts = judge(baseline, baseline, Selection(), Tolerances(LIMITS))
     assert {each.name: each.outcome for each in verdicts} == {"wrong": "failing", "net/aries-rb": "same"}
+
+
+def test_the_latency_in_a_report_of_the_first_release_is_the_npus(tmp_path, monkeypatch):
+    package = {"model": "net", "target": "aries-rb", "status": "built", "figures": {"latency_ms": 2.0}}
+    report = {
+        "version": 1,
+        "exit_status": 0,
+        "id": "1",
+        "time": "",
+        "until": "eval",
+        "steps": [],
+        "packages": [package],
+    }
+    (tmp_path / "build").mkdir()
+    (tmp_path / "build/report.json").write_text(json.dumps(report))
+    monkeypatch.chdir(tmp_path)
+    assert last_report().packages[0].figures == {"latency_ms": None, "npu_latency_ms": 2.0}
 
 
 def test_a_version_1_run_is_read():

@@ -26,7 +26,11 @@ def last_report() -> BuildReport:
     if not REPORT.is_file():
         raise ConfigError(f"{REPORT.absolute()}: does not exist, so there is no build here\n  run:  npumake build")
     with _readable():
-        return BuildReport.from_json(read_json(REPORT))
+        report = BuildReport.from_json(read_json(REPORT))
+    for figures in (package.figures for package in report.packages):
+        if "latency_ms" in figures and "npu_latency_ms" not in figures:  # Version 0.1 gave the NPU's part alone.
+            figures["npu_latency_ms"], figures["latency_ms"] = figures["latency_ms"], None
+    return report
 
 
 def last_build() -> LastBuild:
