@@ -4,6 +4,7 @@ import re
 import signal
 import subprocess
 import sys
+from functools import partial
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
@@ -113,7 +114,10 @@ def test_netron_draws_the_model_and_serves_nothing_else(split_mblt, tmp_path, ta
     (tmp_path / "private.txt").write_text("private")
     command = [sys.executable, "-u", "-m", "npumake", "view", "model.mblt", "--netron"]
     environment = os.environ | {"BROWSER": "true"}
-    with subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, text=True) as run:
+    interruptible = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # Background jobs inherit it ignored.
+    with subprocess.Popen(
+        command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, text=True, preexec_fn=interruptible
+    ) as run:
         try:
             address = next(found[0] for line in run.stdout if (found := re.search(r"http://127\.0\.0\.1:\d+", line)))
             tab.goto(address)
