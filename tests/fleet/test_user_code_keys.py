@@ -114,6 +114,14 @@ def test_a_script_depends_on_the_variables_that_it_reads_but_not_on_credentials_
     assert changes(empty) == {"environment variable SIZE changed", "environment variable TINY changed"}
 
 
+def test_what_onnxruntime_reads_of_the_machine_is_in_no_key(empty):
+    scripted(empty, "import onnxruntime; onnxruntime.InferenceSession('net.onnx')")
+    empty.build("--until", "import")
+    dependencies = empty.plan().steps[0].dependencies
+    assert [name for name in dependencies if name.startswith(("file /", "file ~", "folder "))] == []
+    assert "file net.onnx" in dependencies
+
+
 def test_a_new_module_counts_where_it_hides_another_or_was_sought_by_name(empty):
     scripted(empty, "import importlib.util, yaml; importlib.util.find_spec('speedups')")
     empty.build("--until", "import")

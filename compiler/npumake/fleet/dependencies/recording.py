@@ -24,6 +24,8 @@ from npumake.fleet.digests import Digests
 
 _SYSTEM = ("bin", "dev", "etc", "lib", "lib64", "nix", "proc", "run", "sbin", "sys", "usr")
 """The top-level folders of the operating system, which differ between machines that build the same packages."""
+_MACHINE_FILE = re.compile(r"^(/tmp)?/\.[^/]*$|/\.onnxruntime(/|$)")
+"""Marks of the machine and the session, such as `/.dockerenv`, `/tmp/.ses` and the device id that onnxruntime reads."""
 _USERS_IN_THE_SYSTEM = ("/run/media/", "/usr/src/", "/usr/local/src/")
 _CREDENTIALS = ("token", "stored_tokens")
 """The Hugging Face client keeps these among its downloads."""
@@ -100,6 +102,8 @@ def _interpreter_folders() -> list[Path]:
 def _may_matter(path: Path, ignored: Iterable[Path]) -> bool:
     """False for the system's files, and for the settings and credentials in the home folder's hidden files."""
     if any(map(path.is_relative_to, ignored)) or "__pycache__" in path.parts or path.name.startswith("<"):
+        return False
+    if _MACHINE_FILE.search(str(path)):
         return False
     if _MODEL_FILE.search(path.name) or name_of(path).startswith("~/.cache/"):
         return path.name not in _CREDENTIALS
