@@ -12,7 +12,7 @@ from hashlib import sha256
 from typing import Protocol
 
 from npumake.files import digest_json
-from npumake.fleet.dependencies.values import Dependencies, dependencies_among, still_hold
+from npumake.fleet.dependencies.values import Dependencies, dependencies_among, value_now
 from npumake.fleet.digests import Digests
 
 _DECLARED_LENGTH = 32
@@ -38,7 +38,8 @@ class EarlierRuns:
     """The results that some caches hold. A later cache is asked only for what those before it lack."""
 
     def __init__(self, caches: Sequence[Cache], digests: Digests) -> None:
-        self._caches, self._digests, self._listed = caches, digests, cache(self._list)
+        self._caches, self._listed = caches, cache(self._list)
+        self._value_now = cache(lambda name: value_now(name, digests))  # A fleet's steps share most of these.
 
     def has(self, stage: str, key: str) -> bool:
         declared = key[:_DECLARED_LENGTH]
@@ -49,7 +50,8 @@ class EarlierRuns:
         for number, each in enumerate(self._caches):
             for candidate in self._listed(number, stage)[key]:
                 dependencies = dependencies_among(each.ingredients(stage, candidate) or {}, declared)
-                if watched_key(key, dependencies) == candidate and still_hold(dependencies, self._digests):
+                unchanged = (self._value_now(name) == value for name, value in dependencies.items())
+                if watched_key(key, dependencies) == candidate and all(unchanged):
                     return dependencies
         return None
 
