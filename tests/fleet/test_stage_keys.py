@@ -15,7 +15,7 @@ from npumake.fleet.stages import STAGES
 PLUMBING = {
     *(f"fleet/{name}" for name in ("claims", "digests", "keys", "shelf", "stages", "state", "store", "worker")),
     *(f"fleet/dependencies/{name}" for name in ("places", "python_hooks", "values")),
-    *("data/choice", "data/find", "hub"),
+    *("data/choice", "data/find", "fleet/credentials", "hub"),
 }
 """These choose and move files, whose digests are in the key."""
 

@@ -122,6 +122,19 @@ def test_what_onnxruntime_reads_of_the_machine_is_in_no_key(empty):
     assert "file net.onnx" in dependencies
 
 
+def test_a_file_that_a_script_makes_only_if_it_is_absent_counts_but_is_not_locked(empty):
+    code = "import os, shutil, sys\nif not os.path.exists('kept.onnx'): shutil.copyfile('net.onnx', 'kept.onnx')\n"
+    scripted(empty, f"{code}shutil.copyfile('kept.onnx', 'scratch.onnx'); shutil.copyfile('scratch.onnx', sys.argv[1])")
+    empty.run("lock")
+    write(empty, {"scratch.onnx": ""})
+    assert changes(empty) == set()
+    write(empty, {"kept.onnx": model_bytes(1)})
+    assert changes(empty) == {"generated file kept.onnx changed"}
+    (empty / "kept.onnx").unlink()
+    empty.build("--locked")
+    assert empty.has(PACKAGE)
+
+
 def test_a_new_module_counts_where_it_hides_another_or_was_sought_by_name(empty):
     scripted(empty, "import importlib.util, yaml; importlib.util.find_spec('speedups')")
     empty.build("--until", "import")

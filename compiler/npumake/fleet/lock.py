@@ -10,7 +10,7 @@ from typing import Self
 
 from npumake.errors import ConfigError, NpumakeError
 from npumake.files import read_text, write_json
-from npumake.fleet.dependencies.values import FILE, FOLDER, PLACE, PRESENCE, VARIABLE
+from npumake.fleet.dependencies.values import FILE, FOLDER, GENERATED, PLACE, PRESENCE, VARIABLE
 from npumake.fleet.plan import Pins, Plan, Step
 from npumake.fleet.reasons import changes, summary
 from npumake.fleet.store import Receipt
@@ -20,8 +20,8 @@ from npumake.fleet.verdict import Verdict
 LOCK = Path("npumake.lock")
 VERSION = 1
 MAX_LISTED = 20
-_NOT_LOCKED = re.compile(rf"{PLACE}|{VARIABLE}|({FILE}|{FOLDER}|{PRESENCE})(~/\.|(.*/)?\.git(/|$))")
-"""What differs between clones: where files lie, variables, libraries' downloads and Git's own files.
+_NOT_LOCKED = re.compile(rf"{PLACE}|{VARIABLE}|{GENERATED}|({FILE}|{FOLDER}|{PRESENCE})(~/\.|(.*/)?\.git(/|$))")
+"""What differs between clones: where files lie, variables, generated and downloaded files, and Git's own.
 
 The package's digest is still checked.
 """

@@ -26,6 +26,7 @@ _stat, _import, _get_code = os.stat, builtins.__import__, SourceFileLoader.get_c
 _Environment: Any = type(os.environ)
 _get_variable, _variable_names = _Environment.__getitem__, _Environment.__iter__
 _IMPORT_SYSTEM = ("importlib", "pkgutil", __name__)
+_PATH_TESTS = ("genericpath", "pathlib", __name__)
 _ENVIRONMENT_READERS = ("os", "collections.abc", "posixpath", __name__)
 
 
@@ -107,6 +108,8 @@ class Hooks:
         """`os.path.exists` and its like raise no audit event."""
         if options.get("dir_fd") is None and self._for_user(during_imports=False):
             self._note("probe", path)
+            if self._is_called_by_user(through=_PATH_TESTS):
+                self._note("test", path)
         return _stat(path, **options)
 
     def _logged_import(self, name: str, *arguments: Any, **options: Any) -> ModuleType:

@@ -18,7 +18,16 @@ from npumake.fleet.dependencies.python_hooks import (
     is_installed,
     signature_or_none,
 )
-from npumake.fleet.dependencies.values import FILE, FOLDER, LIBRARY, PRESENCE, VARIABLE, Dependencies, value_now
+from npumake.fleet.dependencies.values import (
+    FILE,
+    FOLDER,
+    GENERATED,
+    LIBRARY,
+    PRESENCE,
+    VARIABLE,
+    Dependencies,
+    value_now,
+)
 from npumake.fleet.dependencies.watch import Access
 from npumake.fleet.digests import Digests
 
@@ -53,7 +62,10 @@ def record(accesses: Iterable[Access], declared: Iterable[str], scratch: Iterabl
     written = {path for path, before in opened_to_write.items() if not before or signature_or_none(path) != before}
     known = {os.path.realpath(path) for path in (*declared, *written)}
     ignored = [*scratch, PACKAGE, SCHEMAS, *_interpreter_folders()]
-    names, edited = set[str](), []
+    absent = (path for (kind, path), before in first.items() if kind == "test" and not before)
+    generated = [Path(path) for path in absent if os.path.isfile(path) and _may_matter(Path(path), ignored)]
+    known.update(map(os.path.realpath, generated))
+    names, edited = {GENERATED + name_of(path) for path in generated}, []
     for (kind, path), before in first.items():
         if kind == "variable":
             names.update(() if _MACHINE_VARIABLE.search(path) else [VARIABLE + path])

@@ -5,6 +5,7 @@ A dependency is an ingredient of a step's key that only running the step reveals
 | Name | Value |
 |---|---|
 | `file PATH` | The digest of its contents |
+| `generated file PATH` | The same, for a file that the code made on finding none, and would otherwise have used |
 | `folder PATH` | The digest of the names in it |
 | `presence of PATH` | Whether it exists |
 | `library NAME` | The installed version |
@@ -24,7 +25,9 @@ from npumake.fleet.credentials import without_credentials
 from npumake.fleet.dependencies.places import path_named
 from npumake.fleet.digests import Digests
 
-FILE, FOLDER, PRESENCE, LIBRARY, VARIABLE = KINDS = "file ", "folder ", "presence of ", "library ", "variable "
+FILE, FOLDER, PRESENCE, LIBRARY, VARIABLE = "file ", "folder ", "presence of ", "library ", "variable "
+GENERATED = "generated file "
+KINDS = (FILE, FOLDER, PRESENCE, LIBRARY, VARIABLE, GENERATED)
 PLACE = "place of "
 """Starts a declared ingredient that says where a file is. Code finds other files from there."""
 MISSING = "missing"
@@ -51,7 +54,7 @@ def value_now(name: str, digests: Digests) -> str:
         return MISSING if value is None else digest_json(ascii(without_credentials(value) if "://" in value else value))
     path = path_named(name.removeprefix(kind))
     try:
-        if kind == FILE:
+        if kind in (FILE, GENERATED):
             return digests.of(path) if path.is_file() else MISSING
         return _listing(path) if kind == FOLDER else "present" if path.exists() else MISSING
     except (OSError, NpumakeError):

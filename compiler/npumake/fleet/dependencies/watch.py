@@ -27,8 +27,8 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Access:
-    kind: Literal["read", "write", "list", "probe", "load", "variable"]
-    """`load` is a read of an installed file that may have been npumake's own."""
+    kind: Literal["read", "write", "list", "probe", "test", "load", "variable"]
+    """A `test` is a probe by the user's own code. A `load` reads an installed file, perhaps for npumake itself."""
     path: str
     """Or a variable's name."""
     signature: list[int] | None
