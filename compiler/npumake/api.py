@@ -27,6 +27,7 @@ from npumake.plugins.sources import Named
 from npumake.version import __version__
 
 if TYPE_CHECKING:
+    from npumake.analyze.scope import Scope
     from npumake.calibrate.shards import Shelf
     from npumake.graph.mblt import Mblt
     from npumake.graph.model import Graph
@@ -102,23 +103,42 @@ def calibrate(
     return collect(graph, with_supplied(settings, graph.metadata), data, hold_out, threads, shelf)
 
 
+def settled(mblt: Mblt, statistics: Statistics) -> Mblt:
+    """The placement, once what the statistics show that the NPU would compute badly has moved to the CPU."""
+    from npumake.assemble import settled
+
+    return settled(mblt, statistics)
+
+
+def as_built(mblt: Mblt, package: Package) -> Mblt:
+    """The placement that the package has: `mblt` itself, unless the statistics moved nodes to the CPU."""
+    from npumake.graph.mblt import Reason
+    from npumake.partition.place import placed_again
+
+    return placed_again(mblt, {name: Reason(**why) for name, why in package.provenance.get("in_float", {}).items()})
+
+
 def tune(mblt: Mblt, statistics: Statistics, settings: Settings, calibration: Evaluation, threads: int) -> Tuning:
     """For settings that need it: high effort, or a budget."""
     from npumake.tune.tuner import tune
 
-    return tune(mblt, statistics, with_supplied(settings, mblt.graph.metadata), calibration, threads)
+    return tune(
+        settled(mblt, statistics), statistics, with_supplied(settings, mblt.graph.metadata), calibration, threads
+    )
 
 
 def build_package(mblt: Mblt, statistics: Statistics, settings: Settings, tuning: Tuning | None = None) -> Package:
-    from npumake.assemble import assemble
-    from npumake.quantize.tuning import quantize
+    from npumake.assemble import assemble, quantize
 
+    mblt = settled(mblt, statistics)
     quantizer, quantized = quantize(mblt, statistics, settings.quantization, tuning)
     provenance = {
         "npumake": __version__,
         "quantization": asdict(quantizer.planner.settings),
         "calibration": {"samples": statistics.samples, "sha256": statistics.digest},
     } | ({"budget": tuning.budget} if tuning and tuning.budget else {})
+    if mblt.in_float:
+        provenance["in_float"] = {name: asdict(reason) for name, reason in mblt.in_float.items()}
     return assemble(mblt, quantized, with_supplied(settings, mblt.graph.metadata), provenance)
 
 
@@ -131,7 +151,9 @@ def export(package: Package) -> Graph:
 def evaluate(mblt: Mblt, package: Package, settings: Settings, evaluation: Evaluation, threads: int) -> dict[str, Any]:
     from npumake.evaluate.compare import compare
 
-    result = compare(mblt, package, with_supplied(settings, mblt.graph.metadata), evaluation, threads)
+    result = compare(
+        as_built(mblt, package), package, with_supplied(settings, mblt.graph.metadata), evaluation, threads
+    )
     return result | {LOWEST_OUTPUT: min(each["sqnr_db"] for each in result["outputs"].values())}
 
 
@@ -142,13 +164,39 @@ def check(mblt: Mblt, package: Package, settings: Settings, calibration: Data, t
 
 
 def analyze(
-    mblt: Mblt, statistics: Statistics, settings: Settings, tuning: Tuning | None, evaluation: Evaluation, threads: int
+    mblt: Mblt,
+    statistics: Statistics,
+    settings: Settings,
+    tuning: Tuning | None,
+    evaluation: Evaluation,
+    threads: int,
+    calibration: Evaluation,
+    scope: Scope,
+    evaluated: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
+    """Find where a package's noise comes from, and try the settings that might lessen it.
+
+    `calibration` has the samples that `tune` takes. `evaluated` is the package's eval.json, if there is one already.
+    """
     from npumake.analyze.analysis import analyze
-    from npumake.quantize.tuning import quantize
+    from npumake.analyze.trials import Compiled, Trials
+    from npumake.assemble import quantize
 
     settings = with_supplied(settings, mblt.graph.metadata)
-    return analyze(*quantize(mblt, statistics, settings.quantization, tuning), settings, evaluation, threads)
+
+    def compile_with(changed: Settings) -> Compiled:
+        """Run the stages that a build would run again after this change to the manifest."""
+        placed, seen, tuned = mblt, statistics, tuning
+        if changed.body != settings.body:
+            seen = calibrate(mblt.graph, changed, calibration.data, evaluation.held_out, threads)
+            placed = place(mblt.graph, mblt.target, changed)
+        if changed != settings:
+            tuned = tune(placed, seen, changed, calibration, threads) if changed.quantization.needs_tuning else None
+        package = build_package(placed, seen, changed, tuned)
+        return Compiled(as_built(placed, package), package)
+
+    quantizer, quantized = quantize(settled(mblt, statistics), statistics, settings.quantization, tuning)
+    return analyze(quantizer, quantized, Trials(compile_with, settings, threads), evaluation, scope, evaluated)
 
 
 def load(path: File, *, plugins: Named = None, scheme: str | None = None) -> Model | LanguageModel:

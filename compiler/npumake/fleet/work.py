@@ -14,12 +14,14 @@ from npumake.config.target import Target
 from npumake.errors import NpumakeError, warn
 from npumake.files import write_json
 from npumake.graph.devices import CPU, provider_of
-from npumake.graph.mblt import load_mblt, save_mblt
+from npumake.graph.mblt import Mblt, load_mblt, save_mblt
 from npumake.graph.storage import load_graph, save_graph
 from npumake.plugins.scope import activated
 
 if TYPE_CHECKING:
     from npumake.fleet.shelf import StoreShelf
+
+SAMPLES_IN_SUMMARY = 3
 
 Summary = dict[str, Any]
 """The figures that the closing table, the gates and a cluster's estimates need, so that none has to open the file."""
@@ -87,9 +89,12 @@ def _mblt(job: Job) -> Summary:
 
 
 def _partition(job: Job) -> Summary:
-    mblt = load_mblt(job.upstream["mblt"])
+    return _report_partition(load_mblt(job.upstream["mblt"]), job.output)
+
+
+def _report_partition(mblt: Mblt, file: Path) -> Summary:
     report = api.report_partition(mblt)
-    write_json(job.output, report)
+    write_json(file, report)
     for warning in report["warnings"]:
         warn(warning)
     sides = {"inputs": mblt.body.inputs, "outputs": mblt.body.outputs}
@@ -115,7 +120,11 @@ def _mxq(job: Job) -> Summary:
     tuning = load_tuning(job.upstream["tune"]) if "tune" in job.upstream else None
     package = api.build_package(mblt, statistics, job.settings, tuning)
     save_mxq(package, job.output)
-    return asdict(package.figures) | {"bytes": job.output.stat().st_size}
+    placement: Summary = {}
+    if (built := api.as_built(mblt, package)) is not mblt:  # Its files then replace those of the earlier stages.
+        save_mblt(built, job.output.with_name(job.upstream["mblt"].name))
+        placement = _report_partition(built, job.output.with_name("partition.json"))
+    return placement | asdict(package.figures) | {"bytes": job.output.stat().st_size}
 
 
 def _export(job: Job) -> Summary:
@@ -147,7 +156,8 @@ def _eval(job: Job) -> Summary:
     mblt, package = load_mblt(job.upstream["mblt"]), load_mxq(job.upstream["mxq"])
     result = api.evaluate(mblt, package, job.settings, job.evaluation, job.threads)
     write_json(job.output, result)
-    return {name: result[name] for name in ("sqnr_db", "min_sqnr_db", LOWEST_OUTPUT, "metric")}
+    figures = {name: result[name] for name in ("sqnr_db", "min_sqnr_db", "median_sqnr_db", LOWEST_OUTPUT, "metric")}
+    return figures | {"worst_samples": result["worst_samples"][:SAMPLES_IN_SUMMARY]}
 
 
 def work(stage: str, job: Job) -> Summary:

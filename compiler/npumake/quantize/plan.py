@@ -21,6 +21,8 @@ from npumake.quantize.ties import ties_of
 from npumake.quantize.weights import Rounded, Source, across, largest_weights, limits, round_weights
 
 MASK_STEP = 2.0**-8
+HEADROOM, HEADROOM_OF_A_DECODER = 4, 2
+"""Of 16-bit ranges. A language model has few bits to spare, since its first token's values are far above the rest."""
 
 
 @dataclass(frozen=True)
@@ -74,15 +76,26 @@ class Plan:
 class Planner:
     """Holds what all plans for one network share."""
 
-    def __init__(self, network: Network, statistics: Statistics, settings: Quantization, grouped: bool) -> None:
-        self._group_size = settings.group_size if grouped else None
+    def __init__(
+        self,
+        network: Network,
+        statistics: Statistics,
+        settings: Quantization,
+        is_decoder: bool,
+        sensitivity: Mapping[str, float],
+    ) -> None:
+        self.is_decoder = is_decoder
+        self._group_size = settings.group_size if is_decoder else None
         self.network, self.settings, self.is_calibrated = network, settings, statistics.samples > 0
         self.has_pixels = self.is_calibrated and bool(statistics.pixels)
         self.slots = slots_of(network, statistics)
         self.ties = ties_of(network, settings if self.is_calibrated else replace(settings, channel_scales=False))
         self.kept = Kept(network, self.ties)
-        self.importance = importance_of(network, self.slots, statistics, output_parts(network, self.slots).values())
-        self._search = RangeSearch(network, statistics, self.slots, self.ties, self.importance, settings)
+        self.importance = importance_of(
+            network, self.slots, statistics, output_parts(network, self.slots).values(), sensitivity
+        )
+        headroom = HEADROOM_OF_A_DECODER if is_decoder else HEADROOM
+        self._search = RangeSearch(network, statistics, self.slots, self.ties, self.importance, settings, headroom)
         self._masks = mask_slots(network)
         self._family = np.zeros(self.ties.group.max() + 1, int)
         self._family[self.ties.group] = self.ties.family
