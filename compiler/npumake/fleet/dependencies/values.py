@@ -5,9 +5,11 @@ A dependency is an ingredient of a step's key that only running the step reveals
 | Name | Value |
 |---|---|
 | `file PATH` | The digest of its contents |
+| `generated file PATH` | The same, for a file that the code made on finding none, and would otherwise have used |
 | `folder PATH` | The digest of the names in it |
 | `presence of PATH` | Whether it exists |
 | `library NAME` | The installed version |
+| `variable NAME` | The digest of the environment variable's value |
 """
 
 import os
@@ -19,10 +21,13 @@ from pathlib import Path
 from npumake.data.find import is_litter
 from npumake.errors import NpumakeError
 from npumake.files import digest_json
+from npumake.fleet.credentials import without_credentials
 from npumake.fleet.dependencies.places import path_named
 from npumake.fleet.digests import Digests
 
-FILE, FOLDER, PRESENCE, LIBRARY = KINDS = "file ", "folder ", "presence of ", "library "
+FILE, FOLDER, PRESENCE, LIBRARY, VARIABLE = "file ", "folder ", "presence of ", "library ", "variable "
+GENERATED = "generated file "
+KINDS = (FILE, FOLDER, PRESENCE, LIBRARY, VARIABLE, GENERATED)
 PLACE = "place of "
 """Starts a declared ingredient that says where a file is. Code finds other files from there."""
 MISSING = "missing"
@@ -44,9 +49,12 @@ def value_now(name: str, digests: Digests) -> str:
     kind = next(each for each in KINDS if name.startswith(each))
     if kind == LIBRARY:
         return _version(name.removeprefix(kind))
+    if kind == VARIABLE:
+        value = os.environ.get(name.removeprefix(kind))
+        return MISSING if value is None else digest_json(ascii(without_credentials(value) if "://" in value else value))
     path = path_named(name.removeprefix(kind))
     try:
-        if kind == FILE:
+        if kind in (FILE, GENERATED):
             return digests.of(path) if path.is_file() else MISSING
         return _listing(path) if kind == FOLDER else "present" if path.exists() else MISSING
     except (OSError, NpumakeError):
