@@ -1,2 +1,2 @@
 # Classifiers whose samples are prepared arrays, or whose manifest declares its own preprocessing.
-quantization: {}
+{}

@@ -1,2 +1,2 @@
 # Detectors whose samples are prepared arrays, or whose manifest declares its own preprocessing.
-quantization: {}
+{}

@@ -84,7 +84,7 @@ def test_it_runs_with_onnxruntimes_optimizations(tmp_path, name, options):
     built = Built(MODELS[name], tmp_path, quantization=options)
     session, expected = ort.InferenceSession(built.export()), built.expected()
     exported = built.outputs(lambda sample: dict(zip(expected, session.run(None, sample), strict=True)))
-    assert min(sqnr(expected[output], exported[output]) for output in expected) > built.worst_db() - 2
+    assert min(sqnr(expected[output], exported[output]) for output in expected) > min(built.worst_db() - 2, 40)
 
 
 def test_without_offload_only_the_body_is_exported(tmp_path):

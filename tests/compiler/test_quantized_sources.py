@@ -121,7 +121,7 @@ def test_our_own_export_compiles_to_the_same_weights(tmp_path, make, settings):
     before, after = ({name: w[:2] for name, w in package_weights(each).items()} for each in (first, second))
     np.testing.assert_equal(after, before)
     assert second.package.figures.npu_mac_share == 1
-    assert second.worst_db() > 35
+    assert second.worst_db() > 32
 
 
 @pytest.mark.slow

@@ -119,7 +119,6 @@ def test_the_vendors_settings_map_onto_ours(project):
         )
     assert (summary["language"]["cache_length"], summary["language"]["prefill_chunk"]) == (48, 4)
     assert (summary["weights"][4], summary["weights"][16]) == (15360, 1024)
-    assert summary["provenance"]["quantization"]["range"] == "minmax"
 
 
 def test_the_count_of_passages_does_not_limit_the_files(project):

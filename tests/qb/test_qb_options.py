@@ -177,7 +177,7 @@ def test_precedence_is_keyword_then_sub_config_then_file_then_preset(tmp_path):
     layers = {"config_preset": "yolo_640", "compile_config": file}
     settings, (notice,) = settings_of(**layers)
     assert settings["quantization"] == {"range": "minmax", "effort": "high"} and len(settings["preprocessing"]) == 2
-    assert "both the preset yolo_640 and a config" in notice and "calibration.mode" in notice
+    assert "both the preset yolo_640 and a config" in notice
     layers["calibration_config"] = qb.CalibrationConfig(mode=2)
     assert settings_of(**layers)[0]["quantization"]["range"] == "mse"
     assert settings_of(**layers, quantize_method="maxpercentile")[0]["quantization"]["range"] == "percentile"

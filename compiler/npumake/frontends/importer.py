@@ -31,6 +31,7 @@ from npumake.passes.windows import defeats_onnxruntime, explicit_windows
 
 NEWEST_RUNNABLE_OPSET = 28
 LEAST_FLOAT16_AGREEMENT_DB = 25.0
+LEAST_AGREEMENT_WITH_A_NOISIER_SOURCE_DB = 40.0
 
 for _library in ("onnx_ir", "onnxscript"):
     logging.getLogger(_library).setLevel(logging.ERROR)  # They warn of each node that they do not fold.
@@ -59,8 +60,8 @@ def import_source(source: Source, threads: int) -> Graph:
         limits.check_sizes(plain, source.label)
         was_half = widen_float16(model)
         with np.errstate(all="ignore"):  # Folding may take log(0) in a branch that Where then drops.
-            if not is_decoder:  # It is written canonical, and folding would fix its count of tokens.
-                canonicalize(model)
+            # A decoder is written canonical, and folding would fix its count of tokens.
+            is_more_exact = not is_decoder and canonicalize(model)
     except (ir.serde.SerdeError, ir.passes.PassError, RuntimeError, ValueError) as error:
         what = "is not" if source.backend == "onnx" else "does not convert to"
         cause = error.__cause__ or error
@@ -79,6 +80,7 @@ def import_source(source: Source, threads: int) -> Graph:
         )
         return graph
     least_db = LEAST_FLOAT16_AGREEMENT_DB if was_half else LEAST_AGREEMENT_DB
+    least_db = min(least_db, LEAST_AGREEMENT_WITH_A_NOISIER_SOURCE_DB) if is_more_exact else least_db
     try:
         if not is_decoder:
             check_import(plain, graph, least_db, threads, converted.reference.examples if converted.reference else None)

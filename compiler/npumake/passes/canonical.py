@@ -23,14 +23,17 @@ from npumake.passes.windows import explicit_windows
 MAX_ROUNDS = 32
 
 
-def canonicalize(model: ir.Model) -> None:
-    """The opset stays the source's: version converters change the meaning of some operators."""
+def canonicalize(model: ir.Model) -> bool:
+    """Gives whether the graph may now be more exact in float32 than its source is.
+
+    The opset stays the source's: version converters change the meaning of some operators.
+    """
     spell_out_integer_operators(model)
     _fold(model)
     for rewrite in (pair_roundings, spell_out_norms, spell_out_einsums, centre_moments, gather_masks):
         if rewrite(model):
             _fold(model)
-    zero_key_biases(model)
+    is_more_exact = zero_key_biases(model)
     absorbed = fold_batch_norms(model)
     _separate_outputs(model)
     _compute_constant_outputs(model.graph)
@@ -40,6 +43,7 @@ def canonicalize(model: ir.Model) -> None:
     strip_notes(model)
     model.metadata_props[ABSORBED] = json.dumps({node.name: names for node, names in absorbed.items()})
     record_weight_steps(model)
+    return is_more_exact
 
 
 def _fold(model: ir.Model) -> None:

@@ -11,7 +11,9 @@ from npumake.numerics import Array
 from npumake.passes.convert import constant_of, new_constant
 
 
-def zero_key_biases(model: ir.Model) -> None:
+def zero_key_biases(model: ir.Model) -> bool:
+    """Gives whether it found any."""
+    found = False
     for softmax in [node for node in model.graph if node.op_type == "Softmax" and not node.domain]:
         if (product := _scores_of(softmax, model.opset_imports[""])) is None:
             continue
@@ -26,6 +28,8 @@ def zero_key_biases(model: ir.Model) -> None:
         if _is_alike_for_all_keys(bias, node.outputs[0], moves[::-1]):
             zeros = new_constant(model.graph, f"{node.outputs[0].name}.no_bias", np.zeros_like(bias))
             node.replace_input_with(index, zeros)
+            found = True
+    return found
 
 
 def _sole_source(value: ir.Value | None) -> ir.Node | None:

@@ -53,7 +53,10 @@ def leaps_of(peaks: Array) -> Array:
     length = max(third / (6 * second + 1e-30), SHORTEST_LEAP)
     chance = max(second / (8 * length**2) / weights.mean(), LEAST_LEAPING)
     rareness = _rareness(peaks, top)
-    return np.stack([length * top * rareness, np.minimum(chance * rareness, 1)])
+    # A channel whose peaks are nearly alike has shown its own size, however far below the tensor's that is.
+    own_limit = peaks[0] * (np.maximum(peaks[0] / (peaks[-1] + top * 1e-12) - 1, 0) ** 3) / 2
+    lengths = np.minimum(length * top * rareness, np.where(peaks[-1] > 0, own_limit, np.inf))
+    return np.stack([lengths, np.minimum(chance * rareness, 1)])
 
 
 def _rareness(peaks: Array, top: float) -> Array:
