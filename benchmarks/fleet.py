@@ -18,7 +18,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from npumake.fleet.digests import SETTLED_NS
+from npumake.fleet.keys.digests import SETTLED_NS
 from running import print_header, print_machine, print_row
 
 ROUNDS = 5

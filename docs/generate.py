@@ -7,11 +7,11 @@ from pathlib import Path
 
 from npumake.config.named import find
 from npumake.config.target import read_target
-from npumake.isa import codec
-from npumake.isa.table import CORE, OPCODES, OPTIONAL, Opcode
 from npumake.numerics import RESCALE
-from npumake.qb.options import OPTIONS
 from npumake.report.operators import grouped, operator_table
+from npumake.toolchains.mobilint.options import OPTIONS
+from npumake.toolchains.native.isa import codec
+from npumake.toolchains.native.isa.table import CORE, OPCODES, OPTIONAL, Opcode
 
 _MARKED = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 

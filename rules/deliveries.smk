@@ -2,7 +2,7 @@
 
 import re
 
-from npumake.fleet.stages import STAGES
+from npumake.fleet.stages.table import STAGES
 
 
 rule deliver:

@@ -3,11 +3,11 @@
 A job is one key. It reads its spec, puts its result in the store, and leaves a marker for the jobs that need it.
 """
 
-from npumake.fleet import jobs
-from npumake.fleet.run import Run
-from npumake.fleet.stages import STAGES
+from npumake.fleet.execute import rule_inputs as jobs
+from npumake.fleet.execute.job_folder import JobFolder
+from npumake.fleet.stages.table import STAGES
 
-any_run = Run("{run}")
+any_run = JobFolder("{run}")
 
 
 def local_cores():

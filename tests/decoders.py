@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 import tokenizers
 
-from npumake.config.language import Text
-from npumake.frontends.decoder import Architecture, Block, Linear, Norm, decoder_graph
+from npumake.frontends.decoder import Architecture, DecoderBlock, Linear, Norm, decoder_graph
+from npumake.graph.language import Text
 from npumake.graph.storage import save_graph
 
 END, POSITIONS, PASSAGE = "<|end|>", 96, 24
@@ -41,7 +41,9 @@ def architecture(kind, width=32, hidden=80, layers=2, head_size=8):
         attention = [linear(f"{name}.{part}", size, width) for part, size in sizes.items()]
         up, down = linear(f"{name}.up", hidden, width), linear(f"{name}.down", width, hidden)
         gate = linear(f"{name}.gate", hidden, width) if is_llama else None
-        return Block(name, norm(f"{name}.norm1"), *attention, head_size**-0.5, norm(f"{name}.norm2"), up, down, gate)
+        return DecoderBlock(
+            name, norm(f"{name}.norm1"), *attention, head_size**-0.5, norm(f"{name}.norm2"), up, down, gate
+        )
 
     embedding, blocks = normal(257, width, size=0.3), [block(f"layers.{n}") for n in range(layers)]
     if not is_llama:

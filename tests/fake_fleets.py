@@ -4,13 +4,13 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from random import Random
 
-from npumake.fleet.selection import Selection
-from npumake.fleet.stages import STAGES
-from npumake.fleet.traces import Trace
-from npumake.nightly.findings import Tolerances
-from npumake.nightly.snapshot import Failure, Result, Snapshot
-from npumake.nightly.verdicts import judge
-from npumake.report.nightly.records import Comparison
+from npumake.fleet.keys.provenance import Provenance
+from npumake.fleet.manifest.selection import Selection
+from npumake.fleet.stages.table import STAGES
+from npumake.regression.findings import Tolerances
+from npumake.regression.snapshot import Failure, PackageResult, Snapshot
+from npumake.regression.verdicts import judge
+from npumake.report.regression.records import Comparison
 
 VALUES = {"accuracy": 90.0, "sqnr": 40.0, "worst_sqnr": 40.0, "latency": 2.0, "npu_share": 99.0, "size": 100_000.0}
 LIMITS = {"accuracy": 0.5, "sqnr": 1, "worst_sqnr": 1, "latency": 2, "npu_latency": 2, "npu_share": 0.5, "size": 5}
@@ -40,10 +40,10 @@ class Fleet:
         self.day, self.results, self.traces = day, {}, {}
         for model in models:
             for target in targets:
-                self.results[model, target] = Result(model, [], {}, VALUES, "top1", BOUNDARY, None)
+                self.results[model, target] = PackageResult(model, [], {}, VALUES, "top1", BOUNDARY, None)
                 for stage, ingredients in INGREDIENTS.items():
                     key = model, target if STAGES[stage].per_target else None, stage
-                    self.traces[key] = Trace(*key, dict(ingredients), {STAGES[stage].file: "0"})
+                    self.traces[key] = Provenance(*key, dict(ingredients), {STAGES[stage].file: "0"})
 
     def _own(self, model, target):
         return [(key, trace) for key, trace in self.traces.items() if key[0] == model and key[1] in (None, target)]
@@ -68,7 +68,9 @@ class Fleet:
     def spoil_manifest(self, model):
         self.results = {place: result for place, result in self.results.items() if place[0] != model}
         self.traces = {key: trace for key, trace in self.traces.items() if key[0] != model}
-        self.results[model, None] = Result(model, [], {}, {}, None, None, Failure("import", [], "is not valid YAML"))
+        self.results[model, None] = PackageResult(
+            model, [], {}, {}, None, None, Failure("import", [], "is not valid YAML")
+        )
         return self
 
     @property

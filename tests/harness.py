@@ -7,8 +7,6 @@ import onnx
 import onnxruntime as ort
 
 from npumake import api, numerics
-from npumake.analyze.scope import Scope
-from npumake.assemble import quantize
 from npumake.config.data import Data, Evaluation
 from npumake.config.named import find
 from npumake.config.settings import InputSetting, Settings
@@ -16,8 +14,10 @@ from npumake.config.target import read_target
 from npumake.errors import collected_warnings
 from npumake.graph.storage import save_graph
 from npumake.package.mxq import save_mxq
-from npumake.qir.reference import run_reference
-from npumake.sim.machine import Machine
+from npumake.toolchains.native.encode import program_of
+from npumake.toolchains.native.reference import run_reference
+from npumake.toolchains.native.sim.machine import Machine
+from npumake.tune.analyze.scope import Scope
 
 TARGETS = {name: read_target(find("target", name)) for name in ("aries-rb", "regulus-rb", "regulus-ra")}
 TARGETS["tiny"] = replace(TARGETS["aries-rb"], name="tiny", sram_bytes=6144, array_rows=8, array_columns=8)
@@ -106,7 +106,7 @@ class Built:
 
     def quantized(self):
         with collected_warnings():
-            return quantize(self.mblt, self.statistics, self.settings.quantization, self.tuning)[1]
+            return api.quantize(self.mblt, self.statistics, self.settings, self.tuning)[1]
 
     def stored_inputs(self, seed=0):
         """Integers over the whole range, which also saturate."""
@@ -118,7 +118,7 @@ class Built:
         }
 
     def assert_exact(self):
-        program = self.quantized().program()
+        program = program_of(self.quantized())
         machines = {name: Machine(each.body, self.package.target) for name, each in self.package.schedules.items()}
         for divisor in (1, 8):
             inputs = {name: each // divisor for name, each in self.stored_inputs().items()}

@@ -9,7 +9,7 @@ from onnxruntime import quantization
 
 from harness import Built
 from nets import Net
-from npumake.export.weights import integers_of
+from npumake.toolchains.native.stored_weights import read_weights
 
 UNUSED = "the calibration data were not used: the model is already quantized, and keeps its own scales"
 
@@ -109,7 +109,7 @@ def package_weights(built):
     names = {node.output.name: node.name for node in built.mblt.graph.nodes}
     return {
         names[output]: (
-            integers_of(w, built.package.body.constants),
+            read_weights(w.blocks, w.shape, built.package.body.constants),
             w.blocks[0].bits,
             w.scale / w.source.scale.max(),
             w.source,

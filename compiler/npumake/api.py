@@ -18,24 +18,26 @@ from npumake.config.gates import LOWEST_OUTPUT, failed_gates
 from npumake.config.named import find
 from npumake.config.schemes import schemes_for
 from npumake.config.settings import InputSetting, Llm, Settings, given_settings, input_settings
-from npumake.config.source import Source, checked_options, in_memory
-from npumake.config.supplied import with_supplied
 from npumake.config.target import Target, read_target
 from npumake.errors import ConfigError, NpumakeError, collected_warnings, warn
+from npumake.frontends.source.source import Source, checked_options, in_memory
+from npumake.graph.bundled_preprocessing import with_bundled_preprocessing
 from npumake.plugins.scope import activated
 from npumake.plugins.sources import Named
 from npumake.version import __version__
 
 if TYPE_CHECKING:
-    from npumake.analyze.scope import Scope
-    from npumake.calibrate.shards import Shelf
     from npumake.graph.mblt import Mblt
     from npumake.graph.model import Graph
     from npumake.package.mxq import Package
-    from npumake.qir.statistics import Statistics
+    from npumake.quantize.calibrate.shards import ShardCache
+    from npumake.quantize.calibrate.statistics import Statistics
+    from npumake.quantize.quantizer import Quantized, Quantizer
     from npumake.quantize.tuning import Tuning
     from npumake.runtime.language import LanguageModel
     from npumake.runtime.model import Model
+    from npumake.toolchains.interface import Toolchain
+    from npumake.tune.analyze.scope import Scope
 
 File = str | os.PathLike[str]
 Config = File | Mapping[str, Any] | None
@@ -58,7 +60,7 @@ def import_model(
     llm: Llm | None = None,
 ) -> Graph:
     """Imports a model as `compile` takes it. `options` are the other keys of a manifest's `model:`."""
-    from npumake.config.locate import locate, model_named
+    from npumake.frontends.source.locate import locate, model_named
     from npumake.graph.storage import sidecars
 
     options = checked_options(options)
@@ -72,11 +74,17 @@ def import_model(
     )
 
 
+def _toolchain(target: Target) -> Toolchain[Any, Any]:
+    from npumake.toolchains.registry import toolchain_of
+
+    return toolchain_of(target)
+
+
 def place(graph: Graph, target: Target, settings: Settings) -> Mblt:
     from npumake.partition.place import place
     from npumake.partition.steps import check_steps
 
-    check_steps(mblt := place(graph, target, settings), settings)
+    check_steps(mblt := place(graph, target, settings, _toolchain(target)), settings, _toolchain(target))
     return mblt
 
 
@@ -88,26 +96,26 @@ def report_partition(mblt: Mblt) -> dict[str, Any]:
 
 def review_partition(mblt: Mblt) -> list[str]:
     """The report's warnings alone, which cost far less."""
-    from npumake.ops.work import workload
     from npumake.partition.review import warnings_for
+    from npumake.partition.work import workload
 
     return warnings_for(mblt, workload(mblt.graph))
 
 
 def calibrate(
-    graph: Graph, settings: Settings, data: Data | None, hold_out: bool, threads: int, shelf: Shelf | None = None
+    graph: Graph, settings: Settings, data: Data | None, hold_out: bool, threads: int, shelf: ShardCache | None = None
 ) -> Statistics:
     """Only a model that is already quantized can do without `data`. A `shelf` keeps partial results between calls."""
-    from npumake.calibrate.collect import collect
+    from npumake.quantize.calibrate.collect import collect
 
-    return collect(graph, with_supplied(settings, graph.metadata), data, hold_out, threads, shelf)
+    return collect(graph, with_bundled_preprocessing(settings, graph.metadata), data, hold_out, threads, shelf)
 
 
 def settled(mblt: Mblt, statistics: Statistics) -> Mblt:
     """The placement, once what the statistics show that the NPU would compute badly has moved to the CPU."""
-    from npumake.assemble import settled
+    from npumake.quantize.placement import settled
 
-    return settled(mblt, statistics)
+    return settled(mblt, statistics, _toolchain(mblt.target))
 
 
 def as_built(mblt: Mblt, package: Package) -> Mblt:
@@ -115,7 +123,8 @@ def as_built(mblt: Mblt, package: Package) -> Mblt:
     from npumake.graph.mblt import Reason
     from npumake.partition.place import placed_again
 
-    return placed_again(mblt, {name: Reason(**why) for name, why in package.provenance.get("in_float", {}).items()})
+    in_float = {name: Reason(**why) for name, why in package.provenance.get("in_float", {}).items()}
+    return placed_again(mblt, in_float, _toolchain(mblt.target))
 
 
 def tune(mblt: Mblt, statistics: Statistics, settings: Settings, calibration: Evaluation, threads: int) -> Tuning:
@@ -123,15 +132,32 @@ def tune(mblt: Mblt, statistics: Statistics, settings: Settings, calibration: Ev
     from npumake.tune.tuner import tune
 
     return tune(
-        settled(mblt, statistics), statistics, with_supplied(settings, mblt.graph.metadata), calibration, threads
+        settled(mblt, statistics),
+        statistics,
+        with_bundled_preprocessing(settings, mblt.graph.metadata),
+        calibration,
+        threads,
     )
 
 
-def build_package(mblt: Mblt, statistics: Statistics, settings: Settings, tuning: Tuning | None = None) -> Package:
-    from npumake.assemble import assemble, quantize
+def quantize(
+    mblt: Mblt, statistics: Statistics, settings: Settings, tuning: Tuning | None = None
+) -> tuple[Quantizer, Quantized]:
+    """Chooses scales and integer weights, under the rules of the target's toolchain."""
+    from npumake.quantize.quantizer import Quantizer
+    from npumake.quantize.spending import default_plan
 
-    mblt = settled(mblt, statistics)
-    quantizer, quantized = quantize(mblt, statistics, settings.quantization, tuning)
+    toolchain, quantization = _toolchain(mblt.target), tuning.settings if tuning else settings.quantization
+    quantizer = Quantizer(settled(mblt, statistics), statistics, quantization, toolchain.rules(quantization))
+    plan = default_plan(quantizer, toolchain.cycle_model(mblt.target))
+    return quantizer, quantizer.quantized(plan, tuning.weights if tuning else ())
+
+
+def build_package(mblt: Mblt, statistics: Statistics, settings: Settings, tuning: Tuning | None = None) -> Package:
+    from npumake.package.assemble import assemble
+
+    quantizer, quantized = quantize(mblt, statistics, settings, tuning)
+    mblt = quantized.mblt
     provenance = {
         "npumake": __version__,
         "quantization": asdict(quantizer.planner.settings),
@@ -139,20 +165,21 @@ def build_package(mblt: Mblt, statistics: Statistics, settings: Settings, tuning
     } | ({"budget": tuning.budget} if tuning and tuning.budget else {})
     if mblt.in_float:
         provenance["in_float"] = {name: asdict(reason) for name, reason in mblt.in_float.items()}
-    return assemble(mblt, quantized, with_supplied(settings, mblt.graph.metadata), provenance)
+    return assemble(quantized, with_bundled_preprocessing(settings, mblt.graph.metadata), provenance)
 
 
 def export(package: Package) -> Graph:
-    from npumake.export.qdq import qdq_graph
+    from npumake.toolchains.registry import toolchain_named
 
-    return qdq_graph(package)
+    graph: Graph = toolchain_named("qdq").emit(package.quantized_graph())
+    return graph
 
 
 def evaluate(mblt: Mblt, package: Package, settings: Settings, evaluation: Evaluation, threads: int) -> dict[str, Any]:
     from npumake.evaluate.compare import compare
 
     result = compare(
-        as_built(mblt, package), package, with_supplied(settings, mblt.graph.metadata), evaluation, threads
+        as_built(mblt, package), package, with_bundled_preprocessing(settings, mblt.graph.metadata), evaluation, threads
     )
     return result | {LOWEST_OUTPUT: min(each["sqnr_db"] for each in result["outputs"].values())}
 
@@ -178,11 +205,10 @@ def analyze(
 
     `calibration` has the samples that `tune` takes. `evaluated` is the package's eval.json, if there is one already.
     """
-    from npumake.analyze.analysis import analyze
-    from npumake.analyze.trials import Compiled, Trials
-    from npumake.assemble import quantize
+    from npumake.tune.analyze.analysis import analyze
+    from npumake.tune.analyze.trials import Compiled, Trials
 
-    settings = with_supplied(settings, mblt.graph.metadata)
+    settings = with_bundled_preprocessing(settings, mblt.graph.metadata)
 
     def compile_with(changed: Settings) -> Compiled:
         """Run the stages that a build would run again after this change to the manifest."""
@@ -195,7 +221,7 @@ def analyze(
         package = build_package(placed, seen, changed, tuned)
         return Compiled(as_built(placed, package), package)
 
-    quantizer, quantized = quantize(settled(mblt, statistics), statistics, settings.quantization, tuning)
+    quantizer, quantized = quantize(mblt, statistics, settings, tuning)
     return analyze(quantizer, quantized, Trials(compile_with, settings, threads), evaluation, scope, evaluated)
 
 
@@ -285,7 +311,7 @@ def write_package(
     if settings.llm != (parsed := Settings.from_data(mblt.settings).llm):
         from npumake.partition.steps import check_changed_steps
 
-        check_changed_steps(mblt, parsed, settings)
+        check_changed_steps(mblt, parsed, settings, _toolchain(mblt.target))
     statistics = calibrate(mblt.graph, settings, data, False, threads)
     tuning = None
     if data and settings.quantization.needs_tuning:

@@ -10,12 +10,12 @@ import pytest
 from harness import Built, onnxruntime_of, parsed
 from nets import small_cnn, write_samples
 from npumake import api
-from npumake.calibrate.sums import Sums
 from npumake.config.data import Data
 from npumake.config.settings import Settings
 from npumake.errors import collected_warnings
 from npumake.graph import devices
-from npumake.qir.statistics import save_statistics
+from npumake.quantize.calibrate.statistics import save_statistics
+from npumake.quantize.calibrate.sums import Sums
 from npumake.quantize.completion import completed
 
 GATED = """<ir_version: 8, opset_import: ["": 18]>

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 from npumake import numerics
+from npumake.lowering.network.layers import Kind
 from npumake.numerics import RESCALE, Window
-from npumake.qir.layers import Kind
-from npumake.qir.reference import _accumulate, _result
-from npumake.sim import compute
-from npumake.sim.compute import ComputeEngine, using_threads
+from npumake.toolchains.native.reference import _accumulate, _result
+from npumake.toolchains.native.sim import compute
+from npumake.toolchains.native.sim.compute import ComputeEngine, using_threads
 
 KINDS = [kind for kind in Kind if kind != Kind.COPY]
 CONVOLUTIONS = (Kind.CONV, Kind.CONV4, Kind.CONV4G)
@@ -145,7 +145,7 @@ def test_an_operand_of_the_wrong_size_is_refused(role):
 @pytest.mark.long
 @pytest.mark.parametrize(("name", "features"), [("generic", ""), ("haswell", "+avx2")])
 def test_other_kinds_of_cpu_give_the_reference(tmp_path, name, features):
-    from npumake.sim.kernels.lanes import AVX2
+    from npumake.toolchains.native.sim.kernels.lanes import AVX2
 
     if features and not AVX2:
         pytest.skip("this CPU cannot run AVX2")

@@ -6,11 +6,11 @@ import pytest
 
 from harness import TARGETS
 from npumake.config.schemes import SCHEMES
-from npumake.isa.table import OPCODES, Engine, Instruction, Region, Wait, queue_of
+from npumake.lowering.network.view import dense_strides
 from npumake.numerics import Window
-from npumake.qir.view import dense_strides
-from npumake.sim import costs
-from npumake.sim.timing import as_run, timeline
+from npumake.toolchains.native.isa.table import OPCODES, Engine, Instruction, Region, Wait, queue_of
+from npumake.toolchains.native.sim import costs
+from npumake.toolchains.native.sim.timing import as_run, timeline
 
 ARIES = TARGETS["aries-rb"]
 START = 16 + 64 + 64

@@ -14,7 +14,7 @@ from onnx.backend.test.case.node import collect_testcases
 from harness import Built, sqnr
 from npumake import numerics
 from npumake.errors import NpumakeError
-from npumake.ops.registry import operators
+from npumake.lowering.registry import operators
 
 ALL_ACTIVATIONS = {"Add", "Concat", "MatMul", "Max", "Mean", "Min", "Mul", "Sub", "Sum"}
 LEAST_DB = 25

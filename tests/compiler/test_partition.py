@@ -12,7 +12,7 @@ from harness import Built, parsed
 from nets import Net, write_samples
 from npumake import api, load
 from npumake.errors import ConfigError
-from npumake.ops.registry import macs_of
+from npumake.lowering.registry import macs_of
 
 
 def interrupted(widths=(4, 32, 8)):

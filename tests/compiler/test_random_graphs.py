@@ -8,7 +8,7 @@ import os
 import pytest
 
 from harness import ALL_WIDE, Built, onnxruntime_of, sqnr
-from npumake.ops.registry import operators
+from npumake.lowering.registry import operators
 from random_graphs import random_graph
 
 COUNT = int(os.environ.get("NPUMAKE_RANDOM_GRAPHS", "42"))

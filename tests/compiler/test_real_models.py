@@ -12,7 +12,6 @@ from npumake import api
 from npumake.config.data import Evaluation
 from npumake.config.settings import InputSetting, Settings
 from npumake.data.samples import Reader, Sample
-from npumake.export.qdq import qdq_graph
 from npumake.graph.storage import save_graph
 from npumake.runtime.model import Model
 from reference import MODELS
@@ -56,7 +55,7 @@ def test_accuracy_and_shares(shared, tmp_path, name, samples, least_db, npu_shar
     assert package.figures.npu_mac_share >= npu_share
     assert package.figures.int8_mac_share >= int8_share
 
-    save_graph(qdq_graph(package), tmp_path / "qdq.onnx")
+    save_graph(api.export(package), tmp_path / "qdq.onnx")
     reader, first = Reader(mblt.graph, settings), package.outputs[0].name
     inputs = [
         reader.prepare(each).tensors for each in itertools.islice(reader.samples(replace(given.data, limit=4)), 4)

@@ -11,8 +11,8 @@ from commands import npumake
 from harness import TARGETS, Built
 from nets import Net, small_cnn
 from npumake import ConfigError, api, load
-from npumake.isa.codec import decode
-from npumake.sim.timing import timeline
+from npumake.toolchains.native.isa.codec import decode
+from npumake.toolchains.native.sim.timing import timeline
 
 
 def chain(size, layers=4, channels=32):

@@ -9,11 +9,11 @@ import pytest
 from harness import TARGETS, Built
 from nets import small_cnn, small_transformer
 from npumake.errors import NpumakeError
-from npumake.isa.codec import decode, encode
-from npumake.isa.table import OPCODES, Engine
-from npumake.sim.hazards import find_hazards
-from npumake.sim.machine import Machine
-from npumake.sim.timing import timeline
+from npumake.toolchains.native.isa.codec import decode, encode
+from npumake.toolchains.native.isa.table import OPCODES, Engine
+from npumake.toolchains.native.sim.hazards import find_hazards
+from npumake.toolchains.native.sim.machine import Machine
+from npumake.toolchains.native.sim.timing import timeline
 
 
 @pytest.fixture(scope="module")

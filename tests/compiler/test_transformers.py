@@ -8,7 +8,7 @@ import pytest
 from harness import Built, parsed
 from nets import Net, small_transformer
 from npumake import api
-from npumake.isa.codec import decode
+from npumake.toolchains.native.isa.codec import decode
 
 WIDTH = 24
 

@@ -15,8 +15,8 @@ from npumake import api
 from npumake.config.gates import failed_gates
 from npumake.config.schemes import SCHEMES
 from npumake.graph.mac_free import MAC_FREE
-from npumake.ops.cpu_macs import CPU_MACS
-from npumake.ops.registry import operators
+from npumake.lowering.cpu_macs import CPU_MACS
+from npumake.lowering.registry import operators
 from npumake.package.mxq import load_mxq
 from npumake.report.package import describe_package, print_package
 from npumake.report.partition import print_partition

@@ -13,7 +13,7 @@ from npumake.config.resources import ROOT, SCHEMAS, built_in
 from npumake.config.settings import Settings, given_settings, read_settings
 from npumake.config.target import read_target
 from npumake.errors import ConfigError
-from npumake.fleet.manifest import read_manifest
+from npumake.fleet.manifest.reader import read_manifest
 
 HEAD = "model: net.onnx\ntargets: [aries-rb]\n"
 CLEAN = HEAD + "calibration:\n  data: data/calib\n  samples: 10\ngates: {max_latency_ms: 0.001}\n"

@@ -10,9 +10,9 @@ import pytest
 from huggingface_hub import constants, hf_hub_download
 from huggingface_hub.utils import _http
 
-from npumake.config.locate import locate
-from npumake.config.model_files import model_files
 from npumake.errors import ConfigError, NpumakeError
+from npumake.frontends.source.locate import locate
+from npumake.frontends.source.model_files import model_files
 from npumake.hub import HubFile
 
 TORCH = {"config.json": "{}", "model.safetensors": "safe", "pytorch_model.bin": "pickled"}

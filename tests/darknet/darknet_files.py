@@ -6,9 +6,9 @@ import numpy as np
 
 from npumake import api
 from npumake.config.settings import InputSetting
-from npumake.config.source import source_of
 from npumake.frontends.darknet.network import Convolution
 from npumake.frontends.darknet.parsing import read_network
+from npumake.frontends.source.source import source_of
 from npumake.graph.session import Session
 
 HEADERS = {16: struct.pack("<4i", 0, 1, 0, 1234), 20: struct.pack("<3iq", 0, 2, 5, 1234)}

@@ -14,13 +14,13 @@ from harness import sqnr
 from npumake import api
 from npumake.config.data import Data
 from npumake.config.settings import Settings
-from npumake.config.source import source_of
-from npumake.config.supplied import with_supplied
 from npumake.data.samples import Reader
 from npumake.errors import NpumakeError, collected_warnings
 from npumake.frontends import darknet
-from npumake.frontends.darknet import lowering
+from npumake.frontends.darknet import to_onnx as lowering
 from npumake.frontends.darknet.parsing import read_network
+from npumake.frontends.source.source import source_of
+from npumake.graph.bundled_preprocessing import with_bundled_preprocessing
 from npumake.graph.session import Session
 from npumake.package.mxq import load_mxq
 
@@ -216,6 +216,6 @@ def test_a_mutated_cfg_is_refused_by_name_or_read_right(tmp_path):
 def test_photos_are_prepared_as_darknet_does(tmp_path, keys, corner):
     graph = imported(write_model(tmp_path, NET.replace("channels=3", keys) + conv(4)))
     Image.new("RGB", (20, 50), "white").save(tmp_path / "white.png")
-    reader = Reader(graph, with_supplied(Settings(), graph.metadata))
+    reader = Reader(graph, with_bundled_preprocessing(Settings(), graph.metadata))
     x = reader.prepare(*reader.samples(Data((tmp_path / "white.png",)))).tensors["data"]
     assert (x[0, 0, 0, 0], x[0, 0, 16, 24]) == pytest.approx((corner, 1))

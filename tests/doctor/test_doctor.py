@@ -14,15 +14,15 @@ import pytest
 from packaging.requirements import Requirement
 
 from commands import npumake
-from npumake.config.backends import BACKENDS, Backend
 from npumake.doctor import libraries, machine, probing
 from npumake.doctor.consistency import check_consistency
 from npumake.doctor.installed import Installed, pip
 from npumake.doctor.libraries import EXTRAS, Extra
 from npumake.doctor.locked import check_lock
-from npumake.fleet.lock import LOCK, Lock
-from npumake.fleet.store import Store
-from npumake.fleet.traces import Trace
+from npumake.fleet.keys.provenance import Provenance
+from npumake.fleet.results.lock import LOCK, Lock
+from npumake.fleet.store.entries import Store
+from npumake.frontends.source.backends import BACKENDS, Backend
 from npumake.report.doctor import is_healthy
 from npumake.version import __version__
 
@@ -182,7 +182,7 @@ def test_every_extra_for_users_is_known():
 
 def lock(**models):
     traces = [
-        Trace(model, None, "import", {f"library {name}": version for name, version in versions.items()}, {})
+        Provenance(model, None, "import", {f"library {name}": version for name, version in versions.items()}, {})
         for model, versions in models.items()
     ]
     places = {(trace.model, None, "import"): trace for trace in traces}

@@ -15,7 +15,7 @@ import atexit, json, pathlib, sys
 
 @atexit.register
 def record():
-    if "npumake.fleet.work" in sys.modules:
+    if "npumake.fleet.stages.actions" in sys.modules:
         stage = json.loads(pathlib.Path(sys.argv[1]).read_text())["stage"]
         pathlib.Path(__file__).with_name(f"{stage}.json").write_text(json.dumps(list(sys.modules)))
 """

@@ -14,8 +14,8 @@ import yaml
 from commands import npumake
 from nets import small_cnn
 from npumake.fleet.build import Build
-from npumake.fleet.plan import Request
-from npumake.fleet.selection import Selection
+from npumake.fleet.manifest.selection import Selection
+from npumake.fleet.plan import BuildRequest
 
 MANIFEST = {"model": "net.onnx", "targets": ["aries-rb"], "calibration": {"data": "calib"}}
 EVERY_STAGE = {"import", "stats", "mblt", "partition", "mxq", "eval"}
@@ -76,12 +76,12 @@ class Project:
 
     def plan(self, **selected):
         with chdir(self.folder):
-            return Build(Request(selection=Selection(**selected))).plan
+            return Build(BuildRequest(selection=Selection(**selected))).plan
 
     def stale(self, until="eval"):
         """The stages that a build would run now, with their reasons. Planning alone needs no new process."""
         with chdir(self.folder):
-            steps = [step for package in Build(Request(until=until)).preview() for step in package.steps]
+            steps = [step for package in Build(BuildRequest(until=until)).preview() for step in package.steps]
         assert not [step for step in steps if step.action == "fail"]
         return {step.stage: step.reason for step in steps}
 

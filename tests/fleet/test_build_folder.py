@@ -6,7 +6,7 @@ import shutil
 
 from projects import PACKAGE, model_bytes
 
-from npumake.fleet.stages import STAGES
+from npumake.fleet.stages.table import STAGES
 
 MINMAX = {"quantization": {"range": "minmax"}}
 

@@ -9,9 +9,9 @@ import pytest
 from commands import npumake
 from npumake.config.document import read_document
 from npumake.errors import ConfigError, NpumakeWarning
-from npumake.fleet.discover import find_manifests
-from npumake.fleet.manifest import read_manifest
-from npumake.fleet.starter import write_starter
+from npumake.fleet.manifest.discover import find_manifests
+from npumake.fleet.manifest.reader import read_manifest
+from npumake.fleet.manifest.starter import write_starter
 from npumake.hub import HubFile
 
 

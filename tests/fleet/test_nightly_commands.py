@@ -180,7 +180,7 @@ def test_a_slower_compiler_is_blamed_by_its_module(built, run, tmp_path):
     for folder in ("compiler", "configs", "profiles", "rules"):
         shutil.copytree(EXAMPLES.parent / folder, later / folder)
     shutil.copy(EXAMPLES.parent / "Snakefile", later)
-    with (later / "compiler/npumake/sim/costs.py").open("a") as costs:
+    with (later / "compiler/npumake/toolchains/native/sim/costs.py").open("a") as costs:
         costs.write("PIPELINE_CYCLES *= 10\n")
     built.build(env={"PYTHONPATH": str(later / "compiler")})
     printed = run(*REGRESS, status=1)

@@ -10,8 +10,8 @@ from projects import EVERY_STAGE, Project, save_with_sidecar, wait_for
 
 from nets import small_cnn, write_samples
 from npumake.config.resources import PACKAGE, ROOT
-from npumake.fleet.digests import Digests
-from npumake.fleet.store import Store
+from npumake.fleet.keys.digests import Digests
+from npumake.fleet.store.entries import Store
 
 
 def touch(project):

@@ -10,8 +10,8 @@ import pytest
 from projects import EVERY_STAGE, wait_for
 
 from npumake.errors import ConfigError, collected_warnings
-from npumake.fleet.credentials import safe_cause, without_credentials
-from npumake.fleet.remote import Remote
+from npumake.fleet.store.credentials import safe_cause, without_credentials
+from npumake.fleet.store.remote import Remote
 
 OFF = ["-s3.port.iceberg=0", "-master.telemetry=false"]
 

@@ -9,10 +9,10 @@ from nets import small_cnn
 from npumake import api
 from npumake.config.data import Data
 from npumake.config.settings import Settings
-from npumake.fleet.shelf import StoreShelf
-from npumake.fleet.store import Store
+from npumake.fleet.store.entries import Store
+from npumake.fleet.store.shards import StoredShards
 from npumake.graph.storage import load_graph
-from npumake.qir.statistics import save_statistics
+from npumake.quantize.calibrate.statistics import save_statistics
 
 STATS = "build/net/stats.npz"
 
@@ -32,7 +32,7 @@ def calibrate(tmp_path, first_build):
 
     def run(hold_out=False, inputs=None):
         (tmp_path / "aside").mkdir(exist_ok=True)
-        shelf = StoreShelf(Store(tmp_path / "store"), inputs or {}, tmp_path / "aside")
+        shelf = StoredShards(Store(tmp_path / "store"), inputs or {}, tmp_path / "aside")
         for name, given in (("with", shelf), ("without", None)):
             statistics = api.calibrate(graph, Settings(), Data((tmp_path / "calib",)), hold_out, 2, given)
             save_statistics(statistics, tmp_path / name)

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from npumake.fleet.estimates import estimate
+from npumake.fleet.stages.estimates import estimate
 
 CONFIGURATION = """
 ClusterName=test

@@ -10,7 +10,7 @@ from projects import save_with_sidecar
 from commands import npumake
 from nets import small_cnn
 from npumake.config.resources import PACKAGE
-from npumake.fleet.stages import STAGES
+from npumake.fleet.stages.table import STAGES
 
 PLUMBING = {
     *(f"fleet/{name}" for name in ("claims", "digests", "keys", "shelf", "stages", "state", "store", "worker")),
@@ -19,7 +19,7 @@ PLUMBING = {
 }
 """These choose and move files, whose digests are in the key."""
 
-DISPATCHERS = {"npumake", "npumake.api", "npumake.fleet.work", "npumake.fleet.model_work"}
+DISPATCHERS = {"npumake", "npumake.api", "npumake.fleet.stages.actions", "npumake.fleet.stages.model_import"}
 """These import each stage when it is called."""
 
 WITHOUT_EFFECT = {

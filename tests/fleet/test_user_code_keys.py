@@ -11,7 +11,7 @@ import pytest
 from projects import PACKAGE, model_bytes
 
 from nets import small_cnn
-from npumake.fleet.dependencies import system_calls
+from npumake.fleet.keys.dependencies import system_calls
 
 needs_a_listener = pytest.mark.skipif(system_calls._MACHINE is None, reason="this kind of CPU never has a listener")
 
@@ -245,8 +245,8 @@ def scale(x):
 
 IN_A_SANDBOX = """
 import os, sys
-from npumake.fleet.dependencies import system_calls
-from npumake.fleet.dependencies.watch import watch
+from npumake.fleet.keys.dependencies import system_calls
+from npumake.fleet.keys.dependencies.watch import watch
 
 def outer():
     assert system_calls.report_opens() is None, "a process has only one listener"

@@ -13,7 +13,7 @@ import npumake
 from harness import sqnr
 from nets import Net, small_cnn
 from npumake.config.settings import Settings
-from npumake.qb.handover import vendor_config
+from npumake.toolchains.mobilint.config import vendor_config
 
 OURS = {"command": sys.executable, "version": "1.3.0"}
 FOLDER = "build/net/aries-rb"

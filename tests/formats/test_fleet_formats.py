@@ -4,13 +4,13 @@ import json
 from pathlib import Path
 
 from fake_fleets import LIMITS
-from npumake.fleet.last_build import last_report
-from npumake.fleet.lock import Lock
-from npumake.fleet.selection import Selection
-from npumake.nightly.baseline import read_baseline
-from npumake.nightly.findings import Tolerances
-from npumake.nightly.history import recent_runs
-from npumake.nightly.verdicts import judge
+from npumake.fleet.manifest.selection import Selection
+from npumake.fleet.results.last_build import last_report
+from npumake.fleet.results.lock import Lock
+from npumake.regression.baseline import read_baseline
+from npumake.regression.findings import Tolerances
+from npumake.regression.history import recent_runs
+from npumake.regression.verdicts import judge
 
 V1 = Path(__file__).with_name("v1")
 NET = "net", "aries-rb"

@@ -13,14 +13,14 @@ from harness import Built, onnxruntime_of, sqnr
 from nets import small_cnn
 from npumake import api, load
 from npumake.errors import NpumakeError
-from npumake.fleet.manifest import read_manifest
+from npumake.fleet.manifest.reader import read_manifest
 from npumake.graph import mblt as mblt_format
 from npumake.graph.mblt import load_mblt, save_mblt
 from npumake.graph.storage import save_graph
-from npumake.isa.codec import decode
-from npumake.isa.table import OPCODES
 from npumake.package import container
 from npumake.package.mxq import load_mxq
+from npumake.toolchains.native.isa.codec import decode
+from npumake.toolchains.native.isa.table import OPCODES
 
 V1 = Path(__file__).with_name("v1")
 """Written by the first release, and never to be made again."""

@@ -12,12 +12,12 @@ import pytest
 
 from npumake import api
 from npumake.errors import NpumakeError
-from npumake.isa.codec import decode, encode
-from npumake.isa.disassemble import disassemble
 from npumake.package import container
 from npumake.package.mxq import load_mxq, save_mxq
 from npumake.report.package import describe_package, print_package
-from npumake.sim.machine import Machine
+from npumake.toolchains.native.isa.codec import decode, encode
+from npumake.toolchains.native.isa.disassemble import disassemble
+from npumake.toolchains.native.sim.machine import Machine
 
 V1 = Path(__file__).with_name("v1")
 CASES = int(os.environ.get("NPUMAKE_FUZZ_CASES", 40))

@@ -7,11 +7,11 @@ from onnx import helper, numpy_helper
 
 from harness import onnxruntime_of
 from npumake.frontends.tf_onnx.naming import settle_names
+from npumake.graph.passes.constants import fold_constants
+from npumake.graph.passes.convert import freeze, thaw
+from npumake.graph.passes.layout import move_channels
+from npumake.graph.passes.shapes import infer_shapes
 from npumake.graph.storage import split_weights
-from npumake.passes.constants import fold_constants
-from npumake.passes.convert import freeze, thaw
-from npumake.passes.layout import move_channels
-from npumake.passes.shapes import infer_shapes
 
 SHAPE = (1, 4, 4, 4)  # Equal sizes let a wrong axis run, and show in the values.
 

@@ -13,15 +13,15 @@ from onnx import helper
 from nets import Net, small_cnn
 from npumake import api
 from npumake.cli.options import model_options
-from npumake.config.backends import backend_of
-from npumake.config.factory import Factory
-from npumake.config.model_files import model_files
 from npumake.config.settings import InputSetting
-from npumake.config.source import Nms, Source, checked_options, source_of
 from npumake.errors import ConfigError, NpumakeError, collected_warnings
-from npumake.fleet.starter import write_starter
+from npumake.fleet.manifest.starter import write_starter
 from npumake.frontends.check import check_reference
 from npumake.frontends.converted import Reference
+from npumake.frontends.source.backends import backend_of
+from npumake.frontends.source.factory import Factory
+from npumake.frontends.source.model_files import model_files
+from npumake.frontends.source.source import Nms, Source, checked_options, source_of
 from npumake.graph.session import Session
 
 

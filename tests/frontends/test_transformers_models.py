@@ -14,10 +14,10 @@ from nets import Net
 from npumake import api
 from npumake.config.data import Data
 from npumake.config.settings import InputSetting, Settings
-from npumake.config.source import source_of
-from npumake.config.supplied import Supplied, with_supplied
 from npumake.data.samples import Reader
 from npumake.errors import ConfigError, NpumakeError, NpumakeWarning
+from npumake.frontends.source.source import source_of
+from npumake.graph.bundled_preprocessing import BundledPreprocessing, with_bundled_preprocessing
 from npumake.graph.model import Graph
 from npumake.package.mxq import load_mxq
 
@@ -51,7 +51,7 @@ def test_sentences_go_through_the_models_own_tokenizer(bert, tmp_path):
         graph = api.import_model(bert, {}, None, 1)
     assert [tensor.name for tensor in graph.outputs] == ["logits"]
     (tmp_path / "calib.txt").write_text("\n".join(SENTENCES))
-    reader = Reader(graph, with_supplied(Settings(), graph.metadata))
+    reader = Reader(graph, with_bundled_preprocessing(Settings(), graph.metadata))
     actual = reader.prepare(reader.samples(Data((tmp_path / "calib.txt",)))[0]).tensors
     expected = transformers.AutoTokenizer.from_pretrained(bert)(SENTENCES[:1], padding="max_length", max_length=12)
     assert {name: array.tolist() for name, array in actual.items()} == dict(expected)
@@ -97,10 +97,10 @@ def test_photos_go_through_the_models_own_image_processor(tmp_path):
 
 def test_the_users_steps_win():
     metadata, own = (
-        Supplied([{"op": "normalize", "divide": 255}]).metadata,
+        BundledPreprocessing([{"op": "normalize", "divide": 255}]).metadata,
         Settings(preprocessing=[{"op": "normalize"}]),
     )
-    assert with_supplied(own, metadata) == own
+    assert with_bundled_preprocessing(own, metadata) == own
 
 
 @pytest.mark.parametrize("family", ["ViT", "Bit", "CLIP", "DeiT", "Levit", "MobileNetV2", "MobileViT", "PoolFormer"])
@@ -137,7 +137,7 @@ def test_photos_are_refused_where_no_steps_match_the_processor(family, options, 
     graph, photo = Graph(model, {}), Data((tmp_path / "a.png",))
     assert Reader(graph, Settings()).samples(Data((tmp_path / "a.npy",)))
     with pytest.raises(ConfigError, match=f"a.png: .*{words}") as caught:
-        Reader(graph, with_supplied(Settings(), graph.metadata)).samples(photo)
+        Reader(graph, with_bundled_preprocessing(Settings(), graph.metadata)).samples(photo)
     reader = Reader(graph, Settings.from_data(yaml.safe_load(str(caught.value).rpartition("compile: ")[2])))
     assert list(reader.prepare(reader.samples(photo)[0]).tensors["pixel_values"].shape) == shape
 

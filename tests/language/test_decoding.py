@@ -11,12 +11,12 @@ from commands import npumake as command
 from decoders import POSITIONS, byte_tokenizer, prose, save_decoder, save_text
 from harness import onnxruntime_of, sqnr
 from nets import small_cnn
-from npumake.config.language import Text
 from npumake.errors import NpumakeError, collected_warnings
-from npumake.isa.codec import decode
+from npumake.graph.language import Text
 from npumake.package.mxq import load_mxq
 from npumake.report.package import describe_package
 from npumake.runtime.chat import chat_prompt
+from npumake.toolchains.native.isa.codec import decode
 
 LLM = {"cache_length": 64, "prefill_chunk": 8}
 TOKENS = byte_tokenizer().encode(prose(1)).ids[:64]

@@ -14,7 +14,7 @@ from harness import onnxruntime_of
 from nets import small_cnn
 from npumake import qb
 from npumake.errors import ConfigError, collected_warnings
-from npumake.fleet.manifest import read_manifest
+from npumake.fleet.manifest.reader import read_manifest
 from npumake.package.mxq import load_mxq
 from npumake.report.package import describe_package
 

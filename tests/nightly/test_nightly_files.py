@@ -7,14 +7,14 @@ import pytest
 
 from fake_fleets import HOSTILE, LIMITS, Fleet
 from npumake.errors import ConfigError, NpumakeWarning
-from npumake.fleet.selection import Selection
-from npumake.nightly.baseline import read_baseline, write_baseline
-from npumake.nightly.findings import Tolerances
-from npumake.nightly.history import RUNS_SHOWN, add_run, recent_runs
-from npumake.nightly.verdicts import judge
-from npumake.report.nightly.junit import render_junit
-from npumake.report.nightly.markdown import render_markdown
-from npumake.report.nightly.records import Comparison
+from npumake.fleet.manifest.selection import Selection
+from npumake.regression.baseline import read_baseline, write_baseline
+from npumake.regression.findings import Tolerances
+from npumake.regression.history import RUNS_SHOWN, add_run, recent_runs
+from npumake.regression.verdicts import judge
+from npumake.report.regression.junit import render_junit
+from npumake.report.regression.markdown import render_markdown
+from npumake.report.regression.records import Comparison
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ from xml.etree import ElementTree
 from markdown_it import MarkdownIt
 
 from fake_fleets import HOSTILE, Fleet, compared
-from npumake.report.nightly.junit import render_junit
-from npumake.report.nightly.markdown import MAX_LISTED, render_markdown
-from npumake.report.nightly.text import print_comparison
+from npumake.report.regression.junit import render_junit
+from npumake.report.regression.markdown import MAX_LISTED, render_markdown
+from npumake.report.regression.text import print_comparison
 
 
 def hostile():

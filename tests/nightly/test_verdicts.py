@@ -6,10 +6,10 @@ import pytest
 
 from fake_fleets import BOUNDARY, LIMITS, Fleet, compared
 from npumake.errors import ConfigError
-from npumake.fleet.selection import Selection
-from npumake.nightly.findings import Tolerances
-from npumake.nightly.snapshot import Failure
-from npumake.nightly.verdicts import judge
+from npumake.fleet.manifest.selection import Selection
+from npumake.regression.findings import Tolerances
+from npumake.regression.snapshot import Failure
+from npumake.regression.verdicts import judge
 
 BITS = "setting compile.quantization.weight_bits"
 TWO = ("aries-rb", "regulus-rb")

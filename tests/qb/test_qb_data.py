@@ -12,7 +12,7 @@ import npumake
 from harness import onnxruntime_of, sqnr
 from npumake import qb
 from npumake.errors import ConfigError, NpumakeError, collected_warnings
-from npumake.fleet.starter import write_starter
+from npumake.fleet.manifest.starter import write_starter
 from npumake.qb import runtime
 
 pytestmark = pytest.mark.filterwarnings("ignore::npumake.errors.NpumakeWarning")

@@ -17,10 +17,10 @@ from npumake.errors import ConfigError, collected_warnings
 from npumake.graph import devices
 from npumake.graph.mblt import load_mblt
 from npumake.package.mxq import load_mxq
-from npumake.qb.given import nested, read_config
 from npumake.qb.keywords import resolve
-from npumake.qb.options import CHECKED, EFFECT, NOTICE, OPTIONS, REFUSED
-from npumake.qb.translate import own_settings
+from npumake.toolchains.mobilint.option_values import nested, read_config
+from npumake.toolchains.mobilint.options import CHECKED, EFFECT, NOTICE, OPTIONS, REFUSED
+from npumake.toolchains.mobilint.translate import own_settings
 
 USUAL = {"model": "net.onnx", "targetDevice": "aries-rb", "calibDataPaths": "calib", "device": "cpu"}
 PLAIN = {"npumake": {"quantization": {"mixed_precision": False}}}

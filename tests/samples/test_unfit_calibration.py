@@ -16,7 +16,7 @@ from npumake.config.named import find
 from npumake.config.target import read_target
 from npumake.data.arrays import Input, conformed
 from npumake.errors import collected_warnings
-from npumake.qir.encoding import Encoding
+from npumake.lowering.network.encoding import Encoding
 
 UNIT = {"op": "normalize", "divide": 255}
 

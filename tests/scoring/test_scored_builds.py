@@ -12,9 +12,9 @@ from commands import npumake
 from nets import Net, small_cnn, write_samples
 from npumake import ConfigError, NpumakeError, api
 from npumake.errors import collected_warnings
-from npumake.fleet.digests import Digests
-from npumake.fleet.manifest import read_manifest
-from npumake.fleet.plan import Request, plan
+from npumake.fleet.keys.digests import Digests
+from npumake.fleet.manifest.reader import read_manifest
+from npumake.fleet.plan import BuildRequest, plan
 
 CELLS = np.array([(x, y, x + 8, y + 8) for y in range(0, 32, 8) for x in range(0, 32, 8)], np.float32)
 RAW_HEAD = """
@@ -141,7 +141,7 @@ def test_labels_under_a_linked_folder_are_keyed(classifier):
     keys = set()
     for label in "12":
         (classifier / "elsewhere/a.txt").write_text(label)
-        keys.add(plan(Request([manifest]), Digests()).steps[-1].key)
+        keys.add(plan(BuildRequest([manifest]), Digests()).steps[-1].key)
     assert len(keys) == 2
 
 

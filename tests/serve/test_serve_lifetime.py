@@ -19,7 +19,7 @@ from npumake.cli.serving import serve
 from npumake.plugins.scope import activated
 from npumake.serve import repository
 from npumake.serve.folder import find_packages
-from npumake.serve.server import Port, listening
+from npumake.serve.server import ListeningPort, listening
 from npumake.serve.service import Limits, Service
 from npumake.serve.status import RequestError, Status
 from served import PATIENCE, PROTOCOLS, Server, identical, infer
@@ -185,9 +185,9 @@ def test_a_port_in_use_is_an_error_unless_nobody_asked_for_it():
     with socket.create_server(("127.0.0.1", 0), reuse_port=True) as taken:
         number = taken.getsockname()[1]
         with pytest.raises(ConfigError, match=f"port {number}: Address already in use\n.*--grpc-port"):
-            listening("127.0.0.1", Port("--grpc-port", number))
+            listening("127.0.0.1", ListeningPort("--grpc-port", number))
         with pytest.warns(NpumakeWarning, match="is not served"):
-            assert listening("127.0.0.1", Port("--http-port", number, required=False)) is None
+            assert listening("127.0.0.1", ListeningPort("--http-port", number, required=False)) is None
 
 
 def test_a_server_with_nothing_to_serve_ends_and_is_not_ready(tmp_path):

@@ -13,7 +13,7 @@ from commands import npumake
 from harness import onnxruntime_of, sqnr
 from npumake import ConfigError
 from npumake.cli.exporting import export
-from npumake.export.triton import write_model
+from npumake.serve.triton import write_model
 
 
 def config_of(folder):

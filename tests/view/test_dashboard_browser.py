@@ -3,8 +3,8 @@
 import pytest
 
 from fake_fleets import HOSTILE, Fleet, a_month, compared
-from npumake.nightly.history import add_run, recent_runs
-from npumake.report.nightly.dashboard import render_dashboard
+from npumake.regression.history import add_run, recent_runs
+from npumake.report.regression.dashboard import render_dashboard
 
 expect = pytest.importorskip("playwright.sync_api", reason="playwright is not installed").expect
 

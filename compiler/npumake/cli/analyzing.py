@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from npumake import api
-from npumake.analyze.scope import Scope
 from npumake.cli import options
 from npumake.errors import ConfigError, listing, suggestion
 from npumake.plugins.scope import activated
 from npumake.report.analysis import PLOT_FORMATS, plot_analysis, print_analysis
 from npumake.report.console import print_line, print_warning
+from npumake.tune.analyze.scope import Scope
 
 if TYPE_CHECKING:
-    from npumake.fleet.manifest import Manifest
+    from npumake.fleet.manifest.reader import Manifest
 
 
 def analyze(
@@ -41,10 +41,10 @@ def analyze(
 ) -> None:
     """Ranks layers by the noise that they add, and tries the settings that might lessen it."""
     from npumake.fleet.analysis_inputs import built_files, stored_evaluation
-    from npumake.fleet.recipes import tuning_samples
-    from npumake.fleet.state import BUILD
+    from npumake.fleet.results.state import BUILD
+    from npumake.fleet.stages.specs import tuning_samples
     from npumake.graph.mblt import load_mblt
-    from npumake.qir.statistics import load_statistics
+    from npumake.quantize.calibrate.statistics import load_statistics
     from npumake.quantize.tuning import load_tuning
 
     if plot and plot.suffix.lower() not in PLOT_FORMATS:
@@ -77,7 +77,7 @@ def analyze(
 
 
 def _variant(file: Path, asked: str | None) -> Manifest:
-    from npumake.fleet.manifest import Readers, read_manifest, read_variants
+    from npumake.fleet.manifest.reader import Readers, read_manifest, read_variants
 
     names = [name for name, _ in read_variants(file, Readers())]
     if asked is None and len(names) > 1:

@@ -21,10 +21,10 @@ def gc(
     dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="Only say how much would go.")] = False,
 ) -> None:
     """Frees space in the store. What a build folder has, or a running build needs, always stays."""
-    from npumake.fleet.collect import Entry, collect
-    from npumake.fleet.store import Store
+    from npumake.fleet.store.entries import Store
+    from npumake.fleet.store.gc import StoreEntry, collect
 
-    def amount(entries: list[Entry]) -> str:
+    def amount(entries: list[StoreEntry]) -> str:
         return f"{len(entries)} entr{'y' if len(entries) == 1 else 'ies'}, {size_text(sum(e.size for e in entries))}"
 
     limit = None if max_size is None else given.size("--max-size", max_size)

@@ -36,8 +36,8 @@ def export(
 
 def _export_to_triton(file: Path, repository: Path, name: str | None) -> None:
     require_serve_extra("--triton")
-    from npumake.export.triton import write_model
     from npumake.package.mxq import load_mxq
+    from npumake.serve.triton import write_model
 
     if repository.is_file() or repository.suffix.lower() == ".onnx":
         raise ConfigError(f"{repository}: a Triton model repository is a folder\n  give --output one, as in  models")

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from npumake.errors import ConfigError, suggestion
-from npumake.fleet.selection import Selection
-from npumake.fleet.stages import STOPS
+from npumake.fleet.manifest.selection import Selection
+from npumake.fleet.stages.table import STOPS
 
 if TYPE_CHECKING:
-    from npumake.fleet.plan import Request
-    from npumake.fleet.remote import Remote
+    from npumake.fleet.plan import BuildRequest
+    from npumake.fleet.store.remote import Remote
 
 REMOTE_VARIABLE = "NPUMAKE_REMOTE_CACHE"
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
@@ -46,16 +46,16 @@ def selection(models: list[str] | None, tags: list[str] | None, targets: list[st
     return Selection(models or (), tags or (), targets or ())
 
 
-def request(paths: list[Path] | None, until: str, selected: Selection) -> "Request":
-    from npumake.fleet.plan import Request
+def request(paths: list[Path] | None, until: str, selected: Selection) -> "BuildRequest":
+    from npumake.fleet.plan import BuildRequest
 
     if until not in STOPS:
         raise ConfigError(f'--until: there is no stage "{until}"\n  {suggestion(until, STOPS)}')
-    return Request(paths or (), until, selected)
+    return BuildRequest(paths or (), until, selected)
 
 
 def remote(url: str | None, read_only: bool) -> "Remote | None":
-    from npumake.fleet.remote import Remote
+    from npumake.fleet.store.remote import Remote
 
     if read_only and not url and not os.environ.get(f"{REMOTE_VARIABLE}_READ_ONLY"):
         raise ConfigError("--remote-read-only: there is no remote cache\n  name one with --remote-cache")

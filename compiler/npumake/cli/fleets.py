@@ -15,7 +15,7 @@ from npumake.report.records import BuildReport
 
 if TYPE_CHECKING:
     from npumake.fleet.build import Build
-    from npumake.fleet.scheduling import Scheduling
+    from npumake.fleet.execute.snakemake_options import Scheduling
 
 
 def build(
@@ -36,8 +36,8 @@ def build(
 ) -> None:
     """Builds manifests into ./build, redoing only what changed."""
     from npumake.fleet.build import Build, withdraw_report
-    from npumake.fleet.lock import Lock
-    from npumake.fleet.scheduling import Scheduling
+    from npumake.fleet.execute.snakemake_options import Scheduling
+    from npumake.fleet.results.lock import Lock
     from npumake.report.build import print_build
 
     if not dry_run:
@@ -68,8 +68,8 @@ def status(
 ) -> None:
     """Says which packages a build would redo, and which file, setting or version causes it."""
     from npumake.fleet.build import Build
-    from npumake.fleet.lock import Lock
-    from npumake.report.standing import print_standings
+    from npumake.fleet.results.lock import Lock
+    from npumake.report.status import print_statuses
 
     request = given.request(paths, until, given.selection(models, tags, targets))
     job = Build(request, given.remote(remote_cache, bool(remote_cache)), Lock.read() if locked else None)
@@ -77,13 +77,13 @@ def status(
     if as_json:
         typer.echo(json.dumps({"packages": [asdict(each) for each in standings]}, indent=2))
     else:
-        print_standings(standings)
+        print_statuses(standings)
     raise typer.Exit(job.plan.exit_status)
 
 
 def explain(job: Build) -> int:
     """Prints each step that would run, and why. Gives the exit status that the plan's problems call for."""
-    from npumake.report.standing import print_pending
+    from npumake.report.status import print_pending
 
     print_pending(job.preview(), len(job.plan.steps))
     return job.plan.exit_status
@@ -104,7 +104,7 @@ def execute(job: Build, scheduling: Scheduling, with_reasons: bool = True) -> No
 
 def _print_partitions(report: BuildReport) -> None:
     from npumake.files import read_json
-    from npumake.fleet.state import BUILD
+    from npumake.fleet.results.state import BUILD
     from npumake.report.partition import print_partition
 
     for package in report.packages:

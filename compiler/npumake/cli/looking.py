@@ -22,11 +22,11 @@ def inspect(
 ) -> None:
     """Summarizes an MBLT or an MXQ."""
     from npumake.graph.mblt import is_mblt, load_mblt
-    from npumake.isa.disassemble import disassemble as listing
     from npumake.package.container import is_mxq
     from npumake.package.mxq import load_mxq
     from npumake.report.package import describe_package, print_package
     from npumake.report.partition import print_partition
+    from npumake.toolchains.native.isa.disassemble import disassemble as listing
 
     start = read_bytes(file)[:64]
     if is_mblt(start) or (not is_mxq(start) and file.suffix.lower() == ".mblt"):

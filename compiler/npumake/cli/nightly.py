@@ -13,10 +13,10 @@ from npumake.report.console import print_line
 
 def baseline(output: Annotated[Path, typer.Option("--output", "-o", help="The JSON file to write.")]) -> None:
     """Records the last build, for `regress` to compare later builds with."""
-    from npumake.fleet.last_build import last_build
-    from npumake.nightly.baseline import write_baseline
-    from npumake.nightly.snapshot import Snapshot
-    from npumake.report.nightly.records import name_of
+    from npumake.fleet.results.last_build import last_build
+    from npumake.regression.baseline import write_baseline
+    from npumake.regression.snapshot import Snapshot
+    from npumake.report.regression.records import name_of
 
     build = Snapshot.of(last_build())
     write_baseline(output, build)
@@ -52,14 +52,14 @@ def regress(
     history: Annotated[Path, typer.Option(help="The folder of earlier runs.")] = Path("npumake-history"),
 ) -> None:
     """Compares the last build with a baseline: what got worse, and why. The exit status is 1 for a regression."""
-    from npumake.fleet.last_build import last_build
-    from npumake.nightly.baseline import read_baseline
-    from npumake.nightly.findings import Tolerances
-    from npumake.nightly.reports import Reports
-    from npumake.nightly.snapshot import Snapshot
-    from npumake.nightly.verdicts import judge
-    from npumake.report.nightly.records import Comparison
-    from npumake.report.nightly.text import print_comparison
+    from npumake.fleet.results.last_build import last_build
+    from npumake.regression.baseline import read_baseline
+    from npumake.regression.findings import Tolerances
+    from npumake.regression.reports import Reports
+    from npumake.regression.snapshot import Snapshot
+    from npumake.regression.verdicts import judge
+    from npumake.report.regression.records import Comparison
+    from npumake.report.regression.text import print_comparison
 
     reports = Reports(junit, markdown, html, history)
     reports.withdraw()

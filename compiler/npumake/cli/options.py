@@ -9,10 +9,10 @@ import yaml
 from typer import Option
 
 from npumake.config import settings
-from npumake.config.backends import BACKENDS
 from npumake.config.document import merged
 from npumake.config.settings import InputSetting
 from npumake.errors import ConfigError
+from npumake.frontends.source.backends import BACKENDS
 
 Model = Annotated[
     str, Option("--model", help="A file, a folder, FILE.py:FUNCTION, or hf://owner/repo[@revision][/file].")

@@ -8,6 +8,7 @@ import typer
 
 from npumake import api
 from npumake.cli import options
+from npumake.config.target import NativeTarget
 from npumake.errors import ConfigError
 from npumake.files import write_bytes
 from npumake.report.console import print_line
@@ -24,7 +25,7 @@ def profile(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Gives each layer's estimated cycles, utilization, traffic and bottleneck."""
-    from npumake.analyze import profile as cycles
+    from npumake.package import profile as cycles
     from npumake.package.mxq import load_mxq
     from npumake.report.profile import print_profile
 
@@ -36,7 +37,7 @@ def profile(
     package = package.decoding() if decode else package
     result = cycles.profile(package, events := cycles.events_of(package))
     if timeline:
-        write_bytes(timeline, json.dumps(cycles.trace(events, package.target.clock_mhz)).encode())
+        write_bytes(timeline, json.dumps(cycles.trace(events, NativeTarget.of(package.target).clock_mhz)).encode())
     if as_json:
         return typer.echo(json.dumps(result, indent=2))
     print_profile(result, file.name, top)

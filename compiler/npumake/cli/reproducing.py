@@ -24,8 +24,8 @@ def lock(
 ) -> None:
     """Builds, and records the sources, settings, versions and package digests in npumake.lock."""
     from npumake.fleet.build import Build, withdraw_report
-    from npumake.fleet.lock import LOCK, Lock
-    from npumake.fleet.scheduling import Scheduling
+    from npumake.fleet.execute.snakemake_options import Scheduling
+    from npumake.fleet.results.lock import LOCK, Lock
     from npumake.report.build import print_build
 
     withdraw_report()
@@ -60,14 +60,14 @@ def verify(
     from dataclasses import replace
 
     from npumake.fleet.build import Build
-    from npumake.fleet.last_build import last_report
-    from npumake.fleet.lock import LOCK, Lock
-    from npumake.fleet.run import scratch_folder
-    from npumake.fleet.scheduling import Scheduling
-    from npumake.fleet.state import BUILD, REPORT
-    from npumake.fleet.store import Store
-    from npumake.fleet.verify import published, reproductions
-    from npumake.report.standing import print_reproductions
+    from npumake.fleet.execute.job_folder import scratch_folder
+    from npumake.fleet.execute.snakemake_options import Scheduling
+    from npumake.fleet.results.last_build import last_report
+    from npumake.fleet.results.lock import LOCK, Lock
+    from npumake.fleet.results.state import BUILD, REPORT
+    from npumake.fleet.results.verify import published, reproductions
+    from npumake.fleet.store.entries import Store
+    from npumake.report.status import print_reproductions
 
     scheduling, store = Scheduling(cores, executor, profile, jobs, extra), Store.here()
     record = Lock.read() if locked or (LOCK.exists() and not REPORT.exists()) else None

@@ -14,7 +14,7 @@ from npumake.plugins.scope import activated
 from npumake.report.console import print_line
 
 if TYPE_CHECKING:
-    from npumake.predict.trial import Result, Trial
+    from npumake.evaluate.predict.trial import Result, Trial
 
 
 def run(
@@ -33,8 +33,8 @@ def run(
     plugin: options.Plugins = None,
 ) -> None:
     """Runs a package with its stored preprocessing. Prints classes, draws boxes, and saves the output arrays."""
+    from npumake.evaluate.predict.trial import Trial
     from npumake.package.mxq import load_mxq
-    from npumake.predict.trial import Trial
 
     if output.is_file() or output.suffix.lower() in (".npz", ".npy", ".jpg", ".png"):
         raise ConfigError(f"{output}: the results go into a folder\n  give --output one, as in  outputs")
@@ -48,7 +48,7 @@ def run(
 
 
 def _print_result(result: Result, trial: Trial, top: int, min_score: float) -> None:
-    from npumake.predict.meaning import Boxes, Classes
+    from npumake.evaluate.predict.meaning import Boxes, Classes
 
     print_line(str(result.sample), "bold")
     match result.meaning:

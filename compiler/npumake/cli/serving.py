@@ -40,12 +40,20 @@ def serve(
     FOLDER/x.mxq is the model x, and build/net/aries-rb/model.mxq is net.aries-rb. Rebuilt packages are picked up.
     """
     require_serve_extra("serve")
-    from npumake.serve.server import Port, serve
+    from npumake.serve.server import ListeningPort, serve
     from npumake.serve.service import Limits
 
     # Whoever names one port may not care for the other protocol, whose port another program may have.
-    grpc = Port("--grpc-port", GRPC_PORT, http_port is None) if grpc_port is None else Port("--grpc-port", grpc_port)
-    http = Port("--http-port", HTTP_PORT, grpc_port is None) if http_port is None else Port("--http-port", http_port)
+    grpc = (
+        ListeningPort("--grpc-port", GRPC_PORT, http_port is None)
+        if grpc_port is None
+        else ListeningPort("--grpc-port", grpc_port)
+    )
+    http = (
+        ListeningPort("--http-port", HTTP_PORT, grpc_port is None)
+        if http_port is None
+        else ListeningPort("--http-port", http_port)
+    )
     limits = Limits(workers or api.all_cores(), max_queue, max_message_mib << 20)
     with activated(plugin):
         serve(folder, target, host, grpc, http, limits, print_line)

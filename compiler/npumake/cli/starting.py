@@ -18,7 +18,7 @@ def init(
     from_qb_config: Annotated[Path | None, typer.Option(help="A qb Compiler config to take the settings from.")] = None,
 ) -> None:
     """Writes a starter manifest."""
-    from npumake.fleet.starter import write_starter
+    from npumake.fleet.manifest.starter import write_starter
 
     file, missing = write_starter(path, model, calib_data_path, from_qb_config)
     print_line(f"wrote {file}")

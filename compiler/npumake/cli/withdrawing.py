@@ -35,7 +35,7 @@ class BuildCommand(_Withdrawing):
 
 class RegressCommand(_Withdrawing):
     def withdraw(self, options: Mapping[str, Any]) -> None:
-        from npumake.nightly.reports import Reports
+        from npumake.regression.reports import Reports
 
         defaults = {each.name: each.default for each in self.params}
         names = ("junit", "markdown", "html", "history")

@@ -10,11 +10,11 @@ from typing import Any
 from npumake.cli import fleet_options as given
 from npumake.cli.fleets import explain
 from npumake.cli.guard import reported_errors
-from npumake.fleet import jobs
 from npumake.fleet.build import Build, withdraw_report
-from npumake.fleet.deliveries import Deliveries
-from npumake.fleet.run import RUN_KEY
-from npumake.fleet.selection import Selection
+from npumake.fleet.execute import rule_inputs as jobs
+from npumake.fleet.execute.deliveries import Deliveries
+from npumake.fleet.execute.job_folder import RUN_KEY
+from npumake.fleet.manifest.selection import Selection
 from npumake.report.build import print_build
 
 

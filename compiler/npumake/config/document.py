@@ -115,7 +115,7 @@ def read_document(file: Path) -> Document:
     if not text.strip():
         raise ConfigError(f"{file}: is empty\n  write its keys, or remove it")
     try:
-        return _Reader(file, _Loader(text)).read()
+        return _YamlReader(file, _Loader(text)).read()
     except yaml.MarkedYAMLError as error:
         where = Location(file, error.problem_mark.line + 1 if error.problem_mark else 1)
         cause = ", ".join(filter(None, (error.context, error.problem)))
@@ -135,7 +135,7 @@ def _remedy(text: bytes, last: int) -> str:
     return "check the brackets, quotes and indentation on and before this line"
 
 
-class _Reader:
+class _YamlReader:
     def __init__(self, file: Path, loader: _Loader) -> None:
         self.file, self.loader = file, loader
         self.locations: dict[KeyPath, Location] = {(): Location(file, 1)}

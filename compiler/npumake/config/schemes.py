@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from npumake.config.target import Target
+from npumake.config.target import NativeTarget, Target
 from npumake.errors import ConfigError, listing
 
 ALL = "all"
@@ -17,7 +17,7 @@ class Scheme:
     """Inputs that run side by side, each on a core of its own."""
     in_one_cluster: bool = True
 
-    def fits(self, target: Target) -> bool:
+    def fits(self, target: NativeTarget) -> bool:
         return self.cores * self.batch <= max(target.cores // (target.clusters if self.in_one_cluster else 1), 1)
 
 
@@ -29,6 +29,7 @@ SCHEMES = {
 
 def schemes_for(asked: str, target: Target) -> list[Scheme]:
     """`all` stands for those that the target has."""
+    target = NativeTarget.of(target)
     possible = [scheme for scheme in SCHEMES.values() if scheme.fits(target)]
     if chosen := [scheme for scheme in possible if asked in (ALL, scheme.name)]:
         return chosen

@@ -63,11 +63,6 @@ class Quantization:
             )
 
     @property
-    def is_symmetric(self) -> bool:
-        """The symmetric profiles have one scale for each activation, and no zero point."""
-        return self.profile != "npumake"
-
-    @property
     def needs_tuning(self) -> bool:
         """Whether the samples are needed again, after the statistics."""
         return self.effort == "high" or bool(self.budget)

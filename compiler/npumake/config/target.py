@@ -1,17 +1,29 @@
-"""A target: the figures of one NPU, from a YAML file."""
+"""A target: one chip, from a YAML file. Its toolchain decides which figures the file has."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from npumake.config.document import read_document
 from npumake.config.schema import validate
+from npumake.errors import ConfigError
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Target:
-    """`configs/schemas/target.schema.json` describes each field."""
+    """What every target has. `configs/schemas/target.schema.json` describes each field."""
 
     name: str
+    toolchain: str = "native"
+    host_gmacs_per_s: float = 20
+    host_gb_per_s: float = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class NativeTarget(Target):
+    """A machine model for npumake's own instruction set and simulator."""
+
     cores: int
     clusters: int
     clock_mhz: float
@@ -27,8 +39,13 @@ class Target:
     max_kernel_taps: int
     max_stride: int
     max_reduction: int
-    host_gmacs_per_s: float = 20
-    host_gb_per_s: float = 8
+
+    @classmethod
+    def of(cls, target: Target) -> "NativeTarget":
+        """For work that only the native toolchain can do."""
+        if not isinstance(target, cls):
+            raise ConfigError(f"{target.name}: has no machine model\n  choose a target of the native toolchain")
+        return target
 
     @property
     def dram_bytes_per_cycle(self) -> float:
@@ -40,7 +57,14 @@ class Target:
         return self.sram_bytes // 2 - 1536
 
 
+_KINDS: dict[str, type[Target]] = {"native": NativeTarget}
+
+
+def target_from(fields: Mapping[str, Any]) -> Target:
+    return _KINDS[fields.get("toolchain", Target.toolchain)](**fields)
+
+
 def read_target(file: Path) -> Target:
     document = read_document(file)
     validate(document, "target")
-    return Target(name=file.stem, **document.data)
+    return target_from({"name": file.stem, **document.data})

@@ -7,8 +7,8 @@ import numpy as np
 
 from npumake.errors import ConfigError, NpumakeError, warn
 from npumake.graph.model import Shape
+from npumake.lowering.network.encoding import Encoding
 from npumake.numerics import Array
-from npumake.qir.encoding import Encoding
 
 MOST_FAR_OUTSIDE = 0.25
 """The share of a sample's values that may be outliers, far outside the range of a quantized input."""

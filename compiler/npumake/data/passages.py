@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from npumake.config.data import Data
-from npumake.config.language import POSITIONS, TOKENS, Decoder
 from npumake.data.choice import keep_chosen, spread_order
 from npumake.data.find import find_files, read_listing
 from npumake.errors import NpumakeError, listing, warn
+from npumake.graph.language import POSITIONS, TOKENS, Decoder
 from npumake.numerics import Array
 
 USUAL_COUNT = 40

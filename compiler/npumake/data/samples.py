@@ -11,14 +11,12 @@ from pathlib import Path, PurePath
 import numpy as np
 
 from npumake.config.data import Data
-from npumake.config.language import Decoder
 from npumake.config.settings import Settings
-from npumake.config.supplied import Supplied
 from npumake.data.array_files import UNNAMED, ArrayFile
 from npumake.data.arrays import Input, conformed, pixel_stack, stacked
+from npumake.data.byte_inputs import are_bytes, pixel_inputs
 from npumake.data.choice import grouped_order, interleaved, keep_chosen
 from npumake.data.find import choose_files, is_photo, is_text, tokenizer_source
-from npumake.data.fusing import are_bytes, pixel_inputs
 from npumake.data.geometry import Frame, frame_of
 from npumake.data.passages import Passage, read_passages
 from npumake.data.photos import as_photo, preprocess, read_photo
@@ -26,12 +24,14 @@ from npumake.data.sentences import Sentence, read_sentences
 from npumake.data.tokens import Tokenizer
 from npumake.data.unmatched import refuse_unmatched
 from npumake.errors import ConfigError, NpumakeError, listing, warn
+from npumake.graph.bundled_preprocessing import BundledPreprocessing
 from npumake.graph.interface import fixed_inputs
+from npumake.graph.language import Decoder
 from npumake.graph.model import Graph, Tensor
+from npumake.lowering.axes import axis_as_read
+from npumake.lowering.encodings import port_encoding
+from npumake.lowering.network.encoding import Encoding
 from npumake.numerics import Array
-from npumake.ops.axes import axis_as_read
-from npumake.ops.encodings import port_encoding
-from npumake.qir.encoding import Encoding
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class Reader:
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:
-        return self._named or Tokenizer(Supplied.from_metadata(self._metadata), self.inputs)
+        return self._named or Tokenizer(BundledPreprocessing.from_metadata(self._metadata), self.inputs)
 
     def samples(self, data: Data) -> list[Sample]:
         """The samples of `choose`, in the order of their files and rows."""

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from npumake.config.supplied import Supplied
 from npumake.data.arrays import Input, conformed
 from npumake.errors import ConfigError, NpumakeError, listing
 from npumake.files import read_text
+from npumake.graph.bundled_preprocessing import BundledPreprocessing
 from npumake.hub import HubFile
 from npumake.numerics import Array
 
@@ -21,7 +21,7 @@ _PAD_TOKENS = ("[PAD]", "<pad>", "<|endoftext|>")
 class Tokenizer:
     """Pads and truncates to the model's length. Safe to call from several threads."""
 
-    def __init__(self, source: Path | HubFile | Supplied, inputs: Sequence[Input]) -> None:
+    def __init__(self, source: Path | HubFile | BundledPreprocessing, inputs: Sequence[Input]) -> None:
         try:
             import tokenizers
         except ImportError as error:
@@ -29,7 +29,10 @@ class Tokenizer:
                 "the tokenize step needs the tokenizers library\n  install it:  pip install 'npumake[text]'"
             ) from error
         self._roles, length = _roles(inputs), _length(inputs)
-        text, self._refuses_long = _text_of(source), isinstance(source, Supplied) and source.refuses_long_texts
+        text, self._refuses_long = (
+            _text_of(source),
+            isinstance(source, BundledPreprocessing) and source.refuses_long_texts,
+        )
         try:
             self._tokenizer = tokenizer = tokenizers.Tokenizer.from_str(text)
         except Exception as error:  # The library raises nothing narrower.
@@ -61,8 +64,8 @@ class Tokenizer:
         return tensors
 
 
-def _text_of(source: Path | HubFile | Supplied) -> str:
-    if not isinstance(source, Supplied):
+def _text_of(source: Path | HubFile | BundledPreprocessing) -> str:
+    if not isinstance(source, BundledPreprocessing):
         return read_text(source.fetch()[1] if isinstance(source, HubFile) else source)
     if source.tokenizer is None:
         raise ConfigError(

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 
 from npumake.config.data import Data
 from npumake.config.settings import Step
-from npumake.config.supplied import Supplied
 from npumake.data.find import find_files, is_photo, is_text
 from npumake.errors import ConfigError
+from npumake.graph.bundled_preprocessing import BundledPreprocessing
 
 
 def refuse_unmatched(data: Data, steps: Sequence[Step], metadata: Mapping[str, str]) -> None:
     """Arrays are taken as prepared, and steps that the user gives stand in for the processor."""
-    if steps or not (problem := Supplied.from_metadata(metadata).unmatched):
+    if steps or not (problem := BundledPreprocessing.from_metadata(metadata).unmatched):
         return
     if raw := [file for file in find_files(data.sources, text=None) if is_photo(file) or is_text(file)]:
         raise ConfigError(f"{raw[0]}: {problem}")

@@ -3,13 +3,13 @@
 import platform
 import sys
 
-from npumake.config.backends import BACKENDS
 from npumake.doctor.consistency import check_consistency
 from npumake.doctor.installed import Installed
 from npumake.doctor.libraries import EXTRAS, check_libraries, core_libraries
 from npumake.doctor.locked import check_lock
 from npumake.doctor.machine import check_machine, check_store
-from npumake.fleet.store import Store
+from npumake.fleet.store.entries import Store
+from npumake.frontends.source.backends import BACKENDS
 from npumake.report.doctor import Check
 from npumake.version import __version__
 

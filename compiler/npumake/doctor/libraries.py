@@ -9,12 +9,12 @@ from importlib.util import find_spec
 from packaging.utils import canonicalize_name
 
 from npumake import api
-from npumake.config.backends import BACKENDS, Backend
 from npumake.doctor.installed import Installed, module_of, pip
 from npumake.doctor.probe import PLUGIN
 from npumake.doctor.probing import failures
 from npumake.errors import listing
-from npumake.fleet.stages import STAGES
+from npumake.fleet.stages.table import STAGES
+from npumake.frontends.source.backends import BACKENDS, Backend
 from npumake.plugins.sources import installed as installed_plugins
 from npumake.report.doctor import Check
 

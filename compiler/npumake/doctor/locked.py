@@ -6,7 +6,7 @@ from packaging.utils import canonicalize_name
 
 from npumake.doctor.installed import Installed, pip
 from npumake.errors import NpumakeError
-from npumake.fleet.lock import LOCK, Lock
+from npumake.fleet.results.lock import LOCK, Lock
 from npumake.report.doctor import Check
 from npumake.version import __version__
 

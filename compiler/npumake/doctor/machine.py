@@ -10,8 +10,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from npumake import api
-from npumake.fleet.stages import STAGES
-from npumake.fleet.store import Store
+from npumake.fleet.stages.table import STAGES
+from npumake.fleet.store.entries import Store
 from npumake.report.doctor import Check, State
 
 CPU_INFO = Path("/proc/cpuinfo")

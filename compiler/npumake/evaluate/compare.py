@@ -20,8 +20,8 @@ from npumake.evaluate.worst import worst_samples
 from npumake.graph.mblt import Mblt
 from npumake.graph.model import Graph
 from npumake.graph.session import Session
+from npumake.lowering.encodings import encoding_of
 from npumake.numerics import Array
-from npumake.ops.encodings import encoding_of
 from npumake.package.mxq import Package
 from npumake.package.segment import cpu_segment
 from npumake.runtime.executor import Executor

@@ -7,8 +7,8 @@ import numpy as np
 from npumake.errors import warn
 from npumake.graph.interface import LOWEST
 from npumake.graph.model import Graph
-from npumake.isa.binary import Port
 from npumake.numerics import Array, integer_range
+from npumake.toolchains.native.isa.binary import Port
 
 MOST_CLIPPED = 0.05
 FEWEST_STEPS = 6

@@ -17,8 +17,8 @@ from npumake.evaluate.detection import MeanAveragePrecision
 from npumake.evaluate.functions import UserFunction
 from npumake.evaluate.readings import Outputs
 from npumake.graph.model import Graph, Tensor
+from npumake.lowering.encodings import STORED_TYPES
 from npumake.numerics import Array
-from npumake.ops.encodings import STORED_TYPES
 
 
 class Metric(Protocol):

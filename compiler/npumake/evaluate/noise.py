@@ -10,10 +10,10 @@ from npumake.errors import NpumakeError, listing
 from npumake.graph.mblt import Mblt
 from npumake.graph.model import Graph, Node, Tensor
 from npumake.graph.session import Session
+from npumake.lowering.encodings import port_encoding
+from npumake.lowering.network.encoding import Encoding
+from npumake.lowering.registry import moves_data
 from npumake.numerics import Array, sqnr_db
-from npumake.ops.encodings import port_encoding
-from npumake.ops.registry import moves_data
-from npumake.qir.encoding import Encoding
 
 _SELECTING = ("ArgMax", "ArgMin", "Compress", "NonMaxSuppression", "NonZero", "TopK", "Unique")
 _FIRST_MARK = 1 << 22

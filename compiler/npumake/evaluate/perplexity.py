@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from npumake.config.data import PERPLEXITY, Evaluation
-from npumake.config.language import LOGITS, TOKENS
 from npumake.data.parallel import ordered_map
 from npumake.data.samples import Sample
 from npumake.errors import NpumakeError, warn
 from npumake.evaluate.chance import check_perplexity
 from npumake.evaluate.noise import check_signal
 from npumake.evaluate.worst import worst_samples
+from npumake.graph.language import LOGITS, TOKENS
 from npumake.graph.model import Graph
 from npumake.graph.session import Session
 from npumake.numerics import Array, sqnr_db

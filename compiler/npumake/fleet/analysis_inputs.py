@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from npumake.fleet.build import Build
-from npumake.fleet.manifest import Manifest
-from npumake.fleet.plan import Request
-from npumake.fleet.scheduling import Scheduling
-from npumake.fleet.selection import Selection
+from npumake.fleet.execute.snakemake_options import Scheduling
+from npumake.fleet.manifest.reader import Manifest
+from npumake.fleet.manifest.selection import Selection
+from npumake.fleet.plan import BuildRequest
 
 
 def built_files(model: Manifest, target: str, threads: int) -> dict[str, Path]:
@@ -27,5 +27,5 @@ def stored_evaluation(model: Manifest, target: str) -> dict[str, Any] | None:
     return None
 
 
-def _request(model: Manifest, target: str, until: str) -> Request:
-    return Request([model.file], until, Selection([model.name], targets=[target]))
+def _request(model: Manifest, target: str, until: str) -> BuildRequest:
+    return BuildRequest([model.file], until, Selection([model.name], targets=[target]))

@@ -8,24 +8,24 @@ from pathlib import Path
 from typing import Self
 
 from npumake.errors import ConfigError, NpumakeError
-from npumake.fleet.build_folder import BuildFolder
-from npumake.fleet.claims import leased
-from npumake.fleet.digests import Digests
-from npumake.fleet.keys import Cache
-from npumake.fleet.lock import Lock
-from npumake.fleet.plan import Request, Step, plan
-from npumake.fleet.publish import Files, fit_files, obstacles_in, publish, remove_outdated
-from npumake.fleet.remote import Remote
-from npumake.fleet.run import Run
-from npumake.fleet.scheduler import snakemake
-from npumake.fleet.scheduling import Scheduling
-from npumake.fleet.selection import Selection
-from npumake.fleet.standing import standings
-from npumake.fleet.state import REPORT, State
-from npumake.fleet.store import Store
-from npumake.fleet.survey import Survey, survey
-from npumake.fleet.verdict import Events, Obstacle, Verdict, judge
-from npumake.report.records import Standing, StepRecord
+from npumake.fleet.execute.job_folder import JobFolder
+from npumake.fleet.execute.snakemake_options import Scheduling
+from npumake.fleet.execute.snakemake_process import snakemake
+from npumake.fleet.keys.derivation import Cache
+from npumake.fleet.keys.digests import Digests
+from npumake.fleet.manifest.selection import Selection
+from npumake.fleet.plan import BuildRequest, Step, plan
+from npumake.fleet.results.build_folder import BuildFolder
+from npumake.fleet.results.lock import Lock
+from npumake.fleet.results.publish import Files, fit_files, obstacles_in, publish, remove_outdated
+from npumake.fleet.results.staleness import Staleness, survey
+from npumake.fleet.results.state import REPORT, State
+from npumake.fleet.results.status import package_statuses
+from npumake.fleet.results.verdict import BuildVerdict, Events, Obstacle, judge
+from npumake.fleet.store.entries import Store
+from npumake.fleet.store.leases import leased
+from npumake.fleet.store.remote import Remote
+from npumake.report.records import PackageStatus, StepRecord
 
 POLL_SECONDS = 0.2
 
@@ -44,7 +44,7 @@ class Build:
     """Making one only plans. Entering it takes a lease on its keys, and fetches what the remote cache has."""
 
     def __init__(
-        self, request: Request, remote: Remote | None = None, lock: Lock | None = None, store: Store | None = None
+        self, request: BuildRequest, remote: Remote | None = None, lock: Lock | None = None, store: Store | None = None
     ) -> None:
         self.store, self._remote, self._lock = store or Store.here(), remote, lock
         self._digests = Digests(self.store.digest_index)
@@ -54,10 +54,10 @@ class Build:
             lock.refuse_drift(self.plan)
         self._held = ExitStack()
 
-    def preview(self) -> list[Standing]:
+    def preview(self) -> list[PackageStatus]:
         found = self._survey()
         held = self._remote.held() if self._remote and found.missing else ()
-        return standings(self.plan, found, {key for _, key in held})
+        return package_statuses(self.plan, found, {key for _, key in held})
 
     def __enter__(self) -> Self:
         with ExitStack() as held:
@@ -82,8 +82,8 @@ class Build:
         }
         return [*reversed(steps.values())]
 
-    def hand_over(self, all_requested: bool = True) -> Run:
-        run = self._held.enter_context(Run.created(self.missing, self.store, self._lease))
+    def hand_over(self, all_requested: bool = True) -> JobFolder:
+        run = self._held.enter_context(JobFolder.created(self.missing, self.store, self._lease))
         self._events = replace(self._events, run=run, all_requested=all_requested)
         return run
 
@@ -105,7 +105,7 @@ class Build:
                 f"Snakemake started no step{run.last_words()}\n  check --executor, --profile and --snakemake"
             )
 
-    def judge(self, obstacle: Obstacle | None = None) -> Verdict:
+    def judge(self, obstacle: Obstacle | None = None) -> BuildVerdict:
         """Whether or not steps have failed. Nothing is published."""
         self._digests.save()
         for step in self._events.survey.missing:
@@ -121,7 +121,7 @@ class Build:
             raise (ConfigError if report.exit_status == ConfigError.exit_status else NpumakeError)(failures[0])
         return {s.stage.name: self.store.entry(s.stage.name, s.key) / s.stage.file for s in self.plan.steps}
 
-    def finish(self) -> Verdict:
+    def finish(self) -> BuildVerdict:
         with BuildFolder.opened(self.store) as folder:
             verdict = self.judge(obstacles_in(folder, self.plan))
             publish(self.plan, verdict, folder, self.store, self._up_to_date)
@@ -149,5 +149,5 @@ class Build:
         found = survey(whole, self.store, State(), self._digests)
         return fit_files(judge(whole, Events(found, (), None), self.store), self.store)
 
-    def _survey(self) -> Survey:
+    def _survey(self) -> Staleness:
         return survey(self.plan, self.store, State.read(), self._digests)

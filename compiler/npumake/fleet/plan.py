@@ -7,23 +7,23 @@ from pathlib import Path
 from npumake.config.gates import need_evaluation
 from npumake.config.target import Target
 from npumake.errors import ConfigError, NpumakeError
-from npumake.fleet.dependencies.values import Dependencies, dependencies_among, value_now
-from npumake.fleet.digests import Digests
-from npumake.fleet.discover import find_manifests
-from npumake.fleet.keys import Cache, EarlierRuns, declared_key, watched_key
-from npumake.fleet.manifest import Manifest, Readers, read_variant, read_variants
-from npumake.fleet.recipe import Recipe
-from npumake.fleet.recipes import Recipes
-from npumake.fleet.selection import Selection
-from npumake.fleet.stages import STAGES, Stage, stages_until
-from npumake.fleet.traces import Trace
+from npumake.fleet.keys.dependencies.values import Dependencies, dependencies_among, value_now
+from npumake.fleet.keys.derivation import Cache, EarlierRuns, declared_key, watched_key
+from npumake.fleet.keys.digests import Digests
+from npumake.fleet.keys.ingredients import Recipe
+from npumake.fleet.keys.provenance import Provenance
+from npumake.fleet.manifest.discover import find_manifests
+from npumake.fleet.manifest.reader import Manifest, Readers, read_variant, read_variants
+from npumake.fleet.manifest.selection import Selection
+from npumake.fleet.stages.specs import Recipes
+from npumake.fleet.stages.table import STAGES, Stage, stages_until
 
 Pins = Mapping[str, Mapping[str, str]]
 """For each model, the commits that its hub revisions are to stand for."""
 
 
 @dataclass(frozen=True)
-class Request:
+class BuildRequest:
     paths: Sequence[Path] = ()
     until: str = "eval"
     selection: Selection = field(default_factory=Selection)
@@ -38,7 +38,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Model:
+class FleetModel:
     """A manifest, or one variant of it."""
 
     name: str
@@ -62,8 +62,8 @@ class Step:
     """What the user's code read, where a run has shown it."""
     problem: NpumakeError | None = None
 
-    def trace(self, files: Mapping[str, str]) -> Trace:
-        return Trace(*self.where, self.declared | self.dependencies, dict(files))
+    def trace(self, files: Mapping[str, str]) -> Provenance:
+        return Provenance(*self.where, self.declared | self.dependencies, dict(files))
 
     @property
     def is_watched(self) -> bool:
@@ -101,11 +101,11 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Plan:
-    models: dict[str, Model]
+class BuildPlan:
+    models: dict[str, FleetModel]
     """All that were found, selected or not."""
     steps: list[Step]
-    request: Request
+    request: BuildRequest
 
     @property
     def exit_status(self) -> int:
@@ -130,7 +130,7 @@ class Plan:
         return [name for name, file in absent.items() if file in read or not file.exists()]
 
 
-def plan(request: Request, digests: Digests, caches: Sequence[Cache] = ()) -> Plan:
+def plan(request: BuildRequest, digests: Digests, caches: Sequence[Cache] = ()) -> BuildPlan:
     """One model's problem becomes its own step's, so that the others go on.
 
     `caches` hold earlier runs of the steps that run users' code, which tell what that code reads.
@@ -150,11 +150,11 @@ def plan(request: Request, digests: Digests, caches: Sequence[Cache] = ()) -> Pl
             steps += planner.steps(manifest, targets)
     if not steps:
         raise ConfigError("no model fits all of --model, --tag and --target together\n  leave one of them out")
-    return Plan(models, steps, request)
+    return BuildPlan(models, steps, request)
 
 
-def find_models(paths: Sequence[Path]) -> dict[str, Model]:
-    readers, models = Readers(), dict[str, Model]()
+def find_models(paths: Sequence[Path]) -> dict[str, FleetModel]:
+    readers, models = Readers(), dict[str, FleetModel]()
     for file in find_manifests(paths, readers.document):
         for model in _models(file, readers):
             if (other := models.setdefault(model.name, model)) is not model:
@@ -165,20 +165,20 @@ def find_models(paths: Sequence[Path]) -> dict[str, Model]:
     return models
 
 
-def _models(file: Path, readers: Readers) -> Iterator[Model]:
+def _models(file: Path, readers: Readers) -> Iterator[FleetModel]:
     try:
         variants = read_variants(file, readers)
     except (NpumakeError, OSError) as error:
-        yield Model(file.stem, file, _problem(error))
+        yield FleetModel(file.stem, file, _problem(error))
         return
     for name, document in variants:
         try:
-            yield Model(name, file, read_variant(name, document, file, readers))
+            yield FleetModel(name, file, read_variant(name, document, file, readers))
         except (NpumakeError, OSError) as error:
-            yield Model(name, file, _problem(error))
+            yield FleetModel(name, file, _problem(error))
 
 
-def _check(selection: Selection, models: list[Model]) -> None:
+def _check(selection: Selection, models: list[FleetModel]) -> None:
     manifests = [model.manifest for model in models if isinstance(model.manifest, Manifest)]
     known = selection if len(manifests) == len(models) else Selection(selection.models)
     known.check(
@@ -190,7 +190,7 @@ def _check(selection: Selection, models: list[Model]) -> None:
 
 @dataclass(frozen=True)
 class _Planner:
-    request: Request
+    request: BuildRequest
     recipes: Recipes
     earlier: EarlierRuns
 

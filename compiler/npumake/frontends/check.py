@@ -11,9 +11,9 @@ from npumake.frontends.converted import Reference
 from npumake.frontends.framework_errors import reported
 from npumake.frontends.quiet import quiet
 from npumake.graph.model import Graph, Node, Tensor
+from npumake.graph.passes.constants import RANDOM
 from npumake.graph.session import Session
 from npumake.numerics import Array, sqnr_db
-from npumake.passes.constants import RANDOM
 
 TRIES = 3
 MOST_PROBES = 64

@@ -12,12 +12,12 @@ from npumake.errors import CompilerError, warn
 from npumake.frontends.check import check_import
 from npumake.graph.custom import definitions, plain_attributes, provider_of
 from npumake.graph.model import Graph, operator_name
+from npumake.graph.passes.constants import fold_constants
+from npumake.graph.passes.convert import freeze
+from npumake.graph.passes.decompose import decompose, operands
+from npumake.graph.passes.names import name_nodes
+from npumake.graph.passes.shapes import infer_shapes
 from npumake.graph.session import Session, unknown_operators
-from npumake.passes.constants import fold_constants
-from npumake.passes.convert import freeze
-from npumake.passes.decompose import decompose, operands
-from npumake.passes.names import name_nodes
-from npumake.passes.shapes import infer_shapes
 from npumake.plugins import Tensor
 from npumake.plugins.loading import Definition
 

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from npumake.config.language import EMBEDDING, KEY_POSITIONS, LOGITS, POSITIONS, TOKENS, Decoder, Text
 from npumake.frontends.writer import GraphWriter
 from npumake.graph.interface import LOWEST
+from npumake.graph.language import EMBEDDING, KEY_POSITIONS, LOGITS, POSITIONS, TOKENS, Decoder, Text
 from npumake.graph.model import Graph
+from npumake.graph.passes.convert import new_constant
 from npumake.numerics import Array
-from npumake.passes.convert import new_constant
 
 OPSET = 23
 """The first with RMSNormalization."""
@@ -40,7 +40,7 @@ class Norm:
 
 
 @dataclass(frozen=True)
-class Block:
+class DecoderBlock:
     name: str
     attention_norm: Norm
     query: Linear
@@ -59,7 +59,7 @@ class Block:
 @dataclass(frozen=True)
 class Architecture:
     embedding: Array
-    blocks: Sequence[Block]
+    blocks: Sequence[DecoderBlock]
     final_norm: Norm
     head: Linear
     """Its weight is the embedding itself where the two are tied."""
@@ -76,7 +76,7 @@ class Architecture:
 
 def decoder_graph(model: Architecture, tokens: int, text: Text) -> tuple[Graph, Mapping[str, str]]:
     """Also gives its metadata."""
-    writer = _Writer(model, tokens)
+    writer = _DecoderWriter(model, tokens)
     x = writer.embedded
     for block in model.blocks:
         x = writer.feed_forward(writer.attention(x, block), block)
@@ -86,7 +86,7 @@ def decoder_graph(model: Architecture, tokens: int, text: Text) -> tuple[Graph, 
     return writer.finished([logits]), decoder.metadata
 
 
-class _Writer(GraphWriter):
+class _DecoderWriter(GraphWriter):
     def __init__(self, model: Architecture, tokens: int) -> None:
         inputs = [ir.val(name, ir.DataType.INT64, [1, tokens]) for name in (TOKENS, POSITIONS)]
         super().__init__("decoder", inputs, OPSET)
@@ -124,7 +124,7 @@ class _Writer(GraphWriter):
             return self.add("RMSNormalization", x, layer.weight, epsilon=layer.epsilon)
         return self.add("LayerNormalization", x, layer.weight, layer.bias, epsilon=layer.epsilon)
 
-    def attention(self, x: ir.Value, block: Block) -> ir.Value:
+    def attention(self, x: ir.Value, block: DecoderBlock) -> ir.Value:
         """The query heads that share a key head are further rows of one product, so the cache is read once."""
         size, shared, normed = self._model.head_size, self._shared_heads, self.norm(x, block.attention_norm)
         norms = block.head_norms or (None, None)
@@ -142,7 +142,7 @@ class _Writer(GraphWriter):
         self.along_keys += [str(scores.name), str(weights.name)]
         return self.add("Add", self.linear(joined, block.output), x)
 
-    def feed_forward(self, x: ir.Value, block: Block) -> ir.Value:
+    def feed_forward(self, x: ir.Value, block: DecoderBlock) -> ir.Value:
         normed = self.norm(x, block.feed_forward_norm)
         hidden = self._activated(self.linear(normed, block.gate or block.up))
         if block.gate:

@@ -7,9 +7,6 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from npumake.config import language
-from npumake.config.backends import BACKENDS, TRANSFORMERS_CONFIG
-from npumake.config.source import InMemory, Source
 from npumake.errors import ConfigError, NpumakeError, listing, warn
 from npumake.files import canonical_json, refuse_lfs_pointer
 from npumake.frontends import limits, onnx_model
@@ -19,15 +16,18 @@ from npumake.frontends.custom_operators import resolve_custom_operators
 from npumake.frontends.framework_errors import cause_of, reported
 from npumake.frontends.inputs import bind_inputs
 from npumake.frontends.quiet import quiet
+from npumake.frontends.source.backends import BACKENDS, TRANSFORMERS_CONFIG
+from npumake.frontends.source.source import InMemory, Source
+from npumake.graph import language
 from npumake.graph.interface import FIXED_INPUTS, UNCHECKED
 from npumake.graph.model import Graph
+from npumake.graph.passes.canonical import canonicalize
+from npumake.graph.passes.convert import freeze, thaw
+from npumake.graph.passes.names import name_nodes
+from npumake.graph.passes.precision import widen_float16
+from npumake.graph.passes.shapes import infer_shapes
+from npumake.graph.passes.windows import defeats_onnxruntime, explicit_windows
 from npumake.graph.session import unknown_operators
-from npumake.passes.canonical import canonicalize
-from npumake.passes.convert import freeze, thaw
-from npumake.passes.names import name_nodes
-from npumake.passes.precision import widen_float16
-from npumake.passes.shapes import infer_shapes
-from npumake.passes.windows import defeats_onnxruntime, explicit_windows
 
 NEWEST_RUNNABLE_OPSET = 28
 LEAST_FLOAT16_AGREEMENT_DB = 25.0

@@ -8,8 +8,8 @@ import onnx_ir as ir
 
 from npumake.config.settings import InputSetting
 from npumake.errors import ConfigError, suggestion, warn
+from npumake.graph.passes.convert import new_constant
 from npumake.numerics import Array
-from npumake.passes.convert import new_constant
 
 Dims = list[int | str]
 """A size, or the name of an open one."""

@@ -1,7 +1,7 @@
 """The ONNX front end."""
 
-from npumake.config.source import Source
 from npumake.frontends.converted import Converted
+from npumake.frontends.source.source import Source
 from npumake.graph.storage import load_graph
 
 

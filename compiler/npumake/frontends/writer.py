@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from npumake.graph.model import Graph
-from npumake.passes.convert import freeze, new_constant
+from npumake.graph.passes.convert import freeze, new_constant
 
 
 class GraphWriter:

@@ -1,6 +1,7 @@
 """What a graph records for the stages after the import."""
 
 import json
+from dataclasses import dataclass
 from typing import Any
 
 from npumake.graph.model import Graph, Node
@@ -13,6 +14,14 @@ UNCHECKED = "npumake.unchecked"
 LOWEST = -3.4028234663852886e38
 """The lowest float32. Every attention mask passes through a Max with it, which is how later stages know a mask."""
 MASKED_BELOW = -100.0
+
+
+@dataclass(frozen=True)
+class TensorType:
+    name: str
+    dtype: str | None
+    shape: list[int | None] | None
+    """None stands for a size, or a rank, that depends on the data."""
 
 
 def fixed_inputs(graph: Graph) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import onnx
 
-from npumake.config.target import Target
+from npumake.config.target import Target, target_from
 from npumake.errors import NpumakeError
 from npumake.files import canonical_json, digest_file, read_bytes, replacing
 from npumake.graph.model import Graph, Node, Tensor
@@ -148,7 +148,7 @@ def load_mblt(path: Path) -> Mblt:
         node: Placement(entry["segment"], tuple(Reason(**reason) for reason in entry["reasons"]))
         for node, entry in zip(graph.nodes, header["placements"], strict=True)
     }
-    return Mblt(graph, Target(**header["target"]), header["settings"], placements, header.get("provenance", {}))
+    return Mblt(graph, target_from(header["target"]), header["settings"], placements, header.get("provenance", {}))
 
 
 def is_mblt(start: bytes) -> bool:

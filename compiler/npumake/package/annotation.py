@@ -1,63 +1,59 @@
-"""The body as a graph, with how it was quantized. The machine needs none of it; the export does."""
+"""How a package holds its quantized graph. The machine needs none of it; `export` and `inspect` do."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from npumake.isa.table import Region
 from npumake.numerics import Array
 from npumake.package.container import Payload, array_at
 from npumake.package.segment import Segment
-
-
-@dataclass(frozen=True)
-class Affine:
-    """How a tensor is stored: with one scale and zero point, or with one for each position along `axis`."""
-
-    bits: int
-    shape: list[int]
-    axis: int
-    scale: Array
-    zero_point: Array
-
-
-@dataclass(frozen=True)
-class Block:
-    """Some of a node's weights, which are not repeated here: they are among the body's constants."""
-
-    region: Region
-    bits: int
-    depthwise: bool
-    outputs: list[int]
-    """Start, stop and step."""
-    taps: list[list[int]] | None
-    """Its rows and columns, if it has only some."""
+from npumake.quantize.quantized_graph import Affine, IntegerWeights, QuantizedSegment, input_offsets
+from npumake.toolchains.native.isa.binary import Binary
+from npumake.toolchains.native.isa.table import Region
+from npumake.toolchains.native.stored_weights import Block, read_weights
 
 
 @dataclass(frozen=True)
 class Weights:
+    """A node's `IntegerWeights`, whose integers are not repeated: `blocks` say where the binary has them."""
+
     input: int
-    """Which of the node's inputs they are."""
     shape: list[int]
-    """[output, height, width, input of its group]."""
     blocks: list[Block]
     source: Affine
-    """The other input. Its scales are folded into the integers."""
     scale: Array
-    """By output channel: the real value of one step of the accumulator."""
     drift: Array
-    """By output channel: what the bias takes away."""
 
 
 @dataclass(frozen=True)
 class Annotation:
+    """A `QuantizedSegment`, less what the segment's binary holds."""
+
     graph: Segment
-    """Each node's learnt weights are a further input of this graph, so that it does not hold them."""
     tensors: Mapping[str, Affine]
     weights: Mapping[str, Weights]
-    """By the node's output."""
     only_8_bits: bool
-    """Whether wider tensors are to be left in float."""
+
+    @classmethod
+    def of(cls, segment: QuantizedSegment, blocks: Mapping[str, list[Block]]) -> "Annotation":
+        """`blocks` are by node name."""
+        nodes = {node.output.name: node.name for node in segment.graph.nodes}
+        weights = {
+            output: Weights(each.input, each.shape, blocks[nodes[output]], each.source, each.scale, each.drift)
+            for output, each in segment.weights.items()
+        }
+        return cls(Segment.of(segment.graph), segment.tensors, weights, segment.only_8_bits)
+
+    def quantized_segment(self, binary: Binary) -> QuantizedSegment:
+        weights = {}
+        for output, each in self.weights.items():
+            integers = partial(read_weights, each.blocks, each.shape, binary.constants)
+            weights[output] = IntegerWeights(
+                each.input, each.shape, each.blocks[0].bits, integers, each.source, each.scale, each.drift
+            )
+        offsets = input_offsets({port.name: (port.scale, port.zero_point) for port in binary.inputs})
+        return QuantizedSegment(self.graph.graph(), self.tensors, weights, self.only_8_bits, offsets)
 
     def write(self, payload: Payload) -> dict[str, Any]:
         def plain(record: Any) -> Any:

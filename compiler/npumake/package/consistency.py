@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from npumake.config.language import PAST
+from npumake.graph.language import PAST
 from npumake.graph.model import Graph
-from npumake.isa.binary import Binary
 from npumake.package.annotation import Annotation
+from npumake.toolchains.native.isa.binary import Binary
 
 if TYPE_CHECKING:
     from npumake.package.mxq import Language, Package, Schedule

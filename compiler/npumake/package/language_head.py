@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from npumake.config.language import EMBEDDING
+from npumake.graph.language import EMBEDDING
 from npumake.graph.storage import beside
 from npumake.package.segment import Segment
 

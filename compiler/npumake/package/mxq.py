@@ -9,28 +9,22 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from npumake.config.document import Document, Location
-from npumake.config.language import LOGITS, TOKENS, Text
 from npumake.config.schema import validate
 from npumake.config.settings import Step
-from npumake.config.target import Target
+from npumake.config.target import Target, target_from
 from npumake.errors import ConfigError, NpumakeError, listing
-from npumake.isa.binary import Binary, Port
-from npumake.isa.table import Region
+from npumake.graph.interface import TensorType
+from npumake.graph.language import LOGITS, TOKENS, Text
+from npumake.lowering.network.layers import distinct
+from npumake.lowering.network.pixels import Pixels
 from npumake.package.annotation import Annotation
 from npumake.package.consistency import faults
 from npumake.package.container import Payload, array_at, read_container, write_container
 from npumake.package.old_figures import from_version_1
 from npumake.package.segment import Segment
-from npumake.qir.layers import distinct
-from npumake.qir.pixels import Pixels
-
-
-@dataclass(frozen=True)
-class TensorType:
-    name: str
-    dtype: str | None
-    shape: list[int | None] | None
-    """None stands for a size, or a rank, that depends on the data."""
+from npumake.quantize.quantized_graph import QuantizedGraph
+from npumake.toolchains.native.isa.binary import Binary, Port
+from npumake.toolchains.native.isa.table import Region
 
 
 @dataclass(frozen=True)
@@ -118,6 +112,15 @@ class Package:
             raise ConfigError("the package has no decode program\n  only a language model with a KV cache has one")
         return replace(self, schedules={self.scheme: decode})
 
+    def quantized_graph(self) -> QuantizedGraph:
+        if self.language:
+            raise ConfigError(
+                "a package with a KV cache has no QDQ form\n"
+                "  for one pass of a fixed length, compile without the llm settings"
+            )
+        head, tail = ([part.graph()] if part else [] for part in (self.head, self.tail))
+        return QuantizedGraph([*head, self.annotation.quantized_segment(self.body), *tail], self.inputs, self.outputs)
+
     @property
     def plugins(self) -> dict[str, list[str]]:
         """The names of the plugins that it needs to run, each with its operators."""
@@ -200,7 +203,7 @@ def _read(header: dict[str, Any], payload: memoryview) -> Package:
         for entry in filter(None, [*schedules, *(each.get("decode") for each in schedules)]):
             entry["figures"] = from_version_1(entry["figures"], [*filter(None, [head, tail])], header["cpu_offload"])
     return Package(
-        target=Target(**header["target"]),
+        target=target_from(header["target"]),
         schedules={each["scheme"]: _read_schedule(each, constants, payload) for each in schedules},
         inputs=tuple(TensorType(**each) for each in header["inputs"]),
         outputs=tuple(TensorType(**each) for each in header["outputs"]),

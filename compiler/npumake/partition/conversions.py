@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from npumake.graph.mblt import Reason
 from npumake.graph.model import Graph, Node
-from npumake.ops.constraints import CONVERSIONS
-from npumake.ops.encodings import encoding_of, integers_of
-from npumake.ops.source_ranges import source_ranges
+from npumake.lowering.constraints import CONVERSIONS
+from npumake.lowering.encodings import encoding_of, integers_of
+from npumake.lowering.source_ranges import source_ranges
 
 INTERFACE = "integer interface"
 _PAIRED = "a QuantizeLinear, read only by a DequantizeLinear with the same scale"

@@ -5,8 +5,8 @@ import numpy as np
 from npumake.graph.interface import decoding_nodes
 from npumake.graph.mblt import Reason
 from npumake.graph.model import Graph, Node, Tensor
-from npumake.ops.axes import channel_axes
-from npumake.ops.registry import is_layer, moves_data, operators
+from npumake.lowering.axes import channel_axes
+from npumake.lowering.registry import is_layer, moves_data, operators
 
 _REMEDY = "nothing: it is cheap on the CPU. To quantize it anyway:  compile: {body: {float_decode: false}}"
 _BOUNDED = ("Sigmoid", "HardSigmoid", "Softmax")

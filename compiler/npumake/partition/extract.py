@@ -2,7 +2,7 @@
 
 import onnx
 
-from npumake.config import supplied
+from npumake.graph import bundled_preprocessing as supplied
 from npumake.graph.mblt import Mblt, Placement
 from npumake.graph.model import Graph
 

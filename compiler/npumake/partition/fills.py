@@ -2,7 +2,7 @@
 
 from npumake.graph.mblt import Reason
 from npumake.graph.model import Graph, Node, Tensor
-from npumake.ops.registry import fusions, is_layer
+from npumake.lowering.registry import fusions, is_layer
 
 HUGE_FILL = -1e4
 

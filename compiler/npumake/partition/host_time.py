@@ -1,7 +1,7 @@
 """Estimates how long the host's CPU takes for a model's head and tail."""
 
 from npumake.graph.mblt import Mblt
-from npumake.ops.work import Workload
+from npumake.partition.work import Workload
 
 
 def host_latency_ms(mblt: Mblt, workload: Workload) -> float | None:

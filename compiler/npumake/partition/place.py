@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, replace
+from typing import Protocol
 
 from npumake.config.settings import Settings
 from npumake.config.target import Target
@@ -9,7 +10,7 @@ from npumake.errors import NpumakeError
 from npumake.graph.mblt import Kind, Mblt, Placement, Reason
 from npumake.graph.model import Graph, Node, Tensor
 from npumake.graph.skeleton import describe_unknown
-from npumake.ops.registry import fusions, macs_of, moves_data, rejections
+from npumake.lowering.registry import Fusion, fusions, macs_of, moves_data
 from npumake.partition.bounds import check_bounds, out_of_bounds
 from npumake.partition.conversions import unpaired_conversions, unscaled_nodes
 from npumake.partition.convex import heaviest_body
@@ -21,9 +22,23 @@ MAX_SWITCH_SIZE = 16
 _MASK = Reason("attention mask", "it prepares one", "values that can be calibrated", "nothing: it is cheap on the CPU")
 
 
-def place(graph: Graph, target: Target, settings: Settings, in_float: Mapping[str, Reason] | None = None) -> Mblt:
+class Constraints(Protocol):
+    """What placement asks of a target's toolchain."""
+
+    def rejections(self, node: Node, target: Target) -> list[Reason]: ...
+
+    def fusion_rejections(self, fusion: Fusion, target: Target) -> list[Reason]: ...
+
+
+def place(
+    graph: Graph,
+    target: Target,
+    settings: Settings,
+    constraints: Constraints,
+    in_float: Mapping[str, Reason] | None = None,
+) -> Mblt:
     """`in_float` names further nodes that must stay on the CPU."""
-    reasons = {node: rejections(node, target) for node in graph.nodes}
+    reasons = {node: constraints.rejections(node, target) for node in graph.nodes}
     for node in graph.nodes if in_float else ():
         reasons[node] += [in_float[node.name]] if in_float and node.name in in_float else []
     # Named outputs say exactly where the body ends, so they overrule the search for decoding.
@@ -36,7 +51,7 @@ def place(graph: Graph, target: Target, settings: Settings, in_float: Mapping[st
         reasons[node] = reasons[node] or [reason]
     for node, reason in unpaired_conversions(graph, reasons).items():
         reasons[node].append(reason)
-    _judge_fusions(graph, target, reasons)
+    _judge_fusions(graph, target, constraints, reasons)
     candidates = _worthwhile(graph, {node for node in graph.nodes if not reasons[node]})
     body = _worthwhile(graph, heaviest_body(graph, {node: macs_of(node) for node in graph.nodes if node in candidates}))
     if not body:
@@ -56,19 +71,18 @@ def place(graph: Graph, target: Target, settings: Settings, in_float: Mapping[st
     return mblt
 
 
-def placed_again(mblt: Mblt, in_float: Mapping[str, Reason]) -> Mblt:
+def placed_again(mblt: Mblt, in_float: Mapping[str, Reason], constraints: Constraints) -> Mblt:
     """The MBLT with these nodes, by name, out of its body."""
     if not in_float:
         return mblt
-    placed = place(mblt.graph, mblt.target, Settings.from_data(mblt.settings), in_float)
+    placed = place(mblt.graph, mblt.target, Settings.from_data(mblt.settings), constraints, in_float)
     return replace(mblt, placements=placed.placements)
 
 
-def _judge_fusions(graph: Graph, target: Target, reasons: dict[Node, list[Reason]]) -> None:
+def _judge_fusions(graph: Graph, target: Target, constraints: Constraints, reasons: dict[Node, list[Reason]]) -> None:
     """The parts of a normalization or a masked softmax would lose too much apart, so they stand or fall together."""
     for fusion in (each for each in fusions(graph) if not each.optional):
-        last = fusion.nodes[-1]
-        refusals = reasons[last] or [reason for each in fusion.constraints if (reason := each.check(last, target))]
+        refusals = reasons[fusion.nodes[-1]] or constraints.fusion_rejections(fusion, target)
         for node in fusion.nodes:
             reasons[node] += [reason for reason in refusals if reason not in reasons[node]]
         if fusion.mask_preparation and _MASK not in reasons[fusion.mask_preparation]:

@@ -10,9 +10,9 @@ from onnx import helper
 from npumake.graph.custom import nested
 from npumake.graph.mblt import Mblt, Segment
 from npumake.graph.model import Node, subgraphs
-from npumake.ops.work import workload
 from npumake.partition.blockers import Blockers
 from npumake.partition.review import detector_verdict, warnings_for
+from npumake.partition.work import workload
 
 VERSION = 2
 

@@ -7,8 +7,8 @@ from typing import Any
 from npumake.errors import listing
 from npumake.graph.mblt import Mblt
 from npumake.graph.model import Graph, Node
-from npumake.ops.registry import is_layer, macs_of, moves_data
-from npumake.ops.work import Workload
+from npumake.lowering.registry import is_layer, macs_of, moves_data
+from npumake.partition.work import Workload
 
 SMALL_BODY = 0.8
 _CONVOLUTION = re.compile(r"Conv(?![a-z])")

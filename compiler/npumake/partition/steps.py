@@ -3,16 +3,16 @@
 import onnx
 from onnx import helper
 
-from npumake.config.language import KEY_POSITIONS, MOST_POSITIONS, PAST, Decoder
 from npumake.config.settings import Llm, Settings
 from npumake.errors import ConfigError, NpumakeError, warn
+from npumake.graph.language import KEY_POSITIONS, MOST_POSITIONS, PAST, Decoder
 from npumake.graph.mblt import Mblt
 from npumake.graph.model import Graph
-from npumake.ops.registry import macs_of
-from npumake.partition.place import place
+from npumake.lowering.registry import macs_of
+from npumake.partition.place import Constraints, place
 
 
-def check_steps(mblt: Mblt, settings: Settings) -> None:
+def check_steps(mblt: Mblt, settings: Settings, constraints: Constraints) -> None:
     """Says now what would otherwise show only after the calibration."""
     if decoder := Decoder.of(mblt.graph.metadata):
         if not settings.cpu_offload:
@@ -20,29 +20,31 @@ def check_steps(mblt: Mblt, settings: Settings) -> None:
         if (asked := (settings.llm or Llm()).cache_length) > decoder.positions:
             limit = "npumake's limit of" if decoder.positions == MOST_POSITIONS else "the model's"
             warn(f"llm.cache_length: {asked} is shortened to {limit} {decoder.positions} positions")
-        placed_steps(mblt, decoder, settings)
+        placed_steps(mblt, decoder, settings, constraints)
 
 
-def check_changed_steps(mblt: Mblt, parsed: Llm | None, settings: Settings) -> None:
+def check_changed_steps(mblt: Mblt, parsed: Llm | None, settings: Settings, constraints: Constraints) -> None:
     """For an MBLT that was parsed with other llm settings. Only the cache and the chunk can still change."""
     old, new = (
         f"llm.passage_length {each.passage_length}" if each else "no llm settings" for each in (parsed, settings.llm)
     )
     if old != new:
         raise ConfigError(f"the MBLT was parsed with {old}, but is to be quantized with {new}\n  parse the model again")
-    check_steps(mblt, settings)
+    check_steps(mblt, settings, constraints)
 
 
 def cache_length(decoder: Decoder, settings: Settings) -> int:
     return min((settings.llm or Llm()).cache_length, decoder.positions)
 
 
-def placed_steps(mblt: Mblt, decoder: Decoder, settings: Settings) -> list[Mblt]:
+def placed_steps(mblt: Mblt, decoder: Decoder, settings: Settings, constraints: Constraints) -> list[Mblt]:
     """The prefill, and then the decode."""
     length = cache_length(decoder, settings)
     chunk = min((settings.llm or Llm()).prefill_chunk, length // 2)
     _require_whole(mblt, "choose a target with a multi-function unit, such as aries-rb or regulus-rb")
-    steps = [place(_step(mblt.graph, decoder, tokens, length), mblt.target, settings) for tokens in (chunk, 1)]
+    steps = [
+        place(_step(mblt.graph, decoder, tokens, length), mblt.target, settings, constraints) for tokens in (chunk, 1)
+    ]
     for step in steps:
         _require_whole(step, f"lower llm.cache_length from {length}")
     return steps

@@ -25,7 +25,7 @@ def make_calib(
     remove_npy: bool = False,
 ) -> str:
     """As `make_calib_man`, with the preprocessing from a YAML recipe."""
-    from npumake.qb.recipe import read_recipe
+    from npumake.qb.calibration_yaml import read_recipe
 
     return make_calib_man(
         read_recipe(args_pre), data_dir, save_dir, save_name, max_size, seed=seed, remove_npy=remove_npy

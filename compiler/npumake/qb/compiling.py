@@ -17,12 +17,12 @@ from npumake.errors import ConfigError, listing, warn
 from npumake.graph.devices import CPU, provider_of
 from npumake.hub import PREFIX
 from npumake.plugins.scope import activated
-from npumake.qb.given import Entry, Given, as_list, layered, value_of
 from npumake.qb.keywords import resolve
 from npumake.qb.samples import calibration_samples
-from npumake.qb.spelling import vendor_options, with_defaults, write_config
 from npumake.qb.targets import scheme_for, target_named
-from npumake.qb.translate import own_settings
+from npumake.toolchains.mobilint.option_values import OptionValue, OptionValues, as_list, layered, value_of
+from npumake.toolchains.mobilint.spelling import vendor_options, with_defaults, write_config
+from npumake.toolchains.mobilint.translate import own_settings
 from npumake.version import __version__
 
 if TYPE_CHECKING:
@@ -120,7 +120,7 @@ def _without(options: Mapping[str, Any], names: tuple[str, ...], reason: str) ->
     return {name: value for name, value in options.items() if name not in names}
 
 
-def _settings(given: Given, target: Target) -> Settings:
+def _settings(given: OptionValues, target: Target) -> Settings:
     scheme = {"scheme": scheme_for(given["inferenceScheme"], target)} if "inferenceScheme" in given else {}
     own = own_settings(given)
     if (is_llm := own.get("llm") is not None) and not own.pop("cpu_offload", True):
@@ -128,7 +128,7 @@ def _settings(given: Given, target: Target) -> Settings:
     return Settings.from_data({"cpu_offload": is_llm} | own | scheme | _device(given["device"]))
 
 
-def _device(asked: Entry) -> dict[str, str]:
+def _device(asked: OptionValue) -> dict[str, str]:
     """The vendor's default is the GPU, so the notice names the option in the vendor's words."""
     if asked.value != "cpu" and provider_of("gpu") == CPU:
         warn(
@@ -141,7 +141,7 @@ def _device(asked: Entry) -> dict[str, str]:
     return {}
 
 
-def _begin(given: Given, model: object) -> Path:
+def _begin(given: OptionValues, model: object) -> Path:
     """Gives the MXQ's path."""
     output = Path(next(iter(as_list(value_of(given, "savePaths"))), "tmp.mxq"))
     api.check_output(output, model)
@@ -151,7 +151,7 @@ def _begin(given: Given, model: object) -> Path:
     return output
 
 
-def _parse(model: File | object, backend: str | None, target: Target, given: Given, settings: Settings) -> Mblt:
+def _parse(model: File | object, backend: str | None, target: Target, given: OptionValues, settings: Settings) -> Mblt:
     feeds, is_named = value_of(given, "feed_dict"), isinstance(model, str | os.PathLike)
     if _is_mblt(model):
         raise ConfigError(f"{model}: is parsed already\n  give it to mxq_compile, or to the command quantize")
@@ -196,7 +196,7 @@ def _shapes(feeds: Any, backend: str | None) -> dict[str, InputSetting]:
     }
 
 
-def _check_channels(mblt: Mblt, given: Given) -> None:
+def _check_channels(mblt: Mblt, given: OptionValues) -> None:
     channels, shapes = value_of(given, "imageChannels"), [tensor.shape for tensor in mblt.graph.inputs]
     if channels and not any(len(shape) > 2 and channels in (shape[-3], shape[-1]) for shape in shapes):
         raise ConfigError(

@@ -7,9 +7,19 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from npumake.errors import suggestion
-from npumake.qb.given import Entry, Given, document_of, folded, members, nested, read_config, read_options, snake
-from npumake.qb.options import OPTIONS
-from npumake.qb.spelling import read_preset, with_defaults
+from npumake.toolchains.mobilint.option_values import (
+    OptionValue,
+    OptionValues,
+    document_of,
+    folded,
+    members,
+    nested,
+    read_config,
+    read_options,
+    snake,
+)
+from npumake.toolchains.mobilint.options import OPTIONS
+from npumake.toolchains.mobilint.spelling import read_preset, with_defaults
 
 __all__ = [
     "BitConfig",
@@ -62,13 +72,13 @@ class _Config(metaclass=_Section):
     """Fields may be written in snake_case or camelCase. A section that is read from it is a view of it."""
 
     _section: ClassVar[str] = ""
-    _given: Given
+    _given: OptionValues
 
     def __init__(self, **fields: Any) -> None:
         self._given = read_options(document_of(fields, type(self).__name__), self._section)
 
     @classmethod
-    def _of(cls, given: Given) -> Self:
+    def _of(cls, given: OptionValues) -> Self:
         config = cls()
         config._given = given
         return config
@@ -93,7 +103,7 @@ class _Config(metaclass=_Section):
         option = OPTIONS[key]
         if key not in self._given and (isinstance(option.default, list) or option.schema.get("type") == "object"):
             lent = deepcopy(option.default) if isinstance(option.default, list) else _Attributes()
-            self._given[key] = Entry(lent, "")  # It counts as given once the caller has filled it.
+            self._given[key] = OptionValue(lent, "")  # It counts as given once the caller has filled it.
         return self._given[key].value if key in self._given else option.default
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -10,8 +10,8 @@ from npumake.config.resources import built_in
 from npumake.config.settings import Settings, changed_settings
 from npumake.errors import warn
 from npumake.files import read_text
-from npumake.qb.options import REFUSED_PRESETS
-from npumake.qb.spelling import read_preset, with_defaults, write_config
+from npumake.toolchains.mobilint.options import REFUSED_PRESETS
+from npumake.toolchains.mobilint.spelling import read_preset, with_defaults, write_config
 
 
 def list_presets() -> list[dict[str, Any]]:

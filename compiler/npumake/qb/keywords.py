@@ -7,9 +7,9 @@ from typing import Any
 
 from npumake.config.schema import problems_in
 from npumake.errors import ConfigError, listing, suggestion, warn
-from npumake.qb.given import (
-    Entry,
-    Given,
+from npumake.toolchains.mobilint.option_values import (
+    OptionValue,
+    OptionValues,
     document_of,
     folded,
     layered,
@@ -19,13 +19,13 @@ from npumake.qb.given import (
     snake,
     value_of,
 )
-from npumake.qb.options import OPTIONS, OWN
-from npumake.qb.spelling import read_preset
+from npumake.toolchains.mobilint.options import OPTIONS, OWN
+from npumake.toolchains.mobilint.spelling import read_preset
 
 _NAMED = ("backend", "config_preset", "compile_config", "calib_data_path", "save_path", "target_device")
 
 
-def resolve(keywords: Mapping[str, Any]) -> Given:
+def resolve(keywords: Mapping[str, Any]) -> OptionValues:
     rest = {name: value for name, value in keywords.items() if value is not None}
     preset, config = rest.pop("config_preset", None), rest.pop("compile_config", None)
     base, top = read_preset(str(preset)) if preset else {}, _config(config)
@@ -36,7 +36,7 @@ def resolve(keywords: Mapping[str, Any]) -> Given:
             + (f" in {listing(changed)}" if changed else "")
             + "\n  qb Compiler would pass over the config"
         )
-    sections, plain, problems = Given(), Given(), list[str]()
+    sections, plain, problems = OptionValues(), OptionValues(), list[str]()
     for name, value in rest.items():
         try:
             layer = sections if name.endswith("_config") else plain
@@ -50,24 +50,24 @@ def resolve(keywords: Mapping[str, Any]) -> Given:
         raise ConfigError("\n".join(problems))
     given = layered(base, top, sections, plain)
     device = (value_of(given, OWN) or {}).get("device", OPTIONS["device"].default)
-    return layered({"device": Entry(device, "device")}, given)
+    return layered({"device": OptionValue(device, "device")}, given)
 
 
-def _config(config: Any) -> Given:
+def _config(config: Any) -> OptionValues:
     if isinstance(config, str | os.PathLike):
         return read_config(Path(config))
     return read_options(document_of({} if config is None else config, "compile_config"))
 
 
-def _keyword(name: str, value: Any) -> Given:
+def _keyword(name: str, value: Any) -> OptionValues:
     if (option := OPTIONS.get(name)) and option.is_keyword:
         if not option.schema:
-            return {name: Entry(value, name)}
+            return {name: OptionValue(value, name)}
         document = document_of(value, name)
         if problems := problems_in(document, (), option.schema):
             raise ConfigError("\n".join(problems))
         spelled = option.spells(document.data) if option.spells else {}
-        return {key: Entry(each, name) for key, each in {name: document.data, **spelled}.items()}
+        return {key: OptionValue(each, name) for key, each in {name: document.data, **spelled}.items()}
     key = members("").get(folded(name.removesuffix("_config")))
     if key is None or (key not in OPTIONS and not name.endswith("_config")):
         known = [*_NAMED, *(each for each, option in OPTIONS.items() if option.is_keyword)]

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from npumake.data.fusing import are_bytes
+from npumake.data.byte_inputs import are_bytes
 from npumake.errors import NpumakeError, listing
+from npumake.graph.interface import TensorType
 from npumake.numerics import Array
-from npumake.package.mxq import Package, TensorType
+from npumake.package.mxq import Package
 
 MOST_COLOURS = 4
 _TO_HWC, _TO_CHW = (0, 2, 3, 1), (0, 3, 1, 2)

@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from npumake.api import File
+from npumake.config.target import NativeTarget
 from npumake.errors import ConfigError, NpumakeError
 from npumake.numerics import Array
 from npumake.package.mxq import load_mxq
 from npumake.plugins.scope import activated
-from npumake.qb.given import Entry
 from npumake.qb.layouts import Layouts
 from npumake.qb.targets import scheme_for
 from npumake.runtime import model
+from npumake.toolchains.mobilint.option_values import OptionValue
 
 __all__ = ["Accelerator", "Cluster", "Core", "CoreId", "Model", "ModelConfig"]
 
@@ -75,8 +76,8 @@ class ModelConfig:
 class Model:
     def __init__(self, path: File, model_config: ModelConfig | None = None) -> None:
         config, package = model_config or ModelConfig(), load_mxq(Path(path))
-        target = package.target
-        scheme_for(Entry(config._scheme or "single", "the core mode"), target)
+        target = NativeTarget.of(package.target)
+        scheme_for(OptionValue(config._scheme or "single", "the core mode"), target)
         is_past = config._last_cluster >= target.clusters or config._last_core >= target.cores // target.clusters
         if is_past or config._count > target.cores:
             raise ConfigError(

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 
 from npumake import api
 from npumake.config.data import Data
-from npumake.config.language import Decoder
 from npumake.config.settings import Settings
 from npumake.data.find import ARRAY_SUFFIXES, PHOTO_SUFFIXES, listed_files, read_listing
 from npumake.errors import NpumakeError, warn
 from npumake.files import write_bytes
-from npumake.qb.given import Given, as_list, value_of
+from npumake.graph.language import Decoder
+from npumake.toolchains.mobilint.option_values import OptionValues, as_list, value_of
 
 if TYPE_CHECKING:
     from npumake.graph.model import Graph
@@ -26,7 +26,7 @@ _SAMPLE_LINE = re.compile(rf"(?im)({'|'.join(map(re.escape, ARRAY_SUFFIXES + PHO
 
 
 @contextmanager
-def calibration_samples(given: Given, settings: Settings) -> Iterator[Callable[[Graph], Data | None]]:
+def calibration_samples(given: OptionValues, settings: Settings) -> Iterator[Callable[[Graph], Data | None]]:
     """Checks the data at once. Random samples and JSON lists wait for the model."""
     from npumake.qb.input_lists import gather_inputs, is_input_list
 
@@ -63,12 +63,12 @@ def _random(graph: Graph, settings: Settings, folder: Path) -> Data:
     """Pixels where the model takes photos. Other integers may be indices, sizes or masks, and 1 suits all three."""
     import numpy as np
 
-    from npumake.config.supplied import with_supplied
     from npumake.data.array_files import save_arrays
     from npumake.data.samples import Reader
+    from npumake.graph.bundled_preprocessing import with_bundled_preprocessing
 
     warn("the calibration samples are random, so the package's results will be poor\n  give calib_data_path to use it")
-    settings, random = with_supplied(settings, graph.metadata), np.random.default_rng(0)
+    settings, random = with_bundled_preprocessing(settings, graph.metadata), np.random.default_rng(0)
     if decoder := Decoder.of(graph.metadata):
         tokenizer = decoder.text.opened()
         tokens = random.integers(tokenizer.get_vocab_size(), size=RANDOM_SAMPLES * graph.inputs[0].size)

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from npumake.errors import ConfigError, warn
-from npumake.qb.given import as_list, read_config, value_of
 from npumake.qb.targets import scheme_for, target_named
-from npumake.qb.translate import own_settings
+from npumake.toolchains.mobilint.option_values import as_list, read_config, value_of
+from npumake.toolchains.mobilint.translate import own_settings
 
 _NO_PLACE = {
     "savePaths": "a build writes to build/MODEL/TARGET/model.mxq",

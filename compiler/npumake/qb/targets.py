@@ -4,13 +4,13 @@ from npumake.config.named import find
 from npumake.config.schemes import schemes_for
 from npumake.config.target import Target, read_target
 from npumake.errors import ConfigError, warn
-from npumake.qb.given import Entry
+from npumake.toolchains.mobilint.option_values import OptionValue
 
 USUAL_TARGET = "aries-rb"
 _OTHER_NAMES = {"aries": "aries-rb", "aries2": "aries-rb", "regulus": "regulus-ra", "regulus-rb-usb": "regulus-rb"}
 
 
-def target_named(entry: Entry | None) -> Target:
+def target_named(entry: OptionValue | None) -> Target:
     if entry is None:
         warn(f"no target_device is given, so the target is {USUAL_TARGET}")
         return read_target(find("target", USUAL_TARGET))
@@ -22,7 +22,7 @@ def target_named(entry: Entry | None) -> Target:
         raise ConfigError(f"{entry.where}: {error}") from error
 
 
-def scheme_for(entry: Entry, target: Target) -> str:
+def scheme_for(entry: OptionValue, target: Target) -> str:
     """npumake's scheme for the one that is asked for."""
     scheme: str = "global8" if entry.value == "global" else entry.value
     try:

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from npumake.graph.model import Graph
-from npumake.ops.axes import channel_axes
-from npumake.ops.passing import BeforeBias, passing_tensors
-from npumake.ops.regions import Region
-from npumake.qir.statistics import Observed, Statistics
+from npumake.lowering.axes import channel_axes
+from npumake.lowering.regions import TableRegion
+from npumake.quantize.calibrate.derivable import BeforeBias, derivable_tensors
+from npumake.quantize.calibrate.statistics import Observed, Statistics
 from npumake.quantize.slots import through
 
 
@@ -23,12 +23,12 @@ class _Deriving(dict[str, Observed]):
         self._graph = graph
 
     @cached_property
-    def _passing(self) -> dict[str, Region | BeforeBias]:
-        return {t.name: way for t, way in passing_tensors(self._graph, channel_axes(self._graph)).items()}
+    def _passing(self) -> dict[str, TableRegion | BeforeBias]:
+        return {t.name: way for t, way in derivable_tensors(self._graph, channel_axes(self._graph)).items()}
 
     def __missing__(self, name: str) -> Observed:
         """It has no histogram, so its percentiles are its extremes."""
-        if isinstance(way := self._passing[name], Region):
+        if isinstance(way := self._passing[name], TableRegion):
             seen = through(self[way.argument.name], way)
         else:
             seen = self[way.biased.name]

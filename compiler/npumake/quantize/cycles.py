@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from npumake.config.target import Target
-from npumake.qir.layers import ROW_KINDS, Kind, Layer, Operand
+from npumake.lowering.network.layers import ROW_KINDS, Kind, Layer, Operand
 from npumake.quantize.plan import Precision
 from npumake.quantize.ties import Ties
 
@@ -24,10 +23,6 @@ class Throughput:
     array_columns: int = 64
     vector_lanes: int = 128
     dram_bytes: float = 64
-
-    @classmethod
-    def of(cls, target: Target) -> "Throughput":
-        return cls(target.array_rows, target.array_columns, target.vector_lanes, target.dram_bytes_per_cycle)
 
 
 def weight_count(layer: Layer) -> int:

@@ -4,8 +4,8 @@ A few tokens' activations are thousands of times the others', which no static 8-
 for the weights anyway. So activations have 16 bits, but for the cache.
 """
 
-from npumake.config.language import Decoder
-from npumake.qir.layers import Network
+from npumake.graph.language import Decoder
+from npumake.lowering.network.layers import Network
 from npumake.quantize.overrides import Pins
 from npumake.quantize.plan import Planner
 

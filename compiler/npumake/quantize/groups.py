@@ -8,16 +8,16 @@ import math
 
 import numpy as np
 
+from npumake.lowering.network.layers import Kernel
 from npumake.numerics import by_input
-from npumake.qir.layers import Kernel
-from npumake.quantize.weights import Rounded, Source, in_steps, largest_weights, limits
+from npumake.quantize.weights import InputMoments, Rounded, in_steps, largest_weights, limits
 
 LARGEST_MULTIPLIER = 15
 LEVELS_TRIED = (9.5, 8.8, 8.2, 7.6, 7.0)
 """At which a group's largest weight may lie. Past 8 it is clipped."""
 
 
-def round_in_groups(kernel: Kernel, source: Source, group_size: int) -> Rounded:
+def round_in_groups(kernel: Kernel, source: InputMoments, group_size: int) -> Rounded:
     """For a window of one pixel."""
     low, high = limits(4)
     scale = largest_weights(kernel, source.scale) / (-low * LARGEST_MULTIPLIER)

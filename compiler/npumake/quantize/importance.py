@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from npumake.lowering.network.layers import ROW_KINDS, Kind, Layer, Network, Operand
 from npumake.numerics import MEAN_BITS, Array
-from npumake.qir.layers import ROW_KINDS, Kind, Layer, Network, Operand
-from npumake.qir.statistics import Statistics
+from npumake.quantize.calibrate.statistics import Statistics
 from npumake.quantize.slots import Slots, observed, spread
 
 POOLING_EXPONENT = 1.5

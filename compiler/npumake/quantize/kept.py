@@ -5,9 +5,9 @@ from collections import defaultdict
 import numpy as np
 
 from npumake.errors import listing, warn
+from npumake.lowering.network.encoding import ends
+from npumake.lowering.network.layers import Kernel, Kind, Layer, Network, grids_of
 from npumake.numerics import Array, integer_range, integer_type
-from npumake.qir.encoding import ends
-from npumake.qir.layers import Kernel, Kind, Layer, Network, grids_of
 from npumake.quantize.ties import Ties
 from npumake.quantize.weights import Rounded, across, in_steps
 

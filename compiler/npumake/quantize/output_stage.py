@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from npumake.errors import CompilerError
+from npumake.lowering.network.layers import Function
 from npumake.numerics import RESCALE, SLOPE_BITS, TABLE_END, TABLE_FRACTION_BITS, TABLE_POINTS, Array
-from npumake.qir.layers import Function
 
 MAX_SHIFT = 62
 ACCUMULATOR_BITS = 48

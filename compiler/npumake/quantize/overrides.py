@@ -8,7 +8,7 @@ from typing import Any
 from npumake.errors import ConfigError, suggestion, warn
 from npumake.graph.interface import source_names
 from npumake.graph.model import Graph, Node, Tensor
-from npumake.qir.layers import Network
+from npumake.lowering.network.layers import Network
 from npumake.quantize.roles import layer_roles
 
 

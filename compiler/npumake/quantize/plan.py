@@ -8,17 +8,18 @@ import numpy as np
 
 from npumake.config.settings import Quantization
 from npumake.errors import listing, warn
+from npumake.lowering.network.layers import Layer, Network, Operand, Value
+from npumake.lowering.network.view import Buffer
 from npumake.numerics import Array
-from npumake.qir.layers import Layer, Network, Operand
-from npumake.qir.statistics import Statistics
-from npumake.qir.view import Buffer
+from npumake.quantize.calibrate.statistics import Statistics
 from npumake.quantize.groups import round_in_groups
 from npumake.quantize.importance import importance_of, output_parts
 from npumake.quantize.kept import Kept, source_weights
 from npumake.quantize.ranges import LEAST_WIDTH, RangeSearch
+from npumake.quantize.rules import Rules
 from npumake.quantize.slots import Slots, mask_slots, slots_of
 from npumake.quantize.ties import ties_of
-from npumake.quantize.weights import Rounded, Source, across, largest_weights, limits, round_weights
+from npumake.quantize.weights import InputMoments, Rounded, across, largest_weights, limits, round_weights
 
 MASK_STEP = 2.0**-8
 HEADROOM, HEADROOM_OF_A_DECODER = 4, 2
@@ -49,10 +50,15 @@ class Plan:
     group_size: int | None
     """How many 4-bit weights share a multiplier, if they have any."""
 
-    def source(self, operand: Operand) -> Source:
+    def source(self, operand: Operand) -> InputMoments:
         scale = self.scale[operand.slots[0]]
         mean, variance = (moment[operand.slots].mean(0) for moment in (self.slots.mean, self.slots.variance))
-        return Source(scale, mean / scale, variance / scale**2)
+        return InputMoments(scale, mean / scale, variance / scale**2)
+
+    def port(self, value: Value) -> tuple[Array, Array]:
+        """The scale and the zero point with which the host converts an input or an output. Pixels' have a fraction."""
+        exact = self.zero_point + self.kept.fraction
+        return np.asarray(self.scale[value.slots], np.float32), np.asarray(exact[value.slots], np.float32)
 
     def rounded(self, layer: Layer) -> Rounded:
         """The layer's weights, as the statistics alone can round them."""
@@ -81,21 +87,24 @@ class Planner:
         network: Network,
         statistics: Statistics,
         settings: Quantization,
+        rules: Rules,
         is_decoder: bool,
         sensitivity: Mapping[str, float],
     ) -> None:
-        self.is_decoder = is_decoder
+        self.rules, self.is_decoder = rules, is_decoder
         self._group_size = settings.group_size if is_decoder else None
         self.network, self.settings, self.is_calibrated = network, settings, statistics.samples > 0
         self.has_pixels = self.is_calibrated and bool(statistics.pixels)
         self.slots = slots_of(network, statistics)
-        self.ties = ties_of(network, settings if self.is_calibrated else replace(settings, channel_scales=False))
+        self.ties = ties_of(network, rules, settings.channel_scales and self.is_calibrated)
         self.kept = Kept(network, self.ties)
         self.importance = importance_of(
             network, self.slots, statistics, output_parts(network, self.slots).values(), sensitivity
         )
         headroom = HEADROOM_OF_A_DECODER if is_decoder else HEADROOM
-        self._search = RangeSearch(network, statistics, self.slots, self.ties, self.importance, settings, headroom)
+        self._search = RangeSearch(
+            network, statistics, self.slots, self.ties, self.importance, settings, rules, headroom
+        )
         self._masks = mask_slots(network)
         self._family = np.zeros(self.ties.group.max() + 1, int)
         self._family[self.ties.group] = self.ties.family
@@ -112,14 +121,14 @@ class Planner:
         group = self.ties.group
         bits = np.where(np.isin(self._family, list(precision.wide)), 16, 8)
         ranges = self._search.run(bits, precision.weight_bits) if self.is_calibrated else self._search.unclipped()
-        scale, zero_point = _affine(ranges.reach, bits, self.settings.is_symmetric)
+        scale, zero_point = _affine(ranges.reach, bits, not self.rules.zero_points)
         masks = group[self._masks]
         scale[masks], zero_point[masks] = np.maximum(MASK_STEP, ranges.reach[1, masks] / 32767).astype(np.float32), 0
         kept, given = self.kept, group[self.kept.slots]
         scale[given], zero_point[given], ranges.noise[given] = kept.scale[kept.slots], kept.zero_point[kept.slots], 0
 
         largest: dict[str, float] = {}
-        for layer in self.network.layers if self.settings.profile == "symmetric_per_tensor" else ():
+        for layer in self.network.layers if not self.rules.weight_channel_scales else ():
             if layer.kernel.filters:
                 own = largest_weights(layer.kernel, scale[group[layer.kernel.x.slots[0]]]).max()
                 largest[layer.node] = max(largest.get(layer.node, 0), float(own))

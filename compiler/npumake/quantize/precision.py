@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from npumake.errors import listing, warn
-from npumake.qir.layers import ROW_KINDS, Kind, Layer, Operand, Value
+from npumake.lowering.network.layers import ROW_KINDS, Kind, Layer, Operand, Value
 from npumake.quantize.cycles import weight_count
 from npumake.quantize.overrides import Pins
 from npumake.quantize.plan import Plan, Planner, Precision

@@ -7,39 +7,40 @@ from typing import Any
 
 import numpy as np
 
-from npumake.config import language
-from npumake.config.language import Decoder
 from npumake.config.settings import Quantization
 from npumake.errors import CompilerError, listing, warn
+from npumake.graph import language
+from npumake.graph.language import Decoder
 from npumake.graph.mblt import Mblt
+from npumake.lowering.body import lower_body
+from npumake.lowering.network.layers import Layer, Network
 from npumake.numerics import integer_type
-from npumake.ops.lowering import lower_body
-from npumake.qir.layers import Layer, Network
-from npumake.qir.program import Program
-from npumake.qir.statistics import Statistics
+from npumake.quantize.calibrate.statistics import Statistics
 from npumake.quantize.completion import completed
 from npumake.quantize.decoder import decoder_pins
-from npumake.quantize.encode import Encoder
-from npumake.quantize.fusing import fused_inputs
 from npumake.quantize.overrides import Pins, resolve_overrides
+from npumake.quantize.pixel_inputs import fused_inputs
 from npumake.quantize.plan import Plan, Planner
 from npumake.quantize.precision import Mixer
+from npumake.quantize.rules import Rules
 from npumake.quantize.singularities import needs_of
 from npumake.quantize.weights import Rounded
 
 
 @dataclass(frozen=True)
 class Quantized:
+    """An MBLT's body as layers, with every scale and integer weight."""
+
+    mblt: Mblt
+    rules: Rules
     network: Network
     statistics: Statistics
     plan: Plan
     weights: Mapping[Layer, Rounded]
 
-    def program(self) -> Program:
-        return Encoder(self.network, self.statistics, self.plan).program(self.weights)
-
-    def on(self, network: Network) -> "Quantized":
-        """The same scales and weights, for a network with the same slots: a language model's, for other tokens."""
+    def on(self, mblt: Mblt) -> "Quantized":
+        """The same scales and weights, for a language model's graph for another count of tokens."""
+        network = lower_body(mblt, like=self.mblt.graph)
         if network.origins != self.network.origins:
             raise CompilerError("a language model's programs do not store the same tensors")
         by_slot = np.zeros(network.slot_count, int)
@@ -49,16 +50,24 @@ class Quantized:
         twins = dict(zip((x for x in network.layers if x.kernel.weights is not None), self.weights, strict=True))
         weight_bits = {layer: self.plan.precision.weight_bits[twin] for layer, twin in twins.items()}
         plan = replace(self.plan, bits=bits, precision=replace(self.plan.precision, weight_bits=weight_bits))
-        return Quantized(network, self.statistics, plan, {layer: self.weights[twin] for layer, twin in twins.items()})
+        return Quantized(
+            mblt,
+            self.rules,
+            network,
+            self.statistics,
+            plan,
+            {layer: self.weights[twin] for layer, twin in twins.items()},
+        )
 
 
 class Quantizer:
-    def __init__(self, mblt: Mblt, statistics: Statistics, settings: Quantization) -> None:
+    def __init__(self, mblt: Mblt, statistics: Statistics, settings: Quantization, rules: Rules) -> None:
         self.mblt, self.statistics = mblt, (statistics := completed(statistics, mblt.graph))
-        self.network = lower_body(mblt, fused_inputs(mblt, statistics, settings))
-        settings = settings if statistics.samples else _without_effect(settings)
+        self.network = lower_body(mblt, fused_inputs(mblt, statistics, rules))
+        if not statistics.samples:
+            settings, rules = _without_effect(settings), Rules()
         self._needs, is_decoder = needs_of(mblt, statistics), language.KEY in mblt.graph.metadata
-        self.planner = Planner(self.network, statistics, settings, is_decoder, self._needs.sensitivity)
+        self.planner = Planner(self.network, statistics, settings, rules, is_decoder, self._needs.sensitivity)
         self.mixer = self.mixer_with(settings.overrides)
 
     def mixer_with(self, overrides: Sequence[Mapping[str, Any]]) -> Mixer:
@@ -80,7 +89,7 @@ class Quantizer:
         """`fitted` has the weights of every layer that has some, in order, or else nothing."""
         layers = plan.precision.weight_bits
         weights = dict(zip(layers, fitted or map(plan.rounded, layers), strict=True))
-        return Quantized(self.network, self.statistics, plan, _with_one_bias(weights))
+        return Quantized(self.mblt, self.planner.rules, self.network, self.statistics, plan, _with_one_bias(weights))
 
     def unweighted(self, plan: Plan) -> Quantized:
         """With zeros for weights, which are quick to make, and give code that takes the same cycles."""
@@ -89,7 +98,7 @@ class Quantizer:
             assert layer.kernel.weights is not None
             outputs, shape = len(layer.gain), layer.kernel.weights.shape
             weights[layer] = Rounded(np.zeros(shape, integer_type(bits)), np.ones(outputs), np.zeros(outputs))
-        return Quantized(self.network, self.statistics, plan, weights)
+        return Quantized(self.mblt, self.planner.rules, self.network, self.statistics, plan, weights)
 
 
 def _without_effect(settings: Quantization) -> Quantization:

@@ -11,10 +11,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from npumake.config.settings import Quantization
+from npumake.lowering.network.layers import ROW_KINDS, Kind, Layer, Network, over_taps
 from npumake.numerics import Array
-from npumake.qir.layers import ROW_KINDS, Kind, Layer, Network, over_taps
-from npumake.qir.statistics import Statistics
+from npumake.quantize.calibrate.statistics import Statistics
 from npumake.quantize.importance import Importance
+from npumake.quantize.rules import Rules
 from npumake.quantize.slots import Slots, observed
 from npumake.quantize.ties import Ties
 
@@ -51,10 +52,11 @@ class RangeSearch:
         ties: Ties,
         importance: Importance,
         settings: Quantization,
+        rules: Rules,
         headroom: float,
     ) -> None:
         """`headroom` is the least width of a 16-bit range, as a multiple of what was seen."""
-        self._headroom, self._is_symmetric = headroom, settings.is_symmetric
+        self._headroom, self._is_symmetric = headroom, not rules.zero_points
         slots = replace(slots, leap=slots.leap * _leap_damping(network, importance))
         self._slots, self._group = slots, ties.group
         self._peak, tail = (self._largest(sides) for sides in (slots.peak, slots.tail))
@@ -68,16 +70,16 @@ class RangeSearch:
         # Every slot counts a little, so that one whose importance was missed still gets a fair range.
         self._weight = importance.slots + 1e-9 / (self._base[self._group] ** 2 * len(self._group))
         self._rounding = np.bincount(self._group, self._weight * slots.busy)
-        self._plain, self._limited = self._with_clipping(candidates, settings.is_symmetric), None
+        self._plain, self._limited = self._with_clipping(candidates), None
         if settings.range != "mse":  # Its limits are for 8 bits alone.
             limits = self._largest(_limits(network, statistics, slots, settings))
             limited = np.where(
                 limits.sum(0) == 0, candidates, np.clip(candidates, np.minimum(self._peak, limits), limits)
             )
-            self._limited = self._with_clipping(limited, settings.is_symmetric)
+            self._limited = self._with_clipping(limited)
         self._spare_reach = self._largest(_spare_reach(network, slots, headroom))
         self._readers = [
-            _Reader(layer, ties.group, self._base, slots, importance.accumulators[layer])
+            _WeightReader(layer, ties.group, self._base, slots, importance.accumulators[layer])
             for layer in network.layers
             if layer.kernel.kind == Kind.CONV
         ]
@@ -121,9 +123,9 @@ class RangeSearch:
                 return
             choice[read] = best
 
-    def _with_clipping(self, candidates: Array, symmetric: bool) -> tuple[Array, Array]:
+    def _with_clipping(self, candidates: Array) -> tuple[Array, Array]:
         """The candidates, and the noise of each one's clipping, as [candidate, group]."""
-        if symmetric:
+        if self._is_symmetric:
             candidates = np.repeat(candidates.max(1, keepdims=True), 2, axis=1)
         slots, group = self._slots, self._group
         tail = slots.tail + self._base[group] * 1e-4
@@ -154,7 +156,7 @@ class RangeSearch:
         return widths
 
 
-class _Reader:
+class _WeightReader:
     """A convolution's weight noise, as a function of its input channels' widths.
 
     An output channel's step follows its largest folded weight. An 8-norm stands for that maximum, which makes

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from npumake.graph.model import Graph, Node
-from npumake.ops.registry import macs_of
+from npumake.lowering.registry import macs_of
 
 _SUMS = ("Add", "Sum")
 

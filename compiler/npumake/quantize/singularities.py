@@ -12,12 +12,12 @@ import numpy as np
 
 from npumake.graph.mblt import WIDE_RANGE, Mblt, Reason
 from npumake.graph.model import Graph, Node, Tensor
+from npumake.lowering.network.layers import Function
+from npumake.lowering.regions import TableRegion, table_regions
+from npumake.lowering.registry import Fusion, fusions, moves_data
 from npumake.numerics import LARGEST_LOGIT, LOGIT_STEP, TABLE_FRACTION_BITS, TABLE_POINTS, Array
-from npumake.ops.passing import floats_among
-from npumake.ops.regions import Region, table_regions
-from npumake.ops.registry import Fusion, fusions, moves_data
-from npumake.qir.layers import Function
-from npumake.qir.statistics import Observed, Statistics
+from npumake.quantize.calibrate.derivable import floats_among
+from npumake.quantize.calibrate.statistics import Observed, Statistics
 from npumake.quantize.output_stage import table_for
 
 MOST_ERROR = 0.02
@@ -125,7 +125,7 @@ def _singularities(graph: Graph) -> Iterator[_Singularity]:
     nodes = [node for node in graph.nodes if node not in fused and node.operands]
     if not any(map(_is_singular, nodes)):
         return
-    regions: list[Region] = table_regions(graph, floats_among(nodes), set(graph.outputs))
+    regions: list[TableRegion] = table_regions(graph, floats_among(nodes), set(graph.outputs))
     for region in regions:
         if any(map(_is_singular, region.nodes)):
             is_algebraic = all(node.op in _ALGEBRAIC for node in region.nodes)

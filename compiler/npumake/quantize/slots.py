@@ -5,9 +5,9 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 
 from npumake.errors import NpumakeError
+from npumake.lowering.network.layers import Constant, Function, Kind, Network, Origin
 from npumake.numerics import Array
-from npumake.qir.layers import Constant, Function, Kind, Network, Origin
-from npumake.qir.statistics import Observed, Statistics
+from npumake.quantize.calibrate.statistics import Observed, Statistics
 from npumake.quantize.tails import leaps_of, tail_of
 
 

@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from npumake.config.target import Target
-from npumake.qir.layers import Kind, Layer
+from npumake.lowering.network.layers import Kind, Layer
 from npumake.quantize.cycles import Throughput, rough_cycles, weight_count
 from npumake.quantize.plan import Plan, Planner, Precision
 from npumake.quantize.precision import Mixer, Widening, widened
+from npumake.quantize.quantizer import Quantized, Quantizer
 
 MOST_SLOWDOWN = 1.5
 """The estimated cycles with the bits that are spent, as a multiple of those without."""
@@ -31,18 +32,27 @@ FEW_USES = 8
 SPARED_WEIGHTS = 0.1
 """With 4-bit weights, the share that may keep 8 bits."""
 
-Cycles = Callable[[Plan], int]
-"""The cycles of the code that is generated for a plan."""
+
+@dataclass(frozen=True)
+class CycleModel:
+    """What a toolchain knows of the time that a target takes."""
+
+    core: Throughput
+    exact: Callable[[Quantized], int]
+    """The cycles of the code that it generates. The weights' values have no bearing on them."""
 
 
-def default_plan(planner: Planner, mixer: Mixer, target: Target, cycles_of: Cycles) -> Plan:
+def default_plan(quantizer: Quantizer, cycles: CycleModel | None) -> Plan:
+    """The scales and bit widths that the quantizer's settings give."""
+    planner, mixer = quantizer.planner, quantizer.mixer
     plan = planner.plan(mixer.least)
     if not (planner.settings.mixed_precision and planner.is_calibrated):
         return plan
     if spared := _spared_from_4_bits(mixer, plan):
         plan = planner.plan(widened(plan.precision, spared))
-    chosen = [] if planner.settings.is_symmetric or planner.is_decoder else _worthwhile(planner, mixer, plan)
-    return _within_the_cycles(planner, plan, chosen, Throughput.of(target), cycles_of)
+    if cycles is None or planner.is_decoder or not planner.rules.wide_activations:
+        return plan
+    return _within_the_cycles(quantizer, plan, _worthwhile(planner, mixer, plan), cycles)
 
 
 def _spared_from_4_bits(mixer: Mixer, plan: Plan) -> list[Widening]:
@@ -107,19 +117,18 @@ def _wide_share(layers: Sequence[Layer], is_noisy: bool) -> float:
     return WIDE_MACS_IF_NOISY if is_noisy else WIDE_MACS
 
 
-def _within_the_cycles(
-    planner: Planner, narrow: Plan, chosen: Sequence[Widening], core: Throughput, cycles_of: Cycles
-) -> Plan:
+def _within_the_cycles(quantizer: Quantizer, narrow: Plan, chosen: Sequence[Widening], cycles: CycleModel) -> Plan:
     """Drops the last of the widenings until the generated code is quick enough."""
-    tariff, precision, added = _Tariff(planner, core), narrow.precision, [0.0]
+    planner = quantizer.planner
+    tariff, precision, added = _Tariff(planner, cycles.core), narrow.precision, [0.0]
     for each in chosen:
         added.append(added[-1] + tariff.added(precision, each))
         precision = widened(precision, [each])
     count, plan = len(chosen), planner.plan(precision) if chosen else narrow
     if added[-1] <= (SURELY_QUICK_ENOUGH - 1) * tariff.total(narrow.precision):
         return plan
-    base = cycles_of(narrow)
-    while count and (excess := (cycles_of(plan) / base - 1) / (MOST_SLOWDOWN - 1)) > 1:
+    base = cycles.exact(quantizer.unweighted(narrow))
+    while count and (excess := (cycles.exact(quantizer.unweighted(plan)) / base - 1) / (MOST_SLOWDOWN - 1)) > 1:
         count = min(count - 1, int(np.searchsorted(added, 0.98 * added[count] / excess, side="right")) - 1)
         plan = planner.plan(widened(narrow.precision, chosen[:count]))
     return plan

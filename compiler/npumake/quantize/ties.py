@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from npumake.config.settings import Quantization
+from npumake.lowering.network.layers import Kind, Layer, Network, Operand, Value, grids_of
+from npumake.lowering.network.view import Buffer
 from npumake.numerics import Array
-from npumake.qir.layers import Kind, Layer, Network, Operand, Value, grids_of
-from npumake.qir.view import Buffer
+from npumake.quantize.rules import Rules
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Ties:
     buffer_family: dict[Buffer, int]
 
 
-def ties_of(network: Network, settings: Quantization) -> Ties:
+def ties_of(network: Network, rules: Rules, channel_scales: bool) -> Ties:
     tensors = [np.array(origin.slots)[:, None] for origin in network.origins]
     given = grids_of(network.origins)[2] > 0
     columns = [tied for layer in network.layers for tied in _tied_columns(layer, given)]
@@ -35,11 +35,11 @@ def ties_of(network: Network, settings: Quantization) -> Ties:
         held[each.view.buffer].append(each.slots.reshape(-1))
     buffers = [np.unique(np.concatenate(slots))[:, None] for slots in held.values()]
     group = family = _components(network.slot_count, columns + tensors + buffers)
-    if not settings.is_symmetric:
+    if rules.channel_scales:
         uniform = [
             slots
             for slots, origin in zip(tensors, network.origins, strict=True)
-            if (origin.encoding.axis is None if origin.encoding else not settings.channel_scales)
+            if (origin.encoding.axis is None if origin.encoding else not channel_scales)
         ]
         group = _components(network.slot_count, columns + uniform)
     return Ties(group, family, {buffer: int(family[slots[0][0]]) for buffer, slots in held.items()})

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from npumake.config.settings import Quantization
-from npumake.qir.archive import load_archive, save_archive
+from npumake.quantize.calibrate.archive import load_archive, save_archive
 from npumake.quantize.weights import Rounded
 
 VERSION = 1

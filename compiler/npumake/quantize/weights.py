@@ -5,8 +5,8 @@ from functools import cache
 
 import numpy as np
 
+from npumake.lowering.network.layers import Kernel, Kind, over_taps
 from npumake.numerics import Array, integer_range, integer_type
-from npumake.qir.layers import Kernel, Kind, over_taps
 
 NEIGHBOUR_CORRELATION = 0.6
 """How alike neighbouring pixels are taken to be."""
@@ -17,7 +17,7 @@ but the largest weights matter more than their squares say."""
 
 
 @dataclass(frozen=True)
-class Source:
+class InputMoments:
     """A kernel's input by channel. The moments count steps of the scale, from the zero point."""
 
     scale: Array
@@ -70,7 +70,7 @@ def in_steps(kernel: Kernel, input_scale: Array, scale: Array) -> Array:
     return steps
 
 
-def round_weights(kernel: Kernel, source: Source, bits: int, largest: Array | None = None) -> Rounded:
+def round_weights(kernel: Kernel, source: InputMoments, bits: int, largest: Array | None = None) -> Rounded:
     """`largest` replaces each output channel's own largest weight, where channels must share a scale."""
     assert kernel.weights is not None
     (low, high), own = limits(bits), largest is None

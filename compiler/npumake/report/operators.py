@@ -6,16 +6,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from npumake.config.target import Target
-from npumake.ops.constraints import EVERY_OPERATOR, Constraint
-from npumake.ops.registry import operators
+from npumake.lowering.constraints import EVERY_OPERATOR, Constraint
+from npumake.lowering.registry import operators
 from npumake.report.console import print_line, print_table
+from npumake.toolchains.native.toolchain import limits_of
 
 
 def operator_table(target: Target) -> dict[str, Any]:
     def rows(constraints: Sequence[Constraint]) -> list[dict[str, str]]:
-        return [{"rule": each.rule, "limit": each.limit(target), "remedy": each.remedy} for each in constraints]
+        return [
+            {"rule": each.rule, "limit": each.limit(limits_of(target)), "remedy": each.remedy} for each in constraints
+        ]
 
-    runnable = {name: operator for name, operator in operators().items() if operator.runs_on(target)}
+    runnable = {name: operator for name, operator in operators().items() if operator.runs_on(limits_of(target))}
     return {
         "target": target.name,
         "every_operator": rows(EVERY_OPERATOR),

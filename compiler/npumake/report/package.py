@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
 
-from npumake.config.language import PAST
 from npumake.config.schemes import SCHEMES
-from npumake.isa.codec import decode
+from npumake.graph.language import PAST
 from npumake.package.mxq import Figures, Package
 from npumake.report.console import count_text, latency_text, print_line, shape_text, share_text, size_text
+from npumake.toolchains.native.isa.codec import decode
 
 _HOST = ("host_gmacs_per_s", "host_gb_per_s")
 

@@ -71,7 +71,7 @@ class PendingStep:
 
 
 @dataclass(frozen=True)
-class Standing:
+class PackageStatus:
     """What a build would do for one model on one target."""
 
     model: str

@@ -5,8 +5,8 @@ import re
 from datetime import datetime
 from typing import Any, NoReturn
 
-from npumake.config.language import Text
 from npumake.errors import ConfigError, NpumakeError
+from npumake.graph.language import Text
 
 _TRAINING_MARK = re.compile(r"(\{%-?\s*(?:end)?)generation\b")
 """A tag of Transformers' own, around the assistant's words. It renders as Jinja's plain `with` does."""

@@ -5,14 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from npumake import numerics
-from npumake.config.language import KEY_POSITIONS, LOGITS, PAST, POSITIONS, TOKENS
+from npumake.config.target import NativeTarget
 from npumake.errors import NpumakeError
+from npumake.graph.language import KEY_POSITIONS, LOGITS, PAST, POSITIONS, TOKENS
 from npumake.graph.session import Session
 from npumake.numerics import Array
 from npumake.package.mxq import Package
-from npumake.runtime.ports import quantized_inputs
-from npumake.sim.compute import using_threads
-from npumake.sim.machine import Machine, loaded_dram
+from npumake.toolchains.native.runner import quantized_inputs
+from npumake.toolchains.native.sim.compute import using_threads
+from npumake.toolchains.native.sim.machine import Machine, loaded_dram
 
 _NEVER = np.iinfo(np.int64).max
 """The position of a row that holds no token, which the mask then hides."""
@@ -28,7 +29,9 @@ class Context:
         self._head, self._threads, self.length = head, threads, 0
         self._bodies = {1: prefill.decode.body, self._chunk: prefill.body}
         dram = loaded_dram(*self._bodies.values())
-        self._machines = {size: Machine(body, package.target, dram) for size, body in self._bodies.items()}
+        self._machines = {
+            size: Machine(body, NativeTarget.of(package.target), dram) for size, body in self._bodies.items()
+        }
         self._caches = [port.region.of(dram) for port in prefill.body.inputs if port.name.startswith(PAST)]
         self._vocabulary = next(port for port in prefill.body.outputs if port.name == LOGITS).region.shape[-1]
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from npumake.config.language import LOGITS, TOKENS
 from npumake.errors import ConfigError, NpumakeError, listing, warn
+from npumake.graph.language import LOGITS, TOKENS
 from npumake.graph.session import Session
 from npumake.numerics import Array
 from npumake.package.mxq import Package

@@ -7,8 +7,9 @@ import numpy as np
 
 from npumake.config.cores import all_cores
 from npumake.errors import NpumakeError, suggestion
+from npumake.graph.interface import TensorType
 from npumake.numerics import Array
-from npumake.package.mxq import Package, TensorType
+from npumake.package.mxq import Package
 from npumake.runtime.executor import Executor
 
 

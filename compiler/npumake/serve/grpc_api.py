@@ -6,11 +6,11 @@ from typing import Any
 import grpc
 from tritonclient.grpc import service_pb2 as messages
 
-from npumake.export.triton import VERSION
-from npumake.serve.requests import Input, Parameters, Request, RequestedOutput
+from npumake.serve.requests import InferenceRequest, Parameters, RequestedOutput, RequestInput
 from npumake.serve.service import METADATA, Service
 from npumake.serve.status import RequestError, Status
 from npumake.serve.tensors import datatype_of, raw_contents
+from npumake.serve.triton import VERSION
 
 _SERVICE = messages.DESCRIPTOR.services_by_name["GRPCInferenceService"]
 _FIELDS = (
@@ -26,7 +26,7 @@ Context = grpc.aio.ServicerContext[Message, Message]
 
 def grpc_server(service: Service) -> grpc.aio.Server:
     """The methods of Triton's other extensions are left out, so gRPC answers that they are not implemented."""
-    calls = _Calls(service)
+    calls = _GrpcCalls(service)
     unary = {
         "ServerLive": calls.live,
         "ServerReady": calls.ready,
@@ -68,7 +68,7 @@ def _refusing(call: Callable[[Message], Awaitable[Message]]) -> Callable[[Messag
     return handle
 
 
-class _Calls:
+class _GrpcCalls:
     def __init__(self, service: Service) -> None:
         self._service, self._model = service, service.repository.model
 
@@ -132,8 +132,8 @@ def _require_no_repository(request: Message) -> None:
         raise RequestError(f'there is no repository "{request.repository_name}": name none', Status.NOT_FOUND)
 
 
-def _request(message: Message) -> Request:
-    inputs = [Input(each.name, each.datatype, list(each.shape), _parameters(each)) for each in message.inputs]
+def _request(message: Message) -> InferenceRequest:
+    inputs = [RequestInput(each.name, each.datatype, list(each.shape), _parameters(each)) for each in message.inputs]
     if raw := message.raw_input_contents:
         if any(each.contents.ListFields() for each in message.inputs):
             raise RequestError("the request has both raw_input_contents and typed contents: expected one kind")
@@ -142,7 +142,7 @@ def _request(message: Message) -> Request:
     for number, each in enumerate(inputs):
         each.data = memoryview(raw[number]) if raw else _typed_contents(message.inputs[number])
     outputs = [RequestedOutput(each.name, _parameters(each)) for each in message.outputs]
-    return Request(inputs, outputs, _parameters(message), message.id)
+    return InferenceRequest(inputs, outputs, _parameters(message), message.id)
 
 
 def _typed_contents(tensor: Message) -> Sequence[Any] | None:

@@ -18,14 +18,14 @@ from aiohttp.typedefs import Handler
 from google.protobuf.json_format import MessageToDict
 from tritonclient.utils import triton_to_np_dtype
 
-from npumake.export.triton import VERSION
 from npumake.serve.budget import ByteBudget
 from npumake.serve.json_request import JSON_LENGTH, MAX_ENVELOPE_BYTES, parse_request, parsed
 from npumake.serve.model import ServedModel
-from npumake.serve.requests import Answer, Input, Parameters, Request
+from npumake.serve.requests import Answer, InferenceRequest, Parameters, RequestInput
 from npumake.serve.service import METADATA, Service
 from npumake.serve.status import RequestError, Status
 from npumake.serve.tensors import datatype_of, json_contents, raw_contents
+from npumake.serve.triton import VERSION
 
 UPLOAD_SECONDS = 60
 """A request holds its place in the queue while its body comes."""
@@ -42,7 +42,7 @@ class _RepositoryRequest:
 
 
 def http_server(service: Service, shutdown_seconds: float) -> web.AppRunner:
-    calls = _Calls(service)
+    calls = _HttpCalls(service)
     application = web.Application(middlewares=[_refusing])
     routes = [
         web.get("/v2", calls.server_metadata),
@@ -85,7 +85,7 @@ async def _refusing(request: web.Request, handler: Handler) -> web.StreamRespons
         return web.json_response({"error": message}, status=error.status, headers=allowed)
 
 
-class _Calls:
+class _HttpCalls:
     def __init__(self, service: Service) -> None:
         self._service, self._budget = service, ByteBudget(2 * service.limits.message_bytes)
 
@@ -195,7 +195,7 @@ def _health(question: str, good: bool, **others: object) -> web.Response:
     return web.json_response({**others, question: good}, status=HTTPStatus.OK if good else HTTPStatus.BAD_REQUEST)
 
 
-def _request(body: bytearray, json_length: str | None, model: ServedModel) -> Request:
+def _request(body: bytearray, json_length: str | None, model: ServedModel) -> InferenceRequest:
     if json_length is None:
         end = len(body)
     elif not (json_length.isdecimal() and len(json_length) < 20 and (end := int(json_length)) <= len(body)):
@@ -217,17 +217,19 @@ def _request(body: bytearray, json_length: str | None, model: ServedModel) -> Re
     return request
 
 
-def _raw_request(body: memoryview, model: ServedModel) -> Request:
+def _raw_request(body: memoryview, model: ServedModel) -> InferenceRequest:
     """With no JSON at all, the body is the only input, and every output is binary."""
     wanted, *others = model.metadata["inputs"]
     if others:
         raise RequestError(f"a request with no JSON gives one input, but the model takes {1 + len(others)}")
     sample = abs(math.prod(wanted["shape"])) * np.dtype(triton_to_np_dtype(wanted["datatype"])).itemsize
     shape = [max(len(body) // sample, 1) if size == -1 else size for size in wanted["shape"]]
-    return Request([Input(wanted["name"], wanted["datatype"], shape, data=body)], [], {"binary_data_output": True})
+    return InferenceRequest(
+        [RequestInput(wanted["name"], wanted["datatype"], shape, data=body)], [], {"binary_data_output": True}
+    )
 
 
-def _encoded(name: str, request: Request, answer: Answer) -> tuple[bytearray, int | None]:
+def _encoded(name: str, request: InferenceRequest, answer: Answer) -> tuple[bytearray, int | None]:
     """The response's body and, where binary data follow its JSON, the length of that."""
     identity = {"id": request.id} if request.id else {}
     body, binary = _opened({"model_name": name, "model_version": VERSION, **identity}), list[bytes]()

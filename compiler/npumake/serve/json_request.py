@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from npumake.serve.requests import Request
+from npumake.serve.requests import InferenceRequest
 from npumake.serve.status import RequestError, Status
 
 JSON_LENGTH = "Inference-Header-Content-Length"
@@ -79,7 +79,7 @@ class JsonValues:
             start = stop + 1
 
 
-def parse_request(body: bytearray, end: int) -> Request:
+def parse_request(body: bytearray, end: int) -> InferenceRequest:
     """Parses the JSON in `body[:end]`. Each input's list of numbers becomes a `JsonValues`."""
     envelope, lists, copied, searched = bytearray(), dict[str, JsonValues](), 0, 0
     while found := _DATA.search(body, searched, min(end, copied + MAX_ENVELOPE_BYTES)):
@@ -90,7 +90,7 @@ def parse_request(body: bytearray, end: int) -> Request:
             _require_small(len(envelope))
             copied = searched = values.end
     _require_small(len(envelope) + end - copied)
-    request = parsed(envelope + body[copied:end], Request)
+    request = parsed(envelope + body[copied:end], InferenceRequest)
     for each in request.inputs:
         each.data = lists.get(each.data, each.data) if isinstance(each.data, str) else each.data
     return request

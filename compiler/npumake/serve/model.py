@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from npumake.errors import NpumakeError, listing
-from npumake.export.triton import VERSION, datatype, dims, model_config
+from npumake.graph.interface import TensorType
 from npumake.numerics import Array
-from npumake.package.mxq import Package, TensorType
+from npumake.package.mxq import Package
 from npumake.runtime.model import Model
-from npumake.serve.requests import Answer, Input, Request, RequestedOutput
+from npumake.serve.requests import Answer, InferenceRequest, RequestedOutput, RequestInput
 from npumake.serve.status import RequestError
 from npumake.serve.tensors import decode, top_classes
+from npumake.serve.triton import VERSION, datatype, dims, model_config
 
 PLATFORM = "npumake_mxq"
 MAX_BATCH = 128
@@ -55,7 +56,7 @@ class ServedModel:
         with suppress(NpumakeError):  # A CPU head or tail may refuse zeros.
             self._model.run({name: np.zeros(each.shape or (), each.dtype) for name, each in self._inputs.items()})
 
-    def samples(self, request: Request) -> list[dict[str, Array]]:
+    def samples(self, request: InferenceRequest) -> list[dict[str, Array]]:
         """The inputs of each run that the request needs. Refuses it with all that is wrong."""
         if problems := [*self._input_problems(request.inputs), *self._output_problems(request.outputs)]:
             raise RequestError("\n".join(problems))
@@ -71,7 +72,7 @@ class ServedModel:
         except NpumakeError as error:  # Such as NaN, or a token past the vocabulary.
             raise RequestError(str(error)) from error
 
-    def answer(self, request: Request, results: Sequence[Mapping[str, Array]]) -> Answer:
+    def answer(self, request: InferenceRequest, results: Sequence[Mapping[str, Array]]) -> Answer:
         answer = []
         for wanted in request.outputs or map(RequestedOutput, self._outputs):
             parts = [each[wanted.name] for each in results]
@@ -85,7 +86,7 @@ class ServedModel:
         shape = dims(tensor) if self._unbatched else [-1, *dims(tensor)[1:]]
         return {"name": tensor.name, "datatype": datatype(tensor), "shape": shape}
 
-    def _input_problems(self, given: Sequence[Input]) -> Iterator[str]:
+    def _input_problems(self, given: Sequence[RequestInput]) -> Iterator[str]:
         names = [each.name for each in given]
         yield from _repeats("input", names)
         for each in given:
@@ -103,7 +104,7 @@ class ServedModel:
             sizes = listing(f'{size} for "{name}"' for name, size in batches.items())
             yield f"the batch is {sizes}: expected one size"
 
-    def _mismatches(self, given: Input) -> Iterator[str]:
+    def _mismatches(self, given: RequestInput) -> Iterator[str]:
         wanted, name = self._described(self._inputs[given.name]), f'the input "{given.name}"'
         if given.datatype != wanted["datatype"]:
             yield f"{name} has the datatype {given.datatype}: expected {wanted['datatype']}"

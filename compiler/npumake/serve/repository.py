@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from npumake.errors import NpumakeError, listing, warn
-from npumake.export.triton import VERSION
 from npumake.package.mxq import load_mxq
 from npumake.serve.folder import find_packages
 from npumake.serve.model import ServedModel
 from npumake.serve.status import RequestError, Status
+from npumake.serve.triton import VERSION
 
 POLL_SECONDS = 1
 SETTLING_SECONDS = 3
@@ -22,7 +22,7 @@ Stamp = tuple[int, ...]
 
 
 @dataclass
-class Entry:
+class RepositoryEntry:
     name: str
     file: Path
     model: ServedModel | None = None
@@ -38,7 +38,7 @@ class Repository:
 
     def __init__(self, folder: Path, target: str | None, report: Callable[[str], None]) -> None:
         self._folder, self._target, self._report = folder, target, report
-        self._entries: dict[str, Entry] = {}
+        self._entries: dict[str, RepositoryEntry] = {}
         self._scanning = asyncio.Lock()
 
     async def model(self, name: str, version: str = "") -> ServedModel:
@@ -58,7 +58,7 @@ class Repository:
             raise RequestError(f'the model "{name}" is not ready: {entry.problem}', Status.UNAVAILABLE)
         return entry.model
 
-    async def entries(self) -> list[Entry]:
+    async def entries(self) -> list[RepositoryEntry]:
         await self._scan()
         entries = [self._entries[name] for name in sorted(self._entries)]
         for entry in entries:
@@ -70,7 +70,7 @@ class Repository:
             await asyncio.sleep(POLL_SECONDS)
             await self.entries()
 
-    def _named(self, name: str) -> list[Entry]:
+    def _named(self, name: str) -> list[RepositoryEntry]:
         """A model that is built for only one target also answers to its own name."""
         if name in self._entries:
             return [self._entries[name]]
@@ -82,16 +82,16 @@ class Repository:
         async with self._scanning:
             files = await asyncio.to_thread(find_packages, self._folder, self._target)
             for name, file in files.items():
-                self._entries.setdefault(name, Entry(name, file)).file = file
+                self._entries.setdefault(name, RepositoryEntry(name, file)).file = file
             for name in [name for name, each in self._entries.items() if name not in files and each.model is None]:
                 del self._entries[name]
                 self._report(f"{name}: is gone")
 
-    async def _update(self, entry: Entry) -> None:
+    async def _update(self, entry: RepositoryEntry) -> None:
         if entry.problem or entry.stamp != _stamp(entry.file):
             await asyncio.shield(self._reload(entry))  # A client that gives up must not waste the loading.
 
-    async def _reload(self, entry: Entry) -> None:
+    async def _reload(self, entry: RepositoryEntry) -> None:
         async with entry.lock:
             if (stamp := _stamp(entry.file)) != entry.stamp:
                 try:

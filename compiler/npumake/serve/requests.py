@@ -10,7 +10,7 @@ Parameters = dict[str, bool | int | float | str]
 
 
 @dataclass
-class Input:
+class RequestInput:
     name: str
     datatype: str
     shape: list[int]
@@ -26,8 +26,8 @@ class RequestedOutput:
 
 
 @dataclass
-class Request:
-    inputs: list[Input]
+class InferenceRequest:
+    inputs: list[RequestInput]
     outputs: list[RequestedOutput] = field(default_factory=list)
     parameters: Parameters = field(default_factory=dict)
     id: str = ""

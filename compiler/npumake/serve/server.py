@@ -23,14 +23,20 @@ _DAY = 86400
 
 
 @dataclass(frozen=True)
-class Port:
+class ListeningPort:
     option: str
     number: int
     required: bool = True
 
 
 def serve(
-    folder: Path, target: str | None, host: str, grpc: Port, http: Port, limits: Limits, report: Callable[[str], None]
+    folder: Path,
+    target: str | None,
+    host: str,
+    grpc: ListeningPort,
+    http: ListeningPort,
+    limits: Limits,
+    report: Callable[[str], None],
 ) -> None:
     if not folder.is_dir():
         what = "is not a folder" if folder.exists() else "does not exist"
@@ -43,7 +49,7 @@ def serve(
         raise NpumakeError(f"{folder}: none of its packages can be served\n  mend what the warnings above name")
 
 
-def listening(host: str, port: Port) -> socket.socket | None:
+def listening(host: str, port: ListeningPort) -> socket.socket | None:
     """None for a port that cannot be had, and that nobody asked for."""
     try:
         family, *_, address = min(socket.getaddrinfo(host.strip("[]"), port.number, type=socket.SOCK_STREAM))

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from npumake.errors import warn
-from npumake.export.triton import VERSION
 from npumake.serve.model import ServedModel
 from npumake.serve.repository import Repository
-from npumake.serve.requests import Answer, Request
+from npumake.serve.requests import Answer, InferenceRequest
 from npumake.serve.status import RequestError, Status, one_line
+from npumake.serve.triton import VERSION
 from npumake.version import __version__
 
 METADATA = {
@@ -107,7 +107,7 @@ class Service:
             if not self._admitted:
                 self._idle.set()
 
-    async def infer(self, model: ServedModel, request: Request) -> Answer:
+    async def infer(self, model: ServedModel, request: InferenceRequest) -> Answer:
         """A batch's samples queue one at a time, so that it holds up no other client, and can be given up."""
         _check_parameters(request)
         samples, loop = await self.converted(model.samples, request), asyncio.get_running_loop()
@@ -129,7 +129,7 @@ class Service:
             await self._idle.wait()
 
 
-def _check_parameters(request: Request) -> None:
+def _check_parameters(request: InferenceRequest) -> None:
     groups = [request.parameters, *(i.parameters for i in request.inputs), *(o.parameters for o in request.outputs)]
     for name in {name for group in groups for name in group} - _HEEDED:
         if name in _REFUSED:

@@ -10,7 +10,7 @@ from tritonclient.utils import np_to_triton_dtype, serialize_byte_tensor, triton
 
 from npumake.numerics import Array
 from npumake.serve.json_request import JsonValues
-from npumake.serve.requests import Input
+from npumake.serve.requests import RequestInput
 from npumake.serve.status import RequestError
 
 BATCH_VALUES = 4096
@@ -24,7 +24,7 @@ def datatype_of(dtype: np.dtype[Any]) -> str | None:
     return str(name) if (name := np_to_triton_dtype(dtype)) else None
 
 
-def decode(given: Input) -> Array:
+def decode(given: RequestInput) -> Array:
     """The datatype and the shape have been checked."""
     dtype, count = np.dtype(triton_to_np_dtype(given.datatype)), math.prod(given.shape)
     what = f'the input "{given.name}" is {given.datatype} {given.shape}'
@@ -43,7 +43,7 @@ def decode(given: Input) -> Array:
     return array.reshape(given.shape)
 
 
-def _batches(given: Input, what: str) -> Iterator[Sequence[Any] | Array]:
+def _batches(given: RequestInput, what: str) -> Iterator[Sequence[Any] | Array]:
     """Checks the count and the nesting of the values, and gives them a part at a time, to bound the memory."""
     data, count = [] if given.data is None else given.data, math.prod(given.shape)
     if isinstance(data, list | dict | str | int | float):

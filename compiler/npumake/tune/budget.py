@@ -8,8 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from npumake.errors import NpumakeError
+from npumake.quantize.cycles import Throughput
 from npumake.quantize.precision import Widening
 from npumake.quantize.quantizer import Quantizer
+from npumake.toolchains.registry import toolchain_of
 
 Overrides = list[Mapping[str, Any]]
 Measure = Callable[[Overrides], Mapping[str, Any]]
@@ -24,7 +26,9 @@ def meet_budget(quantizer: Quantizer, measure: Measure) -> tuple[Overrides, dict
     names = {mixer.family(value): name for name, value in reversed(list(quantizer.network.tensors.items()))}
     options = [each for each in mixer.activation_widenings(plan) if each.family in names]
     options += mixer.weight_widenings(plan, 16) + mixer.weight_widenings(plan, 8)
-    macs_per_byte = target.array_rows * target.array_columns / target.dram_bytes_per_cycle
+    cycles = toolchain_of(target).cycle_model(target)
+    core = cycles.core if cycles else Throughput()
+    macs_per_byte = core.array_rows * core.array_columns / core.dram_bytes
     options.sort(key=lambda each: -each.noise / (each.work(macs_per_byte) + 1))
     trials: list[tuple[Overrides, Mapping[str, Any]]] = []
 

@@ -9,13 +9,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from npumake.lowering.network.layers import Kind, Layer
 from npumake.numerics import Array, by_input
-from npumake.qir.layers import Kind, Layer
 from npumake.quantize.plan import Plan
 from npumake.quantize.quantizer import Quantizer
 from npumake.quantize.weights import Rounded, in_steps, limits
 from npumake.tune.hessian import round_jointly
-from npumake.tune.layerwise import Run
+from npumake.tune.layerwise import LayerwiseRun
 
 MOST_ROWS = 1 << 15
 MOST_ELEMENTS = 1 << 25
@@ -29,7 +29,7 @@ OUTPUTS_AT_ONCE = 2048
 def fit_weights(
     quantizer: Quantizer, plan: Plan, inputs: Sequence[Mapping[str, Array]], threads: int
 ) -> tuple[Rounded, ...]:
-    run, fitted = Run(quantizer, plan, inputs, threads), []
+    run, fitted = LayerwiseRun(quantizer, plan, inputs, threads), []
     with threadpool_limits(1):  # BLAS on one thread gives the same bits whatever the count of cores.
         for layer in quantizer.network.layers:
             rounded = None if layer.kernel.weights is None else plan.rounded(layer)
@@ -70,7 +70,7 @@ def _energy(patches: Array, weights: Array) -> Array:
     return np.concatenate([np.square(patches @ each.swapaxes(1, 2)).sum(1) for each in blocks], axis=1)
 
 
-def _patches(layer: Layer, run: Run, samples: int) -> Array:
+def _patches(layer: Layer, run: LayerwiseRun, samples: int) -> Array:
     """The stored inputs, less their zero points, under randomly picked windows."""
     kernel, window = layer.kernel, layer.kernel.window
     grid, (_, height, width, channels) = layer.y.view.shape[:3], kernel.x.view.shape

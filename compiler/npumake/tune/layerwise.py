@@ -12,16 +12,16 @@ from npumake.data.parallel import ordered_map
 from npumake.data.samples import Reader
 from npumake.evaluate.compare import chosen_samples
 from npumake.graph.session import Session
+from npumake.lowering.network.layers import Kind, Layer, Network, Operand, Value
+from npumake.lowering.network.view import Buffer
 from npumake.numerics import Array
-from npumake.qir.layers import Kind, Layer, Network, Operand, Value
-from npumake.qir.program import Primitive
-from npumake.qir.reference import Memory
-from npumake.qir.view import Buffer
-from npumake.quantize.encode import Encoder
 from npumake.quantize.plan import Plan
 from npumake.quantize.quantizer import Quantizer
 from npumake.quantize.weights import Rounded
-from npumake.sim.compute import ComputeEngine
+from npumake.toolchains.native.encode import Encoder
+from npumake.toolchains.native.program import Primitive
+from npumake.toolchains.native.reference import Memory
+from npumake.toolchains.native.sim.compute import ComputeEngine
 
 MEMORY_BYTES = 1 << 30
 """For the activations that are alive at once, over all samples."""
@@ -43,7 +43,7 @@ def body_inputs(quantizer: Quantizer, settings: Settings, samples: Evaluation) -
     return found
 
 
-class Run:
+class LayerwiseRun:
     """Call `step` for each of the network's layers in turn."""
 
     def __init__(self, quantizer: Quantizer, plan: Plan, inputs: Sequence[Mapping[str, Array]], threads: int) -> None:

@@ -3,15 +3,17 @@
 from dataclasses import replace
 from typing import Any
 
-from npumake.assemble import assemble, chosen_plan
 from npumake.config.data import Evaluation
 from npumake.config.settings import Settings
 from npumake.errors import ConfigError, collected_warnings
 from npumake.evaluate.compare import compare
 from npumake.graph.mblt import Mblt
-from npumake.qir.statistics import Statistics
+from npumake.package.assemble import assemble
+from npumake.quantize.calibrate.statistics import Statistics
 from npumake.quantize.quantizer import Quantizer
+from npumake.quantize.spending import default_plan
 from npumake.quantize.tuning import Tuning
+from npumake.toolchains.registry import toolchain_of
 from npumake.tune.budget import Overrides, meet_budget
 from npumake.tune.fit import fit_weights
 from npumake.tune.layerwise import body_inputs
@@ -29,7 +31,8 @@ def tune(mblt: Mblt, statistics: Statistics, settings: Settings, calibration: Ev
             "quantization.budget: max_accuracy_drop needs a metric, and labels for the calibration samples\n"
             "  set them in a manifest:  calibration: {data: ..., labels: ...}  and  evaluation: {metric: ...}"
         )
-    quantizer = Quantizer(mblt, statistics, given)
+    toolchain = toolchain_of(mblt.target)
+    quantizer = Quantizer(mblt, statistics, given, rules := toolchain.rules(given))
     inputs = body_inputs(quantizer, settings, used) if given.effort == "high" else []
     # Fitted weights flatter the samples that they were fitted to, so trials are fitted to half, and judged on the rest.
     fitting = min(len(inputs), statistics.samples // 2) if given.budget else 0
@@ -42,7 +45,7 @@ def tune(mblt: Mblt, statistics: Statistics, settings: Settings, calibration: Ev
         with collected_warnings():
             plan = quantizer.planner.plan(quantizer.mixer_with(overrides).least)
             fitted = fit_weights(quantizer, plan, half, threads) if half else ()
-            package = assemble(mblt, quantizer.quantized(plan, fitted), replace(settings, scheme="single"), {})
+            package = assemble(quantizer.quantized(plan, fitted), replace(settings, scheme="single"), {})
             found = compare(mblt, package, settings, judging, threads)
         figures = {"cycles": package.figures.cycles, "samples": found["samples"], "min_sqnr_db": found["min_sqnr_db"]}
         return figures | ({"accuracy_drop": found["metric"]["drop"]} if scored else {})
@@ -51,7 +54,8 @@ def tune(mblt: Mblt, statistics: Statistics, settings: Settings, calibration: Ev
     if given.budget:
         overrides, record = meet_budget(quantizer, measure)
         tuning = Tuning(replace(given, mixed_precision=False, overrides=overrides, budget={}), budget=record)
-        quantizer = Quantizer(mblt, statistics, tuning.settings)
+        quantizer = Quantizer(mblt, statistics, tuning.settings, rules)
     if not inputs:
         return tuning
-    return replace(tuning, weights=fit_weights(quantizer, chosen_plan(quantizer), inputs, threads))
+    plan = default_plan(quantizer, toolchain.cycle_model(mblt.target))
+    return replace(tuning, weights=fit_weights(quantizer, plan, inputs, threads))

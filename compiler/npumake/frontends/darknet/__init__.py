@@ -3,16 +3,16 @@
 from functools import partial
 
 from npumake.config.settings import Step
-from npumake.config.source import Source
-from npumake.config.supplied import Supplied
 from npumake.files import canonical_json
 from npumake.frontends.converted import Converted, Reference
 from npumake.frontends.darknet.boxes import add_decoding, add_nms
 from npumake.frontends.darknet.direct import run_directly
-from npumake.frontends.darknet.lowering import NetworkWriter, lower
-from npumake.frontends.darknet.network import Network
+from npumake.frontends.darknet.network import DarknetNetwork
 from npumake.frontends.darknet.parsing import read_network
+from npumake.frontends.darknet.to_onnx import NetworkWriter, lower
 from npumake.frontends.darknet.weights import read_weights
+from npumake.frontends.source.source import Source
+from npumake.graph.bundled_preprocessing import BundledPreprocessing
 from npumake.graph.interface import DECODING
 
 
@@ -31,11 +31,11 @@ def convert(source: Source) -> Converted:
     return Converted(writer.finished(outputs), reference, metadata=metadata)
 
 
-def _preprocessing(network: Network) -> Supplied:
+def _preprocessing(network: DarknetNetwork) -> BundledPreprocessing:
     """What Darknet does to a photo."""
     channels, height, width = network.input.size
     fitting = {"op": "letterbox", "pad_value": 128} if network.letterbox else {"op": "resize"}
     fitting |= {"interpolation": "darknet"}
     color = {"op": "color", "order": "gray" if channels == 1 else "rgb"}
     steps: list[Step] = [{**fitting, "height": height, "width": width}, color, {"op": "normalize", "divide": 255}]
-    return Supplied(steps if channels in (1, 3) else [])
+    return BundledPreprocessing(steps if channels in (1, 3) else [])

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from npumake.config.source import Nms
 from npumake.frontends.darknet.diou import add_diou_suppression
-from npumake.frontends.darknet.lowering import NetworkWriter
-from npumake.frontends.darknet.network import Network, Size, Yolo
+from npumake.frontends.darknet.network import DarknetNetwork, Size, Yolo
+from npumake.frontends.darknet.to_onnx import NetworkWriter
+from npumake.frontends.source.source import Nms
 
 
-def add_decoding(writer: NetworkWriter, network: Network, heads: Sequence[ir.Value]) -> list[ir.Value]:
+def add_decoding(writer: NetworkWriter, network: DarknetNetwork, heads: Sequence[ir.Value]) -> list[ir.Value]:
     """Gives "boxes" [batch, N, 4], as corners in the input's pixels, and "scores" [batch, N, classes]."""
     decoded = []
     for head, (layer, yolo) in zip(heads, network.heads, strict=True):
@@ -39,7 +39,7 @@ def _decoded(writer: NetworkWriter, head: ir.Value, yolo: Yolo, grid: Size, imag
     return boxes, add("Mul", writer.slice(chances, 2, 0, 1), writer.slice(chances, 2, 1, 1 + yolo.classes))
 
 
-def add_nms(writer: NetworkWriter, network: Network, boxes: ir.Value, scores: ir.Value, nms: Nms) -> ir.Value:
+def add_nms(writer: NetworkWriter, network: DarknetNetwork, boxes: ir.Value, scores: ir.Value, nms: Nms) -> ir.Value:
     """Suppresses within each class. Gives "detections": rows of x1, y1, x2, y2, score and class, the best first."""
     add, writer.scope = writer.add, "nms"
     by_class = add("Transpose", scores, perm=[0, 2, 1])

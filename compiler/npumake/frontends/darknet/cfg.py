@@ -14,7 +14,7 @@ MAX_LISTED = 30
 MAX_INTEGER = 1 << 16
 
 
-class Entry(NamedTuple):
+class CfgEntry(NamedTuple):
     line: int
     value: str
 
@@ -24,7 +24,7 @@ class Section:
     file: str
     line: int
     kind: str
-    entries: dict[str, list[Entry]] = field(default_factory=dict)
+    entries: dict[str, list[CfgEntry]] = field(default_factory=dict)
     read: set[str] = field(default_factory=set)
     """The keys that have been asked for."""
 
@@ -92,7 +92,7 @@ def read_sections(path: Path, name: str) -> list[Section]:
         if header := re.fullmatch(r"\[(.*)\]", line):
             sections.append(Section(name, number, header[1].strip()[:40]))
         elif sections and key and equals:
-            sections[-1].entries.setdefault(key, []).append(Entry(number, value))
+            sections[-1].entries.setdefault(key, []).append(CfgEntry(number, value))
         elif line:
             what = "is neither a [section] nor key=value" if sections else "comes before [net]"
             problems.append(f'{name}:{number}: "{line[:40]}" {what}\n  mend it, or make it a comment with #')

@@ -3,9 +3,9 @@
 import numpy as np
 import onnx_ir as ir
 
-from npumake.config.source import Nms
-from npumake.frontends.darknet.lowering import OPSET
-from npumake.frontends.darknet.network import Network
+from npumake.frontends.darknet.network import DarknetNetwork
+from npumake.frontends.darknet.to_onnx import OPSET
+from npumake.frontends.source.source import Nms
 from npumake.frontends.writer import GraphWriter
 
 _TINY = 1e-30
@@ -13,7 +13,7 @@ _TINY = 1e-30
 
 
 def add_diou_suppression(
-    writer: GraphWriter, network: Network, boxes: ir.Value, scores: ir.Value, nms: Nms
+    writer: GraphWriter, network: DarknetNetwork, boxes: ir.Value, scores: ir.Value, nms: Nms
 ) -> ir.Value:
     """From boxes [1, N, 4] and scores [1, classes, N] to rows of image, class and box, like NonMaxSuppression."""
     add, size = writer.add, network.input.size

@@ -21,7 +21,7 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def run_directly(network: n.Network, weights: Weights, feeds: Mapping[str, Array]) -> dict[str, Array]:
+def run_directly(network: n.DarknetNetwork, weights: Weights, feeds: Mapping[str, Array]) -> dict[str, Array]:
     results = {network.input: feeds[n.INPUT]}
     last_reader = {each: layer for layer in network.layers for each in layer.inputs if each not in network.outputs}
     with np.errstate(over="ignore", invalid="ignore"):
@@ -32,7 +32,7 @@ def run_directly(network: n.Network, weights: Weights, feeds: Mapping[str, Array
     return {layer.name: results[layer] for layer in network.outputs}
 
 
-def _operation(layer: n.Layer, xs: list[Array], arrays: Mapping[str, Array]) -> Array:
+def _operation(layer: n.DarknetLayer, xs: list[Array], arrays: Mapping[str, Array]) -> Array:
     x = xs[0]
     match layer.operation:
         case n.Convolution():

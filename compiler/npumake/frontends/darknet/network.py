@@ -93,30 +93,30 @@ Operation = Convolution | MaxPool | Route | Shortcut | Product | Upsample | Glob
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
+class DarknetLayer:
     name: str
     line: int
     operation: Operation | None
     """None for the network's input."""
-    inputs: tuple["Layer", ...]
+    inputs: tuple["DarknetLayer", ...]
     size: Size
     activation: str = "linear"
 
 
 @dataclass(frozen=True)
-class Network:
+class DarknetNetwork:
     batch: int
-    input: Layer
-    layers: tuple[Layer, ...]
+    input: DarknetLayer
+    layers: tuple[DarknetLayer, ...]
     letterbox: bool
     """Whether it was trained on photos that were padded to fit, not stretched."""
     diou_exponent: float | None = None
     """For DIoU-NMS, the power of the distance between centres that it takes off the IoU. None for plain NMS."""
 
     @property
-    def heads(self) -> list[tuple[Layer, Yolo]]:
+    def heads(self) -> list[tuple[DarknetLayer, Yolo]]:
         return [(each.inputs[0], each.operation) for each in self.layers if isinstance(each.operation, Yolo)]
 
     @property
-    def outputs(self) -> list[Layer]:
+    def outputs(self) -> list[DarknetLayer]:
         return [layer for layer, _ in self.heads] or [self.layers[-1]]

@@ -3,24 +3,24 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
-from npumake.config.source import Source
 from npumake.errors import ConfigError, NpumakeError, suggestion
 from npumake.frontends.darknet.cfg import Section, read_sections, refuse
-from npumake.frontends.darknet.network import ACTIVATIONS, INPUT, Layer, Network, Size, Yolo
-from npumake.frontends.darknet.sections import ALIASES, EVERY_FIXED, EVERY_IDLE, KINDS, NET_KEYS, Kind
+from npumake.frontends.darknet.network import ACTIVATIONS, INPUT, DarknetLayer, DarknetNetwork, Size, Yolo
+from npumake.frontends.darknet.sections import ALIASES, EVERY_FIXED, EVERY_IDLE, KINDS, NET_KEYS, SectionKind
 from npumake.frontends.limits import MAX_TENSOR_ELEMENTS
+from npumake.frontends.source.source import Source
 
 MAX_LAYERS = 5000
 
 
-def read_network(source: Source) -> Network:
+def read_network(source: Source) -> DarknetNetwork:
     sections = read_sections(source.path, str(source))
     if len(sections) < 2 or ALIASES.get(sections[0].kind, sections[0].kind) != "net":
         raise NpumakeError(f"{source}: is not a Darknet .cfg, which has [net] and then layers\n  check the file")
     if len(sections) > MAX_LAYERS:
         raise NpumakeError(f"{source}: has {len(sections):,} sections; the limit is {MAX_LAYERS:,}\n  split the model")
     batch, first = _input(sections[0], source)
-    layers: list[Layer | None] = []
+    layers: list[DarknetLayer | None] = []
     problems = _unknown_keys(sections[0], NET_KEYS.split())
     for section in sections[1:]:
         try:
@@ -34,12 +34,12 @@ def read_network(source: Source) -> Network:
             layers.append(None)
     refuse(problems)
     letterbox, diou_exponent = bool(sections[0].number("letter_box", 0)), _diou_exponent(sections, source)
-    network = Network(batch, first, tuple(layer for layer in layers if layer), letterbox, diou_exponent)
+    network = DarknetNetwork(batch, first, tuple(layer for layer in layers if layer), letterbox, diou_exponent)
     _check_decoding(network, source)
     return network
 
 
-def _input(net: Section, source: Source) -> tuple[int, Layer]:
+def _input(net: Section, source: Source) -> tuple[int, DarknetLayer]:
     """The layers fit any size, so the user's wins. The cfg's batch is for training."""
     channels, given = net.integer("channels", 3), source.inputs[INPUT].shape if INPUT in source.inputs else None
     shape = given or [1, channels, net.integer("height"), net.integer("width")]
@@ -47,17 +47,17 @@ def _input(net: Section, source: Source) -> tuple[int, Layer]:
         raise ConfigError(
             f'{source}: input "{INPUT}" cannot have the shape {shape}\n  give [1, {channels}, HEIGHT, WIDTH]'
         )
-    return shape[0], Layer(INPUT, net.line, None, (), _bounded(net, Size(*shape[1:])))
+    return shape[0], DarknetLayer(INPUT, net.line, None, (), _bounded(net, Size(*shape[1:])))
 
 
-def _kind(section: Section) -> Kind:
+def _kind(section: Section) -> SectionKind:
     if kind := KINDS.get(ALIASES.get(section.kind, section.kind)):
         return kind
     remedy = f"the layers that are read: {', '.join(KINDS)}. For others, convert the model to ONNX"
     raise section.problem(None, "is not a layer that npumake reads", remedy)
 
 
-def _refused_keys(section: Section, kind: Kind) -> Iterator[NpumakeError]:
+def _refused_keys(section: Section, kind: SectionKind) -> Iterator[NpumakeError]:
     for key, taken in {**EVERY_FIXED, **kind.fixed}.items():
         if key in section.entries:
             given = section.text(key) if taken is None or isinstance(taken, str) else section.number(key)
@@ -77,7 +77,9 @@ def _unknown_keys(section: Section, accepted: Iterable[str]) -> list[str]:
     ]
 
 
-def _layer(section: Section, kind: Kind, first: Layer, before: Sequence[Layer | None]) -> Layer | None:
+def _layer(
+    section: Section, kind: SectionKind, first: DarknetLayer, before: Sequence[DarknetLayer | None]
+) -> DarknetLayer | None:
     """None where a layer that it reads could not be read, which has been said."""
     activation = section.text("activation", kind.activation) if kind.activation else "linear"
     if not kind.activation and section.text("activation", "linear") != "linear":
@@ -94,7 +96,9 @@ def _layer(section: Section, kind: Kind, first: Layer, before: Sequence[Layer | 
         what = f"reads the [yolo] layer at line {heads[0].line}"
         raise section.problem(kind.links, what, "route from a layer before that one")
     operation, size = kind.read(section, inputs)
-    return Layer(f"{kind.prefix}_{len(before)}", section.line, operation, inputs, _bounded(section, size), activation)
+    return DarknetLayer(
+        f"{kind.prefix}_{len(before)}", section.line, operation, inputs, _bounded(section, size), activation
+    )
 
 
 def _bounded(section: Section, size: Size) -> Size:
@@ -104,7 +108,7 @@ def _bounded(section: Section, size: Size) -> Size:
     return size
 
 
-def _check_decoding(network: Network, source: Source) -> None:
+def _check_decoding(network: DarknetNetwork, source: Source) -> None:
     if source.decode and len({yolo.classes for _, yolo in network.heads}) != 1:
         why = "its [yolo] layers differ in their classes" if network.heads else "it has no [yolo] layer"
         raise ConfigError(f"{source}: cannot be decoded: {why}\n  remove decode and nms")

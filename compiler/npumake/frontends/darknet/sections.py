@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 
 from npumake.frontends.darknet import network as n
 from npumake.frontends.darknet.cfg import Section
-from npumake.frontends.darknet.network import Layer, Pair, Size
+from npumake.frontends.darknet.network import DarknetLayer, Pair, Size
 
 MAX_WINDOW = 255
 
-Reader = Callable[[Section, Sequence[Layer]], tuple[n.Operation, Size]]
+Reader = Callable[[Section, Sequence[DarknetLayer]], tuple[n.Operation, Size]]
 
 
 @dataclass(frozen=True)
-class Kind:
+class SectionKind:
     prefix: str
     """Of its layers' names."""
     read: Reader
@@ -27,7 +27,7 @@ class Kind:
     """Keys that bear only on training, or on nothing."""
 
 
-def _convolution(section: Section, inputs: Sequence[Layer]) -> tuple[n.Operation, Size]:
+def _convolution(section: Section, inputs: Sequence[DarknetLayer]) -> tuple[n.Operation, Size]:
     channels = inputs[0].size.channels
     filters, groups = section.integer("filters", 1), max(section.integer("groups", 1, least=0), 1)
     window, dilation = section.integer("size", 1, most=MAX_WINDOW), section.integer("dilation", 1, most=MAX_WINDOW)
@@ -44,7 +44,7 @@ def _convolution(section: Section, inputs: Sequence[Layer]) -> tuple[n.Operation
     return n.Convolution(shape, groups, stride, dilation, padding * dilation, normalized), size
 
 
-def _max_pool(section: Section, inputs: Sequence[Layer]) -> tuple[n.Operation, Size]:
+def _max_pool(section: Section, inputs: Sequence[DarknetLayer]) -> tuple[n.Operation, Size]:
     stride, window = _stride(section), section.integer("size", section.integer("stride", 1), most=MAX_WINDOW)
     padding, size = section.integer("padding", window - 1, 0, 2 * (window - 1)), inputs[0].size
     return n.MaxPool(window, stride, padding), Size(size.channels, *_positions(section, size, padding - window, stride))
@@ -61,7 +61,7 @@ def _positions(section: Section, size: Size, slack: int, stride: Pair) -> Pair:
     return (size.height + slack) // stride[0] + 1, (size.width + slack) // stride[1] + 1
 
 
-def _route(section: Section, inputs: Sequence[Layer]) -> tuple[n.Operation, Size]:
+def _route(section: Section, inputs: Sequence[DarknetLayer]) -> tuple[n.Operation, Size]:
     groups = section.integer("groups", 1)
     _require_one_grid(section, "layers", inputs)
     if any(each.size.channels % groups for each in inputs):
@@ -70,12 +70,12 @@ def _route(section: Section, inputs: Sequence[Layer]) -> tuple[n.Operation, Size
     return n.Route(groups, section.integer("group_id", 0, 0, groups - 1)), size
 
 
-def _shortcut(section: Section, inputs: Sequence[Layer]) -> tuple[n.Operation, Size]:
+def _shortcut(section: Section, inputs: Sequence[DarknetLayer]) -> tuple[n.Operation, Size]:
     _require_one_grid(section, "from", inputs)
     return n.Shortcut(), inputs[0].size
 
 
-def _product(section: Section, inputs: Sequence[Layer]) -> tuple[n.Operation, Size]:
+def _product(section: Section, inputs: Sequence[DarknetLayer]) -> tuple[n.Operation, Size]:
     """The layer before holds the gains."""
     size = inputs[-1].size
     if len(inputs) != 2 or any(gain not in (1, each) for gain, each in zip(inputs[0].size, size, strict=True)):
@@ -83,28 +83,28 @@ def _product(section: Section, inputs: Sequence[Layer]) -> tuple[n.Operation, Si
     return n.Product(), size
 
 
-def _require_one_grid(section: Section, key: str, inputs: Sequence[Layer]) -> None:
+def _require_one_grid(section: Section, key: str, inputs: Sequence[DarknetLayer]) -> None:
     if len({each.size[1:] for each in inputs}) > 1:
         remedy = f"check {key}, and that the input's width and height are multiples of the total stride, often 32"
         raise section.problem(key, f"joins layers of unequal height or width: {_sizes(inputs)}", remedy)
 
 
-def _sizes(layers: Sequence[Layer]) -> str:
+def _sizes(layers: Sequence[DarknetLayer]) -> str:
     return " and ".join(f"{each.name} ({each.size})" for each in layers[:8])
 
 
-def _upsample(section: Section, inputs: Sequence[Layer]) -> tuple[n.Operation, Size]:
+def _upsample(section: Section, inputs: Sequence[DarknetLayer]) -> tuple[n.Operation, Size]:
     stride, (channels, height, width) = section.integer("stride", 2), inputs[0].size
     return n.Upsample(stride, section.number("scale", 1)), Size(channels, height * stride, width * stride)
 
 
-def _softmax(section: Section, inputs: Sequence[Layer]) -> tuple[n.Operation, Size]:
+def _softmax(section: Section, inputs: Sequence[DarknetLayer]) -> tuple[n.Operation, Size]:
     if inputs[0].size[1:] != (1, 1):
         raise section.problem(None, f"is taken only over channels, not over {inputs[0].size}", "put [avgpool] first")
     return n.Softmax(), inputs[0].size
 
 
-def _yolo(section: Section, inputs: Sequence[Layer]) -> tuple[n.Operation, Size]:
+def _yolo(section: Section, inputs: Sequence[DarknetLayer]) -> tuple[n.Operation, Size]:
     classes, count, numbers = section.integer("classes", 20), section.integer("num", 1), section.numbers("anchors")
     mask = section.integers("mask", 0, count - 1) if "mask" in section.entries else range(count)
     if len(numbers) < (least := 2 * max(mask) + 2):
@@ -118,7 +118,7 @@ def _yolo(section: Section, inputs: Sequence[Layer]) -> tuple[n.Operation, Size]
     ].size
 
 
-def _unchanged(_: Section, inputs: Sequence[Layer]) -> tuple[n.Operation, Size]:
+def _unchanged(_: Section, inputs: Sequence[DarknetLayer]) -> tuple[n.Operation, Size]:
     return n.Route(), inputs[0].size
 
 
@@ -142,7 +142,7 @@ NET_KEYS = (
 )
 ALIASES = {"conv": "convolutional", "max": "maxpool", "avg": "avgpool", "soft": "softmax", "network": "net"}
 KINDS = {
-    "convolutional": Kind(
+    "convolutional": SectionKind(
         "conv",
         _convolution,
         "logistic",
@@ -150,9 +150,11 @@ KINDS = {
         | {"share_index": None},
         idle="angle assisted_excitation dot grad_centr reverse",
     ),
-    "maxpool": Kind("pool", _max_pool, fixed=_zeros("antialiasing maxpool_depth maxpool_zero_nonmax"), idle="pad"),
-    "route": Kind("route", _route, links="layers"),
-    "shortcut": Kind(
+    "maxpool": SectionKind(
+        "pool", _max_pool, fixed=_zeros("antialiasing maxpool_depth maxpool_zero_nonmax"), idle="pad"
+    ),
+    "route": SectionKind("route", _route, links="layers"),
+    "shortcut": SectionKind(
         "shortcut",
         _shortcut,
         "linear",
@@ -160,14 +162,14 @@ KINDS = {
         {"weights_type": "none", "alpha": 1, "beta": 1},
         idle="weights_normalization",
     ),
-    "sam": Kind("sam", _product, "linear", "from"),
-    "scale_channels": Kind("scale_channels", _product, "linear", "from", idle="scale_wh"),
-    "upsample": Kind("upsample", _upsample),
-    "avgpool": Kind("avgpool", lambda _, inputs: (n.GlobalAverage(), Size(inputs[0].size.channels, 1, 1))),
-    "softmax": Kind("softmax", _softmax, fixed={"groups": 1, "temperature": 1, "spatial": 0, "tree": None}),
-    "dropout": Kind("dropout", _unchanged, idle="dropblock dropblock_size_abs dropblock_size_rel probability"),
-    "cost": Kind("cost", _unchanged, idle="noobj ratio scale thresh type"),
-    "yolo": Kind(
+    "sam": SectionKind("sam", _product, "linear", "from"),
+    "scale_channels": SectionKind("scale_channels", _product, "linear", "from", idle="scale_wh"),
+    "upsample": SectionKind("upsample", _upsample),
+    "avgpool": SectionKind("avgpool", lambda _, inputs: (n.GlobalAverage(), Size(inputs[0].size.channels, 1, 1))),
+    "softmax": SectionKind("softmax", _softmax, fixed={"groups": 1, "temperature": 1, "spatial": 0, "tree": None}),
+    "dropout": SectionKind("dropout", _unchanged, idle="dropblock dropblock_size_abs dropblock_size_rel probability"),
+    "cost": SectionKind("cost", _unchanged, idle="noobj ratio scale thresh type"),
+    "yolo": SectionKind(
         "yolo",
         _yolo,
         fixed={"embedding_layer": None},

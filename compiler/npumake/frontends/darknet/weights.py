@@ -10,17 +10,17 @@ import numpy as np
 
 from npumake.errors import NpumakeError, listing
 from npumake.files import read_bytes
-from npumake.frontends.darknet.network import EPSILON, Convolution, Layer, Network
+from npumake.frontends.darknet.network import EPSILON, Convolution, DarknetLayer, DarknetNetwork
 from npumake.numerics import Array
 
 VERSION = struct.Struct("<3i")
 """Major, minor and revision. The count of images seen follows: 8 bytes from version 0.2 on, and before that 4."""
 FLOAT = np.dtype("<f4")
 
-Weights = Mapping[Layer, Mapping[str, Array]]
+Weights = Mapping[DarknetLayer, Mapping[str, Array]]
 
 
-def read_weights(path: Path, network: Network, cfg: str) -> Weights:
+def read_weights(path: Path, network: DarknetNetwork, cfg: str) -> Weights:
     if not path.is_file():
         raise NpumakeError(
             f"{path}: is missing\n  put the weights beside {cfg}, or name them:  "
@@ -38,7 +38,7 @@ def read_weights(path: Path, network: Network, cfg: str) -> Weights:
             f"  {'it is for another .cfg' if spare > 0 else 'it is truncated, or for another .cfg'}: "
             "use the pair that was trained together"
         )
-    weights: dict[Layer, dict[str, Array]] = {}
+    weights: dict[DarknetLayer, dict[str, Array]] = {}
     for (layer, role, shape), offset in zip(layout, offsets, strict=False):
         weights.setdefault(layer, {})[role] = np.frombuffer(data, FLOAT, math.prod(shape), offset).reshape(shape)
     if wrong := [f"{layer.name} (line {layer.line})" for layer, arrays in weights.items() if not _are_sound(arrays)]:
@@ -54,7 +54,7 @@ def _header_bytes(data: bytes) -> int:
     return VERSION.size + (8 if major * 10 + minor >= 2 and major < 1000 and minor < 1000 else 4)
 
 
-def _arrays(layer: Layer) -> dict[str, tuple[int, ...]]:
+def _arrays(layer: DarknetLayer) -> dict[str, tuple[int, ...]]:
     """In the file's order."""
     if not isinstance(convolution := layer.operation, Convolution):
         return {}

@@ -1,7 +1,7 @@
 """The torch front end: a module, a function that builds one, a Transformers folder or a torch.export file."""
 
-from npumake.config.source import InMemory, Source
 from npumake.frontends.converted import Converted
+from npumake.frontends.source.source import InMemory, Source
 
 
 def convert(source: Source) -> Converted:

@@ -2,9 +2,9 @@
 
 import zipfile
 
-from npumake.config.backends import NEEDS_A_FACTORY, torch_archive
-from npumake.config.source import Source
 from npumake.errors import ConfigError, NpumakeError
+from npumake.frontends.source.backends import NEEDS_A_FACTORY, torch_archive
+from npumake.frontends.source.source import Source
 
 _KINDS = {"exported": ("a torch.export program", "torch"), "script": ("a TorchScript module", "torchscript")}
 _PICKLE = b"\x80"

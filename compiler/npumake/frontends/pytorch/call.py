@@ -9,10 +9,10 @@ import numpy as np
 import torch
 
 from npumake.config.settings import InputSetting
-from npumake.config.source import InMemory, Source
 from npumake.errors import ConfigError, listing, suggestion, warn
 from npumake.frontends.inputs import shape_remedy
 from npumake.frontends.limits import MAX_TENSOR_ELEMENTS
+from npumake.frontends.source.source import InMemory, Source
 from npumake.numerics import Array
 
 Parameter = inspect.Parameter

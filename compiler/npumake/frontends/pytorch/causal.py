@@ -10,12 +10,12 @@ import numpy as np
 import torch
 import transformers
 
-from npumake.config.language import LOGITS, MOST_POSITIONS, POSITIONS, TOKENS, Text, check_kind, unfit
-from npumake.config.source import InMemory, Source
 from npumake.errors import ConfigError, NpumakeError, warn
 from npumake.frontends.converted import Converted, Reference
-from npumake.frontends.decoder import ACTIVATIONS, Architecture, Block, Linear, Norm, decoder_graph
+from npumake.frontends.decoder import ACTIVATIONS, Architecture, DecoderBlock, Linear, Norm, decoder_graph
 from npumake.frontends.framework_errors import reported
+from npumake.frontends.source.source import InMemory, Source
+from npumake.graph.language import LOGITS, MOST_POSITIONS, POSITIONS, TOKENS, Text, check_kind, unfit
 from npumake.numerics import Array
 
 _STATIC_ROTATIONS = ("default", "linear", "llama3", "yarn")
@@ -99,7 +99,7 @@ def _gpt2(model: Any) -> Architecture:
         scale /= number + 1 if config.scale_attn_by_inverse_layer_idx else 1
         attention = norm(block.ln_1), query, key, value, linear(block.attn.c_proj), scale
         blocks.append(
-            Block(names[block], *attention, norm(block.ln_2), linear(block.mlp.c_fc), linear(block.mlp.c_proj))
+            DecoderBlock(names[block], *attention, norm(block.ln_2), linear(block.mlp.c_fc), linear(block.mlp.c_proj))
         )
     (embedding, head), positions = _ends(model), _array(model.transformer.wpe.weight)[:MOST_POSITIONS]
     return Architecture(embedding, blocks, norm(model.transformer.ln_f), head, size, _activation(config), positions)
@@ -114,13 +114,13 @@ def _llama(model: Any) -> Architecture:
     def norm(module: Any) -> Norm:
         return Norm(names[module], _array(module.weight), module.variance_epsilon)
 
-    def block(layer: Any) -> Block:
+    def block(layer: Any) -> DecoderBlock:
         attention, mlp = layer.self_attn, layer.mlp
         query, key, value, output = (linear(getattr(attention, f"{each}_proj")) for each in "qkvo")
         norms = (norm(attention.q_norm), norm(attention.k_norm)) if hasattr(attention, "q_norm") else None
         first = norm(layer.input_layernorm), query, key, value, output, float(attention.scaling)
         second = norm(layer.post_attention_layernorm), linear(mlp.up_proj), linear(mlp.down_proj)
-        return Block(names[layer], *first, *second, linear(mlp.gate_proj), norms)
+        return DecoderBlock(names[layer], *first, *second, linear(mlp.gate_proj), norms)
 
     # Within a sliding window, attention is plainly causal.
     count = min(config.max_position_embeddings, getattr(config, "sliding_window", None) or math.inf, MOST_POSITIONS)

@@ -10,13 +10,13 @@ from typing import Any
 import torch
 
 from npumake.config.settings import InputSetting
-from npumake.config.source import InMemory, Source
 from npumake.errors import ConfigError, listing
 from npumake.frontends.converted import Converted, Reference
 from npumake.frontends.framework_errors import reported
 from npumake.frontends.pytorch.call import Call, call_for, to_tensors
 from npumake.frontends.pytorch.exporter import export
 from npumake.frontends.pytorch.results import named_tensors, to_arrays
+from npumake.frontends.source.source import InMemory, Source
 from npumake.numerics import Array
 
 

@@ -8,7 +8,6 @@ import torch
 from torch.export.graph_signature import InputKind, OutputKind, TensorArgument
 from torch.utils import _pytree as pytree
 
-from npumake.config.source import Source
 from npumake.errors import NpumakeError
 from npumake.frontends.converted import Converted, Reference
 from npumake.frontends.framework_errors import reported
@@ -17,6 +16,7 @@ from npumake.frontends.pytorch.call import to_tensors
 from npumake.frontends.pytorch.exporter import export
 from npumake.frontends.pytorch.program_file import copy_plain_program
 from npumake.frontends.pytorch.results import named_tensors, to_arrays
+from npumake.frontends.source.source import Source
 from npumake.numerics import Array
 
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
-from npumake.config.source import Source
 from npumake.errors import NpumakeError
 from npumake.frontends.framework_errors import cause_of
+from npumake.frontends.source.source import Source
 from npumake.graph.model import Graph
-from npumake.passes.convert import freeze
+from npumake.graph.passes.convert import freeze
 
 OPSET = 18
 """The one that the exporter's operators are written in, so that no version converter runs."""

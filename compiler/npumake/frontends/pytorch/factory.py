@@ -11,13 +11,13 @@ from typing import Any
 
 import torch
 
-from npumake.config.factory import Factory
-from npumake.config.source import Source
 from npumake.errors import NpumakeError, suggestion
 from npumake.frontends.converted import Converted
 from npumake.frontends.framework_errors import cause_of
 from npumake.frontends.pytorch.eager import convert_module
 from npumake.frontends.pytorch.weights import load_weights
+from npumake.frontends.source.factory import Factory
+from npumake.frontends.source.source import Source
 from npumake.numerics import Array
 from npumake.plugins.user_modules import UserModules
 

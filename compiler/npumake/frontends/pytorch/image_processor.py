@@ -13,11 +13,11 @@ import yaml
 from PIL import Image
 
 from npumake.config.settings import InputSetting, Step
-from npumake.config.source import Source
-from npumake.config.supplied import Supplied
 from npumake.data.photos import preprocess
 from npumake.errors import NpumakeError
 from npumake.frontends.framework_errors import reported
+from npumake.frontends.source.source import Source
+from npumake.graph.bundled_preprocessing import BundledPreprocessing
 from npumake.numerics import Array, sqnr_db
 
 PIXELS = "pixel_values"
@@ -27,7 +27,7 @@ _CONFIGS = ("preprocessor_config.json", "processor_config.json")
 _FILTERS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
 
 
-def photo_defaults(source: Source, model: Any) -> tuple[dict[str, InputSetting], Supplied | None]:
+def photo_defaults(source: Source, model: Any) -> tuple[dict[str, InputSetting], BundledPreprocessing | None]:
     given = source.inputs.get(PIXELS, InputSetting()).shape
     from_timm = getattr(getattr(model, "config", None), "model_type", None) == "timm_wrapper"
     if not (from_timm or any((source.path / name).exists() for name in _CONFIGS)):
@@ -48,7 +48,7 @@ def photo_defaults(source: Source, model: Any) -> tuple[dict[str, InputSetting],
     size = (given or shape)[-2:]
     fitted = [_for_size(step, shape[-2:], size) for step in steps or ()]
     if fitted and shape == wide_shape:
-        return inputs, Supplied(fitted)
+        return inputs, BundledPreprocessing(fitted)
     if not fitted:
         what, start = "no steps do what", "write its steps, starting from"
         fitted = [{"op": "resize", "height": size[0], "width": size[-1]}, _normalizing(options)]
@@ -56,7 +56,7 @@ def photo_defaults(source: Source, model: Any) -> tuple[dict[str, InputSetting],
         what, start = "a fixed input size cannot follow each photo's shape as", "to stretch photos to that size, add"
     line = yaml.safe_dump({"preprocessing": fitted}, default_flow_style=True, sort_keys=False, width=math.inf).strip()
     unmatched = f"{what} the model's {type(processor).__name__} does\n  {start}:  compile: {line}"
-    return inputs, Supplied([], unmatched=unmatched)
+    return inputs, BundledPreprocessing([], unmatched=unmatched)
 
 
 def _configured_shape(config: Any) -> list[int] | None:

@@ -10,10 +10,7 @@ import torch
 import transformers
 from safetensors import safe_open
 
-from npumake.config.backends import TRANSFORMERS_CONFIG
 from npumake.config.settings import InputSetting
-from npumake.config.source import Source
-from npumake.config.supplied import Supplied
 from npumake.errors import ConfigError, NpumakeError, listing, warn
 from npumake.files import read_text, refuse_lfs_pointer
 from npumake.frontends.converted import Converted
@@ -24,6 +21,9 @@ from npumake.frontends.pytorch.eager import convert_module
 from npumake.frontends.pytorch.image_processor import PIXELS, photo_defaults
 from npumake.frontends.pytorch.tokenizer import TOKENS, text_defaults, text_examples
 from npumake.frontends.pytorch.weights import describe_misfits
+from npumake.frontends.source.backends import TRANSFORMERS_CONFIG
+from npumake.frontends.source.source import Source
+from npumake.graph.bundled_preprocessing import BundledPreprocessing
 
 _SIZES = {"input_features": ["1", "bands", "frames"], PIXELS: ["1", "3", "height", "width"]}
 
@@ -36,7 +36,7 @@ def convert(source: Source) -> Converted:
     main = [model.main_input_name] if isinstance(model.main_input_name, str) else list(model.main_input_name)
     # A model that needs both, as CLIP does, has two towers and gives only one as its main input.
     both = hasattr(model.config, "text_config") and hasattr(model.config, "vision_config")
-    defaults, supplied = dict[str, InputSetting](), list[Supplied | None]()
+    defaults, supplied = dict[str, InputSetting](), list[BundledPreprocessing | None]()
     for name, defaults_of in ((TOKENS, text_defaults), (PIXELS, photo_defaults)):
         if name in main or (both and name in takes):
             inputs, preprocessing = defaults_of(source, model)

@@ -12,8 +12,8 @@ import zipfile
 from collections.abc import Iterator
 from typing import IO, Any
 
-from npumake.config.source import Source
 from npumake.errors import ConfigError, listing
+from npumake.frontends.source.source import Source
 
 _GRAPH, _EXAMPLES = "models/model.json", "data/sample_inputs/model.pt"
 _PAYLOAD_LISTS = ("data/weights/model_weights_config.json", "data/constants/model_constants_config.json")

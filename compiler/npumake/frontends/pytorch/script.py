@@ -10,7 +10,6 @@ from typing import Any
 import torch
 
 from npumake.config.settings import InputSetting
-from npumake.config.source import InMemory, Source
 from npumake.errors import NpumakeError
 from npumake.frontends.converted import Converted
 from npumake.frontends.framework_errors import reported
@@ -18,6 +17,7 @@ from npumake.frontends.pytorch.archive import require_archive
 from npumake.frontends.pytorch.call import Call, call_for
 from npumake.frontends.pytorch.eager import Flat, convert_module, evaluating, reference_for
 from npumake.frontends.pytorch.exporter import OPSET, export
+from npumake.frontends.source.source import InMemory, Source
 from npumake.graph.model import Graph
 from npumake.graph.storage import load_graph
 

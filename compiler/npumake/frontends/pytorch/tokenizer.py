@@ -9,10 +9,10 @@ import numpy as np
 import transformers
 
 from npumake.config.settings import InputSetting
-from npumake.config.source import Source
-from npumake.config.supplied import Supplied
 from npumake.errors import ConfigError, warn
 from npumake.frontends.framework_errors import reported
+from npumake.frontends.source.source import Source
+from npumake.graph.bundled_preprocessing import BundledPreprocessing
 from npumake.numerics import Array
 
 TOKENS = "input_ids"
@@ -20,7 +20,7 @@ DEFAULT_LENGTH = 128
 _VOCABULARIES = ("tokenizer.json", "vocab*", "*.model", "*.spm")
 
 
-def text_defaults(source: Source, model: Any) -> tuple[dict[str, InputSetting], Supplied]:
+def text_defaults(source: Source, model: Any) -> tuple[dict[str, InputSetting], BundledPreprocessing]:
     """A shape that the user gives for one of the inputs holds for all."""
     tokenizer, takes, positions = _load(source), inspect.signature(model.forward).parameters, _positions(model)
     names = [
@@ -44,14 +44,14 @@ def text_defaults(source: Source, model: Any) -> tuple[dict[str, InputSetting], 
             else "the model has no tokenizer"
         )
         line = "compile: {preprocessing: [{op: tokenize, tokenizer: tokenizer.json}]}"
-        return inputs, Supplied([], unmatched=f"{what}\n  give .npz files of tokens, or add:  {line}")
+        return inputs, BundledPreprocessing([], unmatched=f"{what}\n  give .npz files of tokens, or add:  {line}")
     pad = tokenizer.pad_token or tokenizer.eos_token
     if pad is not None:
         ids = {"pad_id": tokenizer.convert_tokens_to_ids(pad), "pad_type_id": tokenizer.pad_token_type_id}
         backend.enable_padding(direction=tokenizer.padding_side, pad_token=pad, **ids)
     backend.enable_truncation(shape[1], direction=tokenizer.truncation_side)
     step = {"op": "tokenize", "name": type(tokenizer).__name__}
-    return inputs, Supplied([step], backend.to_str(), refuses_long_texts=is_shortened)
+    return inputs, BundledPreprocessing([step], backend.to_str(), refuses_long_texts=is_shortened)
 
 
 def text_examples(config: Any, inputs: Mapping[str, InputSetting]) -> dict[str, Array]:

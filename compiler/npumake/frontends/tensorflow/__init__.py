@@ -7,14 +7,14 @@ import numpy as np
 import tensorflow as tf
 from tf2onnx import tf_loader
 
-from npumake.config.source import Source
 from npumake.errors import ConfigError, NpumakeError, suggestion
 from npumake.frontends.converted import LEAST_AGREEMENT_DB, Converted, Reference
+from npumake.frontends.source.source import Source
 from npumake.frontends.tensorflow.frozen import Frozen
 from npumake.frontends.tensorflow.graph_file import load_graph_file
 from npumake.frontends.tensorflow.keras_file import is_keras_file, load_keras_file
 from npumake.frontends.tf_onnx.conversion import to_onnx
-from npumake.frontends.tf_onnx.ports import Port, static_shapes
+from npumake.frontends.tf_onnx.ports import SourcePort, static_shapes
 
 LEAST_FAKE_QUANTIZED_DB = 25.0
 """A last bit that rounds the other way becomes a whole step, in every later layer."""
@@ -59,12 +59,12 @@ def _chosen_outputs(frozen: Frozen, source: Source) -> Frozen:
     )
 
 
-def _port(name: str, node: Any, source: Source) -> Port:
+def _port(name: str, node: Any, source: Source) -> SourcePort:
     dtype = tf.as_dtype(node.attr["dtype"].type)
     shape = tf.TensorShape(node.attr["shape"].shape if "shape" in node.attr else None)
     if not (dtype.is_floating or dtype.is_integer or dtype.is_bool):
         raise NpumakeError(f'{source}: input "{name}" is a {dtype.name}\n  export the model with arrays as its inputs')
-    return Port(np.dtype(dtype.as_numpy_dtype), None if shape.rank is None else shape.as_list())
+    return SourcePort(np.dtype(dtype.as_numpy_dtype), None if shape.rank is None else shape.as_list())
 
 
 def _make_static(node: Any, shape: list[int]) -> None:

@@ -6,10 +6,10 @@ from typing import Any
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from npumake.config.backends import SAVED_MODEL
-from npumake.config.source import Source
 from npumake.errors import ConfigError, NpumakeError, listing, suggestion, warn
 from npumake.files import read_bytes
+from npumake.frontends.source.backends import SAVED_MODEL
+from npumake.frontends.source.source import Source
 from npumake.frontends.tensorflow.frozen import Frozen
 from npumake.numerics import Array
 

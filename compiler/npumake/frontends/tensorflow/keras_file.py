@@ -12,9 +12,9 @@ import h5py  # type: ignore
 import keras
 import tensorflow as tf
 
-from npumake.config.source import Source
 from npumake.errors import NpumakeError
 from npumake.frontends.framework_errors import reported
+from npumake.frontends.source.source import Source
 from npumake.frontends.tensorflow.frozen import Frozen, as_tensors, freeze_function
 from npumake.numerics import Array
 

@@ -7,11 +7,11 @@ import tensorflow as tf
 import tf_keras  # noqa: F401  It registers what restores the optimizers that Keras 2 saved with its models.
 from tensorflow.core.protobuf import saved_model_pb2
 
-from npumake.config.backends import SAVED_MODEL
-from npumake.config.source import Source
 from npumake.errors import ConfigError, NpumakeError, listing, suggestion, warn
 from npumake.files import read_bytes
 from npumake.frontends.framework_errors import reported
+from npumake.frontends.source.backends import SAVED_MODEL
+from npumake.frontends.source.source import Source
 from npumake.frontends.tensorflow.frozen import Frozen, as_tensors, freeze_function
 from npumake.numerics import Array
 

@@ -13,17 +13,17 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 from tf2onnx import tfonnx
 
-from npumake.config.source import Source
 from npumake.errors import NpumakeError
+from npumake.frontends.source.source import Source
 from npumake.frontends.tf_onnx.handlers import mark_batch_statistics
 from npumake.frontends.tf_onnx.naming import settle_names
 from npumake.graph.model import Graph
+from npumake.graph.passes.canonical import MAX_ROUNDS
+from npumake.graph.passes.constants import fold_constants
+from npumake.graph.passes.convert import freeze, thaw
+from npumake.graph.passes.layout import move_channels
+from npumake.graph.passes.shapes import infer_shapes
 from npumake.graph.storage import split_weights
-from npumake.passes.canonical import MAX_ROUNDS
-from npumake.passes.constants import fold_constants
-from npumake.passes.convert import freeze, thaw
-from npumake.passes.layout import move_channels
-from npumake.passes.shapes import infer_shapes
 
 OPSET = 17
 

@@ -12,12 +12,14 @@ from npumake.frontends.inputs import bind_inputs
 
 
 @dataclass(frozen=True)
-class Port:
+class SourcePort:
     dtype: np.dtype[Any]
     dims: Sequence[int | None] | None
 
 
-def static_shapes(ports: Mapping[str, Port], settings: Mapping[str, InputSetting], label: str) -> dict[str, list[int]]:
+def static_shapes(
+    ports: Mapping[str, SourcePort], settings: Mapping[str, InputSetting], label: str
+) -> dict[str, list[int]]:
     """By the rules, and with the messages, of every other source."""
     inputs = {
         name: ir.val(name, ir.DataType.from_numpy(port.dtype), None if port.dims is None else ir.Shape(port.dims))

@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from npumake.config.source import Source
 from npumake.errors import NpumakeError, listing, warn
 from npumake.frontends.check import final_sigmoids
 from npumake.frontends.converted import Converted, Reference
 from npumake.frontends.framework_errors import reported
-from npumake.frontends.tf_onnx.ports import Port, static_shapes
+from npumake.frontends.source.source import Source
+from npumake.frontends.tf_onnx.ports import SourcePort, static_shapes
 from npumake.frontends.tflite import idioms, prepare
 from npumake.frontends.tflite.flatbuffer import Flatbuffer
 from npumake.frontends.tflite.layerwise import check_layers, laid_out
 from npumake.frontends.tflite.litert import DETECTIONS, LiteRT
 from npumake.graph.model import Graph
+from npumake.graph.passes.layout import MOVED
 from npumake.numerics import Array
-from npumake.passes.layout import MOVED
 
 
 def convert(source: Source) -> Converted:
@@ -92,7 +92,7 @@ def _is_plain_lstm(model: Flatbuffer, operator: Any) -> bool:
     return is_plain and not model.is_quantized(operator.inputs[0])
 
 
-def _port(model: Flatbuffer, number: int) -> Port:
+def _port(model: Flatbuffer, number: int) -> SourcePort:
     """An open size is stored as 1, unless the file has a size to suggest."""
     tensor = model.tensors[number]
     stored = tensor.shape or []
@@ -100,7 +100,7 @@ def _port(model: Flatbuffer, number: int) -> Port:
         None if open_ < 0 and size <= 1 else size
         for size, open_ in zip(stored, tensor.shapeSignature or stored, strict=True)
     ]
-    return Port(np.dtype(model.type_name(number)), dims)
+    return SourcePort(np.dtype(model.type_name(number)), dims)
 
 
 def _made_up(dtype: np.dtype[Any], shape: list[int], random: np.random.Generator) -> Array:

@@ -6,9 +6,9 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
 
-from npumake.config.source import Source
 from npumake.errors import NpumakeError
 from npumake.files import read_bytes
+from npumake.frontends.source.source import Source
 from npumake.numerics import Array
 
 IDENTIFIER = b"TFL3"

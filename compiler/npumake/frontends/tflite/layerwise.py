@@ -12,11 +12,11 @@ import onnx_ir as ir
 from npumake.errors import NpumakeError, listing
 from npumake.frontends.converted import LEAST_AGREEMENT_DB
 from npumake.graph.model import Graph, Tensor
+from npumake.graph.passes.channel_moves import channels_second
+from npumake.graph.passes.convert import freeze, thaw
+from npumake.graph.passes.layout import MOVED
 from npumake.graph.session import Session
 from npumake.numerics import Array, sqnr_db
-from npumake.passes.channel_moves import channels_second
-from npumake.passes.convert import freeze, thaw
-from npumake.passes.layout import MOVED
 
 MOST_STEPS = 2
 """One for each rounding, where a kernel rounds on the way to its result."""

@@ -24,13 +24,13 @@ class Wire:
 
 
 @dataclass(frozen=True)
-class Layout:
+class GraphLayout:
     vertices: list[Point]
     trunks: list[list[float]]
     """For each wire, its column in each row between its source and its last target. Empty if it is not routed."""
 
 
-def lay_out(bands: Sequence[int], wires: Sequence[Wire]) -> Layout:
+def lay_out(bands: Sequence[int], wires: Sequence[Wire]) -> GraphLayout:
     """`bands` has each vertex's band, in rising order. Each band lies wholly below those before it."""
     rows = _rows(bands, wires)
     fresh = count(len(bands))
@@ -43,7 +43,7 @@ def lay_out(bands: Sequence[int], wires: Sequence[Wire]) -> Layout:
         links += [*pairwise(chain), *((chain[step], target) for target, step in steps.items() if step < len(chain))]
         rows += range(rows[wire.source] + 1, rows[wire.source] + len(chain))
     columns = _side_by_side(_components(links, len(rows)), rows)
-    return Layout(
+    return GraphLayout(
         [(columns[vertex], rows[vertex]) for vertex in range(len(bands))],
         [[columns[waypoint] for waypoint in trunk] for trunk in trunks],
     )

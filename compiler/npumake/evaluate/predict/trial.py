@@ -1,0 +1,68 @@
+"""Runs a package on each sample in turn, and saves the results."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from npumake.config.data import Data, Function
+from npumake.data.array_files import save_arrays
+from npumake.data.find import find_files, is_photo
+from npumake.data.samples import Sample, naming
+from npumake.evaluate.functions import UserFunction
+from npumake.evaluate.predict.inputs import reader_for
+from npumake.evaluate.predict.meaning import Boxes, Classes, meaning_of
+from npumake.evaluate.predict.results import draw_boxes
+from npumake.evaluate.readings import Outputs
+from npumake.files import read_text
+from npumake.package.mxq import Package
+from npumake.runtime.model import Model
+
+ARRAYS, PICTURE = ".outputs.npz", ".boxes.jpg"
+
+
+@dataclass(frozen=True)
+class Result:
+    sample: Sample
+    outputs: Outputs
+    meaning: Boxes | Classes | None
+    files: list[Path]
+
+
+class Trial:
+    def __init__(self, package: Package, postprocess: Function | None, names: Path | None, min_score: float) -> None:
+        self._package, self._model, self._min_score = package, Model(package), min_score
+        self._postprocess = UserFunction(postprocess) if postprocess else None
+        self.names = [line.strip() for line in read_text(names).strip().splitlines()] if names else []
+
+    def label(self, number: int) -> str:
+        return self.names[number] if number < len(self.names) and self.names[number] else str(number)
+
+    def run(self, sources: Sequence[Path], tokenizer: str | None, folder: Path) -> Iterator[Result]:
+        tokenizes = any(step["op"] == "tokenize" for step in self._package.preprocessing)
+        files = find_files(sources, text=None if tokenizes else False)
+        # An earlier run's results may lie among the samples.
+        files = [each for each in files if each in sources or not each.name.endswith((ARRAYS, PICTURE))]
+        reader, taken = reader_for(self._package, tokenizer, files), set[str]()
+        for sample in reader.samples(Data(tuple(files))):
+            prepared, stem = reader.prepare(sample), _free_stem(sample, taken)
+            with naming(sample):
+                outputs = self._model.run(prepared.tensors)
+                save_arrays(outputs, (written := [folder / (stem + ARRAYS)])[0])
+                meaning = meaning_of(self._package, outputs, prepared.frame, self._postprocess)
+            if isinstance(meaning, Boxes):
+                meaning = Boxes(meaning.rows[meaning.rows[:, 4] >= self._min_score])
+                if is_photo(sample.file):
+                    written.append(folder / (stem + PICTURE))
+                    draw_boxes(sample.file, meaning.rows, self.label, written[-1])
+            yield Result(sample, outputs, meaning, written)
+
+
+def _free_stem(sample: Sample, taken: set[str]) -> str:
+    """Samples of one name, from different folders, must not write over each other."""
+    stem = first = sample.file.stem if sample.row is None else f"{sample.file.stem}.{sample.row}"
+    number = 1
+    while stem.casefold() in taken:
+        number += 1
+        stem = f"{first}-{number}"
+    taken.add(stem.casefold())
+    return stem

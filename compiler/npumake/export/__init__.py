@@ -1,1 +1,0 @@
-"""The quantized model as standard ONNX, with QuantizeLinear and DequantizeLinear."""

@@ -1,0 +1,48 @@
+"""How a file in the build folder is made when a rule of the user's own asks for it."""
+
+import shlex
+import sys
+from functools import cached_property
+
+from npumake.fleet.build import Build
+from npumake.fleet.execute import rule_inputs as jobs
+from npumake.fleet.plan import Step
+from npumake.fleet.results.state import BUILD, State
+
+
+class Deliveries:
+    def __init__(self, build: Build, run: str) -> None:
+        self._build, self._run = build, run
+        self._steps = {f"{BUILD}/{step.model}/{step.path}": step for step in build.plan.steps}
+        self._packages, self._published = build.plan.packages(), State.read().keys
+
+    def inputs(self, file: str) -> list[str]:
+        """A file that must not stay also gets a file as new as the run, or Snakemake would keep it."""
+        if (step := self._steps.get(file)) is None:
+            return [f"{file}, which no manifest gives"]
+        last, published = self._last(step), self._published.get(step.model, {}).get(step.path)
+        stale = published != step.key or last.where[:2] in self._failing
+        needed = {each.key for each in self._packages[last.where[:2]]} if step.stage.is_package else {step.key}
+        return [*jobs.markers(self._run, sorted(needed)), *([jobs.listing(self._run)] if stale else [])]
+
+    def command(self, file: str | None) -> str:
+        """A build that finds its steps done, so it only checks gates and publishes: one file, or all."""
+        request = self._build.plan.request
+        options = ["--until", request.until]
+        if file in self._steps:
+            last = self._last(self._steps[file])
+            options = [
+                "--until",
+                self._steps[file].stage.name if last.stage.is_stand_in else last.stage.name,
+                f"--model={last.model}",
+            ]
+            options += [f"--target={last.target}"] if last.target else []
+        return shlex.join([sys.executable, "-P", "-m", "npumake", "build", *options, "--", *map(str, request.paths)])
+
+    def _last(self, step: Step) -> Step:
+        """A package is delivered only once its gates are checked."""
+        return self._packages[step.where[:2]][-1] if step.stage.is_package else step
+
+    @cached_property
+    def _failing(self) -> set[tuple[str, str | None]]:
+        return {(each.model, each.target) for each in self._build.judge().report.packages if each.status == "failed"}

@@ -1,0 +1,201 @@
+"""One step, as Snakemake runs it:  python -m npumake.fleet.execute.worker SPEC THREADS
+
+It never plans. The spec says what to do, and the outcome is left in the run's folder.
+"""
+
+import shutil
+import sys
+import time
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from npumake.data.find import find_files
+from npumake.errors import CompilerError, NpumakeError, collected_warnings, listing
+from npumake.files import digest_file, digest_json, read_json, write_json
+from npumake.fleet.keys.dependencies.values import Dependencies, dependencies_among, still_hold
+from npumake.fleet.keys.derivation import EarlierRuns, declared_key, watched_key
+from npumake.fleet.keys.digests import Digests, signature
+from npumake.fleet.stages.table import STAGES
+from npumake.fleet.store.entries import Receipt, Store, sign
+from npumake.fleet.store.leases import extend_lease
+from npumake.fleet.store.shards import SHARDS, StoredShards
+
+
+@dataclass
+class Outcome:
+    """What a step tells the build that started it."""
+
+    key: str
+    """Of its entry in the store. It differs from the job's name where a watched step had to run first."""
+    status: Literal["built", "shared", "unchanged", "failed"] = "failed"
+    dependencies: Dependencies = field(default_factory=dict)
+    error: str | None = None
+    exit_status: int = 1
+    seconds: float = 0
+
+
+def main(spec_file: Path, threads: int) -> int:
+    start, run, outcome = time.monotonic(), spec_file.parents[1], Outcome(spec_file.name)
+    try:
+        (run / "started" / spec_file.name).touch()
+        _Worker(read_json(spec_file), run, outcome, threads).run()
+    except Exception as failure:
+        error = _explained(failure)
+        outcome.status, outcome.error, outcome.exit_status = "failed", str(error), error.exit_status
+    outcome.seconds = time.monotonic() - start
+    write_json(run / "outcome" / spec_file.name, asdict(outcome))
+    return 1 if outcome.error else 0
+
+
+def _explained(failure: Exception) -> NpumakeError:
+    if isinstance(failure, NpumakeError):
+        return failure
+    if isinstance(failure, OSError):
+        cause = failure.strerror or failure
+        return NpumakeError(f"{failure.filename or 'the store'}: {cause}\n  check the folder and the free space there")
+    if isinstance(failure, MemoryError):
+        return NpumakeError("there was not enough memory\n  build with fewer --cores, or on a larger machine")
+    place = traceback.extract_tb(failure.__traceback__)[-1]
+    return NpumakeError(str(CompilerError(f"{failure!r} in {Path(place.filename).name}, line {place.lineno}")))
+
+
+class _Worker:
+    """Puts one step's result in the store, and fills in its outcome on the way."""
+
+    def __init__(self, spec: Mapping[str, Any], run: Path, outcome: Outcome, threads: int) -> None:
+        self._spec, self._run, self._outcome, self._threads = spec, run, outcome, threads
+        self._store, self._stage, self._declared = Store(Path(spec["store"])), spec["stage"], spec["ingredients"]
+        self._upstream = {stage: self._stored_key(job) for stage, job in spec["upstream"]}
+        self._declared_key = declared_key(self._stage, spec["recipe"], self._upstream.values())
+
+    def run(self) -> None:
+        store, stage, outcome = self._store, self._stage, self._outcome
+        was_planned = outcome.key.startswith(self._declared_key)
+        self._lease(self._declared_key)
+        with store.lock(stage, self._declared_key):
+            if self._is_stored():
+                outcome.status = "shared" if was_planned else "unchanged"
+                return
+            actual = self._actual_inputs()
+            with store.aside(stage, self._declared_key) as folder:
+                reused = self._reused(inputs := digest_json(actual), folder)
+                receipt = reused or self._computed(folder, StoredShards(store, actual, folder))
+                upstream = {f"stage {name}": key for name, key in self._upstream.items()}
+                sign(folder, outcome.key, receipt, self._declared | outcome.dependencies | upstream)
+                store.commit(folder, stage, outcome.key)
+            store.note_inputs(stage, inputs, outcome.key)
+        outcome.status = "unchanged" if reused else "built"
+
+    def _stored_key(self, job: str) -> str:
+        outcome = self._run / "outcome" / job
+        return str(read_json(outcome)["key"]) if outcome.exists() else job
+
+    def _lease(self, key: str) -> None:
+        if key != self._outcome.key:
+            extend_lease(self._store, Path(self._spec["lease"]), key)
+            self._outcome.key = key
+
+    def _depend_on(self, dependencies: Dependencies) -> None:
+        if self._spec["user_code"]:
+            self._outcome.dependencies = {k: v for k, v in dependencies.items() if k not in self._declared}
+            self._lease(watched_key(self._declared_key, self._outcome.dependencies))
+
+    def _is_stored(self) -> bool:
+        if self._spec["user_code"]:
+            known = EarlierRuns([self._store], Digests()).dependencies(self._stage, self._declared_key, self._declared)
+            if known is None:
+                return False
+            self._depend_on(known)
+        return bool(self._store.whole(self._stage, self._outcome.key))
+
+    def _actual_inputs(self) -> dict[str, object]:
+        """The declared ingredients, with what the upstream steps wrote in place of their keys."""
+        actual = dict(self._declared)
+        for stage, key in self._upstream.items():
+            if (receipt := self._store.whole(stage, key)) is None:
+                raise NpumakeError(f"{self._store.entry(stage, key)}: changed during the build\n  build again")
+            actual[f"stage {stage}"] = receipt.files
+        return actual
+
+    def _reused(self, inputs: str, folder: Path) -> Receipt | None:
+        """Copies the result that the same inputs gave under other upstream keys, if there is one."""
+        store, stage = self._store, self._stage
+        if (twin := store.key_with_inputs(stage, inputs)) is None:
+            return None
+        with store.lock(stage, twin, wait=False) as held:  # Or `gc` could take it in the middle of the copy.
+            receipt = store.whole(stage, twin) if held else None
+            dependencies = dependencies_among(store.ingredients(stage, twin) or {}, self._declared)
+            if receipt is None or not still_hold(dependencies, Digests()):
+                return None
+            for name in receipt.files:
+                shutil.copyfile(store.entry(stage, twin) / name, folder / name)
+        self._depend_on(dependencies)
+        return receipt
+
+    def _computed(self, folder: Path, shelf: StoredShards) -> Receipt:
+        from npumake.fleet.stages.actions import Job, work  # Only now: a step that finds its result needs no compiler.
+
+        spec, before = self._spec, _signatures(self._spec)
+        if edited := [path for path, d in spec["sources"].items() if not before[path] or digest_file(path) != d]:
+            raise _edited(edited)
+        upstream = {stage: self._store.entry(stage, key) / STAGES[stage].file for stage, key in self._upstream.items()}
+        job = Job(spec["arguments"], upstream, folder / STAGES[self._stage].file, self._threads, shelf)
+
+        def attempt() -> Receipt | NpumakeError:
+            try:
+                with collected_warnings() as warnings:
+                    return Receipt({}, work(self._stage, job), warnings)
+            except Exception as failure:
+                return _explained(failure)
+
+        result = self._watched(attempt, shelf) if spec["user_code"] else attempt()
+        if isinstance(result, NpumakeError):
+            raise result
+        after = _signatures(spec)
+        if edited := [path for path in {**before, **after} if before.get(path) != after.get(path)]:
+            raise _edited(edited)
+        _check_code(spec)
+        shelf.commit(self._outcome.dependencies)
+        files = {file.name: digest_file(file) for file in sorted(folder.iterdir())}
+        return Receipt(files, result.summary, result.warnings)
+
+    def _watched(self, attempt: Callable[[], Receipt | NpumakeError], shelf: StoredShards) -> Receipt | NpumakeError:
+        """A step that fails has dependencies too, which tell the nightly run why it began to."""
+        from npumake.fleet.keys.dependencies.recording import record
+        from npumake.fleet.keys.dependencies.watch import watch
+
+        result, accesses = watch(attempt, tuple(self._spec["user_code"]))
+        entries = [self._store.root / stage for stage in (*STAGES, SHARDS)]
+        recording = record(accesses, self._spec["sources"], [*entries, self._run.absolute().parent])
+        self._depend_on(shelf.dependencies | recording.dependencies)
+        return _edited(recording.edited) if recording.edited else result
+
+
+def _check_code(spec: Mapping[str, Any]) -> None:
+    """An upgrade or an edit since the plan would put the new code's result under the old code's key."""
+    digests = Digests()
+    planned = {name[5:]: digest for name, digest in spec["ingredients"].items() if name.startswith("code ")}
+    if edited := [module for module, digest in planned.items() if digests.of_code(module) != digest]:
+        raise _edited([f"the compiler's code in {listing(edited)}"])
+
+
+def _signatures(spec: Mapping[str, Any]) -> dict[str, list[int]]:
+    """Of every source. Fails if the folders no longer hold just the samples that were planned."""
+    if "files" in (arguments := spec["arguments"]):
+        found = [
+            str(file) for file in find_files([*map(Path, arguments["data"])], arguments["limit"], arguments["text"])
+        ]
+        if found != arguments["files"]:
+            raise _edited(sorted(set(found) ^ set(arguments["files"])) or arguments["data"])
+    return {path: signature(Path(path)) if Path(path).is_file() else [] for path in spec["sources"]}
+
+
+def _edited(paths: list[str]) -> NpumakeError:
+    return NpumakeError(f"{listing(paths, most=3)}: changed during the build, so nothing was stored\n  build again")
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1]), int(sys.argv[2])))

@@ -1,0 +1,1 @@
+"""Finds manifests, and reads them into records."""

@@ -1,0 +1,64 @@
+"""Keys of a manifest that are each right, but do not go together."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from npumake.config.data import PERPLEXITY
+from npumake.config.document import Document, KeyPath
+from npumake.errors import ConfigError
+
+if TYPE_CHECKING:
+    from npumake.fleet.manifest.reader import Manifest
+
+Problems = Iterator[tuple[KeyPath, str, str]]
+"""Where, what, and the remedy."""
+
+
+def check_manifest(document: Document, manifest: "Manifest") -> None:
+    by_kind = _language_model(document, manifest) if manifest.settings.llm else _other_model(manifest)
+    if problems := [document.problem(*each) for each in (*by_kind, *_gates(manifest), *_budget(manifest))]:
+        raise ConfigError("\n".join(problems))
+
+
+def _language_model(document: Document, manifest: "Manifest") -> Problems:
+    evaluation = document.data.get("evaluation", {})
+    for key in ("labels", "postprocess", "metric"):
+        if evaluation.get(key, PERPLEXITY) != PERPLEXITY:
+            yield ("evaluation", key), "a language model is scored by its perplexity on plain text", "remove it"
+    if "max_accuracy_drop" in manifest.gates:
+        yield ("gates", "max_accuracy_drop"), "a language model has no accuracy", "use max_perplexity_increase"
+    if isinstance(model := document.data.get("model"), dict) and "script" in model:
+        yield ("model", "script"), "a language model cannot come from a script", "name the folder that it saves"
+    for key in ("export", "vendor"):
+        if key in document.data:
+            yield (key,), "is not for a model with a KV cache", "remove it"
+
+
+def _other_model(manifest: "Manifest") -> Problems:
+    metric, remedy = manifest.evaluation and manifest.evaluation.metric, "add  preset: llm,  or remove it"
+    if metric == PERPLEXITY:
+        yield ("evaluation", "metric"), "perplexity is for a language model with a KV cache", remedy
+    if "max_perplexity_increase" in manifest.gates:
+        yield ("gates", "max_perplexity_increase"), "is for a language model with a KV cache", remedy
+    if "max_accuracy_drop" in manifest.gates and not metric:
+        remedy = "add  evaluation: {labels: FILE}  or a metric, or use the gate min_sqnr_db"
+        yield ("gates", "max_accuracy_drop"), "there is no accuracy to check", remedy
+
+
+def _gates(manifest: "Manifest") -> Problems:
+    for gate in ("min_sqnr_db", "max_perplexity_increase"):
+        if gate in manifest.gates and not manifest.evaluation:
+            yield ("gates", gate), "there are no samples to check it on", "add  evaluation: {data: FOLDER}"
+
+
+def _budget(manifest: "Manifest") -> Problems:
+    scored, evaluation = "max_accuracy_drop" in manifest.settings.quantization.budget, manifest.evaluation
+    if manifest.calibration_labels and not scored:
+        remedy = "remove it, or set  compile: {quantization: {budget: {max_accuracy_drop: 1}}}"
+        yield ("calibration", "labels"), "only an accuracy budget reads it", remedy
+    if not (scored and evaluation):
+        return
+    if not evaluation.metric or (evaluation.labels and not evaluation.held_out and not manifest.calibration_labels):
+        what = "the budget max_accuracy_drop is measured on these samples, which needs a metric and their labels"
+        remedy = "add  labels: FILE  under both calibration and evaluation, or use the budget min_sqnr_db"
+        yield ("calibration",), what, remedy

@@ -1,0 +1,174 @@
+"""A manifest: one model, its targets, its data and its gates."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from npumake.config.data import METRICS, PERPLEXITY, Data, Evaluation, Function
+from npumake.config.document import Document, merged, read_document
+from npumake.config.named import find
+from npumake.config.schema import validate
+from npumake.config.settings import Settings, located, read_settings
+from npumake.config.target import Target, read_target
+from npumake.data.label_files import is_coco
+from npumake.errors import ConfigError, suggestion
+from npumake.fleet.manifest.checks import check_manifest
+from npumake.fleet.manifest.model_source import ModelSource, read_model
+from npumake.fleet.manifest.variants import variants
+from npumake.fleet.manifest.vendor import Vendor, read_vendor
+from npumake.fleet.stages.table import Stage
+
+
+@dataclass(frozen=True)
+class Readers:
+    """They read each file once, since a fleet's manifests name the same few defaults, presets and targets."""
+
+    document: Callable[[Path], Document] = field(default_factory=lambda: cache(read_document))
+    preset: Callable[[Path], dict[str, Any]] = field(default_factory=lambda: cache(read_settings))
+    target: Callable[[Path], Target] = field(default_factory=lambda: cache(read_target))
+
+
+@dataclass(frozen=True)
+class Manifest:
+    name: str
+    file: Path
+    tags: tuple[str, ...]
+    source: ModelSource
+    plugins: tuple[Path, ...]
+    targets: tuple[Target, ...]
+    settings: Settings
+    """The preset's keys, under those of `compile`."""
+    calibration: Data | None
+    evaluation: Evaluation | None
+    gates: Mapping[str, float]
+    calibration_labels: Path | None
+    export: str | None
+    vendor: Vendor | None
+
+    def has_stage(self, stage: Stage) -> bool:
+        tunes = self.settings.quantization.needs_tuning and self.calibration
+        optional = {"tune": tunes, "export": self.export, "vendor": self.vendor, "eval": self.evaluation}
+        return bool(optional.get(stage.name, True))
+
+
+def read_variants(file: Path, readers: Readers) -> list[tuple[str, Document]]:
+    return variants(file.stem, _inherited(file, (), readers))
+
+
+def read_manifest(file: Path, variant: str | None = None) -> Manifest:
+    """By default its first variant, where it has a matrix."""
+    documents = dict(read_variants(file, readers := Readers()))
+    if (name := variant or next(iter(documents))) not in documents:
+        raise ConfigError(f'{file}: has no variant "{name}"\n  {suggestion(name, documents)}')
+    return read_variant(name, documents[name], file, readers)
+
+
+def read_variant(name: str, document: Document, file: Path, readers: Readers) -> Manifest:
+    validate(document, "manifest")
+    data = document.data
+    preset = readers.preset(find("preset", data["preset"], document, ("preset",))) if "preset" in data else {}
+    calibration = _data(document, "calibration")
+    settings = Settings.from_data(merged(preset, located(document, data.get("compile", {}), "compile")))
+    evaluation = _evaluation(document, calibration, is_language=settings.llm is not None)
+    labels = data.get("calibration", {}).get("labels")
+    manifest = Manifest(
+        name=name,
+        file=file,
+        tags=tuple(data.get("tags", ())),
+        source=read_model(document, file),
+        plugins=tuple(document.file_at(("plugins", i), each) for i, each in enumerate(data.get("plugins", ()))),
+        targets=_targets(document, readers),
+        settings=settings,
+        calibration=calibration,
+        evaluation=evaluation,
+        gates=data.get("gates", {}),
+        calibration_labels=labels and document.file_at(("calibration", "labels"), labels),
+        export=data.get("export"),
+        vendor=read_vendor(document),
+    )
+    check_manifest(document, manifest)
+    return manifest
+
+
+def _inherited(file: Path, children: tuple[Path, ...], readers: Readers) -> Document:
+    document = readers.document(file)
+    written = document.data.get("extends") if isinstance(document.data, dict) else None
+    if not (isinstance(written, str) and written):
+        return document
+    base, chain = document.file_at(("extends",), written), (*children, file.resolve())
+    if not base.is_file():
+        raise ConfigError(document.problem(("extends",), f"{base} does not exist", "give a path from this file"))
+    if base.resolve() in chain:
+        raise ConfigError(document.problem(("extends",), f"{base} leads back to this file", "break the circle"))
+    inherited = _inherited(base, chain, readers)
+    if not isinstance(inherited.data, dict):
+        validate(inherited, "manifest")
+    return document.over(inherited)
+
+
+def _targets(document: Document, readers: Readers) -> tuple[Target, ...]:
+    targets: dict[str, Target] = {}
+    problems = []
+    for index, name in enumerate(document.data["targets"]):
+        try:
+            target = readers.target(find("target", name, document, ("targets", index)))
+            if target.name in targets:
+                what = f'two targets are called "{target.name}"'
+                problems.append(document.problem(("targets", index), what, "rename one of the files"))
+            targets[target.name] = target
+        except ConfigError as error:
+            problems.append(str(error))
+    if problems:
+        raise ConfigError("\n".join(problems))
+    return tuple(targets.values())
+
+
+def _data(document: Document, section: str) -> Data | None:
+    given = document.data.get(section, {})
+    if "data" not in given:
+        return None
+    written = [given["data"]] if isinstance(given["data"], str) else given["data"]
+    return Data(tuple(document.file_at((section, "data"), each) for each in written), given.get("samples"))
+
+
+def _evaluation(document: Document, calibration: Data | None, is_language: bool) -> Evaluation | None:
+    given, own = document.data.get("evaluation", {}), _data(document, "evaluation")
+    if "samples" in given and own is None:
+        raise ConfigError(document.problem(("evaluation", "samples"), "there are no data to count", "add  data:  too"))
+    if given and not (own or calibration):
+        raise ConfigError(document.problem(("evaluation",), "there are no samples to score", "add  data: FOLDER"))
+    data = own or calibration
+    labels = document.file_at(("evaluation", "labels"), given["labels"]) if "labels" in given else None
+    postprocess = _function(document, "postprocess") if "postprocess" in given else None
+    if "metric" in given:
+        metric = _metric(document)
+    elif is_language and own:
+        metric = PERPLEXITY
+    elif postprocess or is_coco(labels) or (labels and labels.is_dir()):
+        metric = "map"
+    else:
+        metric = "top1" if labels else None
+    if postprocess and metric == "top1":
+        what, remedy = "metric top1 has no use for it", "remove it, or choose the metric map or a function"
+        raise ConfigError(document.problem(("evaluation", "postprocess"), what, remedy))
+    return None if data is None else Evaluation(data, own is None, metric, labels, postprocess)
+
+
+def _metric(document: Document) -> str | Function | None:
+    written: str = document.data["evaluation"]["metric"]
+    if ":" in written or ".py" in written:
+        return _function(document, "metric")
+    if written not in METRICS:
+        remedy = suggestion(written, [*METRICS, "FILE.py:FUNCTION"])
+        raise ConfigError(document.problem(("evaluation", "metric"), f'"{written}" is not allowed', remedy))
+    return written
+
+
+def _function(document: Document, key: str) -> Function:
+    at, written = ("evaluation", key), document.data["evaluation"][key]
+    file, _, name = written.rpartition(":")
+    if not (file and name.isidentifier()):
+        raise ConfigError(document.problem(at, f'"{written}" names no function', "write  FILE.py:FUNCTION"))
+    return Function(document.file_at(at, file), name)

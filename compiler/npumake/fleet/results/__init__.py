@@ -1,0 +1,1 @@
+"""What a build leaves: its verdict, the build folder and the lock file."""

@@ -1,0 +1,1 @@
+"""Where results are kept by key: the local store and the remote cache."""

@@ -1,0 +1,104 @@
+"""A build as a comparison sees it. The last build and a baseline take the same form."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+
+from npumake.config.gates import failed_gates
+from npumake.fleet.keys.provenance import Provenance
+from npumake.fleet.results.last_build import LastBuild
+from npumake.report.console import shape_text
+from npumake.report.records import PackageRecord, StepRecord
+from npumake.report.regression.figures import values_of
+from npumake.report.regression.records import Place
+
+
+@dataclass(frozen=True)
+class Failure:
+    stage: str
+    gates: list[str]
+    """Those that failed. None did where the stage itself failed."""
+    error: str | None = None
+    """Left out of a baseline, since it holds one machine's paths."""
+
+    @property
+    def where(self) -> str:
+        return f"the gate {' and '.join(self.gates)}" if self.gates else f"in {self.stage}"
+
+
+@dataclass(frozen=True)
+class PackageResult:
+    """One model on one target."""
+
+    manifest: str
+    """The model's name, unless it is a variant."""
+    tags: list[str]
+    gates: Mapping[str, float]
+    values: Mapping[str, float]
+    metric: str | None
+    boundary: list[str] | None
+    """The body's tensors, each as in:  input "x" [1, 3, 8, 8]"""
+    failure: Failure | None
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    id: str
+    time: datetime
+    until: str
+    results: Mapping[Place, PackageResult]
+    traces: Sequence[Provenance] = field(repr=False)
+
+    @classmethod
+    def of(cls, build: LastBuild) -> "Snapshot":
+        failed: dict[Place, StepRecord] = {}
+        for step in build.report.steps:
+            if step.status == "failed":
+                failed.setdefault((step.model, step.target), step)
+        results = {
+            (p.model, p.target): _result(p, failed.get((p.model, None)) or failed.get((p.model, p.target)))
+            for p in build.report.packages
+        }
+        return cls(build.id, build.time, build.until, results, build.traces)
+
+    def result(self, place: Place, manifest: str) -> PackageResult | None:
+        """A manifest or a variant that could not be read fails for whichever of its packages it is asked."""
+        unread = [each for name in (place[0], manifest) if (each := self.results.get((name, None))) and each.failure]
+        return self.results.get(place, unread[0] if unread else None)
+
+    def steps(self, place: Place) -> dict[str, Provenance]:
+        """One package's, by stage, with those that the model's targets share."""
+        return self._steps.get((place[0], None), {}) | self._steps.get(place, {})
+
+    @cached_property
+    def models(self) -> set[str]:
+        return {model for model, _ in self.results}
+
+    @cached_property
+    def manifests(self) -> set[str]:
+        return {result.manifest for result in self.results.values()}
+
+    @cached_property
+    def _steps(self) -> dict[Place, dict[str, Provenance]]:
+        steps: dict[Place, dict[str, Provenance]] = defaultdict(dict)
+        for trace in self.traces:
+            steps[trace.model, trace.target][trace.stage] = trace
+        return steps
+
+
+def _result(package: PackageRecord, failed: StepRecord | None) -> PackageResult:
+    figures, failure = package.figures, None
+    if failed:
+        gates = list(failed_gates(package.gates, figures))
+        failure = Failure(failed.stage, gates if failed.reason.startswith("gate ") else [], failed.reason)
+    boundary = figures.get("boundary") and [
+        f'{side} "{tensor["name"]}" {shape_text(tensor["shape"])}'
+        for side in ("input", "output")
+        for tensor in figures["boundary"][f"{side}s"]
+    ]
+    metric = figures["metric"]["name"] if figures.get("metric") else None
+    return PackageResult(
+        package.manifest, list(package.tags), package.gates, values_of(figures), metric, boundary, failure
+    )

@@ -1,0 +1,56 @@
+"""What the compiler asks of a toolchain. From placement on, a stage asks through this, and never tests a name."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, Generic, Protocol, TypeVar
+
+from npumake.config.settings import Quantization
+from npumake.config.target import Target
+from npumake.graph.mblt import Reason
+from npumake.graph.model import Node
+from npumake.lowering.constraints import Limits
+from npumake.lowering.registry import Fusion, lowering_rejections
+from npumake.numerics import Array
+from npumake.quantize.rules import PROFILES, Rules
+from npumake.quantize.spending import CycleModel
+
+Job = TypeVar("Job")
+Emitted = TypeVar("Emitted")
+
+
+class Runner(Protocol):
+    """Runs one NPU segment. Several threads may call it at once."""
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """From the real values of the segment's inputs to those of its outputs."""
+
+
+class Toolchain(ABC, Generic[Job, Emitted]):
+    """A way from a model to the files that one family of chips or runtimes loads.
+
+    Only `emit` has no default. By default the NPU takes all that the quantizer can lower, under the rules of the
+    settings' profile, and nothing can time or run the result.
+    """
+
+    def rejections(self, node: Node, target: Target) -> list[Reason]:
+        """Every reason why the target's NPU cannot run `node`."""
+        return lowering_rejections(node, Limits())
+
+    def fusion_rejections(self, fusion: Fusion, target: Target) -> list[Reason]:
+        """Every reason why it cannot run these nodes as the one operation that they spell."""
+        return []
+
+    def rules(self, settings: Quantization) -> Rules:
+        return PROFILES[settings.profile]
+
+    def cycle_model(self, target: Target) -> CycleModel | None:
+        """What wider operands cost. Without one, the quantizer widens only what it must."""
+        return None
+
+    @abstractmethod
+    def emit(self, job: Job) -> Emitted:
+        """Makes the toolchain's code or files, with its own account of them."""
+
+    def runner(self, program: Any, target: Target, threads: int) -> Runner | None:
+        """What runs an NPU segment that `emit` made, if the toolchain has anything that can."""
+        return None

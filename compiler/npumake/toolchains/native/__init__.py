@@ -1,0 +1,1 @@
+"""The toolchain for npumake's own instruction set: integer program, code generator and simulator."""

@@ -1,0 +1,48 @@
+"""Lays out DRAM: constants first, then activations, which share space when their lives do not overlap."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from npumake.lowering.network.view import Buffer, View
+from npumake.toolchains.native.codegen.residency import first_gap
+from npumake.toolchains.native.codegen.tiles import aligned
+from npumake.toolchains.native.isa.table import Region
+from npumake.toolchains.native.program import Program
+
+
+@dataclass(frozen=True)
+class Layout:
+    addresses: dict[Buffer, int]
+    constants: bytes
+    size: int
+
+    def region(self, view: View) -> Region:
+        bits = view.buffer.bits
+        return Region(self.addresses[view.buffer] + view.offset * bits // 8, bits, view.shape, view.strides)
+
+
+def lay_out_constants(*programs: Program) -> Layout:
+    """Equal ones are stored once, and every scheme's code reads the same."""
+    views = [view for program in programs for each in program.primitives for view in each.operands.values()]
+    views += [port.view for program in programs for port in program.outputs]
+    addresses, stored, size = dict[Buffer, int](), dict[bytes, int](), 0
+    for buffer in dict.fromkeys(view.buffer for view in views):
+        if buffer.data is not None:
+            if (data := buffer.data.tobytes().ljust(aligned(buffer.nbytes), b"\0")) not in stored:
+                stored[data], size = size, size + len(data)
+            addresses[buffer] = stored[data]
+    return Layout(addresses, b"".join(stored), size)
+
+
+def with_activations(constants: Layout, steps: Sequence[Sequence[Buffer]]) -> Layout:
+    """`steps` has the buffers that are in DRAM at each point in time. Those that stay in SRAM take no room."""
+    last_use = {buffer: step for step, buffers in enumerate(steps) for buffer in buffers}
+    addresses, size, live = dict(constants.addresses), constants.size, list[Buffer]()
+    for step, buffers in enumerate(steps):
+        for buffer in buffers:
+            if buffer not in addresses:
+                live = [each for each in live if last_use[each] >= step]
+                addresses[buffer] = first_gap(buffer.nbytes, constants.size, [(addresses[b], b.nbytes) for b in live])
+                live.append(buffer)
+                size = max(size, addresses[buffer] + buffer.nbytes)
+    return Layout(addresses, constants.constants, size)

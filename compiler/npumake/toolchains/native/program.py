@@ -1,0 +1,35 @@
+"""The integer program: primitives over views, with every multiplier explicit. It knows no target."""
+
+from dataclasses import dataclass, field
+
+from npumake.lowering.network.layers import Kind
+from npumake.lowering.network.view import View
+from npumake.numerics import Array, Window
+
+
+@dataclass(frozen=True)
+class Primitive:
+    """`docs/isa.md` gives each operand's shape and meaning, which the instructions share."""
+
+    kind: Kind
+    node: str
+    operands: dict[str, View]
+    """By role: x and y, and those of its instruction's other operands that it has."""
+    window: Window = field(default_factory=Window)
+
+
+@dataclass(frozen=True)
+class Boundary:
+    """A tensor that the host writes or reads. Its scale and zero point broadcast to its shape."""
+
+    name: str
+    view: View
+    scale: Array
+    zero_point: Array
+
+
+@dataclass(frozen=True)
+class Program:
+    primitives: tuple[Primitive, ...]
+    inputs: tuple[Boundary, ...]
+    outputs: tuple[Boundary, ...]

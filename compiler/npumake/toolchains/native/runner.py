@@ -1,0 +1,53 @@
+"""Runs an NPU segment on the simulator, converting real tensors to its integers and back."""
+
+import threading
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from npumake import numerics
+from npumake.config.target import NativeTarget
+from npumake.errors import NpumakeError, listing
+from npumake.numerics import Array
+from npumake.toolchains.native.isa.binary import Binary, Port
+from npumake.toolchains.native.sim.compute import using_threads
+from npumake.toolchains.native.sim.machine import Machine
+
+
+class SimulatorRunner:
+    """Threads that call `run` at once each get a machine of their own, and a share of the `threads`."""
+
+    def __init__(self, binary: Binary, target: NativeTarget, threads: int) -> None:
+        self._binary, self._target, self._threads = binary, target, threads
+        self._idle, self._running, self._lock = [Machine(binary, target)], 0, threading.Lock()
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        binary = self._binary
+        for port in binary.inputs:
+            if (shape := np.shape(inputs[port.name])) != port.region.shape:
+                raise NpumakeError(
+                    f'"{port.name}" has the shape {list(shape)}, but the NPU body takes {list(port.region.shape)}\n'
+                    "  if a custom operator makes it, check that operator's shapes; else build the package again"
+                )
+        stored = quantized_inputs(binary.inputs, inputs)
+        with self._lock:
+            machine = self._idle.pop() if self._idle else Machine(binary, self._target)
+            self._running += 1
+        try:
+            with using_threads(self._threads // self._running):
+                results = machine.run(stored)
+        finally:
+            with self._lock:
+                self._running -= 1
+                self._idle.append(machine)
+        return {p.name: numerics.dequantize(results[p.name], p.scale, p.zero_point) for p in binary.outputs}
+
+
+def quantized_inputs(ports: Sequence[Port], tensors: Mapping[str, Array]) -> dict[str, Array]:
+    """Infinities saturate, as any value out of range does. NaN has no integer, so it is an error."""
+    if undefined := [f'"{port.name}"' for port in ports if np.isnan(np.min(tensors[port.name]))]:
+        raise NpumakeError(
+            f"NaN reaches the NPU in {listing(undefined)}, and its integers cannot hold NaN\n"
+            "  check the inputs; a CPU head makes NaN from 0/0, or from the root or logarithm of a negative number"
+        )
+    return {p.name: numerics.quantize(tensors[p.name], p.scale, p.zero_point, p.region.bits) for p in ports}

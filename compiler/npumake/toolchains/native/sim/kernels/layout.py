@@ -1,0 +1,114 @@
+"""How an instruction's operands and the scratch memory are handed to the compiled loops."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from npumake.numerics import RESCALE, TABLE_POINTS, Array
+from npumake.toolchains.native.sim.kernels.lanes import LANES
+
+PRODUCT, MATMUL, DEPTHWISE, MAXPOOL, SUMPOOL, MEANPOOL, RESCALING, MULTIPLY, MAXIMUM, MINIMUM = range(10)
+SOFTMAX, LAYERNORM, RMSNORM = range(10, 13)
+
+TILE_ROWS = 6
+PANEL_COLUMNS = 64
+PANEL_TERMS = 256
+"""A product of 16 bits and 8 is at most 2**22 in size, so this many add up exactly in 32 bits."""
+MOST_PIXELS = 240 - 1
+"""In a block. With the baseline's row they make whole tiles."""
+FIELDS = len(RESCALE.descr)
+STAGES = 3
+
+
+class PackedOperand(NamedTuple):
+    """Strides are in bytes. One that is absent has the address 0."""
+
+    address: int = 0
+    item: int = 1
+    height: int = 0
+    width: int = 0
+    depth: int = 0
+    per_image: int = 0
+    per_row: int = 0
+    per_column: int = 0
+    step: int = 0
+
+    @classmethod
+    def of(cls, array: Array) -> "PackedOperand":
+        step = array.strides[3] if array.shape[3] > 1 else array.itemsize
+        return cls._make((array.ctypes.data, array.itemsize, *array.shape[1:], *array.strides[:3], step))
+
+
+class Operands(NamedTuple):
+    x: PackedOperand
+    x_zero: PackedOperand
+    y: PackedOperand
+    rescale: PackedOperand
+    w: PackedOperand = PackedOperand()
+    w_zero: PackedOperand = PackedOperand()
+    addend: PackedOperand = PackedOperand()
+    table: PackedOperand = PackedOperand()
+    align: PackedOperand = PackedOperand()
+    mask: PackedOperand = PackedOperand()
+    epsilon: PackedOperand = PackedOperand()
+
+
+class Geometry(NamedTuple):
+    rows: int
+    columns: int
+    stride_y: int
+    stride_x: int
+    dilation_y: int
+    dilation_x: int
+    top: int
+    left: int
+
+
+class ThreadShare(NamedTuple):
+    """The pixels and channels of y that one call computes, `block` pixels at a time."""
+
+    first_pixel: int
+    end_pixel: int
+    first_channel: int
+    end_channel: int
+    block: int
+
+
+class Room(NamedTuple):
+    """One thread's scratch. Every array is flat."""
+
+    sums: Array
+    """[1 + pixel, channel]: accumulators. Row 0 is the baseline, which is taken from each of the others."""
+    patches: Array
+    """[1 + pixel, term]: what lies under each pixel's window. Row 0 has the zero points alone.
+
+    A depthwise convolution keeps its weights here.
+    """
+    records: Array
+    """[16 channels, stage, field, lane]: the output stage's records."""
+    zeros: Array
+    """x's zero points, then w's."""
+    places: Array
+    """[pixel, axis]: the image, row and column of each pixel in the block."""
+    panel: Array
+    """[pair of terms, column, 2]: weights as the multiplier reads them."""
+    square: Array
+    points: Array
+    """Each of the table's points in a low half, and the next one in the high half."""
+
+
+_KINDS = (np.int64, np.int16, np.int64, np.int32, np.int64, np.int16, np.int16, np.int32)
+_CACHE_LINE = 64
+
+
+def room_for(sums: int, patches: int, channels: int) -> Room:
+    padded = channels + LANES
+    sizes = (sums, patches, padded * STAGES * FIELDS, 2 * padded, 3 * MOST_PIXELS)
+    fixed = (PANEL_TERMS * PANEL_COLUMNS, 2 * LANES * LANES, TABLE_POINTS)
+    return Room(*(_aligned(size, np.dtype(kind)) for size, kind in zip(sizes + fixed, _KINDS, strict=True)))
+
+
+def _aligned(size: int, kind: np.dtype[np.generic]) -> Array:
+    memory = np.zeros(size * kind.itemsize + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    return memory[start : start + size * kind.itemsize].view(kind)

@@ -1,0 +1,88 @@
+"""The whole analysis of one package: what `npumake analyze --json` prints."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from npumake.config.data import Evaluation
+from npumake.data.samples import Reader
+from npumake.errors import NpumakeError
+from npumake.evaluate.compare import chosen_samples
+from npumake.quantize.importance import output_parts
+from npumake.quantize.quantizer import Quantized, Quantizer
+from npumake.tune.analyze.advice import Baseline, advise
+from npumake.tune.analyze.effects import Effects
+from npumake.tune.analyze.measure import NoiseCause, measure_layers
+from npumake.tune.analyze.ranking import rank
+from npumake.tune.analyze.remedies import propose
+from npumake.tune.analyze.scope import Scope
+from npumake.tune.analyze.steps import steps_of
+from npumake.tune.analyze.trials import Trials
+from npumake.tune.layerwise import body_inputs
+
+VERSION = 1
+WORST_PART = 4
+"""One in so many of the samples that the layers are measured on is taken from the worst."""
+
+
+def analyze(
+    quantizer: Quantizer,
+    quantized: Quantized,
+    trials: Trials,
+    evaluation: Evaluation,
+    scope: Scope,
+    evaluated: Mapping[str, Any] | None,
+) -> dict[str, Any]:
+    """`evaluated` is the package's eval.json, where a build has made it already."""
+    if not quantizer.planner.is_calibrated:
+        raise NpumakeError(
+            "there is no noise of npumake's to analyze: the model was already quantized, and keeps its own scales\n"
+            "  eval.json compares the package with it; to see where quantizing costs accuracy, analyze the float model"
+        )
+    mblt, settings, evaluation = quantizer.mblt, trials.settings, replace(evaluation, metric=None)
+    own = trials.compile_with(settings)
+    if evaluated is None and not scope.quick:
+        evaluated = trials.evaluate(own, evaluation)
+    worst = [each["index"] for each in evaluated["worst_samples"]] if evaluated else []
+    picked = _pick(Reader(mblt.graph, settings), evaluation, worst, scope.samples)
+    inputs = body_inputs(quantizer, settings, replace(evaluation, picked=picked))  # Memory may hold fewer.
+    few = replace(evaluation, picked=picked[: len(inputs)])
+    if evaluated and evaluated["samples"] == len(inputs):
+        baselines = [Baseline(evaluation, evaluated)]
+    else:
+        baselines = [Baseline(few, trials.evaluate(own, few))]
+        baselines += [Baseline(evaluation, evaluated)] if evaluated and not scope.quick else []
+
+    steps = steps_of(mblt, quantized.network)
+    with threadpool_limits(1):
+        effects = Effects(mblt, output_parts(quantized.network, quantized.plan.slots), inputs, trials.threads)
+        layers, body_outputs = rank(
+            quantized, measure_layers(quantizer, quantized, steps, inputs, trials.threads), effects
+        )
+    remedies = propose(mblt, settings, layers, {step.output.name: step for step in steps})
+    advice, in_vain = advise(remedies[: scope.trials], trials, own, baselines)
+    widest = evaluated or baselines[0].evaluated
+    return {
+        "version": VERSION,
+        "target": mblt.target.name,
+        "samples": len(inputs),
+        "evaluation": {key: widest[key] for key in ("samples", "min_sqnr_db", "median_sqnr_db", "worst_samples")},
+        "outputs": baselines[0].evaluated["outputs"],
+        "layers": [asdict(each) for each in layers],
+        "body_outputs": [asdict(each) for each in body_outputs],
+        "causes": {cause: sum(row.shares[cause] for row in layers) for cause in NoiseCause},
+        "advice": [asdict(each) for each in advice],
+        "tried_in_vain": [asdict(each) for each in in_vain],
+    }
+
+
+def _pick(reader: Reader, evaluation: Evaluation, worst: list[int], count: int) -> tuple[int, ...]:
+    """Choose `count` samples by their positions in the evaluation: some of the worst, then representative ones."""
+    choice = reader.choose(evaluation.data)
+    every = chosen_samples(reader, evaluation)
+    positions = {str(sample): position for position, sample in enumerate(every)}
+    ordered = (positions.get(str(choice.samples[place])) for place in choice.order)
+    typical = [position for position in ordered if position is not None]
+    return tuple(dict.fromkeys([*worst[: -(-count // WORST_PART)], *typical]))[:count]
