@@ -13,7 +13,7 @@ from commands import npumake
 from harness import Built
 from nets import Net, small_cnn
 from npumake import ConfigError, NpumakeWarning, load
-from npumake.cli.running import run
+from npumake.cli.run import run
 from npumake.errors import collected_warnings
 from npumake.package.mxq import save_mxq
 from served import identical

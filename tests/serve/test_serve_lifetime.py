@@ -15,7 +15,7 @@ from serve_models import refusal
 from harness import Built
 from nets import Net
 from npumake import ConfigError, NpumakeWarning
-from npumake.cli.serving import serve
+from npumake.cli.serve import serve
 from npumake.plugins.scope import activated
 from npumake.serve import repository
 from npumake.serve.folder import find_packages

@@ -12,7 +12,7 @@ from tritonclient.grpc import model_config_pb2 as schema
 from commands import npumake
 from harness import onnxruntime_of, sqnr
 from npumake import ConfigError
-from npumake.cli.exporting import export
+from npumake.cli.export import export
 from npumake.serve.triton import write_model
 
 

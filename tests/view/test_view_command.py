@@ -16,7 +16,7 @@ from viewed import write_mblt
 from commands import npumake
 from nets import Net, write_samples
 from npumake import api
-from npumake.cli.viewing import view
+from npumake.cli.view import view
 from npumake.errors import ConfigError, NpumakeError
 from npumake.graph.mblt import load_mblt
 from npumake.report.view.page import render_page

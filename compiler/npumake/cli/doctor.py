@@ -1,4 +1,4 @@
-"""The command that diagnoses the toolchain."""
+"""`npumake doctor`: diagnoses the installation."""
 
 import json
 from typing import Annotated

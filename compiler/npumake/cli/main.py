@@ -1,29 +1,13 @@
 """The `npumake` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
+from importlib import import_module
 from typing import Annotated
 
 import typer
 from typer.core import TyperCommand
 
-from npumake.cli import (
-    analyzing,
-    collecting,
-    compiling,
-    doctor,
-    exporting,
-    fleets,
-    generating,
-    looking,
-    nightly,
-    profiling,
-    reproducing,
-    running,
-    serving,
-    starting,
-    viewing,
-)
-from npumake.cli.guard import collect_garbage_seldom, reported_errors
-from npumake.cli.withdrawing import BuildCommand, RegressCommand
+from npumake.cli.messages import collect_garbage_seldom, reported_errors
+from npumake.cli.stale_reports import BuildCommand, RegressCommand
 from npumake.version import __version__
 
 app = typer.Typer(
@@ -35,35 +19,14 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_CLASSES: dict[object, type[TyperCommand]] = {
-    fleets.build: BuildCommand,
-    reproducing.lock: BuildCommand,
-    nightly.regress: RegressCommand,
-}
-for _command in (
-    fleets.build,
-    fleets.status,
-    starting.init,
-    reproducing.lock,
-    reproducing.verify,
-    collecting.gc,
-    nightly.baseline,
-    nightly.regress,
-    compiling.compile,
-    compiling.parse,
-    compiling.quantize,
-    exporting.export,
-    running.run,
-    serving.serve,
-    analyzing.analyze,
-    generating.generate,
-    looking.inspect,
-    profiling.profile,
-    viewing.view,
-    looking.ops,
-    doctor.doctor,
-):
-    app.command(cls=_CLASSES.get(_command))(_command)
+_COMMANDS = (
+    *("build", "status", "init", "lock", "verify", "gc", "baseline", "regress", "compile", "parse", "quantize"),
+    *("export", "run", "serve", "analyze", "generate", "inspect", "profile", "view", "ops", "doctor"),
+)
+"""In the order that `--help` lists them. Each is the function of that name in the file of that name."""
+_CLASSES: dict[str, type[TyperCommand]] = {"build": BuildCommand, "lock": BuildCommand, "regress": RegressCommand}
+for _name in _COMMANDS:
+    app.command(cls=_CLASSES.get(_name))(getattr(import_module(f"npumake.cli.{_name}"), _name))
 
 
 def _print_version(asked: bool) -> None:

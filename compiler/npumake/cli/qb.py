@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 from npumake import api, qb
-from npumake.cli.guard import collect_garbage_seldom, reported_errors
+from npumake.cli.messages import collect_garbage_seldom, reported_errors
 from npumake.cli.options import MinSqnr, Shapes, input_settings
 from npumake.report.console import print_line, print_table
 from npumake.version import __version__

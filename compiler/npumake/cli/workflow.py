@@ -7,9 +7,9 @@ from contextlib import chdir, closing
 from pathlib import Path
 from typing import Any
 
-from npumake.cli import fleet_options as given
-from npumake.cli.fleets import explain
-from npumake.cli.guard import reported_errors
+from npumake.cli import fleet_options
+from npumake.cli.build import explain
+from npumake.cli.messages import reported_errors
 from npumake.fleet.build import Build, withdraw_report
 from npumake.fleet.execute import rule_inputs as jobs
 from npumake.fleet.execute.deliveries import Deliveries
@@ -29,8 +29,8 @@ class Fleet:
         with reported_errors():
             if not dry_run:
                 withdraw_report()
-            request = given.request(paths, str(config.get("until", "eval")), Selection())
-            build = Build(request, None if dry_run else given.remote_from_environment())
+            request = fleet_options.request(paths, str(config.get("until", "eval")), Selection())
+            build = Build(request, None if dry_run else fleet_options.remote_from_environment())
             if dry_run and (status := explain(build)):
                 sys.exit(status)
             self._run = build.__enter__().hand_over(all_requested=False).name

@@ -4,99 +4,27 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-import numpy as np
-
 from npumake.graph.language import PAST, Decoder
 from npumake.graph.mblt import Mblt
-from npumake.graph.model import Graph, Node, Tensor
-from npumake.graph.weight_steps import weight_steps
+from npumake.graph.model import Graph, Node
 from npumake.lowering.axes import channel_axes
+from npumake.lowering.context import Lowering
 from npumake.lowering.encodings import destinations, encodings
-from npumake.lowering.network.builder import Builder, Part, Pending, grid_of
+from npumake.lowering.network.builder import Pending
 from npumake.lowering.network.encoding import Encoding
-from npumake.lowering.network.layers import Activation, Filters, Function, Kernel, Kind, Network, Operand, Value
-from npumake.lowering.network.view import Shape, View, along
+from npumake.lowering.network.layers import Activation, Network, Value
+from npumake.lowering.network.view import View, along
 from npumake.lowering.regions import TableRegion, table_regions
 from npumake.lowering.registry import Fusion, fusions, operators
-from npumake.numerics import Array
-
-
-class Lowering(Builder):
-    """What an operator's `lower` works with."""
-
-    def __init__(self, graph: Graph, decoder: Decoder | None, like: Graph | None) -> None:
-        encoded = {tensor.name: encoding for tensor, encoding in encodings(graph).items()}
-        super().__init__(encoded, frozenset(decoder.along_keys if decoder else ()))
-        self.graph, self.axes = graph, channel_axes(graph)
-        self.axes |= {graph.tensors[t.name]: axis for t, axis in (channel_axes(like) if like else {}).items()}
-        self._destinations, self._weight_steps = destinations(graph), weight_steps(graph)
-        self.results: dict[Tensor, Value | Pending] = {}
-
-    def value(self, tensor: Tensor) -> Value:
-        """The tensor in memory."""
-        if tensor.is_constant:
-            return self.constant(tensor.array, max(len(tensor.shape) - 1, 0))
-        result = self.results[tensor]
-        if isinstance(result, Pending):
-            result = self.results[tensor] = self.store(result, tensor.name)
-        return result
-
-    def open(self, tensor: Tensor, shape: Shape, axis: int | None = None) -> Pending | None:
-        """The tensor still in its accumulator, if the node being lowered may add to it."""
-        result = self.results.get(tensor)
-        fits = isinstance(result, Pending) and result.shape == shape and axis in (None, result.axis)
-        return result if isinstance(result, Pending) and fits and result.activation is None else None
-
-    def accumulated(self, tensor: Tensor, like: Tensor, axis: int | None = None) -> Pending:
-        """The tensor in an accumulator, broadcast to the shape of `like`."""
-        if pending := self.open(tensor, like.shape, axis):
-            return pending
-        return self.loaded(self.value(tensor).broadcast_to(like.shape), self.axes[like] if axis is None else axis)
-
-    def loaded(self, value: Value, axis: int) -> Pending:
-        return self.result(value.shape, axis, [Part(Kernel(Kind.RESCALE, Operand.of(self.as_grid(value, axis))))])
-
-    def result(self, shape: Shape, axis: int, parts: list[Part], grid: Shape | None = None) -> Pending:
-        return Pending(self.node, shape, axis, grid or grid_of(shape, axis), tuple(parts))
-
-    def filters(self, node: Node, whole: Array) -> Filters:
-        """The node's learnt weights, given as [output, height, width, input of its group]."""
-        if (steps := self._weight_steps.get(node.name)) is None:
-            return Filters(whole)
-        return Filters(whole, steps=np.broadcast_to(steps.scale, len(whole)), bits=steps.bits)
-
-    def rounded(self, value: Value, encoding: Encoding, tensor: Tensor) -> Value:
-        """`value`, which is all or part of `tensor`, as these integers."""
-        if (self.grids(value) == encoding.spread(len(value.shape))).all():
-            return value
-        axis = self.axes[tensor] if encoding.axis is None else encoding.axis
-        result = self.allocate(value.shape, axis, tensor.name, encoding=encoding)
-        self.store_in(self.loaded(value, axis), self.as_grid(result, axis))
-        return result
-
-    def part_of(self, whole: Tensor, part: Tensor) -> Value:
-        """`part` in memory, to be copied into `whole`. If the source rounds that next, the parts are rounded now."""
-        encoding = self._destinations.get(whole)
-        encoding = encoding if encoding and encoding.axis is None else None
-        if part.is_constant:
-            return self.constant(part.array, self.axes[whole], encoding=encoding)
-        return self.rounded(self.value(part), encoding, whole) if encoding else self.value(part)
-
-    def is_destined(self, tensor: Tensor) -> bool:
-        """Whether `part_of` rounds its parts."""
-        return tensor in self._destinations and self._destinations[tensor].axis is None
-
-    def derived(self, tensor: Tensor, function: Function) -> Value:
-        """A function of `tensor` that the graph itself never computes, in 16 bits."""
-        pending = self.loaded(self.value(tensor), self.axes[tensor])
-        activation = Activation(function=function, argument=tensor.name)
-        return self.store(replace(pending, activation=activation), tensor.name, function=function, wide=True)
 
 
 def lower_body(mblt: Mblt, fused: Mapping[str, Encoding] | None = None, like: Graph | None = None) -> Network:
     """`fused` has the inputs that arrive as pixels. A language model's step gets the slots of the graph `like`."""
     decoder = Decoder.of(mblt.graph.metadata)
-    body, lowering = mblt.body, Lowering(mblt.graph, decoder, like)
+    graph, body, axes = mblt.graph, mblt.body, dict(channel_axes(mblt.graph))
+    axes |= {graph.tensors[t.name]: axis for t, axis in (channel_axes(like) if like else {}).items()}
+    along_keys = frozenset(decoder.along_keys if decoder else ())
+    lowering = Lowering(graph, axes, encodings(graph), destinations(graph), along_keys)
     pasts = {
         mblt.graph.tensors[PAST + name]: name for name in (decoder.keys + decoder.values if decoder and like else ())
     }

@@ -14,7 +14,7 @@ CONVERSIONS = ("QuantizeLinear", "DequantizeLinear")
 
 
 @dataclass(frozen=True)
-class Limits:
+class NpuLimits:
     """The sizes that one NPU can take. By default there are none, which leaves what the lowering itself requires."""
 
     name: str = ""
@@ -28,14 +28,14 @@ class Limits:
 @dataclass(frozen=True)
 class Constraint:
     rule: str
-    limit: Callable[[Limits], str]
-    violation: Callable[[Node, Limits], str | None]
+    limit: Callable[[NpuLimits], str]
+    violation: Callable[[Node, NpuLimits], str | None]
     """The actual value, if it breaks the rule."""
     remedy: str
     basic: bool = False
     """Other constraints may take it that the basic ones hold."""
 
-    def check(self, node: Node, limits: Limits) -> Reason | None:
+    def check(self, node: Node, limits: NpuLimits) -> Reason | None:
         actual = self.violation(node, limits)
         return None if actual is None else Reason(self.rule, actual, self.limit(limits), self.remedy)
 
@@ -47,8 +47,8 @@ def requires(
     return Constraint(rule, lambda _: limit, lambda node, _: violation(node), remedy, basic)
 
 
-def at_most(rule: str, measure: Callable[[Node], int], limit: Callable[[Limits], int], remedy: str) -> Constraint:
-    def violation(node: Node, limits: Limits) -> str | None:
+def at_most(rule: str, measure: Callable[[Node], int], limit: Callable[[NpuLimits], int], remedy: str) -> Constraint:
+    def violation(node: Node, limits: NpuLimits) -> str | None:
         return f"{actual:,}" if (actual := measure(node)) > limit(limits) else None
 
     return Constraint(rule, lambda limits: f"at most {limit(limits):,}", violation, remedy)

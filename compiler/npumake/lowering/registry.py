@@ -5,21 +5,18 @@ import pkgutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING
 
 from npumake.graph.mblt import Reason
 from npumake.graph.model import Graph, Node, Tensor
 from npumake.lowering import ops
-from npumake.lowering.constraints import EVERY_OPERATOR, MULTI_FUNCTION_UNIT, Constraint, Limits
+from npumake.lowering.constraints import EVERY_OPERATOR, MULTI_FUNCTION_UNIT, Constraint, NpuLimits
+from npumake.lowering.context import Lowering
 from npumake.lowering.cpu_macs import RECURRENT, recurrent_macs
 from npumake.lowering.network.builder import Pending
 from npumake.lowering.network.layers import Value
 from npumake.numerics import Array
 
-if TYPE_CHECKING:
-    from npumake.lowering.body import Lowering
-
-Lower = Callable[["Lowering", Node], Value | Pending | list[Value]]
+Lower = Callable[[Lowering, Node], Value | Pending | list[Value]]
 Axes = Mapping[Tensor, int]
 Pointwise = Callable[..., Array]
 """From a node and its inputs' values to its output's."""
@@ -44,7 +41,7 @@ class Operator:
     pointwise: Pointwise | None = None
     moves_data: bool = False
 
-    def runs_on(self, limits: Limits) -> bool:
+    def runs_on(self, limits: NpuLimits) -> bool:
         return limits.multi_function_unit or MULTI_FUNCTION_UNIT not in self.constraints
 
 
@@ -53,7 +50,7 @@ class Fusion:
     """Nodes that are lowered as one. Only the last one's output is read elsewhere."""
 
     nodes: tuple[Node, ...]
-    lower: Callable[["Lowering"], Value | Pending]
+    lower: Callable[[Lowering], Value | Pending]
     constraints: Sequence[Constraint] = ()
     """They are asked about the last node."""
     mask_preparation: Node | None = None
@@ -91,7 +88,7 @@ def fusions(graph: Graph) -> list[Fusion]:
     return [fusion for finder in sorted(_FINDERS, key=lambda each: each.__module__) for fusion in finder(graph)]
 
 
-def lowering_rejections(node: Node, limits: Limits) -> list[Reason]:
+def lowering_rejections(node: Node, limits: NpuLimits) -> list[Reason]:
     """Every reason why `node` cannot be lowered to layers that stay within `limits`."""
     operator = operators().get(node.op)
     if operator is None:

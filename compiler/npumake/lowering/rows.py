@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from npumake.graph.model import Node
-from npumake.lowering.body import Lowering
-from npumake.lowering.constraints import Constraint, Limits, at_most
+from npumake.lowering.constraints import Constraint, NpuLimits, at_most
+from npumake.lowering.context import Lowering
 from npumake.lowering.network.builder import Part, Pending
 from npumake.lowering.network.layers import Kernel, Kind, Operand, Value
 from npumake.numerics import Array
@@ -17,7 +17,7 @@ BYTES_PER_ELEMENT = 58
 
 
 def fits_rows(length: Callable[[Node], int]) -> Constraint:
-    def longest(limits: Limits) -> int:
+    def longest(limits: NpuLimits) -> int:
         return min(limits.max_tile_bytes // BYTES_PER_ELEMENT, limits.max_reduction)
 
     return at_most("row length", length, longest, "keep it at the model's end, or split the axis")

@@ -8,7 +8,7 @@ from npumake.config.settings import Quantization
 from npumake.config.target import Target
 from npumake.graph.mblt import Reason
 from npumake.graph.model import Node
-from npumake.lowering.constraints import Limits
+from npumake.lowering.constraints import NpuLimits
 from npumake.lowering.registry import Fusion, lowering_rejections
 from npumake.numerics import Array
 from npumake.quantize.rules import PROFILES, Rules
@@ -34,7 +34,7 @@ class Toolchain(ABC, Generic[Job, Emitted]):
 
     def rejections(self, node: Node, target: Target) -> list[Reason]:
         """Every reason why the target's NPU cannot run `node`."""
-        return lowering_rejections(node, Limits())
+        return lowering_rejections(node, NpuLimits())
 
     def fusion_rejections(self, fusion: Fusion, target: Target) -> list[Reason]:
         """Every reason why it cannot run these nodes as the one operation that they spell."""

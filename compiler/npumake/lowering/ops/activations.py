@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from npumake.graph.model import Node
-from npumake.lowering.body import Lowering
 from npumake.lowering.constraints import FINITE_CONSTANTS, Constraint, at_most, constant, requires
+from npumake.lowering.context import Lowering
 from npumake.lowering.network.builder import Pending
 from npumake.lowering.network.layers import Activation
 from npumake.lowering.ops.arithmetic import per_channel

@@ -6,8 +6,8 @@ from functools import reduce
 import numpy as np
 
 from npumake.graph.model import Node, Tensor
-from npumake.lowering.body import Lowering
 from npumake.lowering.constraints import FINITE_CONSTANTS, at_most, constant, one_of, requires
+from npumake.lowering.context import Lowering
 from npumake.lowering.network.builder import Part, Pending
 from npumake.lowering.network.layers import Activation, Kernel, Kind, Operand, Value
 from npumake.lowering.network.view import Shape

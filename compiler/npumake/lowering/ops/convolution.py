@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from npumake.graph.model import Node
-from npumake.lowering.body import Lowering
 from npumake.lowering.constraints import FINITE_CONSTANTS, at_most, constant, fits_sram, sums_at_most
+from npumake.lowering.context import Lowering
 from npumake.lowering.network.builder import WHOLE, Part, Pending, grid_of
 from npumake.lowering.network.layers import Filters, Kernel, Kind, Operand, Value
 from npumake.lowering.registry import Operator, register

@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 
 from npumake.graph.model import Graph, Node, Tensor
-from npumake.lowering.body import Lowering
 from npumake.lowering.constraints import FINITE_CONSTANTS, fits_sram, requires, sums_at_most
+from npumake.lowering.context import Lowering
 from npumake.lowering.network.builder import Part, Pending
 from npumake.lowering.network.layers import Kernel, Kind, Operand, Value
 from npumake.lowering.network.view import Shape

@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 
 from npumake.graph.model import Graph, Node, Tensor
-from npumake.lowering.body import Lowering
 from npumake.lowering.constraints import FINITE_CONSTANTS, MULTI_FUNCTION_UNIT, at_most, constant, requires
+from npumake.lowering.context import Lowering
 from npumake.lowering.network.builder import Pending
 from npumake.lowering.network.layers import Kind, Value
 from npumake.lowering.ops.reductions import reduced_axes

@@ -3,8 +3,8 @@
 import numpy as np
 
 from npumake.graph.model import Node
-from npumake.lowering.body import Lowering
 from npumake.lowering.constraints import FINITE_CONSTANTS, constant, requires
+from npumake.lowering.context import Lowering
 from npumake.lowering.encodings import fill_of
 from npumake.lowering.network.layers import Value
 from npumake.lowering.network.view import along

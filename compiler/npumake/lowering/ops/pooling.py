@@ -3,8 +3,8 @@
 import math
 
 from npumake.graph.model import Node
-from npumake.lowering.body import Lowering
 from npumake.lowering.constraints import at_most, fits_sram
+from npumake.lowering.context import Lowering
 from npumake.lowering.network.builder import Part, Pending, grid_of
 from npumake.lowering.network.layers import Kernel, Kind, Operand
 from npumake.lowering.ops.padding import pad

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from npumake.graph.model import Node
-from npumake.lowering.body import Lowering
 from npumake.lowering.constraints import constant, fits_sram
+from npumake.lowering.context import Lowering
 from npumake.lowering.network.builder import Part, Pending
 from npumake.lowering.network.layers import Function, Kernel, Kind, Operand
 from npumake.lowering.registry import Axes, Operator, register

@@ -8,8 +8,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from npumake.graph.model import Graph, Node
 from npumake.graph.session import Session
-from npumake.lowering.body import Lowering
 from npumake.lowering.constraints import at_most, constant, fits_sram, one_of, requires
+from npumake.lowering.context import Lowering
 from npumake.lowering.network.builder import Part, Pending
 from npumake.lowering.network.layers import Kernel, Kind, Operand, Value
 from npumake.lowering.registry import Operator, register

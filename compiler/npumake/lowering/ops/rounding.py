@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from npumake.graph.model import Node
-from npumake.lowering.body import Lowering
 from npumake.lowering.constraints import constant, one_of, requires
+from npumake.lowering.context import Lowering
 from npumake.lowering.encodings import STORED_TYPES, encoding_of, integers_of
 from npumake.lowering.network.layers import Value
 from npumake.lowering.registry import Operator, register

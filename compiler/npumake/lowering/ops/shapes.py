@@ -3,8 +3,8 @@
 import math
 
 from npumake.graph.model import Node
-from npumake.lowering.body import Lowering
 from npumake.lowering.constraints import constant
+from npumake.lowering.context import Lowering
 from npumake.lowering.network.layers import Value
 from npumake.lowering.network.view import Shape
 from npumake.lowering.registry import Axes, Operator, register

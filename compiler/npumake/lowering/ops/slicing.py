@@ -3,8 +3,8 @@
 import itertools
 
 from npumake.graph.model import Node
-from npumake.lowering.body import Lowering
 from npumake.lowering.constraints import FINITE_CONSTANTS, at_most, constant
+from npumake.lowering.context import Lowering
 from npumake.lowering.network.layers import Value
 from npumake.lowering.network.view import along
 from npumake.lowering.registry import Axes, Operator, register

@@ -6,8 +6,8 @@ from functools import partial
 
 from npumake.graph.interface import LOWEST, MASKED_BELOW
 from npumake.graph.model import Graph, Node, Tensor
-from npumake.lowering.body import Lowering
 from npumake.lowering.constraints import MULTI_FUNCTION_UNIT
+from npumake.lowering.context import Lowering
 from npumake.lowering.network.builder import Pending
 from npumake.lowering.network.layers import Kind, Value
 from npumake.lowering.registry import Fusion, Operator, register, register_fusions

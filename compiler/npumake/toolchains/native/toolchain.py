@@ -9,7 +9,7 @@ from npumake.config.schemes import SCHEMES, Scheme, schemes_for
 from npumake.config.target import NativeTarget, Target
 from npumake.graph.mblt import Reason
 from npumake.graph.model import Node
-from npumake.lowering.constraints import Limits
+from npumake.lowering.constraints import NpuLimits
 from npumake.lowering.registry import Fusion, lowering_rejections, macs_of
 from npumake.quantize.cycles import Throughput
 from npumake.quantize.quantizer import Quantized
@@ -79,8 +79,8 @@ class NativeToolchain(Toolchain[NativeJob, NativeCode]):
 
 
 @cache
-def limits_of(target: Target) -> Limits:
-    return Limits(**{each.name: getattr(NativeTarget.of(target), each.name) for each in fields(Limits)})
+def limits_of(target: Target) -> NpuLimits:
+    return NpuLimits(**{each.name: getattr(NativeTarget.of(target), each.name) for each in fields(NpuLimits)})
 
 
 def _generated(constants: Layout, scheme: Scheme, body: Quantized, program: Program) -> TimedBinary:

@@ -1,4 +1,4 @@
-"""The command that draws an MBLT."""
+"""`npumake view`: draws an MBLT."""
 
 import logging
 import webbrowser

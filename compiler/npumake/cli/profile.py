@@ -1,4 +1,4 @@
-"""The command that shows where a package's cycles go."""
+"""`npumake profile`: shows where a package's cycles go."""
 
 import json
 from pathlib import Path

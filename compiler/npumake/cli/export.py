@@ -1,4 +1,4 @@
-"""The command that writes a package for other runtimes."""
+"""`npumake export`: writes a package for other runtimes."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from npumake import api
-from npumake.cli.serving import require_serve_extra
+from npumake.cli.serve import require_serve_extra
 from npumake.errors import ConfigError
 from npumake.report.console import print_line
 

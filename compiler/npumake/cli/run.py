@@ -1,4 +1,4 @@
-"""The command that tries a package on a few samples."""
+"""`npumake run`: tries a package on a few samples."""
 
 from __future__ import annotations
 

@@ -1,10 +1,10 @@
-"""The command that frees space in the store."""
+"""`npumake gc`: frees space in the store."""
 
 from typing import Annotated
 
 import typer
 
-from npumake.cli import fleet_options as given
+from npumake.cli import fleet_options
 from npumake.report.console import print_line, print_warning, size_text
 
 DEFAULT_AGE = "30d"
@@ -27,10 +27,10 @@ def gc(
     def amount(entries: list[StoreEntry]) -> str:
         return f"{len(entries)} entr{'y' if len(entries) == 1 else 'ies'}, {size_text(sum(e.size for e in entries))}"
 
-    limit = None if max_size is None else given.size("--max-size", max_size)
+    limit = None if max_size is None else fleet_options.size("--max-size", max_size)
     written = DEFAULT_AGE if older_than is None and limit is None else older_than
     store = Store.here()
-    result = collect(store, None if written is None else given.seconds("--older-than", written), limit, dry_run)
+    result = collect(store, None if written is None else fleet_options.seconds("--older-than", written), limit, dry_run)
     print_line(f"{'would remove' if dry_run else 'removed'} {amount(result.removed)} from {store.root}")
     print_line(f"kept {amount(result.kept)}; in use by builds: {amount(result.in_use)}")
     if limit is not None and sum(entry.size for entry in result.kept) > limit:

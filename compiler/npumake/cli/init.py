@@ -1,4 +1,4 @@
-"""The command that writes a first manifest."""
+"""`npumake init`: writes a first manifest."""
 
 import shlex
 from pathlib import Path

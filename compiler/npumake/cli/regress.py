@@ -1,4 +1,4 @@
-"""The commands that record a baseline and compare with one."""
+"""`npumake regress`: compares the last build with a baseline."""
 
 import math
 from pathlib import Path
@@ -6,23 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from npumake.cli import fleet_options as given
-from npumake.errors import listing, warn
+from npumake.cli import fleet_options
 from npumake.report.console import print_line
-
-
-def baseline(output: Annotated[Path, typer.Option("--output", "-o", help="The JSON file to write.")]) -> None:
-    """Records the last build, for `regress` to compare later builds with."""
-    from npumake.fleet.results.last_build import last_build
-    from npumake.regression.baseline import write_baseline
-    from npumake.regression.snapshot import Snapshot
-    from npumake.report.regression.records import name_of
-
-    build = Snapshot.of(last_build())
-    write_baseline(output, build)
-    if failing := [name_of(place) for place, result in build.results.items() if result.failure]:
-        warn(f"recorded as failing, which will not count as a regression: {listing(failing)}")
-    print_line(f"wrote {output}: {len(build.results)} package(s), built {build.time.astimezone():%Y-%m-%d %H:%M %Z}")
 
 
 def _tolerance(unit: str, what: str) -> Any:
@@ -36,9 +21,9 @@ def _tolerance(unit: str, what: str) -> Any:
 
 def regress(
     baseline: Annotated[Path, typer.Option(help="A file that `npumake baseline` wrote. It is only read.")],
-    model: given.Models = None,
-    tag: given.Tags = None,
-    target: given.Targets = None,
+    model: fleet_options.Models = None,
+    tag: fleet_options.Tags = None,
+    target: fleet_options.Targets = None,
     accuracy_tolerance: Annotated[float, _tolerance("POINTS", "accuracy may fall")] = 0.5,
     perplexity_tolerance: Annotated[float, _tolerance("PERCENT", "a language model's perplexity may rise")] = 1,
     sqnr_tolerance: Annotated[float, _tolerance("DB", "SQNR may fall")] = 1,
@@ -75,7 +60,7 @@ def regress(
         "npu_share": npu_share_tolerance,
         "size": size_tolerance,
     }
-    verdicts = judge(recorded, build, given.selection(model, tag, target), Tolerances(limits, any_boundary))
+    verdicts = judge(recorded, build, fleet_options.selection(model, tag, target), Tolerances(limits, any_boundary))
     comparison = Comparison(verdicts, build.time, str(baseline), recorded.time, limits)
     print_comparison(comparison)
     reports.write(comparison, build, print_line)

@@ -1,4 +1,4 @@
-"""The command that shows where a quantized model's noise comes from."""
+"""`npumake analyze`: shows where a quantized model's noise comes from."""
 
 from __future__ import annotations
 

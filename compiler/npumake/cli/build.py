@@ -1,14 +1,12 @@
-"""Commands that build a fleet, or say what a build would do."""
+"""`npumake build`: builds a fleet."""
 
 from __future__ import annotations
 
-import json
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from npumake.cli import fleet_options as given
+from npumake.cli import fleet_options
 from npumake.cli.options import Cores
 from npumake.report.console import print_error
 from npumake.report.records import BuildReport
@@ -19,20 +17,20 @@ if TYPE_CHECKING:
 
 
 def build(
-    paths: given.Paths = None,
+    paths: fleet_options.Paths = None,
     cores: Cores = None,
-    until: given.Until = "eval",
+    until: fleet_options.Until = "eval",
     dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="Say what would be built and why.")] = False,
-    models: given.Models = None,
-    tags: given.Tags = None,
-    targets: given.Targets = None,
-    locked: given.Locked = False,
-    remote_cache: given.RemoteCache = None,
-    read_only: given.ReadOnly = False,
-    executor: given.Executor = None,
-    profile: given.Profile = None,
-    jobs: given.Jobs = None,
-    extra: given.Extra = "",
+    models: fleet_options.Models = None,
+    tags: fleet_options.Tags = None,
+    targets: fleet_options.Targets = None,
+    locked: fleet_options.Locked = False,
+    remote_cache: fleet_options.RemoteCache = None,
+    read_only: fleet_options.ReadOnly = False,
+    executor: fleet_options.Executor = None,
+    profile: fleet_options.Profile = None,
+    jobs: fleet_options.Jobs = None,
+    extra: fleet_options.Extra = "",
 ) -> None:
     """Builds manifests into ./build, redoing only what changed."""
     from npumake.fleet.build import Build, withdraw_report
@@ -43,8 +41,8 @@ def build(
     if not dry_run:
         withdraw_report()
     scheduling = Scheduling(cores, executor, profile, jobs, extra)
-    request = given.request(paths, until, given.selection(models, tags, targets))
-    job = Build(request, given.remote(remote_cache, read_only), Lock.read() if locked else None)
+    request = fleet_options.request(paths, until, fleet_options.selection(models, tags, targets))
+    job = Build(request, fleet_options.remote(remote_cache, read_only), Lock.read() if locked else None)
     if dry_run:
         raise typer.Exit(explain(job))
     with job.publishing():
@@ -54,31 +52,6 @@ def build(
         _print_partitions(report)
     print_build(report)
     raise typer.Exit(report.exit_status)
-
-
-def status(
-    paths: given.Paths = None,
-    until: given.Until = "eval",
-    models: given.Models = None,
-    tags: given.Tags = None,
-    targets: given.Targets = None,
-    locked: given.Locked = False,
-    remote_cache: given.RemoteCache = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every step.")] = False,
-) -> None:
-    """Says which packages a build would redo, and which file, setting or version causes it."""
-    from npumake.fleet.build import Build
-    from npumake.fleet.results.lock import Lock
-    from npumake.report.status import print_statuses
-
-    request = given.request(paths, until, given.selection(models, tags, targets))
-    job = Build(request, given.remote(remote_cache, bool(remote_cache)), Lock.read() if locked else None)
-    standings = job.preview()
-    if as_json:
-        typer.echo(json.dumps({"packages": [asdict(each) for each in standings]}, indent=2))
-    else:
-        print_statuses(standings)
-    raise typer.Exit(job.plan.exit_status)
 
 
 def explain(job: Build) -> int:

@@ -1,4 +1,4 @@
-"""Commands that show files and targets."""
+"""`npumake inspect`: summarizes an MBLT or an MXQ."""
 
 import json
 from pathlib import Path
@@ -52,19 +52,3 @@ def inspect(
         return typer.echo(json.dumps(summary | ({"disassembly": lines} if disassemble else {}), indent=2))
     print_package(summary, file.name)
     return typer.echo("\n".join(lines)) if lines else None
-
-
-def ops(
-    target: Annotated[str, typer.Option("--target", "--target-device", help="A target's name or file.")] = "aries-rb",
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-) -> None:
-    """Lists the operators that a target's NPU runs, with their limits."""
-    from npumake.config.named import find
-    from npumake.config.target import read_target
-    from npumake.report.operators import operator_table, print_operators
-
-    table = operator_table(read_target(find("target", target)))
-    if as_json:
-        typer.echo(json.dumps(table, indent=2))
-    else:
-        print_operators(table)

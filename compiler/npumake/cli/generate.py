@@ -1,4 +1,4 @@
-"""The command that has a language model write."""
+"""`npumake generate`: has a language model write text."""
 
 import sys
 from pathlib import Path

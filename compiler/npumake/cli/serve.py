@@ -1,4 +1,4 @@
-"""The command that serves packages to Triton's clients."""
+"""`npumake serve`: serves packages to Triton's clients."""
 
 from importlib.util import find_spec
 from pathlib import Path
