@@ -16,7 +16,7 @@ from npumake.errors import collected_warnings
 from npumake.graph import devices
 from npumake.quantize.calibrate.statistics import save_statistics
 from npumake.quantize.calibrate.sums import Sums
-from npumake.quantize.completion import completed
+from npumake.quantize.derived_statistics import with_derived_statistics
 
 GATED = """<ir_version: 8, opset_import: ["": 18]>
 g (float[1, 50, 3] x) => (float[1, 50, 3] y)
@@ -57,7 +57,7 @@ def values_of(built, name):
 
 @pytest.mark.parametrize("name", ["biased", "product"])
 def test_observed_and_derived_statistics_are_those_of_the_values(gated, name):
-    values, seen = values_of(gated, name), completed(gated.statistics, gated.mblt.graph).tensors[name]
+    values, seen = values_of(gated, name), with_derived_statistics(gated.statistics, gated.mblt.graph).tensors[name]
     assert (name in gated.statistics.tensors) == (name == "biased")
     np.testing.assert_allclose(seen.highs, -np.sort(-values.max(1), axis=0)[:8], atol=1e-5)
     np.testing.assert_allclose(seen.lows, np.sort(values.min(1), axis=0)[:8], atol=1e-5)
@@ -67,7 +67,7 @@ def test_observed_and_derived_statistics_are_those_of_the_values(gated, name):
 
 
 def test_the_inside_of_a_function_is_derived_with_its_true_range(gated):
-    values, seen = values_of(gated, "gate"), completed(gated.statistics, gated.mblt.graph).tensors["gate"]
+    values, seen = values_of(gated, "gate"), with_derived_statistics(gated.statistics, gated.mblt.graph).tensors["gate"]
     assert "gate" not in gated.statistics.tensors
     np.testing.assert_allclose([seen.lows[0], seen.highs[0]], [values.min((0, 1)), values.max((0, 1))], atol=1e-5)
     assert seen.percentiles(99) == (seen.lows.min(), seen.highs.max())

@@ -14,7 +14,7 @@ _MARK = b"npumake.cli.alias"
 
 
 def stand_in(name: str, own: str, as_main: bool) -> None:
-    """In one folder, Python prefers the vendor's package to our file. This also finds it later on the path."""
+    """Makes the module `name` stand for ours, unless the vendor's own is installed, even later on the path."""
     others = [entry for entry in sys.path if not _is_alias(name, entry)]
     if (found := PathFinder.find_spec(name, others)) and found.loader:
         _run_vendors(name, others, as_main)

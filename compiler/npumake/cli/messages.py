@@ -13,7 +13,7 @@ from npumake.report.console import print_error, print_warning
 
 
 def collect_garbage_seldom() -> None:
-    """By default, collections take much of the time that libraries need to load, and a third of a second at exit."""
+    """Makes collections rare. They take much of the time that libraries need to load, and 0.3 s at exit."""
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
 

@@ -77,7 +77,7 @@ def input_settings(
 
 
 def model_options(weights: str | None, given: list[str] | None) -> dict[str, Any]:
-    """Values are YAML, and a dotted key reaches into a mapping."""
+    """Parses --weights and --model-option. Values are YAML, and a dotted key reaches into a mapping."""
     options: dict[str, Any] = {"weights": weights} if weights else {}
     for text in given or []:
         key, _, written = text.partition("=")

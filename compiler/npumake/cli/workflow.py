@@ -20,7 +20,7 @@ from npumake.report.build import print_build
 
 class Fleet:
     def __init__(self, config: Mapping[str, Any], dry_run: bool, in_job: bool) -> None:
-        """A job that reads the Snakefile again, as on a cluster, never plans."""
+        """Plans the build, unless `npumake build` has, or this is a cluster's job that reads the Snakefile again."""
         self._run, self._unpublished = Path(config.get(RUN_KEY, "")).name, list[Build]()
         if self._run or in_job:
             return

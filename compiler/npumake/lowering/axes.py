@@ -22,7 +22,7 @@ def _as_written(node: Node, axes: dict[Tensor, int]) -> int | None:
 
 
 def axis_as_read(graph: Graph, tensor: Tensor) -> int:
-    """For a tensor that comes from outside the NPU: what its readers take for the channel."""
+    """The axis that a tensor's readers take for the channel, for one that comes from outside the NPU."""
     rank = len(tensor.shape)
     for node in graph.consumers[tensor]:
         operator = operators().get(node.op)

@@ -19,7 +19,7 @@ from npumake.lowering.registry import Fusion, fusions, operators
 
 
 def lower_body(mblt: Mblt, fused: Mapping[str, Encoding] | None = None, like: Graph | None = None) -> Network:
-    """`fused` has the inputs that arrive as pixels. A language model's step gets the slots of the graph `like`."""
+    """Lowers the NPU's nodes to layers. `fused` inputs arrive as pixels, and `like` is a graph whose slots to copy."""
     decoder = Decoder.of(mblt.graph.metadata)
     graph, body, axes = mblt.graph, mblt.body, dict(channel_axes(mblt.graph))
     axes |= {graph.tensors[t.name]: axis for t, axis in (channel_axes(like) if like else {}).items()}
@@ -56,7 +56,7 @@ def lower_body(mblt: Mblt, fused: Mapping[str, Encoding] | None = None, like: Gr
 
 
 def _cached(lowering: Lowering, node: Node, tokens_last: bool) -> Value:
-    """The new tokens' rows go to the end of the cache, on their own scales, and the whole of it is the input.
+    """Lowers a KV cache's concatenation: the new tokens' rows are copied to the end of the cache, on their own scales.
 
     Attention sums values over the tokens, so those lie side by side.
     """

@@ -55,7 +55,7 @@ def at_most(rule: str, measure: Callable[[Node], int], limit: Callable[[NpuLimit
 
 
 def one_of(attribute: str, *allowed: object) -> Constraint:
-    """The first value allowed is the attribute's default."""
+    """A rule that an attribute has one of these values, of which the first is its default."""
     limit = " or ".join(map(str, allowed))
 
     def violation(node: Node) -> str | None:

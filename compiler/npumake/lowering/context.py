@@ -32,7 +32,7 @@ class Lowering(Builder):
         self.results: dict[Tensor, Value | Pending] = {}
 
     def value(self, tensor: Tensor) -> Value:
-        """The tensor in memory."""
+        """The tensor in memory, which stores it if it is still in an accumulator."""
         if tensor.is_constant:
             return self.constant(tensor.array, max(len(tensor.shape) - 1, 0))
         result = self.results[tensor]
@@ -65,7 +65,7 @@ class Lowering(Builder):
         return Filters(whole, steps=np.broadcast_to(steps.scale, len(whole)), bits=steps.bits)
 
     def rounded(self, value: Value, encoding: Encoding, tensor: Tensor) -> Value:
-        """`value`, which is all or part of `tensor`, as these integers."""
+        """Stores `value`, which is all or part of `tensor`, as the integers of `encoding`."""
         if (self.grids(value) == encoding.spread(len(value.shape))).all():
             return value
         axis = self.axes[tensor] if encoding.axis is None else encoding.axis
@@ -82,7 +82,7 @@ class Lowering(Builder):
         return self.rounded(self.value(part), encoding, whole) if encoding else self.value(part)
 
     def is_destined(self, tensor: Tensor) -> bool:
-        """Whether `part_of` rounds its parts."""
+        """Whether a quantized source rounds the whole of `tensor` next, so that `part_of` rounds its parts at once."""
         return tensor in self._destinations and self._destinations[tensor].axis is None
 
     def derived(self, tensor: Tensor, function: Function) -> Value:

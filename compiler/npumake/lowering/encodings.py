@@ -20,7 +20,7 @@ def integers_of(conversion: Node) -> Tensor:
 
 
 def encoding_of(node: Node | None) -> Encoding | None:
-    """None unless the node converts to or from integers such as the NPU stores."""
+    """The integers that a node converts to or from, or None unless they are such as the NPU stores."""
     if node is None or node.op not in CONVERSIONS or node.attributes.get("block_size"):
         return None
     stored, (_, scale, *zero_point) = integers_of(node), node.inputs
@@ -38,12 +38,12 @@ def port_encoding(graph: Graph, tensor: Tensor) -> Encoding | None:
 
 
 def encodings(graph: Graph) -> dict[Tensor, Encoding]:
-    """Float tensors that have been rounded, or that all their readers will round alike. The second is the later."""
+    """The encoding of each float tensor that has been rounded, or that all its readers will round alike, which wins."""
     return _rounded(graph) | destinations(graph)
 
 
 def destinations(graph: Graph) -> dict[Tensor, Encoding]:
-    """Tensors that may as well be rounded at once."""
+    """The tensors that the source rounds next, and so may as well be rounded at once, each with its encoding."""
     found: dict[Tensor, Encoding] = {}
     if any(node.op == "QuantizeLinear" for node in graph.nodes):
         for tensor in reversed([*graph.inputs, *graph.producer]):
@@ -94,7 +94,7 @@ def _rounded(graph: Graph) -> dict[Tensor, Encoding]:
 
 
 def fill_of(pad: Node) -> float:
-    """NaN where it is computed at run time."""
+    """The constant that a node pads with, or NaN where it is computed at run time."""
     if (tensor := pad.input("constant_value")) and not tensor.is_constant:
         return math.nan
     given = np.ravel(pad.argument("constant_value", pad.attributes.get("value", 0.0)))

@@ -31,7 +31,7 @@ def hull(values: Array | Sequence[float], loose: bool = False) -> Interval:
 
 
 def interval_of(graph: Graph, node: Node, known: Mapping[Tensor, Interval]) -> Interval | None:
-    """None where no useful range follows."""
+    """The range of a node's result, given its operands', or None where no useful range follows."""
     if node.op == "Softmax":
         return Interval(0, 1)
     if node.op in ("LayerNormalization", "RMSNormalization") and node.operands == node.inputs[:1]:
@@ -65,7 +65,7 @@ def attends(graph: Graph, node: Node) -> bool:
 
 
 def has_formula(node: Node) -> bool:
-    """Whether its operator's `pointwise` applies to it."""
+    """Whether the operator's `pointwise` formula applies to this node."""
     operator = operators().get(node.op)
     known_form = node.operands == node.inputs[:1] or (node.op in _BINARY and len(node.inputs) == 2)
     return bool(operator and operator.pointwise and known_form and node.output.size and node.output.is_float)

@@ -29,7 +29,7 @@ class TableRegion:
 
 
 def table_regions(graph: Graph, nodes: Sequence[Node], kept: Collection[Tensor]) -> list[TableRegion]:
-    """Regions among `nodes`. No tensor in `kept` disappears inside one."""
+    """Finds the groups of `nodes` that are each one table. No tensor in `kept` disappears inside one."""
     position = {node: index for index, node in enumerate(nodes)}
     regions: list[TableRegion] = []
     taken: set[Node] = set()

@@ -35,7 +35,7 @@ def over_rows(
     mask: Value | None = None,
     epsilon: float = 0.0,
 ) -> Value | Pending:
-    """`axes` is one axis, or all from some axis on. `gain` and `bias` are by element of the row."""
+    """Lowers an operator on rows, which are one axis or all from some axis on. `gain` and `bias` run along a row."""
     shape, axis = x.shape, axes[0]
     rows = shape if len(axes) == 1 else (*shape[:axis], math.prod(shape[axis:]))
 

@@ -29,7 +29,7 @@ class SourceRanges:
 
 
 def source_ranges(graph: Graph) -> SourceRanges | None:
-    """None for a float model, which is also one whose weights alone were quantized."""
+    """The ranges that a quantized graph's scales give. None for a float one, even with quantized weights."""
     if not any(encoding_of(node) for node in graph.nodes):
         return None
     known = {tensor: Interval(*encoding.span) for tensor, encoding in encodings(graph).items()}

@@ -13,7 +13,7 @@ def kernel_of(node: Node) -> Sequence[int]:
 
 
 def window_of(node: Node) -> Window:
-    """A one-dimensional window has height 1."""
+    """The sliding window of a convolution or a pool. A one-dimensional one has height 1."""
     rank = len(kernel_of(node))
 
     def pair(name: str, default: int) -> tuple[int, int]:

@@ -11,7 +11,7 @@ from npumake.quantize.plan import Planner
 
 
 def decoder_pins(decoder: Decoder, network: Network, planner: Planner, given: Pins) -> Pins:
-    """The head keeps 8 bits, since nothing after it can average out its errors."""
+    """Adds a language model's widths to those given. Its head keeps 8 bits, as nothing averages its errors out."""
     families = {name: planner.ties.buffer_family[value.view.buffer] for name, value in network.tensors.items()}
     bits = dict.fromkeys(families.values(), 16)
     bits |= {families[name]: planner.settings.cache_bits for name in (*decoder.keys, *decoder.values)}

@@ -18,7 +18,7 @@ LEVELS_TRIED = (9.5, 8.8, 8.2, 7.6, 7.0)
 
 
 def round_in_groups(kernel: Kernel, source: InputMoments, group_size: int) -> Rounded:
-    """For a window of one pixel."""
+    """Rounds the weights of a 1×1 kernel to 4 bits, with a multiplier for each group of inputs."""
     low, high = limits(4)
     scale = largest_weights(kernel, source.scale) / (-low * LARGEST_MULTIPLIER)
     (steps,) = in_steps(kernel, source.scale, scale)

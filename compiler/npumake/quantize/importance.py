@@ -34,7 +34,7 @@ def importance_of(
     parts: Collection[Array],
     sensitivity: Mapping[str, float] | None = None,
 ) -> Importance:
-    """Each of the output's `parts` counts alike, so that scores are not drowned by boxes.
+    """Predicts each slot's importance. Each of the output's `parts` counts alike, so boxes do not drown scores.
 
     `sensitivity` names tensors whose noise counts at least so many times as much as an output's.
     """

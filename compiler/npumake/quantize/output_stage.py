@@ -35,7 +35,7 @@ def records(
     high: Array | int,
     slope: Array | None,
 ) -> Array:
-    """The largest shift is taken at which multipliers fit 32 bits, and no 64-bit sum can overflow."""
+    """Encodes a rescale for each channel, with the largest shift at which no multiplier or 64-bit sum overflows."""
     if total.accumulator_bound >= 1 << ACCUMULATOR_BITS - 1:
         raise CompilerError(f"an accumulator could pass {ACCUMULATOR_BITS} bits")
     gain, addend_gain, bias = np.broadcast_arrays(total.gain / scale, total.addend_gain / scale, total.bias / scale)
@@ -71,7 +71,7 @@ class Table:
 
 
 def table_for(function: Function, seen: tuple[float, float], output: tuple[float, float]) -> Table:
-    """`seen` is the range of the argument. `output` is what the result can hold, so no more is tabled."""
+    """Tabulates `function` for arguments in the range `seen`, as far as its results stay in the range `output`."""
 
     def exact(arguments: Array) -> Array:
         with np.errstate(all="ignore"):
@@ -98,7 +98,7 @@ def table_for(function: Function, seen: tuple[float, float], output: tuple[float
 
 
 def _least_error_points(function: Function, low: float, high: float) -> Array:
-    """Chords of a curve all err to one side, and such errors add up. So each point moves by its chords' mean error.
+    """The table's values, each moved by its chords' mean error, since chords of a curve all err one way.
 
     A point stays where its two chords disagree, as at a bend, and so does the one at 0.
     """
@@ -122,7 +122,7 @@ def exponent_of(function: Function) -> float | None:
 
 
 def _with_headroom(function: Function, low: float, high: float) -> tuple[float, float]:
-    """Half as much again on each side, but not across 0 where the function ends or has a pole there."""
+    """Widens a range by half on each side, but not across 0 where the function ends or has a pole there."""
     room = max((high - low) / 2, abs(high) * 1e-3, 1e-12)
     with np.errstate(all="ignore"):
         whole = np.isfinite(function(np.array([-room, 0.0, room]))).all()

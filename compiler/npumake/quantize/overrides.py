@@ -56,7 +56,10 @@ def resolve_overrides(graph: Graph, network: Network, overrides: Sequence[Mappin
 
 
 def _stored(graph: Graph, network: Network, source: Node | Tensor) -> Iterator[str]:
-    """A result that never leaves the accumulator stands for the tensor that it becomes."""
+    """The stored tensors that a node or tensor stands for.
+
+    A result that stays in the accumulator stands for the next.
+    """
     waiting = list(source.outputs) if isinstance(source, Node) else [source]
     while waiting:
         tensor = waiting.pop()

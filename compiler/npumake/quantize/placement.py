@@ -4,7 +4,7 @@ from npumake.errors import NpumakeError, warn
 from npumake.graph.mblt import Mblt
 from npumake.partition.place import Constraints, placed_again
 from npumake.quantize.calibrate.statistics import Statistics
-from npumake.quantize.completion import completed
+from npumake.quantize.derived_statistics import with_derived_statistics
 from npumake.quantize.singularities import needs_of
 
 
@@ -13,7 +13,10 @@ def settled(mblt: Mblt, statistics: Statistics, constraints: Constraints) -> Mbl
 
     Where that would leave no body, or not the one that `compile.body` names, fewer of those go.
     """
-    needs, body = needs_of(mblt, completed(statistics, mblt.graph)), {node.name for node in mblt.body.nodes}
+    needs, body = (
+        needs_of(mblt, with_derived_statistics(statistics, mblt.graph)),
+        {node.name for node in mblt.body.nodes},
+    )
     refusal = None
     nearer = needs.feeding_floats | needs.in_float
     for in_float in (needs.before_floats | nearer, nearer, needs.in_float):

@@ -14,10 +14,10 @@ from npumake.numerics import Array
 from npumake.quantize.calibrate.statistics import Statistics
 from npumake.quantize.groups import round_in_groups
 from npumake.quantize.importance import importance_of, output_parts
-from npumake.quantize.kept import Kept, source_weights
 from npumake.quantize.ranges import LEAST_WIDTH, RangeSearch
 from npumake.quantize.rules import Rules
 from npumake.quantize.slots import Slots, mask_slots, slots_of
+from npumake.quantize.source_scales import SourceScales, source_weights
 from npumake.quantize.ties import ties_of
 from npumake.quantize.weights import InputMoments, Rounded, across, largest_weights, limits, round_weights
 
@@ -35,11 +35,11 @@ class Precision:
 
 @dataclass(frozen=True)
 class Plan:
-    """The arrays are by slot."""
+    """One choice of bit widths, with every scale and zero point that follows. The arrays are by slot."""
 
     precision: Precision
     slots: Slots
-    kept: Kept
+    kept: SourceScales
     scale: Array
     zero_point: Array
     bits: dict[Buffer, int]
@@ -72,7 +72,7 @@ class Plan:
         return self.recentred(layer, rounded)
 
     def recentred(self, layer: Layer, rounded: Rounded) -> Rounded:
-        """The bias takes the fraction of the pixels' mean. Padding is then the grey level nearest to the mean."""
+        """Moves the fraction of the pixels' mean into the bias. Padding is then the grey level nearest to the mean."""
         if not (fraction := self.kept.fraction[layer.kernel.x.slots[0]]).any():
             return rounded
         excess = (rounded.integers.sum((1, 2)) * across(layer.kernel, fraction)).sum(1)
@@ -97,7 +97,7 @@ class Planner:
         self.has_pixels = self.is_calibrated and bool(statistics.pixels)
         self.slots = slots_of(network, statistics)
         self.ties = ties_of(network, rules, settings.channel_scales and self.is_calibrated)
-        self.kept = Kept(network, self.ties)
+        self.kept = SourceScales(network, self.ties)
         self.importance = importance_of(
             network, self.slots, statistics, output_parts(network, self.slots).values(), sensitivity
         )
@@ -149,7 +149,7 @@ class Planner:
 
 
 def _affine(reach: Array, bits: Array, symmetric: bool) -> tuple[Array, Array]:
-    """0 is always exact. Scales are float32 numbers, as the host and ONNX hold them."""
+    """The scales and zero points for these ranges. 0 is exact, and scales are float32 numbers, as ONNX holds them."""
     steps = 2.0**bits - 1 - symmetric
     scale = (np.maximum(reach.sum(0), LEAST_WIDTH) / steps).astype(np.float32).astype(np.float64)
     zero_point = np.minimum(np.rint(reach[0] / scale), steps) - 2.0 ** (bits - 1)

@@ -39,7 +39,7 @@ def widened(precision: Precision, widenings: Iterable[Widening]) -> Precision:
     return Precision(frozenset(wide), weight_bits)
 
 
-class Mixer:
+class BitWidths:
     def __init__(self, planner: Planner, pins: Pins) -> None:
         self._planner, self._layers = planner, planner.network.layers
         pins, kept = self._beside_the_source(pins), planner.kept
@@ -68,12 +68,12 @@ class Mixer:
         return self._planner.ties.buffer_family[stored.view.buffer]
 
     def wide_layers(self, precision: Precision) -> set[Layer]:
-        """Those that multiply with a 16-bit operand."""
+        """The layers that multiply with a 16-bit operand."""
         wide_weights = {layer for layer, bits in precision.weight_bits.items() if bits > 8}
         return wide_weights | {each for each in self._layers if self._multiplied(each) & precision.wide}
 
     def activation_widenings(self, plan: Plan) -> list[Widening]:
-        """A wide input also frees its readers' scales to suit their weights, which is counted as its gain."""
+        """The activations that could have 16 bits. The gain includes the relief to the weights that read them."""
         planner = self._planner
         free = sorted(self.most.wide - plan.precision.wide - self._pinned.keys())
         wide = planner.plan(Precision(self.most.wide, plan.precision.weight_bits))
@@ -95,7 +95,7 @@ class Mixer:
         return [widening(family) for family in free]
 
     def weight_widenings(self, plan: Plan, bits: int) -> list[Widening]:
-        """From half of `bits`, as if the narrower ones had been taken."""
+        """The weights that could have `bits` bits, each with its gain over half as many."""
         nodes: dict[str, list[Layer]] = defaultdict(list)
         for layer, now in plan.precision.weight_bits.items():
             if now < bits and layer.node not in self._pinned_weights:
@@ -114,7 +114,7 @@ class Mixer:
         ]
 
     def _beside_the_source(self, pins: Pins) -> Pins:
-        """Without those for what an already quantized source has decided."""
+        """Drops the overrides on tensors and weights whose width the quantized source fixes, and warns."""
         kept, values = self._planner.kept, self._planner.network.tensors
         tensors = {
             name: bits for name, bits in pins.tensors.items() if self.family(values[name]) not in kept.family_bits
@@ -140,7 +140,7 @@ class Mixer:
         return name in pins.tensors and pins.tensors[name] != (16 if family in required else self._pinned[family])
 
     def _weight_bits(self, layer: Layer) -> int:
-        """Depthwise weights are too few to be worth packing."""
+        """The least width of a layer's weights. Depthwise ones keep 8 bits, being too few to be worth packing."""
         if layer.kernel.filters is None:
             return 16
         planner = self._planner

@@ -88,7 +88,7 @@ def quantized_segment(quantized: Quantized) -> QuantizedSegment:
 
 
 def input_offsets(ports: Mapping[str, tuple[Array, Array]]) -> dict[str, Array]:
-    """From each input's scale and zero point, for those whose zero point has a fraction."""
+    """The offset of each input whose zero point has a fraction, given all inputs' scales and zero points."""
     fractions = {name: (zero_point - np.rint(zero_point)) * scale for name, (scale, zero_point) in ports.items()}
     return {name: offset for name, offset in fractions.items() if offset.any()}
 
@@ -100,7 +100,7 @@ def _affine(slots: Array, shape: Sequence[int], axis: int, bits: int, plan: Plan
 
 
 def _stored(value: Value, plan: Plan) -> Affine | None:
-    """None where scales change along several axes, which ONNX cannot say."""
+    """How a tensor is stored, or None where its scales change along several axes, which ONNX cannot say."""
     axes = [axis for axis, size in enumerate(value.slots.shape) if size > 1] or [0]
     if len(axes) > 1:
         return None
@@ -108,7 +108,7 @@ def _stored(value: Value, plan: Plan) -> Affine | None:
 
 
 def _weights(node: Node, layers: Sequence[Layer], quantized: Quantized) -> IntegerWeights:
-    """A grouped or transposed convolution is several layers, each with some of the node's weights."""
+    """Joins the weights of a node's layers, of which a grouped or transposed convolution has several."""
     plan, first = quantized.plan, layers[0].kernel
     assert first.filters is not None
     shape, groups = first.filters.whole.shape, node.attributes.get("group", 1)

@@ -16,12 +16,12 @@ from npumake.lowering.body import lower_body
 from npumake.lowering.network.layers import Layer, Network
 from npumake.numerics import integer_type
 from npumake.quantize.calibrate.statistics import Statistics
-from npumake.quantize.completion import completed
 from npumake.quantize.decoder import decoder_pins
+from npumake.quantize.derived_statistics import with_derived_statistics
 from npumake.quantize.overrides import Pins, resolve_overrides
 from npumake.quantize.pixel_inputs import fused_inputs
 from npumake.quantize.plan import Plan, Planner
-from npumake.quantize.precision import Mixer
+from npumake.quantize.precision import BitWidths
 from npumake.quantize.rules import Rules
 from npumake.quantize.singularities import needs_of
 from npumake.quantize.weights import Rounded
@@ -62,7 +62,7 @@ class Quantized:
 
 class Quantizer:
     def __init__(self, mblt: Mblt, statistics: Statistics, settings: Quantization, rules: Rules) -> None:
-        self.mblt, self.statistics = mblt, (statistics := completed(statistics, mblt.graph))
+        self.mblt, self.statistics = mblt, (statistics := with_derived_statistics(statistics, mblt.graph))
         self.network = lower_body(mblt, fused_inputs(mblt, statistics, rules))
         if not statistics.samples:
             settings, rules = _without_effect(settings), Rules()
@@ -70,11 +70,11 @@ class Quantizer:
         self.planner = Planner(self.network, statistics, settings, rules, is_decoder, self._needs.sensitivity)
         self.mixer = self.mixer_with(settings.overrides)
 
-    def mixer_with(self, overrides: Sequence[Mapping[str, Any]]) -> Mixer:
+    def mixer_with(self, overrides: Sequence[Mapping[str, Any]]) -> BitWidths:
         pins = resolve_overrides(self.mblt.graph, self.network, overrides)
         if decoder := Decoder.of(self.mblt.graph.metadata):
             pins = decoder_pins(decoder, self.network, self.planner, pins)
-        return Mixer(self.planner, self._needed_beside(pins))
+        return BitWidths(self.planner, self._needed_beside(pins))
 
     def _needed_beside(self, given: Pins) -> Pins:
         """Adds the 16 bits that logarithms, roots and divisions need, wherever no width is given or kept."""
@@ -86,13 +86,13 @@ class Quantizer:
         return Pins(dict.fromkeys(tensors, 16) | given.tensors, dict.fromkeys(weights, 16) | given.weights)
 
     def quantized(self, plan: Plan, fitted: Sequence[Rounded] = ()) -> Quantized:
-        """`fitted` has the weights of every layer that has some, in order, or else nothing."""
+        """Rounds the weights for `plan`, unless `fitted` has those of every layer with weights, in order."""
         layers = plan.precision.weight_bits
         weights = dict(zip(layers, fitted or map(plan.rounded, layers), strict=True))
         return Quantized(self.mblt, self.planner.rules, self.network, self.statistics, plan, _with_one_bias(weights))
 
     def unweighted(self, plan: Plan) -> Quantized:
-        """With zeros for weights, which are quick to make, and give code that takes the same cycles."""
+        """The plan with zeros for weights, which are quick to make, and give code that takes the same cycles."""
         weights = {}
         for layer, bits in plan.precision.weight_bits.items():
             assert layer.kernel.weights is not None
@@ -102,7 +102,7 @@ class Quantizer:
 
 
 def _without_effect(settings: Quantization) -> Quantization:
-    """For a model that leaves nothing to choose."""
+    """Gives the default settings, and warns of the others, which an already quantized model cannot use."""
     plain = Quantization()
     if keys := [f"quantization.{key}" for key, value in asdict(settings).items() if value != getattr(plain, key)]:
         warn(
@@ -113,7 +113,7 @@ def _without_effect(settings: Quantization) -> Quantization:
 
 
 def _with_one_bias(weights: dict[Layer, Rounded]) -> dict[Layer, Rounded]:
-    """The phases of a transposed convolution share their correction, since an exported node has one bias."""
+    """Averages the bias correction over the phases of each transposed convolution, whose node has one bias."""
     phases: dict[tuple[str, int], list[Layer]] = defaultdict(list)
     for layer in weights:
         if (filters := layer.kernel.filters) and filters.taps is not None:

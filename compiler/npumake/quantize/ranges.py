@@ -35,7 +35,7 @@ LEAST_WIDTH = 1e-24
 
 @dataclass(frozen=True)
 class Ranges:
-    """By group."""
+    """The chosen range of each group of slots, and its predicted noise."""
 
     reach: Array
     """How far below and above 0 the range goes."""
@@ -85,11 +85,11 @@ class RangeSearch:
         ]
 
     def unclipped(self) -> Ranges:
-        """For ranges that are bounds, and say nothing of where the values lie."""
+        """Ranges that cover every peak, for statistics that are only bounds and say nothing of where the values lie."""
         return Ranges(np.where(self._peak.any(0), self._peak, self._base / 2), np.zeros(len(self._base)))
 
     def run(self, bits: Array, weight_bits: Mapping[Layer, int]) -> Ranges:
-        """`bits` is by group."""
+        """Chooses the ranges, given the bits of each group of slots and of each layer's weights."""
         is_wide = bits > 8
         candidates, clipping = self._plain
         if self._limited:
@@ -148,7 +148,7 @@ class RangeSearch:
         return largest
 
     def _for_silent(self, network: Network, seen: Array) -> Array:
-        """What was always 0 takes the narrowest range beside it, which coarsens no weight."""
+        """A width for groups that were always 0: the narrowest in their tensor, which coarsens no weight."""
         widths = np.ones(len(seen))
         for origin in network.origins:
             groups = self._group[origin.slots]
@@ -195,7 +195,7 @@ class _WeightReader:
 
 
 def _leap_damping(network: Network, importance: Importance) -> Array:
-    """By slot. A channel that its readers amplify more than the others is small by design, and leaps the less far."""
+    """Shortens the leaps of each slot that its readers amplify more than the others, since it is small by design."""
     damping, gains = np.ones(network.slot_count), np.sqrt(importance.slots) + 1e-150
     for origin in network.origins:
         damping[origin.slots] = np.minimum(np.median(gains[origin.slots]) / gains[origin.slots], 1)
@@ -203,7 +203,7 @@ def _leap_damping(network: Network, importance: Importance) -> Array:
 
 
 def _spare_reach(network: Network, slots: Slots, headroom: float) -> Array:
-    """By side and slot, for 16 bits: any channel may reach as far as another did, as the logit of an unseen class will.
+    """The 16-bit range, by side and slot, that covers what the other channels reached, as an unseen class may.
 
     It costs a channel at most two more bits than its headroom does.
     """
@@ -215,7 +215,7 @@ def _spare_reach(network: Network, slots: Slots, headroom: float) -> Array:
 
 
 def _before_the_outputs(network: Network) -> Array:
-    """By slot: whether the outputs follow from it linearly, so that to clip it is to clip them."""
+    """Marks the slots from which the outputs follow linearly, so that to clip them is to clip the outputs."""
     found = np.zeros(network.slot_count, bool)
     for value in network.outputs.values():
         found[value.slots] = True
@@ -234,7 +234,7 @@ def _eighth_power(values: Array) -> Array:
 
 
 def _limits(network: Network, statistics: Statistics, slots: Slots, settings: Quantization) -> Array:
-    """By slot: the range that min-max or the percentile gives its whole tensor."""
+    """The range that min-max or the percentile gives each slot's whole tensor."""
     limits, spared = np.empty_like(slots.peak), _before_the_outputs(network)
     for origin in network.origins:
         whole = slots.peak[:, origin.slots].max(1)

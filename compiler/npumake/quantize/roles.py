@@ -9,7 +9,7 @@ _SUMS = ("Add", "Sum")
 
 
 def layer_roles(graph: Graph) -> dict[str, set[Node]]:
-    """One layer has three roles where query, key and value come from one product."""
+    """The nodes that have each role. One has three where query, key and value come from one product."""
     roles: dict[str, set[Node]] = {role: set() for role in ("query", "key", "value", "attention_output")}
 
     def feeding(product: Node, side: int) -> set[Node]:

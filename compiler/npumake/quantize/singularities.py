@@ -57,7 +57,7 @@ class _Singularity:
     """How many times `MOST_ERROR` its results may be off by, each against its own size."""
 
     def error(self, values: Array, shares: Array, approximate: Array) -> float:
-        """Of `approximate` for the function of `values`, of which `shares` occur."""
+        """The relative error of `approximate` as the function's results for `values`, which occur in these `shares`."""
         with np.errstate(all="ignore"):
             exact = self.function(values)
             counted = np.isfinite(exact) * shares
@@ -69,7 +69,7 @@ class _Singularity:
 
 
 def needs_of(mblt: Mblt, statistics: Statistics) -> Needs:
-    """Nothing for an already quantized model, which has no statistics of its values."""
+    """Finds what the graph's singular functions need. An already quantized model has no statistics, and no needs."""
     needs, graph = Needs(), mblt.graph
     order = {node: place for place, node in enumerate(graph.nodes)}
     for singularity in sorted(_singularities(graph), key=lambda each: -order[each.nodes[-1]]):
@@ -98,7 +98,7 @@ def needs_of(mblt: Mblt, statistics: Statistics) -> Needs:
 
 
 def _find_huge_logits(graph: Graph, statistics: Statistics, needs: Needs) -> None:
-    """A softmax reads the differences between its logits, which are lost where all of them are huge."""
+    """Keeps in float each softmax whose logits are so large that the differences between them would be lost."""
     masked = {fusion.nodes[-1]: fusion.nodes for fusion in fusions(graph)}
     for softmax in (node for node in floats_among(graph.nodes) if node.op == "Softmax"):
         nodes = masked.get(softmax, (softmax,))
@@ -111,7 +111,7 @@ def _find_huge_logits(graph: Graph, statistics: Statistics, needs: Needs) -> Non
 
 
 def _weigh_short_vectors(unit_length: Fusion, statistics: Statistics, needs: Needs) -> None:
-    """Scaling vectors to one length magnifies the noise of the short ones."""
+    """Raises the sensitivity of vectors that are scaled to one length, which magnifies short ones' noise."""
     total = next(node.output for node in unit_length.nodes if node.op.startswith("ReduceSum"))
     if (seen := statistics.tensors.get(total.name)) and len(seen.bins):
         squares, shares = seen.distribution()
@@ -120,7 +120,7 @@ def _weigh_short_vectors(unit_length: Fusion, statistics: Statistics, needs: Nee
 
 
 def _singularities(graph: Graph) -> Iterator[_Singularity]:
-    """Those outside a normalization, which the multi-function unit computes over any range."""
+    """The graph's singular functions, but for those in a normalization, which the NPU computes over any range."""
     fused = {node for fusion in fusions(graph) for node in fusion.nodes}
     nodes = [node for node in graph.nodes if node not in fused and node.operands]
     if not any(map(_is_singular, nodes)):
@@ -147,7 +147,7 @@ def _least(values: Array) -> float:
 
 
 def _bits_needed(singularity: _Singularity, values: Array, shares: Array) -> int:
-    """The fewest with which rounding the argument keeps the error small. 0 is always exact."""
+    """The fewest bits to which the argument can be rounded while the function's error stays small."""
     peak = np.abs(values).max()
     for bits in range(_ACCURACY_BITS, 4 * WIDE_BITS):
         step = peak / 2**bits
@@ -168,7 +168,7 @@ def _tabled(function: Function, seen: Observed, values: Array) -> Array:
 
 
 def _pass_back(graph: Graph, statistics: Statistics, argument: Tensor, bits: float, needs: Needs, why: Reason) -> None:
-    """Walks back through tensors of one sign. Where signs mix, small results come from operands of any size."""
+    """Passes the need for bits back through tensors of one sign. Where signs mix, one more layer is widened."""
     waiting, done = [(argument, bits)], dict[Tensor, float]()
     while waiting:
         tensor, bits = waiting.pop()

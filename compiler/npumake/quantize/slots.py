@@ -13,7 +13,7 @@ from npumake.quantize.tails import leaps_of, tail_of
 
 @dataclass(frozen=True)
 class Slots:
-    """A column for each slot. Where there are two rows, they are the lower and the upper side, as distances from 0."""
+    """The statistics of every slot, a column for each. Two rows are the lower and upper side, as distances from 0."""
 
     peak: Array
     """The furthest value seen."""
@@ -70,7 +70,7 @@ def observed(statistics: Statistics, tensor: str) -> Observed:
 
 
 def spread(seen: Observed) -> Array:
-    """[point, channel]: equally likely values, were each channel normal within its range."""
+    """Equally likely values of each channel, as [point, channel], were it normal within its range."""
     deviations = np.array([-1.86, -1.15, -0.67, -0.32, 0, 0.32, 0.67, 1.15, 1.86])[:, None]
     deviation = np.sqrt(np.maximum(seen.power - seen.mean**2, 0))
     return np.asarray(np.clip(seen.mean + deviations * deviation, seen.lows[0], seen.highs[0]))
@@ -113,7 +113,7 @@ def through(seen: Observed, function: Function) -> Observed:
 
 
 def _include(slots: Slots, constant: Constant) -> None:
-    """A constant's own slots take its figures. Borrowed ones, as in padding, only widen to hold it."""
+    """Adds a constant to the statistics. Its own slots take its figures; borrowed ones only widen to hold it."""
     ids = constant.value.slots
     axes = tuple(axis for axis, size in enumerate(ids.shape) if size == 1)
     data = constant.data.astype(np.float64)

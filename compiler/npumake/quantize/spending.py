@@ -9,7 +9,7 @@ import numpy as np
 from npumake.lowering.network.layers import Kind, Layer
 from npumake.quantize.cycles import Throughput, rough_cycles, weight_count
 from npumake.quantize.plan import Plan, Planner, Precision
-from npumake.quantize.precision import Mixer, Widening, widened
+from npumake.quantize.precision import BitWidths, Widening, widened
 from npumake.quantize.quantizer import Quantized, Quantizer
 
 MOST_SLOWDOWN = 1.5
@@ -55,7 +55,7 @@ def default_plan(quantizer: Quantizer, cycles: CycleModel | None) -> Plan:
     return _within_the_cycles(quantizer, plan, _worthwhile(planner, mixer, plan), cycles)
 
 
-def _spared_from_4_bits(mixer: Mixer, plan: Plan) -> list[Widening]:
+def _spared_from_4_bits(mixer: BitWidths, plan: Plan) -> list[Widening]:
     room, chosen = SPARED_WEIGHTS * sum(map(weight_count, plan.precision.weight_bits)), []
     for each in sorted(mixer.weight_widenings(plan, 8), key=lambda each: -each.noise / max(each.bytes, 1)):
         if (count := sum(map(weight_count, each.layers))) <= room:
@@ -82,8 +82,8 @@ class _Tariff:
         return self.total(widened(precision, [widening]), layers) - self.total(precision, layers)
 
 
-def _worthwhile(planner: Planner, mixer: Mixer, plan: Plan, limits_macs: bool = True) -> list[Widening]:
-    """The best return first. No target is asked, so all get the same numbers where their cycles allow."""
+def _worthwhile(planner: Planner, mixer: BitWidths, plan: Plan, limits_macs: bool = True) -> list[Widening]:
+    """The widenings that pay, the best first. No target is asked, so all agree as far as their cycles allow."""
     precision, layers, tariff = plan.precision, planner.network.layers, _Tariff(planner, Throughput())
     noise = float(plan.noise.sum()) + sum(planner.weight_noise(plan, each) for each in precision.weight_bits)
     margin = ATTENTION_MARGIN if {Kind.MATMUL, Kind.SOFTMAX} <= {layer.kernel.kind for layer in layers} else 1

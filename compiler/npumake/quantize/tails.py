@@ -60,5 +60,5 @@ def leaps_of(peaks: Array) -> Array:
 
 
 def _rareness(peaks: Array, top: float) -> Array:
-    """From 0 for a channel whose peaks are all alike, to 1 for one that is silent in all but a few samples."""
+    """How rarely each channel is active: from 0 if its peaks are all alike, to 1 if few samples move it at all."""
     return np.asarray((1 - peaks[-1] / (peaks[0] + top * 1e-9)) ** 2)

@@ -14,7 +14,7 @@ from npumake.quantize.rules import Rules
 
 @dataclass(frozen=True)
 class Ties:
-    """Each field has a number for every slot, counted from 0."""
+    """The sets of slots that share a scale or a width. Each array has the number of every slot's set, from 0."""
 
     group: Array
     """Slots of a group have one scale and zero point."""
@@ -46,7 +46,7 @@ def ties_of(network: Network, rules: Rules, channel_scales: bool) -> Ties:
 
 
 def _tied_columns(layer: Layer, given: Array) -> Iterator[Array]:
-    """`given` has the slots whose scales come from the source."""
+    """Tables whose columns are slots that the layer needs on one scale. `given` marks those that the source fixes."""
     kernel = layer.kernel
     yield from (operand.slots for operand in layer.operands() if len(operand.slots) > 1)
     if kernel.other and kernel.kind in (Kind.MAXIMUM, Kind.MINIMUM):

@@ -38,18 +38,21 @@ class Rounded:
 
 
 def across(kernel: Kernel, by_channel: Array) -> Array:
-    """A figure for each input channel, as [output or 1, input of the weights]."""
+    """Reshapes a figure for each input channel to [output or 1, input], so that it broadcasts to the weights."""
     return by_channel.reshape((1, -1) if kernel.kind == Kind.CONV else (-1, 1))
 
 
 def limits(bits: int) -> tuple[int, int]:
-    """Symmetric, but for 4 bits, where one more level is worth having."""
+    """The least and greatest integer weight.
+
+    They are symmetric, but for 4 bits, where one more level is worth having.
+    """
     low, high = integer_range(bits)
     return low if bits == 4 else -high, high
 
 
 def largest_weights(kernel: Kernel, input_scale: Array) -> Array:
-    """By output channel, with the input's scales folded in, and over all the node's taps."""
+    """The largest weight of each output channel over all the node's taps, with the input's scales folded in."""
     assert kernel.weights is not None
     magnitudes = kernel.filters.magnitudes if kernel.filters else over_taps(kernel.weights)
     scale = across(kernel, input_scale)
@@ -71,7 +74,7 @@ def in_steps(kernel: Kernel, input_scale: Array, scale: Array) -> Array:
 
 
 def round_weights(kernel: Kernel, source: InputMoments, bits: int, largest: Array | None = None) -> Rounded:
-    """`largest` replaces each output channel's own largest weight, where channels must share a scale."""
+    """Rounds a kernel's weights. `largest` sets each output channel's range, where they must share a scale."""
     assert kernel.weights is not None
     (low, high), own = limits(bits), largest is None
     scale = (largest_weights(kernel, source.scale) if largest is None else largest) / high

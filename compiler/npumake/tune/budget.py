@@ -20,7 +20,10 @@ REMOVALS_TRIED = 6
 
 
 def meet_budget(quantizer: Quantizer, measure: Measure) -> tuple[Overrides, dict[str, Any]]:
-    """The overrides that, without `mixed_precision`, give the mix; and a record of the search."""
+    """Searches for a mix of widths.
+
+    Gives it as overrides that need no `mixed_precision`, with a record of the search.
+    """
     settings, mixer, target = quantizer.planner.settings, quantizer.mixer, quantizer.mblt.target
     plan, budget = quantizer.planner.plan(mixer.least), settings.budget
     names = {mixer.family(value): name for name, value in reversed(list(quantizer.network.tensors.items()))}

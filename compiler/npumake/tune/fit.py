@@ -43,7 +43,7 @@ def fit_weights(
 
 
 def _fitted(layer: Layer, plain: Rounded, plan: Plan, patches: Array) -> Rounded:
-    """`patches` is [group, row, term]. A convolution is one group, and each depthwise channel is one."""
+    """Fits one layer to `patches`, as [group, row, term]. A convolution is one group, as is each depthwise channel."""
     kernel, (groups, rows, terms) = layer.kernel, patches.shape
     weights = np.moveaxis(in_steps(kernel, plan.source(kernel.x).scale, plain.scale), 0, 1).reshape(groups, -1, terms)
     mean = patches.mean(1, keepdims=True, dtype=np.float64)
@@ -65,7 +65,7 @@ def _fitted(layer: Layer, plain: Rounded, plan: Plan, patches: Array) -> Rounded
 
 
 def _energy(patches: Array, weights: Array) -> Array:
-    """Of each output, a block at a time, since a language model's head has tens of thousands."""
+    """The mean square of each output, a block at a time, since a language model's head has tens of thousands."""
     blocks = (weights[:, at : at + OUTPUTS_AT_ONCE] for at in range(0, weights.shape[1], OUTPUTS_AT_ONCE))
     return np.concatenate([np.square(patches @ each.swapaxes(1, 2)).sum(1) for each in blocks], axis=1)
 

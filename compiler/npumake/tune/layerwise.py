@@ -44,7 +44,7 @@ def body_inputs(quantizer: Quantizer, settings: Settings, samples: Evaluation) -
 
 
 class LayerwiseRun:
-    """Call `step` for each of the network's layers in turn."""
+    """A quantized network part way through many samples. Call `step` for each of its layers in turn."""
 
     def __init__(self, quantizer: Quantizer, plan: Plan, inputs: Sequence[Mapping[str, Array]], threads: int) -> None:
         network = quantizer.network

@@ -20,7 +20,7 @@ from npumake.tune.layerwise import body_inputs
 
 
 def tune(mblt: Mblt, statistics: Statistics, settings: Settings, calibration: Evaluation, threads: int) -> Tuning:
-    """Only the samples behind the statistics are read, so never those that an evaluation holds out."""
+    """Meets the budget and fits the weights, on the samples behind the statistics and never on held-out ones."""
     if not statistics.samples:
         return Tuning(settings.quantization)  # The quantizer tells of the settings that such a model has no use for.
     first = -statistics.samples  # The held-out samples come before these in the order of choice.

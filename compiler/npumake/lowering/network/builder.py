@@ -75,7 +75,7 @@ class Builder:
         self._constants: list[Constant] = []
 
     def finish(self, held: Mapping[str, Value | None], inputs: Iterable[str], outputs: Iterable[str]) -> Network:
-        """`held` has every tensor, with None for one that is not in memory."""
+        """Gives the network. `held` has every tensor of the body, with None for one that is not in memory."""
         tensors = {name: value for name, value in held.items() if value}
         first, last = ({name: tensors[name] for name in names} for names in (inputs, outputs))
         parts = tuple(self._layers), tuple(self._origins), tuple(self._constants)
@@ -111,7 +111,7 @@ class Builder:
         return value
 
     def filled(self, like: Value, number: float) -> Value:
-        """One number, on the scales of `like`. Its shape is that of their slots."""
+        """A constant of one number, on the scales of `like`. Its shape is that of their slots."""
         value = Value(View.allocate(like.slots.shape), like.slots)
         self._constants.append(Constant(value, np.full(value.shape, number)))
         return value
@@ -136,7 +136,7 @@ class Builder:
         return self.reshape(value.transpose(last(axis, len(value.shape))), grid or grid_of(value.shape, axis))
 
     def reshape(self, value: Value, shape: Shape, channel_axis: int | None = None) -> Value:
-        """Where this takes a copy, the copy has `channel_axis` last if it can."""
+        """The value in another shape. Where that takes a copy, the copy has `channel_axis` last if it can."""
         view = value.view.reshape(shape)
         if view is None:
             view = View.allocate(shape, None if channel_axis is None else last(channel_axis, len(shape)))
@@ -229,7 +229,7 @@ def _layer(pending: Pending, part: Part, y: Value) -> Layer:
 
 
 def _reshaped(slots: Array, old: Shape, new: Shape) -> Array:
-    """Follows strides where it can, so as not to spell out a slot for every element."""
+    """The slots of a reshaped value. It follows strides where it can, so as not to spell out every element's slot."""
     spread = View.allocate(slots.shape).broadcast_to(old).reshape(new)
     if spread is not None:
         return spread.compact().of(np.ascontiguousarray(slots).reshape(-1))

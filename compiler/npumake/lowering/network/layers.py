@@ -98,7 +98,7 @@ class Value:
 
 @dataclass(frozen=True, eq=False)
 class Operand:
-    """`slots` is [alternatives, channel]. A primitive has one scale per channel, so each column is tied."""
+    """A view that a layer reads or writes. `slots` is [alternative, channel], and each column shares one scale."""
 
     view: View
     slots: Array
@@ -106,7 +106,7 @@ class Operand:
     """Which axis of the view is the channel."""
 
     def spread(self, by_slot: Array) -> Array:
-        """Its channels' entries, in a shape that broadcasts to the view's."""
+        """Picks this operand's channels from an array by slot, in a shape that broadcasts to the view's."""
         return np.asarray(by_slot[self.slots[0]]).reshape(-1, *[1] * (3 - self.axis))
 
     @classmethod

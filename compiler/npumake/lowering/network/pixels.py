@@ -36,7 +36,7 @@ class Pixels:
 
     @property
     def encoding(self) -> Encoding:
-        """With this the NPU stores the pixels themselves, less 128."""
+        """The encoding with which the NPU stores the pixels themselves, less 128."""
         zero_point = tuple(float(np.float32(each - 128)) for each in self.zero)
         scale = tuple(float(np.float32(each)) for each in self.scale)
         return Encoding(scale, zero_point, 8, self.axis if len(scale) > 1 else None)

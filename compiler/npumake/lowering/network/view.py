@@ -27,7 +27,7 @@ class Buffer:
 
 @dataclass(frozen=True)
 class View:
-    """The offset and strides count elements."""
+    """A strided view of a buffer. The offset and strides count elements."""
 
     buffer: Buffer
     offset: int
@@ -69,12 +69,12 @@ class View:
         return View(self.buffer, self.offset, shape, (*[0] * added, *kept))
 
     def compact(self) -> "View":
-        """Each element once: without the repeats that broadcasting makes."""
+        """The view with each element once, without the repeats that broadcasting makes."""
         shape = tuple(size if stride else min(size, 1) for size, stride in zip(self.shape, self.strides, strict=True))
         return View(self.buffer, self.offset, shape, self.strides)
 
     def reshape(self, shape: Shape) -> "View | None":
-        """None where no strides can express the new shape, so that a copy is needed."""
+        """The view in another shape, or None where no strides can express that, so that a copy is needed."""
         runs: list[tuple[int, int]] = []  # Neighbouring axes that are one evenly strided run, as (size, stride).
         for size, stride in zip(self.shape, self.strides, strict=True):
             if runs and runs[-1][1] == size * stride:
@@ -113,7 +113,7 @@ def last(axis: int, rank: int) -> list[int]:
 
 
 def narrowed(array: Array) -> Array:
-    """Down to size 1 along each axis on which nothing changes."""
+    """Cuts an array down to size 1 along each axis on which nothing changes."""
     for axis in range(array.ndim):
         first = array[along(axis, slice(1), array.ndim)]
         if (array == first).all():

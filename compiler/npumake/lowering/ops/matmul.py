@@ -70,7 +70,7 @@ def _by_constant(lowering: Lowering, node: Node, x: Value, weights: Array) -> Pe
 
 
 def _by_activation(lowering: Lowering, node: Node, left: Value, right: Value) -> Pending:
-    """A sum needs one scale for all its terms: x gets one in all, and w one for each output channel."""
+    """Lowers a product of two activations. A sum needs one scale for all terms, so x has one, and w one a column."""
     shape, axis = node.output.shape, len(node.output.shape) - 1
     x, w = (lowering.as_grid(v.broadcast_to(shape[:-2] + v.shape[-2:]), axis) for v in (left, _swapped(right)))
     # Heads that have their own slots are computed apart, and so keep their own scales.

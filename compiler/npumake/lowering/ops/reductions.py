@@ -44,7 +44,7 @@ def reduced_axes(node: Node) -> list[int]:
 
 
 def _sources(node: Node) -> list[int]:
-    """For each axis of the output, that of the input."""
+    """For each axis of the output, the axis of the input that it comes from."""
     every = range(len(node.inputs[0].shape))
     return [axis for axis in every if len(node.output.shape) == len(every) or axis not in reduced_axes(node)]
 

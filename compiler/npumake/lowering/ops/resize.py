@@ -19,7 +19,7 @@ MAX_LENGTH = 8192
 
 
 def _scales(node: Node) -> dict[int, float]:
-    """By axis. Empty where the node gives sizes instead."""
+    """The node's scale for each axis. Empty where it gives sizes instead."""
     rank = len(node.output.shape)
     axes = [axis % rank for axis in node.attributes.get("axes", range(rank))]
     return dict(zip(axes, node.argument("scales", []), strict=False))
@@ -31,7 +31,7 @@ def _resized(node: Node) -> list[int]:
 
 
 def _coefficients(node: Node, axis: int) -> Array:
-    """[output position, input position]."""
+    """The weights of the resize along one axis, as [output position, input position]."""
     old, new, scale = node.inputs[0].shape[axis], node.output.shape[axis], _scales(node).get(axis)
     attributes = {name: value for name, value in node.attributes.items() if name != "axes"}
     # The last axis doubles, because onnxruntime merely copies where the shape does not change.
@@ -122,7 +122,7 @@ def _lower(lowering: Lowering, node: Node) -> Value | Pending:
 
 
 def _widest_band(node: Node) -> int:
-    """Cubic taps, which antialiasing widens by the factor of shrinking."""
+    """A bound on the taps of one output: a cubic's four, which antialiasing widens by the factor of shrinking."""
     shrink = [-(-node.inputs[0].shape[axis] // node.output.shape[axis]) for axis in _resized(node)]
     return 4 * max(shrink, default=1) + 2
 

@@ -14,7 +14,7 @@ from npumake.lowering.registry import Operator, register
 
 
 def _lower(lowering: Lowering, node: Node) -> Value:
-    """Most often the layer before has stored its result so already, and nothing is left to do."""
+    """Lowers a conversion. Most often the layer before has stored its result so already, and nothing is left to do."""
     encoding = encoding_of(node)
     assert encoding is not None, "the constraints admit no other"
     return lowering.rounded(lowering.value(node.inputs[0]), encoding, node.inputs[0])

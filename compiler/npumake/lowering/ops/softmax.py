@@ -16,7 +16,7 @@ from npumake.numerics import PROBABILITY_BITS
 
 
 def _axes(node: Node) -> list[int]:
-    """Before opset 13, everything from the axis on is one row."""
+    """The axes of one row. Before opset 13, that is everything from the axis on."""
     rank = len(node.output.shape)
     if node.opset >= 13:
         return [node.attributes.get("axis", -1) % rank]
@@ -30,7 +30,7 @@ def _lower(lowering: Lowering, node: Node, scores: Tensor | None = None, mask: T
 
 
 def _is_mask(graph: Graph, tensor: Tensor) -> bool:
-    """In the form that the import gives every attention mask."""
+    """Whether `tensor` is an attention mask, in the form that the import gives them all."""
     if tensor.is_constant:
         return bool(tensor.array.min() <= MASKED_BELOW and tensor.array.max() > MASKED_BELOW / 2)
     node = graph.producer.get(tensor)

@@ -21,7 +21,7 @@ from npumake.lowering.axes import channel_axes
 from npumake.lowering.source_ranges import source_ranges
 from npumake.partition.work import Work, measure_work, needs_a_run
 from npumake.quantize.calibrate.derivable import derivable_tensors
-from npumake.quantize.calibrate.derive import derived_statistics
+from npumake.quantize.calibrate.from_scales import derived_statistics
 from npumake.quantize.calibrate.observer import Observer
 from npumake.quantize.calibrate.sanity import SanityCheck
 from npumake.quantize.calibrate.shards import ShardCache, Sharder, reuse
@@ -35,7 +35,7 @@ SAMPLES_TRACED = 8
 def collect(
     graph: Graph, settings: Settings, data: Data | None, hold_out: bool, threads: int, shelf: ShardCache | None
 ) -> Statistics:
-    """Samples are read only where the model's own scales will not do."""
+    """Gathers the graph's statistics: from the samples, or from its own scales if it is quantized throughout."""
     require_known_operators(graph)
     ranges = source_ranges(graph)
     if ranges and not ranges.shortfall:
@@ -72,7 +72,7 @@ def _work(graph: Graph, settings: Settings, data: Data | None) -> dict[str, Work
 def _observe(
     graph: Graph, settings: Settings, data: Data, hold_out: bool, threads: int, shelf: ShardCache | None
 ) -> Statistics:
-    """Samples that are held out are checked and digested, but not observed."""
+    """Runs the float model on the samples. Those that are held out are checked and digested, but not observed."""
     axes, reader = channel_axes(graph), Reader(graph, settings)
     choice = reader.choose(data)
     held = choice.held_out if hold_out else 0
@@ -129,7 +129,7 @@ def _by_file(choice: Choice, places: Sequence[int]) -> list[int]:
 
 
 def _stand_in(graph: Graph, tensor: Tensor, named: Collection[str]) -> Tensor:
-    """What only a Relu reads needs no more range than the Relu's output, and onnxruntime can fuse the two."""
+    """The tensor to observe for `tensor`: a Relu's output if only that reads it, so that onnxruntime can fuse them."""
     readers = graph.consumers[tensor]
     hidden = tensor in graph.producer and tensor not in graph.outputs and tensor.name not in named
     if hidden and len(readers) == 1 and readers[0].op == "Relu" and graph.producer[tensor].op in ("Conv", "Add"):

@@ -23,7 +23,7 @@ class BeforeBias:
 
 
 def floats_among(nodes: Iterable[Node]) -> list[Node]:
-    """Those of the NPU's operators that read and write only float32 tensors of known sizes."""
+    """The nodes that are NPU operators, and read and write only float32 tensors of known sizes."""
     return [
         node
         for node in nodes
@@ -33,7 +33,7 @@ def floats_among(nodes: Iterable[Node]) -> list[Node]:
 
 
 def derivable_tensors(graph: Graph, axes: Mapping[Tensor, int]) -> dict[Tensor, TableRegion | BeforeBias]:
-    """Those inside a table's function, each as a function of its argument, and products that only a bias follows."""
+    """Finds the tensors inside a table's function, and products before a bias, with how each is derived."""
     found: dict[Tensor, TableRegion | BeforeBias] = {}
     floats = floats_among(graph.nodes)
     for region in table_regions(graph, floats, set(graph.outputs)):

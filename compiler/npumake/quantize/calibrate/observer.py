@@ -17,8 +17,8 @@ _LONG_ROW = 128
 """From here on, a call of BLAS for each row is quicker than NumPy's own loop."""
 
 
-class Glance(NamedTuple):
-    """One sample's share. The columns are the channels of one tensor after another."""
+class SampleStatistics(NamedTuple):
+    """The statistics of one sample. The columns are the channels of one tensor after another."""
 
     peaks: Array
     """[side, channel]: the largest value, and the negative of the smallest."""
@@ -38,7 +38,7 @@ class Watched(NamedTuple):
 
 
 class Observer:
-    """Changes nothing, so any thread may use it."""
+    """Reduces the watched tensors of a sample to their statistics. It keeps no state, so any thread may use it."""
 
     def __init__(self, axes: Mapping[Tensor, int]) -> None:
         grids = [_grid(tensor.shape, axis) for tensor, axis in axes.items()]
@@ -51,8 +51,8 @@ class Observer:
         self._numbers = {each.name: number for number, each in enumerate(self.watched)}
 
     @np.errstate(over="ignore", invalid="ignore")
-    def glance(self, parts: Iterable[Mapping[str, Array]], seed: int) -> Glance:
-        """`parts` hold every watched tensor between them. `seed` chooses the subsample."""
+    def glance(self, parts: Iterable[Mapping[str, Array]], seed: int) -> SampleStatistics:
+        """Observes one sample, whose watched tensors `parts` hold between them. `seed` chooses the subsample."""
         peaks, sums = np.empty((2, 2, self.channels), np.float32)
         bins, exact = [np.empty(0, np.uint16)] * len(self.watched), []
         for part in parts:
@@ -69,7 +69,7 @@ class Observer:
         for channels, wide in exact:
             moments[:, channels] = wide
         peaks[1] *= -1
-        return Glance(peaks + np.float32(0), moments, bins)  # With no -0, equal peaks are the same bits.
+        return SampleStatistics(peaks + np.float32(0), moments, bins)  # With no -0, equal peaks are the same bits.
 
 
 def _reduce(grid: Array, peaks: Array, moments: Array) -> None:
@@ -94,5 +94,5 @@ def _grid(shape: tuple[int, ...], axis: int) -> tuple[int, int, int]:
 
 
 def _stride(size: int) -> int:
-    """One that shares no factor with any axis visits every channel and position alike."""
+    """A subsampling stride that shares no factor with any axis, and so visits every channel and position alike."""
     return next(n for n in range(max(size // BINNED_PER_SAMPLE, 1), size + 2) if math.gcd(n, size) == 1)

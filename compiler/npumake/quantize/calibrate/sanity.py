@@ -88,7 +88,7 @@ def _check_arrays(ranges: Sequence[Range], steps: Sequence[Step], also_evaluated
 
 
 def _black_and_white(steps: Sequence[Step]) -> Range:
-    """In an average channel."""
+    """The values to which the normalize steps take black and white, in an average channel."""
     ends = np.array([0.0, 255.0])
     for step in steps:
         ends = (ends / step.get("divide", 1) - np.mean(step.get("mean", 0))) / np.mean(step.get("std", 1))

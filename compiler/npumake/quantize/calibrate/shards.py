@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from npumake.numerics import Array
-from npumake.quantize.calibrate.observer import Glance
+from npumake.quantize.calibrate.observer import SampleStatistics
 from npumake.quantize.calibrate.sums import Sums
 from npumake.quantize.calibrate.tally import Tally, histogram, load_tally, save_tally
 
@@ -24,10 +24,10 @@ class ShardCache(Protocol):
         """The samples of each shard that is kept."""
 
     def read(self, samples: Sequence[str], load: Callable[[Path], Tally]) -> Tally | None:
-        """None if the shard is damaged or gone."""
+        """Loads the shard of these samples. Gives None if it is damaged or gone."""
 
     def write(self, samples: Sequence[str], save: Callable[[Path], None]) -> None:
-        """Any thread may call this."""
+        """Stores the shard of these samples. Any thread may call this."""
 
 
 def reuse(shelf: ShardCache, shards: Sequence[Sequence[str]], samples: Sequence[str], total: Tally) -> list[int]:
@@ -66,7 +66,7 @@ class Sharder:
     def wants(self, number: int) -> bool:
         return number in self._shard_of
 
-    def add(self, number: int, sample: str, glance: Glance) -> None:
+    def add(self, number: int, sample: str, glance: SampleStatistics) -> None:
         index, moments = self._shard_of[number], Sums.of(glance.moments)
         with self._lock:
             shard = self._open[index] = self._open.get(index) or _Shard(glance.peaks.shape[1])

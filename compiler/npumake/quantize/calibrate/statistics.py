@@ -17,7 +17,7 @@ PEAKS = 8
 
 @dataclass(frozen=True)
 class Observed:
-    """Rows are per channel, along `axis`."""
+    """The statistics of one tensor. The arrays have an entry for each channel, which is a position along `axis`."""
 
     axis: int
     positions: int
@@ -67,7 +67,7 @@ _ARRAYS = ("highs", "lows", "mean", "power", "bins", "counts")
 
 
 def save_statistics(statistics: Statistics, path: Path) -> None:
-    """Each field is one array over all tensors, since a member of a zip file costs far more than its bytes."""
+    """Writes stats.npz, with one array over all tensors for each field, since zip members are slow to open."""
     seen = statistics.tensors
     index = [[name, each.axis, each.positions, len(each.mean), len(each.bins)] for name, each in seen.items()]
     header = {"samples": statistics.samples, "digest": statistics.digest, "tensors": index}

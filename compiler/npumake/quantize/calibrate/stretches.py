@@ -11,7 +11,7 @@ STRETCH_BYTES = 4 << 20
 
 
 class Stretches:
-    """Several threads may call `run` at once."""
+    """The float model as a series of onnxruntime sessions. Several threads may call `run` at once."""
 
     def __init__(self, graph: Graph, watched: Collection[Tensor], provider: str) -> None:
         needed = graph.ancestors(graph.producer[t] for t in watched if t in graph.producer)
@@ -24,7 +24,7 @@ class Stretches:
             later = later | {tensor.name for tensor in part.inputs}
 
     def run(self, inputs: Mapping[str, Array]) -> Iterator[Mapping[str, Array]]:
-        """The inputs, and then what each stretch gives."""
+        """Yields the inputs, and then the tensors that each stretch makes."""
         yield (live := inputs)
         for session, later in self._sessions:
             yield (made := session.run(live))
@@ -33,7 +33,7 @@ class Stretches:
 
 
 def _cut(nodes: list[Node], watched: Collection[Tensor]) -> Iterator[list[Node]]:
-    """After a watched tensor, which onnxruntime cannot fuse away, and where all live ones have a known shape."""
+    """Cuts the nodes into stretches, each ending at a watched tensor where all live tensors have known shapes."""
     last_read = {tensor: number for number, node in enumerate(nodes) for tensor in node.operands}
     start = size = earliest = 0
     for number, node in enumerate(nodes):

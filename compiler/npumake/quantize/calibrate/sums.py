@@ -22,7 +22,7 @@ class Sums(NamedTuple):
 
     @classmethod
     def of(cls, terms: Array) -> "Sums":
-        """Of one finite term each."""
+        """Sums that each hold one finite term."""
         place = np.maximum(np.frexp(np.abs(terms) + 1e-300)[1] - 1 >> 5, _LOWEST_PLACE)
         scaled = terms * _UNITS[-place]
         high = np.trunc(scaled)

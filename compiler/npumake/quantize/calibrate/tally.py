@@ -32,7 +32,10 @@ class Tally:
         return cls(0, peaks, Sums.of(np.zeros((2, channels))), *np.empty((2, 0), np.int64))
 
     def add(self, peaks: Array, moments: Sums) -> None:
-        """One sample's, but for its bins, which cost less several samples at a time."""
+        """Adds one sample's peaks and moments.
+
+        Its histogram is added by `count`, which is quicker for several at once.
+        """
         self._insert(peaks, 0)
         self.samples, self.moments = self.samples + 1, self.moments.plus(moments)
 
@@ -61,7 +64,7 @@ class Tally:
         return seen
 
     def _insert(self, peaks: Array, rank: int) -> None:
-        """For peaks that `rank` others are known to reach."""
+        """Inserts peaks into the sorted list of each channel, at `rank` or below."""
         for row in self.peaks[rank:]:
             nearer = np.minimum(row, peaks)
             np.maximum(row, peaks, out=row)
@@ -69,7 +72,7 @@ class Tally:
 
 
 def histogram(subsamples: Sequence[Sequence[Array]]) -> tuple[Array, Array]:
-    """Of several glances' `bins`."""
+    """Counts the subsampled values of several samples. Gives the bins that occur, and their counts."""
     bins, counts = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
     for number, parts in enumerate(zip(*subsamples, strict=True)):
         dense = np.bincount(np.concatenate(parts))
@@ -85,7 +88,7 @@ def save_tally(tally: Tally, path: Path) -> None:
 
 
 def load_tally(path: Path) -> Tally:
-    """To be merged into another."""
+    """Reads a shard's tally, which is only fit to be merged into another."""
     header, arrays = load_archive(path, VERSION, "partial statistics")
     moments = Sums(*(arrays[name] for name in Sums._fields))
     return Tally(header["samples"], arrays["peaks"], moments, arrays["bins"], arrays["counts"])

@@ -25,7 +25,7 @@ _PRESET_OPTIONS: dict[str, dict[str, int]] = {
 def vendor_config(
     settings: Settings, extra: Mapping[str, Any], preset: str | None = None
 ) -> tuple[dict[str, Any], list[str]]:
-    """Also gives the settings that it cannot hold. `extra` is in the vendor's words, and is not looked into.
+    """The vendor's config, and the settings that it cannot hold. `extra` is in the vendor's words, and passes as is.
 
     The samples come prepared, so of the preprocessing only a fused step is left.
     """

@@ -66,7 +66,10 @@ class VendorPackage:
 
 
 def hand_over(job: HandOver) -> VendorPackage:
-    """Paths are relative to that folder, so a container may mount it anywhere."""
+    """Runs the vendor's compiler in a scratch folder.
+
+    Paths are relative to it, so a container may mount it anywhere.
+    """
     vendor, settings, data, output = job.compiler, job.settings, job.calibration, job.output
     graph, offload, log = load_graph(job.graph_file), bool(vendor.config["cpuOffload"]), output.with_suffix(".log")
     if data is None and not ((ranges := source_ranges(graph)) and not ranges.shortfall):
@@ -113,7 +116,7 @@ def _cut_body(graph: Graph, target: Target, settings: Settings, has_samples: boo
 
 
 def _model_flags(source: Source | None, graph: Path, folder: Path) -> list[str]:
-    """The source itself, unless the manifest says more of it than the vendor's command can."""
+    """Copies in the model, and names it: the source, unless the manifest says more of it than the vendor can take."""
     if (
         source is None
         or source.backend not in _READ_BY_THE_VENDOR
@@ -163,7 +166,7 @@ def _write_samples(
 
 
 def _as_the_npu_reads(array: Array, wanted: Input) -> Array:
-    """An image is HWC, without a batch axis."""
+    """Lays out an image as the vendor's NPU body takes it: HWC, without a batch axis."""
     if array.ndim != 4:
         return array
     image = array if wanted.channels_last else np.moveaxis(array, 1, 3)

@@ -37,7 +37,7 @@ def value_of(given: OptionValues, key: str) -> Any:
 
 
 def folded(name: object) -> str:
-    """The same for camelCase and snake_case."""
+    """An option's name in a form that is the same for camelCase and snake_case."""
     plain = str(name).replace("_", "").lower()
     return _SYNONYMS.get(plain, plain)
 
@@ -55,12 +55,12 @@ def members(section: str) -> dict[str, str]:
 
 
 def document_of(data: Any, label: str) -> Document:
-    """For what was given in Python."""
+    """Wraps a value that was given in Python as a document, so that errors can name its place."""
     return Document(plain(data), {(): Location(Path(label), 0)})
 
 
 def plain(value: Any) -> Any:
-    """As JSON would hold it."""
+    """Converts a value to what JSON would hold."""
     if hasattr(value, "model_dump"):
         return plain(value.model_dump(by_alias=True, exclude_unset=True))
     if isinstance(value, Mapping):
@@ -73,7 +73,7 @@ def plain(value: Any) -> Any:
 
 
 def read_config(file: Path) -> OptionValues:
-    """Paths are relative to the working folder, as the vendor has them, or failing that to the file."""
+    """Reads a config file. Its paths are relative to the working folder, as the vendor has them, or else to it."""
     document = read_document(file)
     given = read_options(document)
     for key in given.keys() & {"calibDataPaths", "savePaths"}:
@@ -86,7 +86,7 @@ def read_config(file: Path) -> OptionValues:
 
 
 def read_options(document: Document, section: str = "") -> OptionValues:
-    """Raises one error that lists every problem."""
+    """Reads a document's options, and raises one error that lists every problem."""
     given, problems = OptionValues(), list[str]()
     for at, key, value in _leaves(document, (), document.data, section, problems):
         if key in given:
@@ -124,7 +124,7 @@ def _leaves(
 
 
 def layered(*layers: OptionValues) -> OptionValues:
-    """A later layer wins, key by key."""
+    """Merges sets of options. A later one wins, key by key."""
     given = OptionValues()
     for layer in layers:
         own = [each[OWN] for each in (given, layer) if OWN in each]
@@ -133,7 +133,7 @@ def layered(*layers: OptionValues) -> OptionValues:
 
 
 def nested(values: Mapping[str, Any]) -> dict[str, Any]:
-    """From dotted keys."""
+    """Turns dotted keys into nested mappings."""
     tree: dict[str, Any] = {}
     for key, value in values.items():
         *sections, name = key.split(".")

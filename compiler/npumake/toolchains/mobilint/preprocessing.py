@@ -74,7 +74,7 @@ def own_step(step: Mapping[str, Any]) -> dict[str, Any]:
 def own_steps(
     pipeline: Sequence[Mapping[str, Any]], uint8: bool | None, inputs: list[str], factor: float
 ) -> list[Step]:
-    """`uint8` is None where the user has not said."""
+    """Translates the vendor's pipeline into npumake's steps. `uint8` is None where the user has not said."""
     steps = [own_step(step) for step in pipeline]
     fuses = [step.pop("fuse", None) for step in steps]
     if uint8 is None and any(fuses):
@@ -92,7 +92,7 @@ def own_steps(
 
 
 def _divisor(step: Step, factor: float) -> float:
-    """Both scaleToUint8 and divisionFactor say that pixels are divided, which happens once."""
+    """What pixels are divided by. Both scaleToUint8 and divisionFactor may say so, and it happens once."""
     if "divide" in step and factor != step["divide"]:
         warn(f"scaleToUint8: pixels are divided by uint8Input.divisionFactor, {factor:g}, and not by 255")
     constants = [step.get("mean", 0), step.get("std", 1)]
@@ -104,7 +104,7 @@ def _divisor(step: Step, factor: float) -> float:
 
 
 def vendor_keys(steps: Sequence[Step]) -> dict[str, Any]:
-    """The nearest that the vendor can say. The caller checks that it comes to the same."""
+    """The vendor's options that come nearest to these steps. The caller checks that they come to the same."""
     ops, names = ({own: vendor for vendor, own in table.items()} for table in (_OPS, _KEYS | {"format": "order"}))
     pipeline, keys = [], dict[str, Any]()
     for step in (each for each in steps if each["op"] in ops):

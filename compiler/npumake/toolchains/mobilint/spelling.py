@@ -43,7 +43,7 @@ _SPELLINGS: dict[str, Callable[[Any], dict[str, Any]]] = {
 
 
 def vendor_options(settings: Mapping[str, Any], where: str) -> OptionValues:
-    """What the vendor cannot say exactly goes under `npumake`."""
+    """Translates settings into the vendor's options. What those cannot say exactly goes under `npumake`."""
     rest = deepcopy(dict(settings))
     keys = {"inferenceScheme": rest.pop("scheme")} if "scheme" in rest else {}
     if (llm := rest.get("llm")) is not None:
@@ -70,13 +70,13 @@ def read_preset(name: str) -> OptionValues:
 
 
 def with_defaults(given: OptionValues) -> dict[str, Any]:
-    """By key, in the table's order."""
+    """Every option's value by key, in the table's order, with defaults for those that are not given."""
     values = {key: given[key].value if key in given else o.default for key, o in OPTIONS.items() if not o.is_keyword}
     return {key: deepcopy(value) for key, value in values.items() if value is not None}
 
 
 def write_config(values: Mapping[str, Any], file: Path) -> None:
-    """Grouped as the vendor's dumps are. The suffix picks YAML or JSON."""
+    """Writes a config, grouped as the vendor's dumps are. The suffix picks YAML or JSON."""
     groups = {section: f"{group}." for group, sections in GROUPS.items() for section in sections}
     tree = nested({groups.get(key.partition(".")[0], "") + key: value for key, value in values.items()})
     is_yaml = file.suffix.lower() in (".yaml", ".yml")

@@ -15,7 +15,7 @@ _PERCENTILE = "calibration.maxPercentile.percentile"
 
 
 def own_settings(given: OptionValues) -> dict[str, Any]:
-    """Only the settings that the options ask for. The scheme waits for the target."""
+    """The settings that the options ask for, but for the scheme, which depends on the target."""
     asked = list(_asked(given))
     if refusals := [f"{entry.where}: is refused\n  {_text(o)}" for o, entry in asked if o.treatment == REFUSED]:
         raise ConfigError("\n".join(refusals))
@@ -46,7 +46,7 @@ def _text(option: Option) -> str:
 
 
 def _asked(given: OptionValues) -> Iterator[tuple[Option, OptionValue]]:
-    """In the table's order, without what a section's `apply` turns off."""
+    """The options that are given, in the table's order, without those that a section's `apply` turns off."""
     unused: dict[str, list[str]] = defaultdict(list)
     for key, option in OPTIONS.items():
         if key not in given or _is_off(option, given[key].value):
@@ -63,7 +63,7 @@ def _asked(given: OptionValues) -> Iterator[tuple[Option, OptionValue]]:
 
 
 def _is_off(option: Option, value: Any) -> bool:
-    """A default, or an option that npumake has nothing for as the vendor's own dumps hold it."""
+    """Whether a value asks for nothing: it is the default, or what the vendor's own dumps hold for that option."""
     if value == option.default:
         return option.key != "device"
     if option.default is not None or option.sets or option.spells or option.treatment not in (NOTICE, REFUSED):

@@ -60,7 +60,7 @@ class Encoder:
         return Boundary(name, self.view(value), *self._plan.port(value))
 
     def primitive(self, layer: Layer, rounded: Rounded | None) -> Primitive:
-        """`rounded` is for a layer that has weights."""
+        """Encodes one layer. `rounded` has its integer weights, if it has weights."""
         kernel = layer.kernel
         operands = {"x": self.view(kernel.x), "y": self.view(layer.y)}
         if kernel.kind != Kind.COPY:

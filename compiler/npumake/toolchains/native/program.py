@@ -9,7 +9,7 @@ from npumake.numerics import Array, Window
 
 @dataclass(frozen=True)
 class Primitive:
-    """`docs/isa.md` gives each operand's shape and meaning, which the instructions share."""
+    """One untiled operation. Its operands have the shapes and meanings that the ISA's page gives the instructions'."""
 
     kind: Kind
     node: str

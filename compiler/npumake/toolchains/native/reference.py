@@ -30,7 +30,7 @@ class Memory:
 
 
 def run_reference(program: Program, inputs: Mapping[str, Array]) -> dict[str, Array]:
-    """From the stored integers of the inputs to those of the outputs."""
+    """Runs a program from the stored integers of its inputs to those of its outputs."""
     memory = Memory()
     for port in program.inputs:
         memory[port.view][...] = inputs[port.name]
@@ -95,7 +95,7 @@ def _over_rows(kind: Kind, x: Array, operands: dict[str, Array]) -> Array:
 
 
 def _product(left: Array, right: Array) -> Array:
-    """Exact, since sums stay under 2**48 and float64 holds 53 bits."""
+    """An integer matrix product. It is exact, since sums stay under 2**48 and float64 holds 53 bits."""
     return np.asarray(left.astype(np.float64) @ right.astype(np.float64), np.int64)
 
 

@@ -15,7 +15,7 @@ from npumake.toolchains.native.sim.machine import Machine
 
 
 class SimulatorRunner:
-    """Threads that call `run` at once each get a machine of their own, and a share of the `threads`."""
+    """Runs a binary. Threads that call `run` at once each get a machine, and a share of the `threads`."""
 
     def __init__(self, binary: Binary, target: NativeTarget, threads: int) -> None:
         self._binary, self._target, self._threads = binary, target, threads
@@ -44,7 +44,7 @@ class SimulatorRunner:
 
 
 def quantized_inputs(ports: Sequence[Port], tensors: Mapping[str, Array]) -> dict[str, Array]:
-    """Infinities saturate, as any value out of range does. NaN has no integer, so it is an error."""
+    """Converts real inputs to the ports' integers. Infinities saturate; NaN has no integer, and is an error."""
     if undefined := [f'"{port.name}"' for port in ports if np.isnan(np.min(tensors[port.name]))]:
         raise NpumakeError(
             f"NaN reaches the NPU in {listing(undefined)}, and its integers cannot hold NaN\n"

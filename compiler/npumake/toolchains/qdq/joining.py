@@ -12,7 +12,7 @@ from npumake.quantize.quantized_graph import QuantizedGraph
 
 
 def joined_model(quantized: QuantizedGraph, least_opset: int) -> tuple[ir.Model, set[ir.Node]]:
-    """Also gives the nodes that are quantized."""
+    """The whole model in at least this opset, and the nodes of it that are quantized."""
     parts = [each if isinstance(each, Graph) else each.graph for each in quantized.segments]
     bodies = [each.graph for each in quantized.segments if not isinstance(each, Graph)]
     merged = _merged(quantized, parts)
@@ -38,7 +38,7 @@ def joined_model(quantized: QuantizedGraph, least_opset: int) -> tuple[ir.Model,
 
 
 def _merged(quantized: QuantizedGraph, parts: list[Graph]) -> onnx.ModelProto:
-    """Large weights are inputs for now, which keeps the model small enough for ONNX's converter."""
+    """Merges the parts. Large weights are inputs for now, which keeps the model small enough for ONNX's converter."""
     graphs = [part.proto.graph for part in parts]
     made = {tensor.name for part in parts for tensor in part.producer}
     typed = {each.name: each for graph in graphs for each in (*graph.input, *graph.output)}

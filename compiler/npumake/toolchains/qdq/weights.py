@@ -9,7 +9,7 @@ from npumake.quantize.quantized_graph import IntegerWeights
 
 
 def as_given(node: ir.Node, weights: IntegerWeights, array: Array, shape: tuple[int, ...]) -> Array:
-    """From [output, height, width, input of its group] to the node's own `shape`."""
+    """Rearranges weights from [output, height, width, input of its group] to the node's own `shape`."""
     if node.op_type == "Conv":
         return array.transpose(0, 3, 1, 2).reshape(shape)
     if node.op_type == "ConvTranspose":

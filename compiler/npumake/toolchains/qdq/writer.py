@@ -45,7 +45,10 @@ class _Writer:
         self._rounded = {node.outputs[0] for node in graph if node.op_type == "DequantizeLinear"}
 
     def store(self, value: ir.Value, affine: Affine) -> None:
-        """All read the rounded tensor, but for the CPU's reads of what the CPU made."""
+        """Rounds a tensor through a Q/DQ pair.
+
+        All read the rounded one, but for the CPU's reads of what the CPU made.
+        """
         made_here = value.producer() in self._body
         uses = [use for use in value.uses() if made_here or use.node in self._body]
         rounded = self._round(self._on_whole_steps(value), affine)
@@ -57,7 +60,7 @@ class _Writer:
             self._graph.outputs[:] = [rounded if each is value else each for each in self._graph.outputs]
 
     def _on_whole_steps(self, value: ir.Value) -> ir.Value:
-        """ONNX's zero points are whole too. The first layer's bias takes away what this adds to pixels."""
+        """Shifts fused pixels onto whole steps, as ONNX's zero points need. The first layer's bias undoes it."""
         offset = self._segment.input_offsets.get(str(value.name))
         return value if offset is None else self._node("Add", value, offset)
 
@@ -95,7 +98,7 @@ class _Writer:
         return rounded
 
     def _dequantized(self, stored: ir.Value, zero_point: Array, scale: Array) -> ir.Value:
-        """`scale` broadcasts to the weights."""
+        """The real weights that `stored` stands for. `scale` broadcasts to them."""
         axes = [] if (scale == scale.flat[0]).all() else [axis for axis, size in enumerate(scale.shape) if size > 1]
         flat = {0: scale.reshape(-1)[:1], 1: scale.reshape(-1)}.get(len(axes), np.ones(1, np.float32))
         real = self._linear(

@@ -24,7 +24,7 @@ MAX_BANDS = 32
 
 
 def fused(primitives: Sequence[Primitive], target: NativeTarget) -> Iterator[list[CorePart]]:
-    """One plan, if there is such a chain."""
+    """Yields a plan that runs chains of layers band by band, if the program has a chain for which that pays."""
     crowding = [size / target.sram_bytes for size in _alive_bytes(primitives)]
     bands = [min(math.ceil(share / BAND_SHARE), MAX_BANDS) if share > CROWDED else 1 for share in crowding]
     parts: list[CorePart] = []
@@ -42,7 +42,7 @@ def fused(primitives: Sequence[Primitive], target: NativeTarget) -> Iterator[lis
 
 
 def _pays(primitive: Primitive, bands: int) -> bool:
-    """Whether loading its weights for each band moves less than its activations would."""
+    """Whether loading a chain's weights again for each band moves fewer bytes than its activations would."""
     sizes = [(view.buffer.data is None, tile_bytes(view)) for view in primitive.operands.values()]
     return bands > 1 and sum(size if varies else -size * (bands - 1) for varies, size in sizes) > 0
 

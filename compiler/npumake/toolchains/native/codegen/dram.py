@@ -22,7 +22,7 @@ class Layout:
 
 
 def lay_out_constants(*programs: Program) -> Layout:
-    """Equal ones are stored once, and every scheme's code reads the same."""
+    """Places the programs' constants in DRAM. Equal ones are stored once, and every scheme reads the same."""
     views = [view for program in programs for each in program.primitives for view in each.operands.values()]
     views += [port.view for program in programs for port in program.outputs]
     addresses, stored, size = dict[Buffer, int](), dict[bytes, int](), 0
@@ -35,7 +35,7 @@ def lay_out_constants(*programs: Program) -> Layout:
 
 
 def with_activations(constants: Layout, steps: Sequence[Sequence[Buffer]]) -> Layout:
-    """`steps` has the buffers that are in DRAM at each point in time. Those that stay in SRAM take no room."""
+    """Adds the activations to the layout. `steps` has the buffers that are in DRAM at each point in time."""
     last_use = {buffer: step for step, buffers in enumerate(steps) for buffer in buffers}
     addresses, size, live = dict(constants.addresses), constants.size, list[Buffer]()
     for step, buffers in enumerate(steps):

@@ -14,7 +14,7 @@ from npumake.toolchains.native.codegen.residency import Resident, residents
 from npumake.toolchains.native.codegen.splitting import CorePart
 from npumake.toolchains.native.codegen.sram import Slot, Sram
 from npumake.toolchains.native.codegen.tiles import ALIGNMENT, boxes, computation, cut, dense, tile_bytes
-from npumake.toolchains.native.codegen.tiling import Setting, Tiler, Tiling
+from npumake.toolchains.native.codegen.tiling import Tiler, Tiling, TilingContext
 from npumake.toolchains.native.isa.table import Instruction, Region
 from npumake.toolchains.native.program import Primitive
 
@@ -103,7 +103,7 @@ class _Core:
     def _tiling(self, number: int, homes: dict[str, Resident]) -> Tiling:
         part, room, step = self._parts[number], self._size - self._floor(number), max(self._size // ROOM_STEPS, 1)
         room = room if room == self._size else min(max(room // step * step, self._tiler.room_for(part.primitive)), room)
-        return self._tiler.choose(part.primitive, Setting(room, frozenset(homes), part.exchanges))
+        return self._tiler.choose(part.primitive, TilingContext(room, frozenset(homes), part.exchanges))
 
     def _task(
         self,
@@ -133,7 +133,7 @@ class _Core:
 
 
 def _slots(tiles: Sequence[Primitive], tiling: Tiling, start: int) -> list[dict[str, Slot]]:
-    """For each tile. An operand that the tile before also had keeps its slot."""
+    """The SRAM slots of each tile's operands. An operand that the tile before also had keeps its slot."""
     held: dict[str, tuple[View, Slot]] = {}
     slots = []
     for count, tile in enumerate(tiles, start):

@@ -57,7 +57,7 @@ def residents(parts: Sequence[CorePart], tiler: Tiler, sram_bytes: int) -> list[
 
 
 def first_gap(needed: int, start: int, taken: Sequence[tuple[int, int]]) -> int:
-    """`taken` are addresses and sizes."""
+    """The lowest address with room for a buffer, among the addresses and sizes that are `taken`."""
     for address, size in sorted(taken):
         if address - start >= needed:
             break

@@ -26,7 +26,7 @@ def rewritten(program: Program, target: NativeTarget) -> Program:
 
 
 def _subsampled(primitive: Primitive) -> Primitive:
-    """A window of one pixel with a stride reads only some pixels, so only those need to be moved."""
+    """Turns the stride of a one-pixel window into a view of its input, so that only the pixels read are moved."""
     window, x = primitive.window, primitive.operands["x"]
     if window.kernel != (1, 1) or window.stride == (1, 1) or any(window.pad):
         return primitive

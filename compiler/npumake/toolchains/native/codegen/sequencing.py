@@ -88,7 +88,7 @@ def _steps(task: Task, dram: Layout, target: NativeTarget, piece_cycles: int) ->
 
 
 def _streams(steps: Sequence[_Step], cores: int, dram: Layout, target: NativeTarget) -> list[list[_Step]]:
-    """Also finds which steps of other streams each must follow."""
+    """Sorts the instructions into streams, and finds which steps of other streams each must follow."""
     streams: list[list[_Step]] = [[] for _ in range(cores * _STREAMS)]
     ordering, accesses = Ordering(len(streams)), Accesses(len(dram.constants), max(dram.size, target.sram_bytes))
     for step in steps:

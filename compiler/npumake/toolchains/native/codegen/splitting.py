@@ -71,7 +71,8 @@ class Splitter:
         self._exchanged = cache(self._activation_cycles)
 
     def parts(self, room_ahead: float) -> list[CorePart]:
-        """By the quickest sequence of splits, if this share of all SRAM can hold weights before their turn.
+        """Splits every primitive by the quickest sequence of splits, if this share of SRAM can hold weights ahead of
+        use.
 
         A step lasts as long as its computation or its transfers. What the channel has left loads later weights.
         """
@@ -127,7 +128,7 @@ class Splitter:
         return costs.compute_cycles(computation(part, regions), self._target)
 
     def _activation_cycles(self, step: int, number: int, before: Split) -> float:
-        """An estimate, which takes every input to have been computed under the split before."""
+        """Estimates the cycles of moving activations, as if every input were computed under the split before."""
         whole, option, moved = self._primitives[step], self._options[step][number], 0.0
         split = option.split
         for role, view in whole.operands.items():

@@ -33,7 +33,7 @@ class Sram:
         self._busy_until = np.concatenate([self._busy_until[:first], [until, rest], self._busy_until[after:]])
 
     def place(self, slots: Sequence[Slot], tiling: Tiling, floor: int) -> None:
-        """Of one part, in the order of their first use. All above `floor` is free, and enough for the tiling."""
+        """Gives addresses to one part's slots, in the order of first use. All above `floor` is free, and is enough."""
         before = self._edges, self._busy_until
         if all(self._take_stalest(slot) for slot in slots if slot.nbytes):
             return

@@ -51,7 +51,7 @@ def tile_bytes(view: View) -> int:
 
 
 def extent(view: View) -> tuple[int, int]:
-    """Its first offset in its buffer, and the one after its last."""
+    """A view's first offset in its buffer, and the one after its last."""
     return Region(view.offset, 8, view.shape, view.strides).extent
 
 

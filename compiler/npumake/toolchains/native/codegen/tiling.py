@@ -36,7 +36,7 @@ class Tiling:
 
 
 @dataclass(frozen=True)
-class Setting:
+class TilingContext:
     """What a tiling depends on besides its primitive."""
 
     room: int
@@ -53,7 +53,9 @@ class Tiler:
         self._rooms: dict[object, int] = {}
 
     def room_for(self, primitive: Primitive) -> int:
-        """The SRAM in which it runs about as fast as in more: enough for the array's width, over a few pixels."""
+        """The SRAM in which a primitive runs about as fast as in more: enough for the array's width, over a few
+        pixels.
+        """
         if (key := _layout(primitive)) not in self._rooms:
             shape, sram = primitive.operands["y"].shape, self._target.sram_bytes
             channels = shape[3] if primitive.kind in ROW_KINDS else min(shape[3], self._target.array_columns)
@@ -61,12 +63,12 @@ class Tiler:
             self._rooms[key] = min(max(2 * sum(map(tile_bytes, tile.operands.values())), sram // LEAST_ROOM), sram)
         return self._rooms[key]
 
-    def choose(self, primitive: Primitive, setting: Setting) -> Tiling:
+    def choose(self, primitive: Primitive, setting: TilingContext) -> Tiling:
         if (key := (_layout(primitive), setting)) not in self._chosen:
             self._chosen[key] = self._search(primitive, setting)
         return self._chosen[key]
 
-    def _search(self, primitive: Primitive, setting: Setting) -> Tiling:
+    def _search(self, primitive: Primitive, setting: TilingContext) -> Tiling:
         shape = primitive.operands["y"].shape
         found: list[tuple[float, int, Tiling]] = []
         whole_rows = primitive.kind in ROW_KINDS
@@ -81,7 +83,7 @@ class Tiler:
         best = min(cycles for cycles, _, _ in found)
         return min((each for each in found if each[0] <= best * TOLERANCE), key=lambda each: each[1::-1])[2]
 
-    def _options(self, primitive: Primitive, size: Shape, setting: Setting) -> list[tuple[float, int, Tiling]]:
+    def _options(self, primitive: Primitive, size: Shape, setting: TilingContext) -> list[tuple[float, int, Tiling]]:
         """(cycles, tiles, tiling) for each loop order, or nothing where the size does not fit."""
         tile, counts = largest_tile(primitive, size), tile_counts(primitive.operands["y"].shape, size)
         views, resident = tile.operands, setting.resident
@@ -136,7 +138,7 @@ def _cut_along(primitive: Primitive, role: str, counts: Shape) -> set[int]:
 
 
 def _transfers(order: Shape, counts: Shape, cut_along: set[int]) -> int:
-    """An operand stays in SRAM through the loops inside the innermost one that changes it."""
+    """Counts an operand's transfers. It stays in SRAM through the loops inside the innermost one that changes it."""
     depth = max((order.index(axis) + 1 for axis in cut_along), default=0)
     return math.prod(counts[axis] for axis in order[:depth])
 
@@ -152,7 +154,7 @@ def _shrinking(size: int) -> Iterator[int]:
 
 
 def _pixel_sizes(shape: Shape) -> Iterator[Shape]:
-    """Outer axes shrink first, which keeps transfers long."""
+    """Yields ever smaller tiles of pixels. Outer axes shrink first, which keeps transfers long."""
     yield shape
     for axis, size in enumerate(shape):
         for part in itertools.islice(_shrinking(size), 1, None):

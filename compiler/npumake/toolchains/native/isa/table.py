@@ -12,7 +12,7 @@ from npumake.numerics import Array, Window, integer_type
 
 
 class Engine(IntEnum):
-    """Each runs its own instructions in order, and in parallel with the others."""
+    """One of a core's engines. Each runs its own instructions in order, and in parallel with the others."""
 
     LOAD = 0
     COMPUTE = 1
@@ -33,7 +33,7 @@ class Region(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        """Of its elements, each once."""
+        """The bytes of the region's elements, counting each once."""
         return math.prod(size for size, stride in zip(self.shape, self.strides, strict=True) if stride) * self.bits // 8
 
     @property
@@ -60,7 +60,7 @@ class Wait(NamedTuple):
 
 
 def queue_of(core: int, engine: Engine) -> int:
-    """Each engine of each core has a queue of instructions."""
+    """The number of the instruction queue of one engine of one core."""
     return core * len(Engine) + engine
 
 

@@ -59,7 +59,7 @@ _threads = ContextVar("threads", default=1)
 
 @contextmanager
 def using_threads(count: int) -> Iterator[None]:
-    """Within it, the caller's large instructions are split among this many threads, which changes no bit."""
+    """Within this block, the caller's large instructions are split among this many threads, which changes no bit."""
     token = _threads.set(count)
     try:
         yield
@@ -76,8 +76,9 @@ class ComputeEngine:
         self._known: dict[tuple[object, ...], tuple[Callable[[], None], list[weakref.ref[Array]]]] = {}
 
     def execute(self, name: str, operands: Operands, window: Window) -> None:
-        """Operands may have any strides and may overlap: it is as if all were read before y is written.
+        """Runs one instruction.
 
+        Operands may have any strides and may overlap: it is as if all were read before y is written.
         What follows from their layout is worked out once, and kept for as long as these very arrays live.
         """
         key = (name, window, *operands, *map(id, operands.values()))
@@ -153,7 +154,7 @@ class ComputeEngine:
         return self._rooms[number]
 
     def _together(self, calls: list[partial[None]]) -> None:
-        """What no worker has begun is taken back, as when the cores are busy or the process has been forked."""
+        """Runs the calls on worker threads. What none has begun is taken back, as when the process has been forked."""
         others = [(call, self._pool.submit(call)) for call in calls[1:]]
         calls[0]()
         for call, future in others:
@@ -212,7 +213,9 @@ def _shaped(name: str, operands: Operands, window: Window) -> dict[str, Array]:
 
 
 def _split(whole: ThreadShare, parts: int, is_product: bool) -> list[ThreadShare]:
-    """A product with few pixels is cut by channels, so that no two threads lay out the same weights."""
+    """Divides an instruction among threads: by channels where it has few pixels, so that none lay out the same
+    weights.
+    """
     pixels, channels = whole.end_pixel, whole.end_channel
     if is_product and channels >= max(pixels, parts * PANEL_COLUMNS):
         size = _rounded_up(-(-channels // parts), PANEL_COLUMNS)

@@ -17,7 +17,7 @@ from npumake.toolchains.native.sim.operands import misfits
 
 
 def loaded_dram(*binaries: Binary) -> Array:
-    """For programs with the same constants."""
+    """A DRAM image with the constants loaded, for programs that share them."""
     dram, constants = np.zeros(max(each.dram_bytes for each in binaries), np.uint8), binaries[0].constants
     dram[: len(constants)] = np.frombuffer(constants, np.uint8)
     return dram
@@ -34,7 +34,7 @@ class Machine:
         self._actions = [self._action(index, each) for index, each in enumerate(decode(binary.code))]
 
     def run(self, inputs: Mapping[str, Array], order: Iterable[int] | None = None) -> dict[str, Array]:
-        """From stored integers to stored integers. `order` is any order that the waits allow."""
+        """Runs the program on stored integers, and gives stored integers. `order` is any order that the waits allow."""
         for port in (port for port in self._binary.inputs if port.name in inputs):  # The others stay as they are.
             _copy(port.region.of(self._dram), inputs[port.name])
         for index in range(len(self._actions)) if order is None else order:
@@ -63,7 +63,10 @@ class Machine:
 
 
 def _copy(target: Array, source: Array) -> None:
-    """NumPy's inner loop follows the target's nearest axis, and is slow where that has only a photo's channels."""
+    """Copies a region.
+
+    NumPy's inner loop follows the target's nearest axis, and is slow if that has only 3 channels.
+    """
     few = [axis for axis, size in enumerate(target.shape) if 1 < size <= 4 and target.strides[axis] == target.itemsize]
     if not few:
         target[...] = source

@@ -25,14 +25,14 @@ class Estimate:
 
 
 class Span(NamedTuple):
-    """A transfer's starts when it gets the channel."""
+    """The cycles during which an instruction runs. A transfer starts when it gets the DRAM channel."""
 
     start: int
     end: int
 
 
 def estimate(binary: Binary, code: Sequence[Instruction], target: NativeTarget, scheme: Scheme, macs: int) -> Estimate:
-    """Of one run, which takes `scheme.batch` inputs. `macs` are those that one input needs."""
+    """Estimates one run, which takes `scheme.batch` inputs. `macs` are those that one input needs."""
     instructions = as_run(code, scheme)
     cycles = max((span.end for span in timeline(instructions, target).values()), default=0)
     ports = sum(port.region.nbytes for port in binary.inputs + binary.outputs)
@@ -52,7 +52,7 @@ def estimate(binary: Binary, code: Sequence[Instruction], target: NativeTarget, 
 
 
 def as_run(code: Sequence[Instruction], scheme: Scheme) -> list[Instruction]:
-    """For a batch, each input's core runs the whole code, with DRAM of its own past the constants."""
+    """The instructions of a whole run. For a batch, each input's core runs the code, with DRAM of its own."""
 
     def moved(each: Instruction, core: int) -> Instruction:
         return replace(each, core=core, wait=each.wait and each.wait._replace(on=each.wait.on + core * len(Engine)))
@@ -61,7 +61,7 @@ def as_run(code: Sequence[Instruction], scheme: Scheme) -> list[Instruction]:
 
 
 def timeline(instructions: Sequence[Instruction], target: NativeTarget) -> dict[int, Span]:
-    """Of every instruction but the waits, by its index. The channel goes to whichever engine asks first."""
+    """The span of every instruction but the waits, by its index. The channel goes to whichever engine asks first."""
     queues: dict[int, deque[int]] = defaultdict(deque)
     for index, instruction in enumerate(instructions):
         queues[instruction.queue].append(index)

@@ -24,12 +24,12 @@ _INTERNAL = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False
 
 
 def compiled(function: Function) -> Function:
-    """For what only other compiled code calls. It allocates nothing, so arrays need no counts of references."""
+    """Compiles a function that only other compiled code calls. It allocates nothing, so needs no reference counts."""
     return cast(Function, numba.njit(**_INTERNAL)(function))
 
 
 def inlined(function: Function) -> Function:
-    """The same, for what an inner loop calls."""
+    """Compiles a function that an inner loop calls, to be inlined there."""
     return cast(Function, numba.njit(forceinline=True, **_INTERNAL)(function))
 
 
@@ -105,11 +105,11 @@ def _define(function: Callable[..., Any], write: Callable[..., Any]) -> None:
 
 
 def smaller(a: Lanes, b: Lanes) -> Lanes:
-    """In each lane. Only compiled code can call it."""
+    """The smaller of two vectors in each lane. Only compiled code can call it."""
 
 
 def larger(a: Lanes, b: Lanes) -> Lanes:
-    """In each lane. Only compiled code can call it."""
+    """The larger of two vectors in each lane. Only compiled code can call it."""
 
 
 _define(operator.add, ir.IRBuilder.add)
@@ -162,7 +162,7 @@ def put(_: Any, array: Any, index: Any, value: Any) -> Any:
 
 @intrinsic
 def gather(_: Any, array: Any, indices: Any) -> Any:
-    """From an array of int32."""
+    """Reads one element for each lane from an array of int32."""
 
     def write(context: Any, builder: Any, _: Any, values: Any) -> Any:
         first = element(context, builder, array, values[0], I32(0))

@@ -21,7 +21,7 @@ STAGES = 3
 
 
 class PackedOperand(NamedTuple):
-    """Strides are in bytes. One that is absent has the address 0."""
+    """An operand as the compiled loops take it. Strides are in bytes, and an absent one has the address 0."""
 
     address: int = 0
     item: int = 1

@@ -17,7 +17,7 @@ def derived_statistics(intervals: Mapping[Tensor, Interval]) -> Statistics:
 
 
 def _evenly_spread(tensor: Tensor, interval: Interval) -> Observed:
-    """As one channel. Only its ends bear on a scale."""
+    """Statistics for values spread evenly over `interval`, as one channel. Only the ends bear on a scale."""
     low, high = np.array(interval[:2]).reshape(2, 1)
     highs, lows = (np.array([end], np.float32) for end in (high, low))
     mean, power = (low + high) / 2, (low**2 + low * high + high**2) / 3

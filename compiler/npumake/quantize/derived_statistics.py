@@ -13,7 +13,7 @@ from npumake.quantize.calibrate.statistics import Observed, Statistics
 from npumake.quantize.slots import through
 
 
-def completed(statistics: Statistics, graph: Graph) -> Statistics:
+def with_derived_statistics(statistics: Statistics, graph: Graph) -> Statistics:
     return replace(statistics, tensors=_Deriving(statistics, graph))
 
 
@@ -27,7 +27,7 @@ class _Deriving(dict[str, Observed]):
         return {t.name: way for t, way in derivable_tensors(self._graph, channel_axes(self._graph)).items()}
 
     def __missing__(self, name: str) -> Observed:
-        """It has no histogram, so its percentiles are its extremes."""
+        """Derives a tensor's statistics from its neighbour's. They have no histogram, so percentiles are extremes."""
         if isinstance(way := self._passing[name], TableRegion):
             seen = through(self[way.argument.name], way)
         else:

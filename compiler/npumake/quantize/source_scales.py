@@ -15,8 +15,8 @@ WHOLE_ENOUGH = 0.05
 """In steps. Float32 moves a 16-bit integer by less on its way to a real weight and back."""
 
 
-class Kept:
-    """The arrays are by slot. For a float model nothing is kept."""
+class SourceScales:
+    """The scales, widths and weights that the source fixes. The arrays are by slot. A float model fixes none."""
 
     def __init__(self, network: Network, ties: Ties) -> None:
         grids, self._group = grids_of(network.origins), ties.group
@@ -50,7 +50,7 @@ class Kept:
         """By node. Weights that a scale for each output channel cannot express get all the bits there are."""
 
     def _is_whole(self, layer: Layer) -> bool:
-        """The input's scales are folded into the weights, so they must be the source's, or one for the whole sum."""
+        """Whether the layer's weights are still the source's integers once its input's scales are folded into them."""
         kernel, x = layer.kernel, layer.kernel.x.slots[0]
         is_kept = self.slots[x].all()
         if not (is_kept or kernel.kind == Kind.DEPTHWISE or len(set(self._group[x])) == 1):
@@ -67,7 +67,7 @@ def source_weights(kernel: Kernel, input_scale: Array, bits: int) -> Rounded:
 
 
 def _in_source_steps(kernel: Kernel, input_scale: Array) -> tuple[Array, Array]:
-    """Also gives the accumulator's scale."""
+    """The weights in steps of the source's own integers, and the accumulator's scale that goes with them."""
     assert kernel.filters is not None and kernel.filters.steps is not None
     scale = kernel.filters.steps[kernel.filters.outputs] * across(kernel, input_scale).max(1)
     return in_steps(kernel, input_scale, scale), scale
