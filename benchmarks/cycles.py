@@ -17,8 +17,7 @@ def main(names: list[str]) -> None:
             bench, file = Bench(MODELS[name], Path(folder)), Path(folder) / "model.mxq"
             options = {"target_device": TARGET, "compile_config": bench.config({}) | {"scheme": "all"}, "output": file}
             npumake.compile(bench.model.file, calib_data_path=bench.calibration, **options)
-            for scheme, schedule in load_mxq(file).schedules.items():
-                figures = schedule.figures
+            for scheme, figures in load_mxq(file).entry_point.figures.items():
                 cycles, least = figures.cycles, figures.roofline_cycles
                 cells = (
                     f"{least / cycles:.1%}",

@@ -77,7 +77,7 @@ class LanguageBench:
         steps += [context.feed([token]) for token in tokens[1 : DECODED + 1]]
         rate = DECODED / (time.perf_counter() - start)
         assert np.array_equal(np.concatenate(steps), model.context().feed(tokens[: DECODED + 1])), "unlike a prefill"
-        summary = describe_package(load_mxq(output))
+        summary = describe_package(load_mxq(output)).to_json()
         estimates = (f"{summary['language'][f'{step}_tokens_per_second']:,.0f}" for step in ("prefill", "decode"))
         cells = f"{cost.seconds:.0f}", f"{cost.gib:.1f}", f"{output.stat().st_size / 1e6:.0f}", f"{rate:.1f}"
         share = f"{summary['npu_mac_share']:.1%}"

@@ -68,13 +68,14 @@ class Built:
             if self.settings.quantization.needs_tuning:
                 self.tuning = api.tune(self.mblt, self.statistics, self.settings, Evaluation(self.data), 1)
             self.package = api.build_package(self.mblt, self.statistics, self.settings, self.tuning)
-        self.file = folder / "model.mxq"
+        (self.binary,), (segment,) = self.package.binaries, self.package.entry_point.npu_segments
+        self.annotation, self.file = segment.annotation, folder / "model.mxq"
         save_mxq(self.package, self.file)
         self.run = api.load(self.file).run
 
     @property
     def cpu_ops(self):
-        return [node.op for node in self.mblt.graph.nodes if node not in self.mblt.body.nodes]
+        return [node.op for node in self.mblt.cpu_nodes]
 
     def outputs(self, run, samples=None):
         """By output, stacked over the samples."""
@@ -111,7 +112,7 @@ class Built:
     def stored_inputs(self, seed=0):
         """Integers over the whole range, which also saturate."""
         random = np.random.default_rng(seed)
-        regions = {port.name: port.region for port in self.package.body.inputs}
+        regions = {port.name: port.region for port in self.binary.inputs}
         return {
             name: random.integers(*numerics.integer_range(r.bits), r.shape, endpoint=True)
             for name, r in regions.items()
@@ -119,7 +120,7 @@ class Built:
 
     def assert_exact(self):
         program = program_of(self.quantized())
-        machines = {name: Machine(each.body, self.package.target) for name, each in self.package.schedules.items()}
+        machines = {s: Machine(*self.package.under(s).binaries, self.package.target) for s in self.package.schemes}
         for divisor in (1, 8):
             inputs = {name: each // divisor for name, each in self.stored_inputs().items()}
             expected = run_reference(program, inputs)

@@ -109,10 +109,10 @@ def package_weights(built):
     names = {node.output.name: node.name for node in built.mblt.graph.nodes}
     return {
         names[output]: (
-            read_weights(w.blocks, w.shape, built.package.body.constants),
+            read_weights(w.blocks, w.shape, built.binary.constants),
             w.blocks[0].bits,
             w.scale / w.source.scale.max(),
             w.source,
         )
-        for output, w in built.package.annotation.weights.items()
+        for output, w in built.annotation.weights.items()
     }

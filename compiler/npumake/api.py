@@ -29,13 +29,14 @@ from npumake.version import __version__
 if TYPE_CHECKING:
     from npumake.graph.mblt import Mblt
     from npumake.graph.model import Graph
-    from npumake.package.mxq import Package
+    from npumake.package.contents import Package
+    from npumake.partition.report import PartitionReport
     from npumake.quantize.calibrate.shards import ShardCache
     from npumake.quantize.calibrate.statistics import Statistics
     from npumake.quantize.quantizer import Quantized, Quantizer
     from npumake.quantize.tuning import Tuning
     from npumake.runtime.language import LanguageModel
-    from npumake.runtime.model import Model
+    from npumake.runtime.model import LoadedModel
     from npumake.toolchains.interface import Toolchain
     from npumake.tune.analyze.scope import Scope
 
@@ -88,7 +89,7 @@ def place(graph: Graph, target: Target, settings: Settings) -> Mblt:
     return mblt
 
 
-def report_partition(mblt: Mblt) -> dict[str, Any]:
+def report_partition(mblt: Mblt) -> PartitionReport:
     from npumake.partition.report import partition_report
 
     return partition_report(mblt)
@@ -120,11 +121,9 @@ def settled(mblt: Mblt, statistics: Statistics) -> Mblt:
 
 def as_built(mblt: Mblt, package: Package) -> Mblt:
     """The placement that the package has: `mblt` itself, unless the statistics moved nodes to the CPU."""
-    from npumake.graph.mblt import Reason
     from npumake.partition.place import placed_again
 
-    in_float = {name: Reason(**why) for name, why in package.provenance.get("in_float", {}).items()}
-    return placed_again(mblt, in_float, _toolchain(mblt.target))
+    return placed_again(mblt, package.kept_on_cpu, _toolchain(mblt.target))
 
 
 def tune(mblt: Mblt, statistics: Statistics, settings: Settings, calibration: Evaluation, threads: int) -> Tuning:
@@ -163,8 +162,6 @@ def build_package(mblt: Mblt, statistics: Statistics, settings: Settings, tuning
         "quantization": asdict(quantizer.planner.settings),
         "calibration": {"samples": statistics.samples, "sha256": statistics.digest},
     } | ({"budget": tuning.budget} if tuning and tuning.budget else {})
-    if mblt.in_float:
-        provenance["in_float"] = {name: asdict(reason) for name, reason in mblt.in_float.items()}
     return assemble(quantized, with_bundled_preprocessing(settings, mblt.graph.metadata), provenance)
 
 
@@ -225,18 +222,18 @@ def analyze(
     return analyze(quantizer, quantized, Trials(compile_with, settings, threads), evaluation, scope, evaluated)
 
 
-def load(path: File, *, plugins: Named = None, scheme: str | None = None) -> Model | LanguageModel:
+def load(path: File, *, plugins: Named = None, scheme: str | None = None) -> LoadedModel | LanguageModel:
     """Opens an MXQ package, to be run on the simulator. `plugins` are the files that it needs, unless installed.
 
     `scheme` picks one of those that it was built with. By default it is the first.
     """
     from npumake.package.mxq import load_mxq
     from npumake.runtime.language import LanguageModel
-    from npumake.runtime.model import Model
+    from npumake.runtime.model import LoadedModel
 
     with activated(plugins):
         package = load_mxq(Path(path)).under(scheme)
-        return LanguageModel(package, all_cores()) if package.language else Model(package)
+        return LanguageModel(package, all_cores()) if package.language else LoadedModel(package)
 
 
 def compile(

@@ -40,7 +40,7 @@ def uneven(random, tensor):
 )
 def test_a_linear_layer_is_within_one_step(tmp_path, form, bits):
     built = Built(layer(form), tmp_path, draw=uneven, quantization=PLAIN | {"weight_bits": bits})
-    (port,) = built.package.body.outputs
+    (port,) = built.binary.outputs
     difference = built.actual()[port.name] - built.outputs(onnxruntime_of(built.export()))[port.name]
     assert np.abs(difference / port.scale).max() < 1.01
 

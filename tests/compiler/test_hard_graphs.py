@@ -177,7 +177,7 @@ def test_transposed_convolution_then_batch_norm(tmp_path, outputs, group):
     built = right(net.model(net.BatchNormalization(y, gamma, *np.ones((3, outputs)), out="y")), tmp_path)
     expected, actual = built.expected()["y"], built.actual()["y"]
     assert min(sqnr(expected[:, :, each], actual[:, :, each]) for each in range(outputs)) > RIGHT_DB
-    assert len(built.package.annotation.weights["y"].scale) == outputs
+    assert len(built.annotation.weights["y"].scale) == outputs
 
 
 @pytest.mark.parametrize(("group", "outputs"), [(4, 12), (2, 6)])
@@ -223,7 +223,7 @@ def test_odd_names_are_kept_apart_and_shown_as_they_are(tmp_path):
     outputs = [net.conv(x, 3, 2, name=name, out=name or None) for name in names]
     built = right(net.model(*outputs), tmp_path / "work")
     assert [each.name for each in built.package.outputs] == outputs
-    assert [node["name"] for node in api.report_partition(built.mblt)["nodes"]][:-1] == names[:-1]
+    assert [node["name"] for node in api.report_partition(built.mblt).to_json()["nodes"]][:-1] == names[:-1]
     assert [path.name for path in tmp_path.iterdir()] == ["work"]
 
 
@@ -250,7 +250,7 @@ def test_every_obstacle_is_reported(tmp_path):
     outputs = [net.Conv(x, net.weights(1, 2, 33, 33), name="huge"), net.Warp(x, domain="my", name="warp")]
     with collected_warnings():
         mblt = parsed(net.model(*outputs, net.Bend(x, domain="my", name="bend")), tmp_path)
-    reasons = {node["name"]: node["reasons"] for node in api.report_partition(mblt)["nodes"]}
+    reasons = {node["name"]: node["reasons"] for node in api.report_partition(mblt).to_json()["nodes"]}
     assert [(r["rule"], r["actual"], r["limit"]) for r in reasons["huge"]] == [
         ("kernel taps", "1,089", "at most 1,024")
     ]

@@ -90,7 +90,7 @@ def test_dead_filters_and_a_relu_that_never_fires(tmp_path):
     built = Built(net.model(net.conv(net.Concat(x, never, axis=1), 10, 5)), tmp_path)
     assert built.worst_db() > RIGHT_DB
     assert convolutions_on_npu(built)
-    for tensor in built.package.annotation.tensors.values():
+    for tensor in built.annotation.tensors.values():
         assert np.isfinite(tensor.scale).all()
         assert (tensor.scale > 0).all()
     assert [each for each in built.warnings if "dead tensors" in each and '"never"' in each]
@@ -125,7 +125,7 @@ def test_float16_near_its_limit_gets_the_scales_of_float32(tmp_path):
 
     half, single = (Built(model(kind), tmp_path / kind.__name__, draw=draw) for kind in (np.float16, np.float32))
     assert single.statistics.tensors["large"].highs.max() > 45000
-    np.testing.assert_allclose(*(each.package.annotation.tensors["large"].scale for each in (half, single)), rtol=1e-3)
+    np.testing.assert_allclose(*(each.annotation.tensors["large"].scale for each in (half, single)), rtol=1e-3)
     assert half.actual()["y"].dtype == np.float16
     assert sqnr(single.expected()["y"], half.actual()["y"]) > RIGHT_DB
 

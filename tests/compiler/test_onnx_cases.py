@@ -49,7 +49,7 @@ def outcome(case, folder):
     sample, actual = built.samples[0], built.run(built.samples[0]).values()
     db = min(sqnr(*pair) for pair in zip(expected, actual, strict=True))
     if db <= LEAST_DB:  # Rounding the input may alone explain it, as with a softmax of 0 to 10,003.
-        for port in built.package.body.inputs:
+        for port in built.binary.inputs:
             stored = numerics.quantize(sample[port.name], port.scale, port.zero_point, port.region.bits)
             sample[port.name] = numerics.dequantize(stored, port.scale, port.zero_point)
         db = built.worst_db([sample])

@@ -39,7 +39,7 @@ def detector():
 
 
 def test_the_report_of_a_split(tmp_path):
-    report = api.report_partition(parsed(interrupted(), tmp_path))
+    report = api.report_partition(parsed(interrupted(), tmp_path)).to_json()
     nodes, (head, body, tail) = {node["name"]: node for node in report["nodes"]}, report["segments"]
     assert [name for name, node in nodes.items() if node["device"] == "npu"] == ["first1", "relu1", "second1"]
     assert (head["kind"], tail["kind"]) == ("cpu_head", "cpu_tail")
@@ -78,7 +78,7 @@ def test_no_convex_subgraph_has_more_macs(tmp_path, seed):
 
 def test_decoding_stays_in_float_and_the_report_says_so(tmp_path):
     built = Built(detector(), tmp_path)
-    report = api.report_partition(built.mblt)
+    report = api.report_partition(built.mblt).to_json()
     nodes = {node["name"]: node for node in report["nodes"]}
     assert [nodes[name]["reasons"][0]["rule"] for name in ("grid", "exp")] == ["kept in float"] * 2
     verdict = report["detector"]

@@ -9,11 +9,11 @@ from npumake.errors import ConfigError, NpumakeError
 
 
 def bits_of(built):
-    return {name: each.bits for name, each in built.package.annotation.tensors.items()}
+    return {name: each.bits for name, each in built.annotation.tensors.items()}
 
 
 def weight_bits_of(built):
-    return {name: each.blocks[0].bits for name, each in built.package.annotation.weights.items()}
+    return {name: each.blocks[0].bits for name, each in built.annotation.weights.items()}
 
 
 def named_cnn(width=16):
@@ -59,7 +59,7 @@ def test_the_bias_takes_away_the_mean_error_of_rounding(tmp_path):
     options = {"weight_bits": 4, "mixed_precision": False}
     built = Built(model, tmp_path, draw=lambda random, t: random.normal(10, 1, t.shape), quantization=options)
     mean_error = (built.actual()["y"] - built.expected()["y"]).mean((0, 1, 3, 4))
-    assert np.abs(mean_error).max() < 0.1 < np.abs(built.package.annotation.weights["y"].drift).max() / 5
+    assert np.abs(mean_error).max() < 0.1 < np.abs(built.annotation.weights["y"].drift).max() / 5
 
 
 def test_a_percentile_ignores_freak_values(tmp_path):
@@ -73,7 +73,11 @@ def test_a_percentile_ignores_freak_values(tmp_path):
     whole, most = (
         Built(model, tmp_path / o["range"], draw=freaky, quantization=o | {"mixed_precision": False}) for o in options
     )
-    assert whole.package.body.inputs[0].scale.max() > 100 / 255 > 10 * most.package.body.inputs[0].scale.max()
+    assert (
+        whole.package.binaries[0].inputs[0].scale.max()
+        > 100 / 255
+        > 10 * most.package.binaries[0].inputs[0].scale.max()
+    )
 
 
 @pytest.mark.parametrize(
@@ -138,16 +142,16 @@ def test_a_budget_buys_only_what_it_needs_and_can_be_pinned(tmp_path, narrowest)
     met = [
         Built(named_cnn(), tmp_path / str(n), quantization={"budget": {"min_sqnr_db": start + n}}) for n in (-1, 3, 20)
     ]
-    assert met[0].package.body.code == narrowest.package.body.code
+    assert met[0].package.binaries[0].code == narrowest.package.binaries[0].code
     assert met[0].package.figures.cycles < met[1].package.figures.cycles < met[2].package.figures.cycles
     assert start + 3 <= met[1].worst_db(met[1].samples) < start + 6
     assert met[2].worst_db(met[2].samples) >= start + 20
 
     pinned = Built(named_cnn(), tmp_path / "pinned", quantization=met[1].package.provenance["quantization"])
     assert pinned.tuning is None
-    assert (pinned.package.body.code, pinned.package.body.constants) == (
-        met[1].package.body.code,
-        met[1].package.body.constants,
+    assert (pinned.package.binaries[0].code, pinned.package.binaries[0].constants) == (
+        met[1].package.binaries[0].code,
+        met[1].package.binaries[0].constants,
     )
 
 

@@ -32,7 +32,7 @@ def test_integer_inputs_and_outputs_stay_integers(tmp_path, dtype):
     ports = [(each.name, each.dtype, each.shape) for each in (*built.package.inputs, *built.package.outputs)]
     assert ports == [("x", dtype.__name__, [1, 8, 8, 3]), ("y", dtype.__name__, [1, 10])]
     assert reasons(built) == {"DequantizeLinear": ["integer interface"], "QuantizeLinear": ["integer interface"]}
-    assert [port.region.bits for port in built.package.body.inputs + built.package.body.outputs] == [8, 8]
+    assert [port.region.bits for port in built.binary.inputs + built.binary.outputs] == [8, 8]
     assert [layer.kernel.kind for layer in built.quantized().network.layers if layer.kernel.kind != "COPY"] == [
         "CONV",
         "MAXPOOL",
@@ -216,6 +216,6 @@ def test_settings_that_can_have_no_effect_are_named(tmp_path):
     built = kept(like_tflite(np.int8), tmp_path / "set", quantization=settings)
     (notice,) = built.warnings
     assert all(f"quantization.{key}" in notice for key in settings)
-    assert built.package.body.constants == plain.package.body.constants
+    assert built.binary.constants == plain.package.binaries[0].constants
     with pytest.raises(NpumakeError, match="already quantized"):
         built.analysis()

@@ -13,7 +13,7 @@ from npumake.config.data import Evaluation
 from npumake.config.settings import InputSetting, Settings
 from npumake.data.samples import Reader, Sample
 from npumake.graph.storage import save_graph
-from npumake.runtime.model import Model
+from npumake.runtime.model import LoadedModel
 from reference import MODELS
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::npumake.errors.NpumakeWarning")]
@@ -60,7 +60,7 @@ def test_accuracy_and_shares(shared, tmp_path, name, samples, least_db, npu_shar
     inputs = [
         reader.prepare(each).tensors for each in itertools.islice(reader.samples(replace(given.data, limit=4)), 4)
     ]
-    runs = onnxruntime_of(MODELS[name].file), Model(package).run, onnxruntime_of(tmp_path / "qdq.onnx")
+    runs = onnxruntime_of(MODELS[name].file), LoadedModel(package).run, onnxruntime_of(tmp_path / "qdq.onnx")
     source, simulated, exported = ([run(each)[first] for each in inputs] for run in runs)
     assert sqnr(source, exported) > min(sqnr(source, simulated) - 6, least_db)
 
@@ -68,7 +68,7 @@ def test_accuracy_and_shares(shared, tmp_path, name, samples, least_db, npu_shar
 def test_yolox_with_nms_finds_the_bear(shared):
     mblt, package, settings = compiled("yolox_nano_416_nms")
     (photo,) = (shared / "data/coco").rglob("000000000285.jpg")
-    outputs = Model(package).run(Reader(mblt.graph, settings).prepare(Sample(photo)).tensors)
+    outputs = LoadedModel(package).run(Reader(mblt.graph, settings).prepare(Sample(photo)).tensors)
     assert outputs["batchno_classid_x1y1x2y2"][:, 1].tolist() == [BEAR]
     assert outputs["score"].item() > 0.6
     assert package.figures.npu_mac_share >= 0.99

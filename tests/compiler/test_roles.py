@@ -24,5 +24,5 @@ def test_a_role_widens_what_the_feed_forward_layers_write(tmp_path):
     preset = given_settings(None, {"quantization": plain | {"overrides": [{"role": "ffn", "activation_bits": 16}]}})
     narrow, wide = (Built(small_transformer(), tmp_path, **given) for given in ({"quantization": plain}, preset))
     hidden = next(node.output.name for node in wide.mblt.graph.nodes if node.op == "Gelu")
-    assert [built.package.annotation.tensors[hidden].bits for built in (narrow, wide)] == [8, 16]
+    assert [built.annotation.tensors[hidden].bits for built in (narrow, wide)] == [8, 16]
     assert any("has the role ffn" in each for each in Built(small_cnn(), tmp_path / "cnn", **preset).warnings)

@@ -25,15 +25,13 @@ def chain(size, layers=4, channels=32):
 
 def moved(built, name):
     """Bytes of activations."""
-    body = built.package.body
+    body = built.binary
     sides = [each.regions["x" if name == "LOAD" else "y"] for each in decode(body.code) if each.opcode.name == name]
     return sum(region.nbytes for region in sides if region.address >= len(body.constants))
 
 
 def ports(built):
-    return [
-        sum(port.region.nbytes for port in each) for each in (built.package.body.inputs, built.package.body.outputs)
-    ]
+    return [sum(port.region.nbytes for port in each) for each in (built.binary.inputs, built.binary.outputs)]
 
 
 @pytest.fixture(scope="module")
@@ -44,11 +42,11 @@ def wide(tmp_path_factory):
 def test_activations_that_fit_never_leave_sram(wide):
     read, written = ports(wide)
     assert read <= moved(wide, "LOAD") < 1.1 * read and moved(wide, "STORE") == written
-    assert wide.package.body.dram_bytes <= len(wide.package.body.constants) + sum(ports(wide))
+    assert wide.package.binaries[0].dram_bytes <= len(wide.package.binaries[0].constants) + sum(ports(wide))
 
 
 def test_weights_arrive_before_the_layer_before_has_ended(wide):
-    code = decode(wide.package.body.code)
+    code = decode(wide.package.binaries[0].code)
     spans = timeline(code, wide.package.target)
     computed = [span for index, span in spans.items() if code[index].opcode.name == "CONV"]
     assert (
@@ -71,15 +69,15 @@ def test_concat_slice_and_reshape_move_nothing(tmp_path):
     part = net.Slice(joined, [16], [80], [1])
     built = Built(net.model(net.conv(net.Reshape(part, [1, 64, 4, 16]), 64, 32, out="y")), tmp_path, count=4)
     built.assert_exact()
-    assert {each.opcode.name for each in decode(built.package.body.code)} == {"LOAD", "WAIT", "CONV", "STORE"}
+    assert {each.opcode.name for each in decode(built.binary.code)} == {"LOAD", "WAIT", "CONV", "STORE"}
     assert [moved(built, "LOAD"), moved(built, "STORE")] == ports(built)
 
 
 def test_schemes_give_the_same_bits_and_more_cores_fewer_cycles(wide):
     wide.assert_exact()
-    cycles = {name: each.figures.cycles for name, each in wide.package.schedules.items()}
+    cycles = {name: each.cycles for name, each in wide.package.entry_point.figures.items()}
     assert cycles["global8"] <= cycles["global4"] < cycles["single"] / 2 < cycles["multi"] / 2 < 2 * cycles["single"]
-    assert {each.core for each in decode(wide.package.schedules["global4"].body.code)} == set(range(4))
+    assert {each.core for each in decode(wide.package.under("global4").binaries[0].code)} == set(range(4))
     results = [load(wide.file, scheme=name).run(wide.unseen[0])["y"] for name in cycles]
     assert all(np.array_equal(results[0], each) for each in results)
 

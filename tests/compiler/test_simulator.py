@@ -22,7 +22,7 @@ def tiled(tmp_path_factory):
 
 
 def with_code(built, instructions):
-    return replace(built.package.body, code=encode(instructions))
+    return replace(built.binary, code=encode(instructions))
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -31,32 +31,33 @@ def test_it_equals_the_reference_on_every_target(tmp_path, model, target):
     built = Built(model, tmp_path, target, scheme="all")
     built.assert_exact()
     assert built.worst_db() > 25
-    assert not find_hazards(built.package.body, built.package.target)
+    assert not find_hazards(built.binary, built.package.target)
 
 
 def test_tiny_sram_really_tiles(tiled):
-    assert sum(each.opcode.name == "CONV" for each in decode(tiled.package.body.code)) > 10
+    assert sum(each.opcode.name == "CONV" for each in decode(tiled.package.binaries[0].code)) > 10
 
 
 def test_instructions_survive_the_codec(tiled):
-    assert encode(decode(tiled.package.body.code)) == tiled.package.body.code
+    assert encode(decode(tiled.package.binaries[0].code)) == tiled.package.binaries[0].code
     with pytest.raises(NpumakeError, match="cannot be decoded"):
-        decode(tiled.package.body.code[:-3])
+        decode(tiled.package.binaries[0].code[:-3])
 
 
 def test_the_result_comes_from_the_bytes(tiled):
-    instructions, inputs = decode(tiled.package.body.code), tiled.stored_inputs()
+    instructions, inputs = decode(tiled.package.binaries[0].code), tiled.stored_inputs()
     index = next(i for i, each in enumerate(instructions) if each.opcode.name == "MAXPOOL")
     instructions[index] = replace(instructions[index], opcode=OPCODES["SUMPOOL"])
     results = [
-        Machine(b, TARGETS["tiny"]).run(inputs)["logits"] for b in (tiled.package.body, with_code(tiled, instructions))
+        Machine(b, TARGETS["tiny"]).run(inputs)["logits"]
+        for b in (tiled.package.binaries[0], with_code(tiled, instructions))
     ]
     assert not np.array_equal(*results)
 
 
 def test_removing_any_wait_is_a_hazard(tmp_path):
     built = Built(small_cnn(size=24), tmp_path, "tiny")
-    instructions = decode(built.package.body.code)
+    instructions = decode(built.binary.code)
     waits = [index for index, each in enumerate(instructions) if each.wait]
     assert len(waits) > 10
     for index in waits:
@@ -65,7 +66,7 @@ def test_removing_any_wait_is_a_hazard(tmp_path):
 
 
 def test_reading_unwritten_sram_is_a_hazard(tiled):
-    first, *rest = decode(tiled.package.body.code)
+    first, *rest = decode(tiled.package.binaries[0].code)
     assert first.engine == Engine.LOAD
     assert any("nothing has written" in str(each) for each in find_hazards(with_code(tiled, rest), TARGETS["tiny"]))
 
@@ -73,7 +74,7 @@ def test_reading_unwritten_sram_is_a_hazard(tiled):
 @pytest.mark.parametrize("scheme", ["single", "global4", "global8"])
 @pytest.mark.parametrize("seed", range(3))
 def test_any_order_that_the_waits_allow_gives_the_same_result(tiled, scheme, seed):
-    body, random = tiled.package.schedules[scheme].body, np.random.default_rng(seed)
+    body, random = tiled.package.under(scheme).binaries[0], np.random.default_rng(seed)
     instructions, queues = decode(body.code), defaultdict(deque)
     for index, each in enumerate(instructions):
         queues[each.queue].append(index)
@@ -90,7 +91,7 @@ def test_any_order_that_the_waits_allow_gives_the_same_result(tiled, scheme, see
 
 
 def test_cores_that_do_not_wait_for_each_other_are_a_hazard(tiled):
-    body = tiled.package.schedules["global4"].body
+    body = tiled.package.under("global4").binaries[0]
     alone = [each for each in decode(body.code) if not each.wait or each.wait.on // len(Engine) == each.core]
     hazards = [str(each) for each in find_hazards(replace(body, code=encode(alone)), TARGETS["tiny"])]
     assert any("(LOAD) races" in each and "STORE of core" in each for each in hazards)
@@ -100,5 +101,5 @@ def test_cores_that_do_not_wait_for_each_other_are_a_hazard(tiled):
 def test_transfers_overlap_the_computation(tmp_path, monkeypatch):
     monkeypatch.setitem(TARGETS, "slow", slow := replace(TARGETS["tiny"], dram_gb_per_s=4))
     package = Built(small_cnn(size=40), tmp_path, "slow").package
-    spans = timeline(decode(package.body.code), slow).values()
+    spans = timeline(decode(package.binaries[0].code), slow).values()
     assert package.figures.roofline_cycles < package.figures.cycles < 0.9 * sum(end - start for start, end in spans)

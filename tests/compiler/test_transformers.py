@@ -52,7 +52,7 @@ def test_each_form_is_one_instruction(tmp_path, form):
     built = Built(
         net.model(net.MatMul(net.Mul(x, net.random.uniform(1, 2, WIDTH)), net.weights(WIDTH, WIDTH))), tmp_path
     )
-    computing = [each.opcode.name for each in decode(built.package.body.code) if "rescale" in each.regions]
+    computing = [each.opcode.name for each in decode(built.binary.code) if "rescale" in each.regions]
     assert computing == (["CONV", opcode, "CONV"] if opcode else ["CONV", "RESCALE", "CONV"])
     assert not built.cpu_ops
     assert built.worst_db() > 30
@@ -65,7 +65,7 @@ def test_an_outlier_channel_does_not_drown_the_others(tmp_path):
 
 
 def test_without_a_multi_function_unit_the_report_explains_the_split(tmp_path):
-    report = api.report_partition(parsed(small_transformer(), tmp_path, "regulus-ra"))
+    report = api.report_partition(parsed(small_transformer(), tmp_path, "regulus-ra")).to_json()
     for node in (node for node in report["nodes"] if node["op"] in ("Softmax", "LayerNormalization")):
         assert [reason["actual"] for reason in node["reasons"]] == ["regulus-ra has none"]
     assert 0 < report["npu_mac_share"] < 1

@@ -39,8 +39,8 @@ def not_fused(built):
 @pytest.mark.parametrize("effort", ["default", "high"])
 def test_the_npu_reads_the_bytes_and_is_right_at_the_borders(tmp_path, step, effort):
     built = fused(one_layer(), tmp_path, step, quantization={"effort": effort, "weight_bits": 16})
-    (port,), real = built.package.body.inputs, normalized(PIXELS, step)
-    assert not built.package.head and len(built.quantized().network.layers) == 1 and not not_fused(built)
+    (port,), real = built.binary.inputs, normalized(PIXELS, step)
+    assert not built.package.cpu_segments and len(built.quantized().network.layers) == 1 and not not_fused(built)
     np.testing.assert_array_equal(numerics.quantize(real, port.scale, port.zero_point, 8), PIXELS - np.int16(128))
     expected, actual = onnxruntime_of(tmp_path / "model.onnx")({"image": real})["y"], built.run({"image": PIXELS})["y"]
     border = np.pad(np.zeros((12, 12), bool), 2, constant_values=True)

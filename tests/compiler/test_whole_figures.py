@@ -32,7 +32,7 @@ def after_a_layer(rest, opset=18):
 
 
 def report_of(model, folder):
-    return api.report_partition(parsed(model, folder))
+    return api.report_partition(parsed(model, folder)).to_json()
 
 
 def body_of(net, inputs, make):
@@ -126,11 +126,11 @@ def test_macs_that_depend_on_the_data_are_counted_on_the_samples(tmp_path, capsy
     built = Built(
         after_a_layer(rest), tmp_path, count=4, draw=lambda random, t: random.random(t.shape) * two_positive_rows
     )
-    report, figures = api.report_partition(built.mblt), load_mxq(built.file).figures
+    report, figures = api.report_partition(built.mblt).to_json(), load_mxq(built.file).figures
     assert (report["macs"], report["npu_mac_share"]) == (None, None) and "depend on the data" in report[
         "unknown_reason"
     ]
-    print_partition(report, "net")
+    print_partition(api.report_partition(built.mblt), "net")
     assert "an unknown share of the MACs" in capsys.readouterr().out
     assert (figures.macs, figures.npu_mac_share) == (BODY_MACS + macs, BODY_MACS / (BODY_MACS + macs))
     assert figures.latency_ms > figures.npu_latency_ms and figures.unknown_reason is None
@@ -139,8 +139,8 @@ def test_macs_that_depend_on_the_data_are_counted_on_the_samples(tmp_path, capsy
 def test_an_operator_without_a_formula_makes_the_figures_unknown(tmp_path, capsys):
     model = after_a_layer(lambda net, x: net.Det(net.Reshape(x, [3, 4, 4]), name="volume"))
     summary = describe_package(load_mxq(Built(model, tmp_path, count=4).file))
-    assert [summary[key] for key in ("macs", "npu_mac_share", "latency_ms")] == [None] * 3
-    assert failed_gates({"min_npu_share": 0, "max_latency_ms": 1e9}, summary).keys() == {
+    assert [summary.to_json()[key] for key in ("macs", "npu_mac_share", "latency_ms")] == [None] * 3
+    assert failed_gates({"min_npu_share": 0, "max_latency_ms": 1e9}, summary.to_json()).keys() == {
         "min_npu_share",
         "max_latency_ms",
     }
@@ -161,8 +161,8 @@ def test_latency_includes_the_hosts_part(tmp_path, cpu_offload):
     )
     slow = replace(TARGETS["aries-rb"], host_gmacs_per_s=1e-3)
     package = api.build_package(replace(built.mblt, target=slow), built.statistics, built.settings)
-    for scheme, each in package.schedules.items():
-        host_ms = each.figures.latency_ms - each.figures.npu_latency_ms
+    for scheme, each in package.entry_point.figures.items():
+        host_ms = each.latency_ms - each.npu_latency_ms
         assert host_ms == pytest.approx(SCHEMES[scheme].batch * 50 * 6 * 8 * 8 / 1e3)
 
 

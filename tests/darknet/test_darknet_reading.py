@@ -37,7 +37,10 @@ def test_the_layers_are_on_the_npu_and_the_decoding_is_the_tail(tmp_path):
     where = {"calib_data_path": tmp_path / "sample.npy", "target_device": "aries-rb", "output": tmp_path / "m.mxq"}
     npumake.compile(cfg, **where, model_options={"decode": True})
     package, expected = load_mxq(tmp_path / "m.mxq"), outputs(imported(cfg, decode=True))
-    assert (package.head, [port.name for port in package.body.outputs]) == (None, ["conv_14", "conv_19"])
+    assert (package.entry_point.segment_names[0], [port.name for port in package.binaries[0].outputs]) == (
+        "npu_body",
+        ["conv_14", "conv_19"],
+    )
     actual = npumake.load(tmp_path / "m.mxq").run({"data": image(graph)})
     assert [each.shape for each in actual.values()] == [(1, 960, 4), (1, 960, 3)]
     assert min(sqnr(expected[name], actual[name]) for name in expected) > 25

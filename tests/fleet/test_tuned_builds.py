@@ -37,7 +37,7 @@ def test_a_budget_and_an_export_are_cached_stages_and_the_choice_can_be_pinned(e
     pinned = yaml.safe_load(npumake("inspect", empty / "build/net/aries-rb/model.mxq", "--settings"))
     empty.manifest(compile=pinned)
     assert empty.build().keys() == {"mxq", "eval"}
-    assert load_mxq(empty / "build/net/aries-rb/model.mxq").body.constants == found.body.constants
+    assert load_mxq(empty / "build/net/aries-rb/model.mxq").binaries[0].constants == found.binaries[0].constants
     assert not empty.has("build/net/aries-rb/tuning.npz")
     assert not empty.has("build/net/aries-rb/model.qdq.onnx")
 

@@ -15,15 +15,17 @@ from npumake import api, load
 from npumake.errors import NpumakeError
 from npumake.fleet.manifest.reader import read_manifest
 from npumake.graph import mblt as mblt_format
-from npumake.graph.mblt import load_mblt, save_mblt
+from npumake.graph.mblt import ReasonKind, load_mblt, save_mblt
 from npumake.graph.storage import save_graph
 from npumake.package import container
-from npumake.package.mxq import load_mxq
+from npumake.package.mxq import load_mxq, save_mxq
 from npumake.toolchains.native.isa.codec import decode
 from npumake.toolchains.native.isa.table import OPCODES
 
 V1 = Path(__file__).with_name("v1")
 """Written by the first release, and never to be made again."""
+V2 = Path(__file__).with_name("v2")
+"""Two NPU segments with a CPU segment between them, and fed-back state."""
 READERS = {"mxq": load_mxq, "mblt": load_mblt}
 
 
@@ -37,8 +39,8 @@ def test_a_version_1_package_gives_the_same_outputs(example, tmp_path):
     inputs, expected = example
     np.testing.assert_allclose(load(V1 / "model.mxq").run(inputs)["y"], expected, rtol=1e-5, atol=1e-6)
     package = load_mxq(V1 / "model.mxq")
-    codes = [package.body.code, *(each.body.code for each in load_mxq(V1 / "schemes.mxq").schedules.values())]
-    codes.append(load_mxq(V1 / "language.mxq").body.code)
+    packages = [load_mxq(V1 / f"{name}.mxq") for name in ("model", "schemes", "language")]
+    codes = [binary.code for each in packages for scheme in each.schemes for binary in each.under(scheme).binaries]
     assert {each.opcode.number for code in codes for each in decode(code)} == {each.number for each in OPCODES.values()}
     with np.load(V1 / "schemes.npz") as arrays:
         for scheme in ("single", "multi", "global4", "global8"):
@@ -63,6 +65,36 @@ def test_a_version_1_mblt_is_onnx_and_still_compiles(example, tmp_path):
     np.save(tmp_path / "sample.npy", inputs["x"])
     npumake("quantize", "--mblt", V1 / "model.mblt", "--calib-data-path", tmp_path, "--output", tmp_path / "m.mxq")
     assert sqnr(onnxruntime_of(V1 / "model.mblt")(inputs)["y"], load(tmp_path / "m.mxq").run(inputs)["y"]) > 25
+
+
+@pytest.mark.parametrize("name", ["model", "schemes", "language"])
+def test_a_migrated_package_is_the_same_after_saving(tmp_path, name):
+    save_mxq(load_mxq(V1 / f"{name}.mxq"), tmp_path / "m.mxq")
+    before, after = (npumake("inspect", file, "--json", "-d") for file in (V1 / f"{name}.mxq", tmp_path / "m.mxq"))
+    assert json.loads(before) == json.loads(after)
+
+
+def test_a_migrated_language_model_has_two_entry_points_that_share_a_head_and_a_cache():
+    package = load_mxq(V1 / "language.mxq")
+    prefill, decoding = (package.entry_points[name] for name in ("prefill", "decode"))
+    assert prefill.segments[0] is decoding.segments[0] and prefill.tokens > decoding.tokens == 1
+    assert package.kv_cache.inputs and package.kv_cache.length == load(V1 / "language.mxq").cache_length
+
+
+def test_a_migrated_mblt_has_reasons_of_a_kind():
+    mblt = load_mblt(V1 / "model.mblt")
+    assert [*mblt.entry_points] == ["main"] and all(mblt.placements[node].reasons for node in mblt.cpu_nodes)
+    assert ReasonKind.UNSUPPORTED in {reason.kind for each in mblt.placements.values() for reason in each.reasons}
+
+
+def test_version_2_files_keep_their_segments_and_state():
+    mblt, package = load_mblt(V2 / "model.mblt"), load_mxq(V2 / "model.mxq")
+    names = ["npu_body", "cpu_middle", "npu_body_2"]
+    assert [each.name for each in mblt.segments] == package.entry_point.segment_names == names
+    assert mblt.state == package.state and [(each.input, each.output) for each in package.state] == [("state", "next")]
+    stream = load(V2 / "model.mxq").stream()
+    with np.load(V2 / "example.npz") as arrays:
+        np.testing.assert_allclose([stream.run({"x": x})["next"] for x in arrays["x"]], arrays["next"], atol=1e-6)
 
 
 def test_a_version_1_manifest_is_read_whole():

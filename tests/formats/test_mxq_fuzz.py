@@ -14,26 +14,21 @@ from npumake import api
 from npumake.errors import NpumakeError
 from npumake.package import container
 from npumake.package.mxq import load_mxq, save_mxq
-from npumake.report.package import describe_package, print_package
+from npumake.report.package import describe_package, disassembly, print_package
 from npumake.toolchains.native.isa.codec import decode, encode
-from npumake.toolchains.native.isa.disassemble import disassemble
 from npumake.toolchains.native.sim.machine import Machine
 
 V1 = Path(__file__).with_name("v1")
+V2 = Path(__file__).with_name("v2")
 CASES = int(os.environ.get("NPUMAKE_FUZZ_CASES", 40))
 ODD = [None, True, -1, 0, 1, 3, 2**31, 2**70, 0.5, float("nan"), "", "x", "object", "S0", [], [0], [2**40, 9], {}]
 
 
-def write_signed(path, header, payload):
+def write_signed(path, version, header, payload):
     rest = (text := header if isinstance(header, bytes) else json.dumps(header).encode()) + payload
     sizes = container.PREFIX.size + len(rest), len(text)
-    path.write_bytes(container.PREFIX.pack(container.MAGIC, 1, *sizes, hashlib.sha256(rest).digest()) + rest)
+    path.write_bytes(container.PREFIX.pack(container.MAGIC, version, *sizes, hashlib.sha256(rest).digest()) + rest)
     return path
-
-
-def parts():
-    header, payload = container.read_container(V1 / "model.mxq")
-    return header, bytearray(payload)
 
 
 def change_header(random, header, _):
@@ -58,30 +53,33 @@ def change_bytes(random, reference, payload):
 
 
 def change_code(random, header, payload):
-    change_bytes(random, header["body"]["code"], payload)
+    program = header["body"] if "body" in header else header["segments"][0]["programs"]["single"]
+    change_bytes(random, program["code"], payload)
 
 
 def change_graph(random, header, payload):
-    change_bytes(
-        random, [header["head"], header["tail"], header["annotation"]["graph"]][random.integers(3)]["model"], payload
-    )
+    parts = header.get("segments") or [header["head"], header["tail"], header]
+    part = parts[random.integers(len(parts))]
+    change_bytes(random, (part["annotation"]["graph"] if "annotation" in part else part)["model"], payload)
 
 
 def use(file):
     """What `inspect` and `load` do."""
     package = load_mxq(file)
     print_package(summary := describe_package(package), file.name)
-    json.dumps([summary, *disassemble(package.body)])
-    api.load(file).run({"x": np.ones((1, 3, 8, 8), np.float32)})
+    json.dumps([summary.to_json(), *disassembly(package)])
+    api.load(file).stream().run({"x": np.ones((1, 3, 8, 8), np.float32)})
 
 
 @pytest.mark.parametrize("change", [change_header, change_code, change_graph])
-def test_a_mutated_package_is_refused_or_works(tmp_path, change):
+@pytest.mark.parametrize("folder", [V1, V2], ids=["v1", "v2"])
+def test_a_mutated_package_is_refused_or_works(tmp_path, folder, change):
     random, refused = np.random.default_rng(0), 0
     for _ in range(CASES):
-        change(random, *(both := parts()))
+        version, header, payload = container.read_container(folder / "model.mxq")
+        change(random, header, payload := bytearray(payload))
         try:
-            use(write_signed(tmp_path / "m.mxq", *both))
+            use(write_signed(tmp_path / "m.mxq", version, header, payload))
         except NpumakeError:
             refused += 1
     assert 0 < refused < CASES
@@ -89,23 +87,24 @@ def test_a_mutated_package_is_refused_or_works(tmp_path, change):
 
 def test_a_header_that_nests_without_end(tmp_path):
     with pytest.raises(NpumakeError, match=r"m\.mxq: this MXQ file is damaged"):
-        load_mxq(write_signed(tmp_path / "m.mxq", b"[" * 200_000, b""))
+        load_mxq(write_signed(tmp_path / "m.mxq", 2, b"[" * 200_000, b""))
 
 
 def test_a_package_cannot_make_its_reader_open_another_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("other").write_bytes(bytes(4))
     package = load_mxq(V1 / "model.mxq")
-    tail = onnx.ModelProto.FromString(package.tail.model)
+    *rest, last = package.segments
+    tail = onnx.ModelProto.FromString(last.model)
     tail.graph.initializer.add(name="w", data_type=1, data_location=1).external_data.add(key="location", value="other")
-    save_mxq(replace(package, tail=replace(package.tail, model=tail.SerializeToString())), tmp_path / "m.mxq")
+    save_mxq(package.with_segments((*rest, replace(last, model=tail.SerializeToString()))), tmp_path / "m.mxq")
     with pytest.raises(NpumakeError, match=r"m\.mxq: this MXQ file is damaged"):
         load_mxq(tmp_path / "m.mxq")
 
 
 def test_an_operand_that_would_overrun_a_compiled_loop_is_refused():
     package = load_mxq(V1 / "model.mxq")
-    conv = next(each for each in decode(package.body.code) if each.opcode.name == "CONV")
+    conv = next(each for each in decode(package.binaries[0].code) if each.opcode.name == "CONV")
     wider = replace(conv, window=replace(conv.window, kernel=(9, 9)))
     with pytest.raises(NpumakeError, match="the w of instruction 0 does not fit"):
-        Machine(replace(package.body, code=encode([wider])), package.target)
+        Machine(replace(package.binaries[0], code=encode([wider])), package.target)

@@ -74,7 +74,7 @@ def test_a_used_cache_leaves_no_trace(build):
 
 def test_every_scheme_gives_the_same_bits(build):
     file, feeds = build(scheme="all"), {"input_ids": np.array([TOKENS[:17]])}
-    first, *others = (npumake.load(file, scheme=name).run(feeds)["logits"] for name in load_mxq(file).schedules)
+    first, *others = (npumake.load(file, scheme=name).run(feeds)["logits"] for name in load_mxq(file).schemes)
     assert len(others) == 3 and all(np.array_equal(first, each) for each in others)
 
 
@@ -83,9 +83,9 @@ def test_4_bit_weights_have_group_scales_and_are_fitted(build):
         return build(quantization={"weight_bits": 4, "group_size": 16} | more)
 
     fitted, plain, ungrouped = four(), four(effort="default"), four(effort="default", group_size=128)
-    assert "CONV4G" in {each.opcode.name for each in decode(load_mxq(fitted).decoding().body.code)}
+    assert "CONV4G" in {each.opcode.name for each in decode(load_mxq(fitted).entered_at("decode").binaries[0].code)}
     assert noise_db(build()) > noise_db(fitted) > noise_db(plain) > noise_db(ungrouped) > 10
-    traffic = [load_mxq(each).decoding().figures.dram_traffic_bytes for each in (build(), fitted)]
+    traffic = [load_mxq(each).entered_at("decode").figures.dram_traffic_bytes for each in (build(), fitted)]
     assert traffic[1] < traffic[0]
 
 
@@ -95,16 +95,18 @@ def test_4_bit_weights_have_group_scales_and_are_fitted(build):
 )
 def test_each_projection_can_have_its_own_width(build, role, count):
     file = build(quantization={"overrides": [{"role": role, "weight_bits": 4}], "effort": "default"})
-    assert describe_package(load_mxq(file))["weights"][4] == count
+    assert describe_package(load_mxq(file)).to_json()["weights"][4] == count
 
 
 def test_the_programs_share_their_weights_and_the_cache_has_its_width(build):
-    narrow, wide = (describe_package(load_mxq(each)) for each in (build(), build(quantization={"cache_bits": 16})))
+    narrow, wide = (
+        describe_package(load_mxq(each)).to_json() for each in (build(), build(quantization={"cache_bits": 16}))
+    )
     assert wide["language"]["cache_bytes"] == 2 * narrow["language"]["cache_bytes"] == 2 * (2 * 2 * 16 * 64)
     package = load_mxq(build())
-    (block,) = next(iter(package.annotation.weights.values())).blocks
-    weights = package.body.constants[block.region.address :][:256]
-    assert package.body.constants.count(weights) == 1 == build().read_bytes().count(weights)
+    (block,) = next(iter(package.entry_point.npu_segments[0].annotation.weights.values())).blocks
+    weights = package.binaries[0].constants[block.region.address :][:256]
+    assert package.binaries[0].constants.count(weights) == 1 == build().read_bytes().count(weights)
 
 
 def test_generate_is_greedy_and_stops_where_the_cache_is_full(build):
@@ -145,7 +147,7 @@ def test_inspect_and_profile_know_both_programs(build):
     assert summary["language"]["prefill_tokens_per_second"] > summary["language"]["decode_tokens_per_second"] > 0
     assert "; decode" in summary["disassembly"] and "to decode" in command("inspect", build())
     cycles = json.loads(command("profile", build(), "--decode", "--json"))["cycles"]
-    assert cycles == load_mxq(build()).decoding().figures.cycles < summary["cycles"]
+    assert cycles == load_mxq(build()).entered_at("decode").figures.cycles < summary["cycles"]
 
 
 def test_a_long_cache_is_shortened_with_a_notice(build):

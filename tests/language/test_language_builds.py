@@ -116,7 +116,7 @@ def test_the_vendors_settings_map_onto_ours(project):
         qb.mblt_compile("llama.onnx", "lm.mblt", "aries-rb", config_preset="llm_fast", llm_config=llm)
         summary = describe_package(
             load_mxq(project / qb.mxq_compile("lm.mblt", calib_data_path="calib", bit_config=bits))
-        )
+        ).to_json()
     assert (summary["language"]["cache_length"], summary["language"]["prefill_chunk"]) == (48, 4)
     assert (summary["weights"][4], summary["weights"][16]) == (15360, 1024)
 

@@ -54,13 +54,14 @@ def test_an_installed_plugin_is_keyed_unloaded_and_loaded_only_when_needed(tmp_p
 def test_a_package_names_its_plugins_and_never_loads_them(tmp_path, monkeypatch):
     plugin = write_plugin(tmp_path, FLIP, "flipping.py")
     built = built_with(plugin, around(custom_flip), tmp_path)
-    assert describe_package(built.package)["plugins"] == {"flipping.py": ["my.Flip"]}
+    assert describe_package(built.package).to_json()["plugins"] == {"flipping.py": ["my.Flip"]}
     assert not re.search(rf"np\.flip|{tmp_path.name}".encode(), built.file.read_bytes())
     write_plugin(tmp_path, FLIP + "open('ran', 'w')", "flipping.py")
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     for name in ("flipping.py", "flipping", str(plugin)):
-        save_mxq(replace(built.package, head=replace(built.package.head, plugins={"my.Flip": name})), built.file)
+        head, *rest = built.package.segments
+        save_mxq(built.package.with_segments((replace(head, plugins={"my.Flip": name}), *rest)), built.file)
         with pytest.raises(NpumakeError, match=rf"(?s)for my.Flip.*plugins=\['{re.escape(name)}'\]"):
             npumake.load(built.file)
     assert not (tmp_path / "ran").exists()

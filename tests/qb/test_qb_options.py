@@ -78,8 +78,13 @@ def result(options):
         except ConfigError:
             return None
         written = sorted(set(Path().iterdir()) - before)
-        code = hashlib.sha256(package.body.code + package.body.constants).hexdigest()
-        _seen[key] = [each.name for each in written], code, package.target.name, bool(package.tail)
+        code = hashlib.sha256(package.binaries[0].code + package.binaries[0].constants).hexdigest()
+        _seen[key] = (
+            [each.name for each in written],
+            code,
+            package.target.name,
+            "cpu_tail" in package.entry_point.segment_names,
+        )
         for each in written:
             each.unlink()
     return _seen[key]
@@ -279,9 +284,13 @@ def test_the_mblt_gives_target_offload_and_settings_and_refuses_others(project):
         qb.mxq_compile("det.mblt", calib_data_path="photos", inference_scheme="all", config_save_path="saved.yaml")
         qb.mxq_compile("det.onnx", compile_config="saved.yaml", target_device="regulus-rb", save_path="again.mxq")
     package = load_mxq(Path("tmp.mxq"))
-    assert (package.target.name, bool(package.tail), list(package.pixel_inputs)) == ("regulus-rb", True, ["image"])
+    assert (package.target.name, "cpu_tail" in package.entry_point.segment_names, list(package.pixel_inputs)) == (
+        "regulus-rb",
+        True,
+        ["image"],
+    )
     assert Path("tmp.mxq").read_bytes() == Path("again.mxq").read_bytes()
-    assert any("falls back to the CPU" in each for each in notices) and list(package.schedules) == ["single"]
+    assert any("falls back to the CPU" in each for each in notices) and list(package.schemes) == ["single"]
     for keywords, message in (
         ({"target_device": "aries-rb"}, "target_device: is aries-rb, but det.mblt was parsed with regulus-rb"),
         ({"cpu_offload": False}, "cpu_offload: is False, but det.mblt was parsed with True"),

@@ -85,7 +85,7 @@ def test_an_attention_mask_is_not_out_of_range(tmp_path):
         package = api.build_package(mblt, api.calibrate(graph, settings, data, False, 1), settings)
     with collected_warnings() as warnings:
         api.evaluate(mblt, package, settings, Evaluation(data), 1)
-    assert (len(package.body.inputs), warnings) == (2, [])
+    assert (len(package.binaries[0].inputs), warnings) == (2, [])
 
 
 def test_near_black_photos_fail_the_gate(tmp_path):

@@ -27,7 +27,8 @@ def config_of(folder):
 
 def test_a_rank_that_the_package_lacks_is_taken_from_a_run(packages, tmp_path):
     package = packages["sparse"].package
-    unranked = replace(package, outputs=tuple(replace(each, shape=None) for each in package.outputs))
+    outputs = tuple(replace(each, shape=None) for each in package.outputs)
+    unranked = replace(package, entry_points={"main": replace(package.entry_point, outputs=outputs)})
     assert config_of(write_model(unranked, tmp_path, "net"))["rows"] == ("TYPE_INT64", [-1, -1])
 
 

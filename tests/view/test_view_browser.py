@@ -75,7 +75,7 @@ def test_each_node_lies_in_its_region(show, split_mblt):
 
 
 def test_the_summary_is_the_partition_report(show, split_mblt):
-    summary, report = show(split_mblt).locator("#summary"), api.report_partition(load_mblt(split_mblt))
+    summary, report = show(split_mblt).locator("#summary"), api.report_partition(load_mblt(split_mblt)).to_json()
     expect(summary).to_contain_text(f"{report['npu_mac_share']:.1%} of 51.7 k MACs")
     assert summary.locator(".warning").all_text_contents() == report["warnings"] != []
     summary.get_by_role("button", name="CumSum second_sum").click()

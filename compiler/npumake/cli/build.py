@@ -78,8 +78,10 @@ def execute(job: Build, scheduling: Scheduling, with_reasons: bool = True) -> No
 def _print_partitions(report: BuildReport) -> None:
     from npumake.files import read_json
     from npumake.fleet.results.state import BUILD
+    from npumake.partition.report import VERSION, PartitionReport
     from npumake.report.partition import print_partition
 
     for package in report.packages:
-        if (file := BUILD / package.model / str(package.target) / "partition.json").exists():
-            print_partition(read_json(file), package.model, with_warnings=False)
+        file = BUILD / package.model / str(package.target) / "partition.json"
+        if file.exists() and (data := read_json(file))["version"] == VERSION:
+            print_partition(PartitionReport.from_json(data), package.model, with_warnings=False)

@@ -24,17 +24,18 @@ def inspect(
     from npumake.graph.mblt import is_mblt, load_mblt
     from npumake.package.container import is_mxq
     from npumake.package.mxq import load_mxq
-    from npumake.report.package import describe_package, print_package
+    from npumake.report.package import describe_package, disassembly, print_package
     from npumake.report.partition import print_partition
-    from npumake.toolchains.native.isa.disassemble import disassemble as listing
 
     start = read_bytes(file)[:64]
     if is_mblt(start) or (not is_mxq(start) and file.suffix.lower() == ".mblt"):
         if disassemble or settings or scheme:
             option = "--disassemble" if disassemble else "--settings" if settings else "--scheme"
             raise ConfigError(f"{file}: an MBLT is not compiled yet\n  give an MXQ, or leave out {option}")
-        report = {"format": "mblt"} | api.report_partition(load_mblt(file))
-        return typer.echo(json.dumps(report, indent=2)) if as_json else print_partition(report, file.name)
+        report = api.report_partition(load_mblt(file))
+        if as_json:
+            return typer.echo(json.dumps({"format": "mblt"} | report.to_json(), indent=2))
+        return print_partition(report, file.name)
     if not is_mxq(start) and file.suffix.lower() != ".mxq":
         raise NpumakeError(f"{file}: is neither an npumake MBLT nor an MXQ file\n  for a model, use:  npumake parse")
     package = load_mxq(file).under(scheme)
@@ -45,10 +46,8 @@ def inspect(
         return typer.echo(
             json.dumps(pinned, indent=2) if as_json else yaml.safe_dump(pinned, allow_unicode=True).rstrip()
         )
-    summary, lines = describe_package(package), list(listing(package.body)) if disassemble else []
-    if disassemble and package.language:
-        lines = ["; prefill", *lines, "; decode", *listing(package.decoding().body)]
+    summary, lines = describe_package(package), list(disassembly(package)) if disassemble else []
     if as_json:
-        return typer.echo(json.dumps(summary | ({"disassembly": lines} if disassemble else {}), indent=2))
+        return typer.echo(json.dumps(summary.to_json() | ({"disassembly": lines} if disassemble else {}), indent=2))
     print_package(summary, file.name)
     return typer.echo("\n".join(lines)) if lines else None

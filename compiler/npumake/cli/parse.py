@@ -48,6 +48,6 @@ def parse(
     save_mblt(mblt, output)
     partition = api.report_partition(mblt)
     if report:
-        write_json(report, partition)
+        write_json(report, partition.to_json())
     print_partition(partition, Path(model).name)
     print_line(f"wrote {output}")

@@ -11,6 +11,7 @@ from npumake.cli import options
 from npumake.config.target import NativeTarget
 from npumake.errors import ConfigError
 from npumake.files import write_bytes
+from npumake.graph.entry_points import DECODE
 from npumake.report.console import print_line
 
 
@@ -33,8 +34,7 @@ def profile(
         raise ConfigError("--top: the JSON always has every layer\n  leave out one of the two")
     if timeline:
         api.check_output(timeline, file)
-    package = load_mxq(file).under(scheme)
-    package = package.decoding() if decode else package
+    package = load_mxq(file).under(scheme).entered_at(DECODE if decode else None)
     result = cycles.profile(package, events := cycles.events_of(package))
     if timeline:
         write_bytes(timeline, json.dumps(cycles.trace(events, NativeTarget.of(package.target).clock_mhz)).encode())

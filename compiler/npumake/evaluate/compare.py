@@ -1,7 +1,7 @@
 """Runs a package beside its float model. The result is what `eval.json` holds."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,8 +22,8 @@ from npumake.graph.model import Graph
 from npumake.graph.session import Session
 from npumake.lowering.encodings import encoding_of
 from npumake.numerics import Array
-from npumake.package.mxq import Package
-from npumake.package.segment import cpu_segment
+from npumake.package.contents import Package
+from npumake.package.segments import with_cpu_segments
 from npumake.runtime.executor import Executor
 
 VERSION = 1
@@ -55,11 +55,11 @@ def compare(mblt: Mblt, package: Package, settings: Settings, evaluation: Evalua
     examples = (reference.run(reader.prepare(sample).tensors) for sample in samples)
     metric = metric_for(graph, evaluation, samples, examples) if evaluation.metric else None
     # Without offload the application runs the head and the tail, so here they come from the MBLT.
-    whole = replace(package, head=cpu_segment(mblt, "cpu_head"), tail=cpu_segment(mblt, "cpu_tail"))
+    whole = package.with_segments(with_cpu_segments(mblt, package.entry_point.npu_segments))
     executor = Executor(
         whole, threads if len(samples) < threads else 1
     )  # Samples run side by side where there are enough.
-    ports = calibrated_ports(graph, package.body.inputs)
+    ports = calibrated_ports(graph, [port for each in package.binaries for port in each.inputs])
 
     def trial(sample: Sample) -> _Trial:
         prepared = reader.prepare(sample)

@@ -17,7 +17,7 @@ from npumake.graph.language import LOGITS, TOKENS
 from npumake.graph.model import Graph
 from npumake.graph.session import Session
 from npumake.numerics import Array, sqnr_db
-from npumake.package.mxq import Package
+from npumake.package.contents import Package
 from npumake.runtime.language import LanguageModel
 
 

@@ -2,39 +2,39 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import onnx
 
 from npumake.config.target import Target, target_from
 from npumake.errors import NpumakeError
 from npumake.files import canonical_json, digest_file, read_bytes, replacing
+from npumake.graph.entry_points import DeclaredState, Device, SegmentKind, segment_kinds, segment_names, state_from
+from npumake.graph.mblt_version_1 import migrated
 from npumake.graph.model import Graph, Node, Tensor
 from npumake.graph.storage import joined, parse_model, split_weights
 
 VERSION = 2
 PRODUCER = "npumake-mblt"
 
-Kind = Literal["cpu_head", "npu_body", "cpu_tail"]
-KINDS: tuple[Kind, ...] = ("cpu_head", "npu_body", "cpu_tail")
-WIDE_RANGE = "wide range"
-"""The rule of a node that the calibration statistics keep in float."""
-CHOICES = (
-    "stranded",
-    "kept in float",
-    WIDE_RANGE,
-    "attention mask",
-    "mask",
-    "body.inputs",
-    "body.outputs",
-    "integer interface",
-    "no scale",
-)
-"""The rules that keep a node on the CPU although the NPU could run it."""
+
+class ReasonKind(StrEnum):
+    """Why a node is on the CPU, for code to test. The NPU could run the node in every case but the first."""
+
+    UNSUPPORTED = "unsupported"
+    STRANDED = "stranded"
+    """Another node cuts it off from the NPU's segment."""
+    DECODING = "decoding"
+    """It decodes a detector's boxes, which stay in float."""
+    WIDE_RANGE = "wide_range"
+    """The calibration statistics show that integers would compute it badly."""
+    CHOICE = "choice"
+    """A setting keeps it there, or the NPU would gain nothing by it."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,12 @@ class Reason:
     limit: str
     remedy: str
     blocked_by: str | None = None
-    """For a node that the NPU could run: the node that keeps it out of the body."""
+    """For a node that the NPU could run: the node that keeps it off the NPU."""
+    kind: ReasonKind = ReasonKind.UNSUPPORTED
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "Reason":
+        return cls(**{**fields, "kind": ReasonKind(fields["kind"])})
 
     def __str__(self) -> str:
         return f"{self.rule}: {self.actual} (limit: {self.limit}); {self.remedy}"
@@ -54,18 +59,25 @@ class Reason:
 
 @dataclass(frozen=True)
 class Placement:
-    segment: Kind
+    """Where one node runs, and why not on the NPU."""
+
+    segment: int
+    """An index into the MBLT's segments."""
     reasons: tuple[Reason, ...] = ()
 
     @property
     def is_supported(self) -> bool:
         """Whether the NPU could run the node, wherever it was placed."""
-        return all(reason.rule in CHOICES for reason in self.reasons)
+        return all(reason.kind != ReasonKind.UNSUPPORTED for reason in self.reasons)
 
 
 @dataclass(frozen=True)
 class Segment:
-    kind: Kind
+    """Nodes that run together on one device."""
+
+    name: str
+    kind: SegmentKind
+    device: Device
     nodes: tuple[Node, ...]
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
@@ -73,11 +85,16 @@ class Segment:
 
 @dataclass(frozen=True)
 class Mblt:
+    """A graph that is placed for a target."""
+
     graph: Graph
     target: Target
     settings: Mapping[str, Any]
     """What it was parsed with. `npumake quantize` starts from these."""
+    entry_points: Mapping[str, Sequence[Device]]
+    """By name, the device of each of its segments, in the order they run."""
     placements: Mapping[Node, Placement]
+    state: tuple[DeclaredState, ...] = ()
     provenance: Mapping[str, Any] = field(default_factory=dict)
     """Where it came from. A build leaves it empty, so that a renamed model gives the same bytes."""
 
@@ -86,20 +103,45 @@ class Mblt:
         return bool(self.settings["cpu_offload"])
 
     @property
-    def in_float(self) -> dict[str, Reason]:
+    def kept_on_cpu(self) -> dict[str, Reason]:
         """The nodes that the calibration statistics keep on the CPU, by name."""
         reasons = ((node.name, reason) for node, each in self.placements.items() for reason in each.reasons)
-        return {name: reason for name, reason in reasons if reason.rule == WIDE_RANGE}
+        return {name: reason for name, reason in reasons if reason.kind == ReasonKind.WIDE_RANGE}
 
     @cached_property
     def segments(self) -> tuple[Segment, ...]:
-        """In the order they run. A segment may read what any earlier one wrote."""
-        groups = {k: tuple(n for n in self.graph.nodes if self.placements[n].segment == k) for k in KINDS}
-        return tuple(Segment(kind, nodes, *self.graph.boundary(nodes)) for kind, nodes in groups.items() if nodes)
+        """Those of each entry point in turn. A segment may read what any earlier one wrote."""
+        kinds = _kinds(self.entry_points)
+        groups: list[list[Node]] = [[] for _ in kinds]
+        for node in self.graph.nodes:
+            groups[self.placements[node].segment].append(node)
+        devices = [device for each in self.entry_points.values() for device in each]
+        return tuple(
+            Segment(name, kind, device, tuple(nodes), *self.graph.boundary(tuple(nodes)))
+            for name, kind, device, nodes in zip(segment_names(kinds), kinds, devices, groups, strict=True)
+        )
+
+    def segment_of(self, node: Node) -> Segment:
+        return self.segments[self.placements[node].segment]
+
+    @property
+    def npu_nodes(self) -> list[Node]:
+        return [node for node in self.graph.nodes if self.segment_of(node).device == Device.NPU]
+
+    @property
+    def cpu_nodes(self) -> list[Node]:
+        return [node for node in self.graph.nodes if self.segment_of(node).device == Device.CPU]
 
     @property
     def body(self) -> Segment:
-        return next(segment for segment in self.segments if segment.kind == "npu_body")
+        """The NPU's segment, for work that takes only one, as quantizing does."""
+        if len(found := [each for each in self.segments if each.device == Device.NPU]) != 1:
+            raise NpumakeError(f"the MBLT has {len(found)} NPU segments, and this needs one\n  parse the model again")
+        return found[0]
+
+
+def _kinds(entry_points: Mapping[str, Sequence[Device]]) -> list[SegmentKind]:
+    return [kind for devices in entry_points.values() for kind in segment_kinds(devices)]
 
 
 def save_mblt(mblt: Mblt, path: Path) -> None:
@@ -110,7 +152,11 @@ def save_mblt(mblt: Mblt, path: Path) -> None:
         "version": VERSION,
         "target": asdict(mblt.target),
         "settings": mblt.settings,
-        "placements": [asdict(mblt.placements[node]) for node in mblt.graph.nodes],
+        "entry_points": [{"name": name, "devices": devices} for name, devices in mblt.entry_points.items()],
+        "state": [asdict(each) for each in mblt.state],
+        "placements": [
+            asdict(mblt.placements[node]) | {"segment": mblt.segment_of(node).name} for node in mblt.graph.nodes
+        ],
         "sidecars": {name: digest_file(path.with_name(name)) for name in sidecar},
     } | ({"provenance": mblt.provenance} if mblt.provenance else {})
     proto.metadata_props.add(key="npumake.mblt", value=canonical_json(header).decode())
@@ -144,11 +190,21 @@ def load_mblt(path: Path) -> Mblt:
     graph = split_weights(proto, path)
     if any(digest_file(path.with_name(name)) != digest for name, digest in header["sidecars"].items()):
         raise damaged
+    try:
+        return _read(graph, migrated(header) if header["version"] == 1 else header)
+    except (KeyError, ValueError, TypeError) as error:
+        raise damaged from error
+
+
+def _read(graph: Graph, header: Mapping[str, Any]) -> Mblt:
+    entry_points = {each["name"]: [*map(Device, each["devices"])] for each in header["entry_points"]}
+    names = segment_names(_kinds(entry_points))
     placements = {
-        node: Placement(entry["segment"], tuple(Reason(**reason) for reason in entry["reasons"]))
+        node: Placement(names.index(entry["segment"]), tuple(map(Reason.from_json, entry["reasons"])))
         for node, entry in zip(graph.nodes, header["placements"], strict=True)
     }
-    return Mblt(graph, target_from(header["target"]), header["settings"], placements, header.get("provenance", {}))
+    target, state = target_from(header["target"]), tuple(map(state_from, header["state"]))
+    return Mblt(graph, target, header["settings"], entry_points, placements, state, header.get("provenance", {}))
 
 
 def is_mblt(start: bytes) -> bool:

@@ -1,4 +1,4 @@
-"""How a package holds its quantized graph. The machine needs none of it; `export` and `inspect` do."""
+"""An NPU segment's quantized graph, as a package holds it. Running needs none of it; `export` and `inspect` do."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any
 
 from npumake.numerics import Array
 from npumake.package.container import Payload, array_at
-from npumake.package.segment import Segment
+from npumake.package.stored_graph import StoredGraph
 from npumake.quantize.quantized_graph import Affine, IntegerWeights, QuantizedSegment, input_offsets
 from npumake.toolchains.native.isa.binary import Binary
 from npumake.toolchains.native.isa.table import Region
@@ -15,7 +15,7 @@ from npumake.toolchains.native.stored_weights import Block, read_weights
 
 
 @dataclass(frozen=True)
-class Weights:
+class StoredWeights:
     """A node's `IntegerWeights`, whose integers are not repeated: `blocks` say where the binary has them."""
 
     input: int
@@ -30,9 +30,9 @@ class Weights:
 class Annotation:
     """A `QuantizedSegment`, less what the segment's binary holds."""
 
-    graph: Segment
+    graph: StoredGraph
     tensors: Mapping[str, Affine]
-    weights: Mapping[str, Weights]
+    weights: Mapping[str, StoredWeights]
     only_8_bits: bool
 
     @classmethod
@@ -40,10 +40,10 @@ class Annotation:
         """`blocks` are by node name."""
         nodes = {node.output.name: node.name for node in segment.graph.nodes}
         weights = {
-            output: Weights(each.input, each.shape, blocks[nodes[output]], each.source, each.scale, each.drift)
+            output: StoredWeights(each.input, each.shape, blocks[nodes[output]], each.source, each.scale, each.drift)
             for output, each in segment.weights.items()
         }
-        return cls(Segment.of(segment.graph), segment.tensors, weights, segment.only_8_bits)
+        return cls(StoredGraph.of(segment.graph), segment.tensors, weights, segment.only_8_bits)
 
     def quantized_segment(self, binary: Binary) -> QuantizedSegment:
         weights = {}
@@ -57,7 +57,7 @@ class Annotation:
 
     def write(self, payload: Payload) -> dict[str, Any]:
         def plain(record: Any) -> Any:
-            if isinstance(record, Affine | Block | Weights):
+            if isinstance(record, Affine | Block | StoredWeights):
                 return {name: plain(value) for name, value in vars(record).items()}
             if isinstance(record, list):
                 return [plain(each) for each in record]
@@ -80,13 +80,13 @@ class Annotation:
                 *(array_at(payload, each[key]) for key in ("scale", "zero_point")),
             )
 
-        def weights(each: dict[str, Any]) -> Weights:
+        def weights(each: dict[str, Any]) -> StoredWeights:
             blocks = [Block(**block | {"region": Region.of_fields(*block["region"])}) for block in each["blocks"]]
             arrays = (array_at(payload, each[key]) for key in ("scale", "drift"))
-            return Weights(each["input"], each["shape"], blocks, affine(each["source"]), *arrays)
+            return StoredWeights(each["input"], each["shape"], blocks, affine(each["source"]), *arrays)
 
         return cls(
-            Segment.read(entry["graph"], payload),
+            StoredGraph.read(entry["graph"], payload),
             {name: affine(each) for name, each in entry["tensors"].items()},
             {name: weights(each) for name, each in entry["weights"].items()},
             entry["only_8_bits"],

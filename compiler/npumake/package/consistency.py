@@ -2,71 +2,107 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 import numpy as np
 
-from npumake.graph.language import PAST
+from npumake.config.target import NativeTarget
+from npumake.graph.entry_points import DECODE, PREFILL, Feedback, KvCache
+from npumake.graph.language import LOGITS
 from npumake.graph.model import Graph
 from npumake.package.annotation import Annotation
+from npumake.package.contents import EntryPoint, Package
+from npumake.package.segments import CpuSegment, NpuSegment, PackageSegment, ProgramFiles
 from npumake.toolchains.native.isa.binary import Binary
-
-if TYPE_CHECKING:
-    from npumake.package.mxq import Language, Package, Schedule
 
 MAX_PORT_ELEMENTS = 1 << 30
 
+_Names = tuple[list[str], list[str]]
+"""Those of a segment's inputs, and of its outputs."""
 
-def faults(package: "Package") -> Iterator[str]:
-    """May also raise whatever reading a nonsensical part raises."""
-    body = package.body
-    for each in package.schedules.values():
-        yield from _body_faults(each.body)
-        if _interface(each.body) != _interface(body):
-            yield "its schemes have different inputs or outputs"
-        if package.language:
-            yield from _language_faults(package.language, each)
-    yield from _annotation_faults(package.annotation, body)
-    for tensor in package.inputs:
-        np.dtype(tensor.dtype)
-    shapes = {each.name: each.shape or [] for each in package.inputs}
+
+def faults(package: Package) -> Iterator[str]:
+    """Describe each way in which the package contradicts itself. A malformed part may raise instead."""
+    ports: dict[PackageSegment, _Names] = {}
+    for segment in package.segments:
+        if isinstance(segment, CpuSegment):
+            yield from _graph_faults(graph := segment.graph())
+            ports[segment] = [t.name for t in graph.inputs], [t.name for t in graph.outputs]
+        else:
+            yield from _npu_faults(segment, package)
+            ports[segment] = _port_names(segment.programs[package.scheme])
+    for entry in package.entry_points.values():
+        yield from _dataflow_faults(entry, ports, package.kv_cache)
+    shapes = {each.name: each.shape or [] for entry in package.entry_points.values() for each in entry.inputs}
     for name, pixels in package.pixel_inputs.items():
         if not {len(pixels.scale), len(pixels.zero)} <= {1, shapes[name][pixels.axis]}:
             yield f'the normalization of "{name}" is wrong'
-    known = {*shapes, *(port.name for port in body.inputs if package.language and port.name.startswith(PAST))}
-    for part in (package.head, body, package.tail):
-        if isinstance(part, Binary):
-            ports = [port.name for port in part.inputs], [port.name for port in part.outputs]
-        elif part:
-            yield from _graph_faults(graph := part.graph())
-            ports = [t.name for t in graph.inputs], [t.name for t in graph.outputs]
-        else:
-            continue
-        yield from (f'nothing computes "{name}"' for name in ports[0] if name not in known)
-        known.update(ports[1])
-    yield from (f'nothing computes "{each.name}"' for each in package.outputs if each.name not in known)
+    for state in package.state:
+        yield from _feedback_faults(state, package) if isinstance(state, Feedback) else _cache_faults(state, package)
+    if package.language:
+        yield from _language_faults(package)
 
 
-def _language_faults(language: "Language", schedule: "Schedule") -> Iterator[str]:
-    if schedule.decode is None:
-        yield "it has no decode program"
+def _dataflow_faults(entry: EntryPoint, ports: dict[PackageSegment, _Names], cache: KvCache | None) -> Iterator[str]:
+    for tensor in entry.inputs:
+        np.dtype(tensor.dtype)
+    known = {*(each.name for each in entry.inputs), *(cache.inputs if cache else ())}
+    for reads, writes in (*(ports[each] for each in entry.segments), ([each.name for each in entry.outputs], [])):
+        yield from (f'nothing computes "{name}"' for name in reads if name not in known)
+        known.update(writes)
+
+
+def _feedback_faults(state: Feedback, package: Package) -> Iterator[str]:
+    inputs = [t for entry in package.entry_points.values() for t in entry.inputs if t.name == state.input]
+    outputs = [t for entry in package.entry_points.values() for t in entry.outputs if t.name == state.output]
+    if not (inputs and outputs) or any(replace(t, name=state.input) != inputs[0] for t in inputs + outputs):
+        yield f'"{state.output}" cannot be fed back to "{state.input}"'
+
+
+def _cache_faults(cache: KvCache, package: Package) -> Iterator[str]:
+    """The programs that read a cached tensor run in one DRAM, so they must agree on its place and on the constants."""
+    for scheme in package.schemes:
+        binaries = [binary for entry in package.entry_points.values() for binary in entry.binaries(scheme)]
+        for name in cache.inputs:
+            places = {(port.region, each.constants) for each in binaries for port in each.inputs if port.name == name}
+            if [region.shape[cache.axis] for region, _ in places] != [cache.length]:
+                yield "its programs do not share one cache"
+
+
+def _language_faults(package: Package) -> Iterator[str]:
+    if [*package.entry_points][:1] != [PREFILL] or DECODE not in package.entry_points or not package.kv_cache:
+        yield "it lacks a language model's prefill, decode or cache"
         return
-    yield from _body_faults(schedule.decode.body)
-    prefill, decode = (
-        [(p.name, p.region) for p in each.body.inputs if p.name.startswith(PAST)]
-        for each in (schedule, schedule.decode)
-    )
-    if prefill != decode or any(region.shape[2] != language.cache_length for _, region in prefill):
-        yield "its programs do not share one cache"
-    if language.prefill_chunk >= language.cache_length:
-        yield "its prefill is longer than its cache"
+    for entry, most in ((package.entry_point, package.kv_cache.length - 1), (package.entry_points[DECODE], 1)):
+        name, (*leading, vocabulary) = entry.outputs[0].name, entry.outputs[0].shape or [None]
+        if not (0 < entry.tokens <= most and vocabulary and (name, leading) == (LOGITS, [1, entry.tokens])):
+            yield "its prefill or decode takes the wrong count of tokens"
 
 
-def _interface(body: Binary) -> list[list[tuple[str, tuple[int, ...]]]]:
-    return [[(port.name, port.region.shape) for port in ports] for ports in (body.inputs, body.outputs)]
+def _npu_faults(segment: NpuSegment, package: Package) -> Iterator[str]:
+    first, *_ = programs = [segment.programs[scheme] for scheme in package.schemes]
+    for program in programs:
+        if isinstance(program, Binary) != isinstance(package.target, NativeTarget):
+            yield "a program is not for its target's toolchain"
+        if isinstance(program, Binary):
+            yield from _binary_faults(program)
+        if _port_names(program) != _port_names(first) or _port_shapes(program) != _port_shapes(first):
+            yield "its schemes have different inputs or outputs"
+    if segment.annotation and isinstance(first, Binary):
+        yield from _annotation_faults(segment.annotation, first)
 
 
-def _body_faults(body: Binary) -> Iterator[str]:
+def _port_names(program: Binary | ProgramFiles) -> _Names:
+    if isinstance(program, ProgramFiles):
+        return program.inputs, program.outputs
+    return [port.name for port in program.inputs], [port.name for port in program.outputs]
+
+
+def _port_shapes(program: Binary | ProgramFiles) -> list[tuple[int, ...]]:
+    return [port.region.shape for port in program.inputs + program.outputs] if isinstance(program, Binary) else []
+
+
+def _binary_faults(body: Binary) -> Iterator[str]:
     if len(body.constants) > body.dram_bytes:
         yield "its constants are larger than its DRAM"
     if not all(isinstance(index, int) and isinstance(node, str) for index, node in body.labels):

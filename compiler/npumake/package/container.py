@@ -21,21 +21,19 @@ ALIGNMENT = 64
 
 
 class Payload:
-    """Collects arrays, and gives for each the reference that the header holds."""
+    """Collects arrays, and gives for each the reference that the header holds. Equal ones are stored once."""
 
     def __init__(self) -> None:
         self.chunks: list[bytes] = []
-        self._size = 0
+        self._offsets, self._size = dict[bytes, int](), 0
 
     def add(self, array: Array | bytes) -> dict[str, Any]:
-        data = np.frombuffer(array, np.uint8) if isinstance(array, bytes) else array
-        reference = {"offset": self._size, "dtype": data.dtype.name, "shape": list(data.shape)}
-        self.chunks += [
-            array if isinstance(array, bytes) else array.tobytes(),
-            bytes(-data.nbytes % ALIGNMENT),
-        ]
-        self._size += data.nbytes + len(self.chunks[-1])
-        return reference
+        data, chunk = (np.frombuffer(array, np.uint8), array) if isinstance(array, bytes) else (array, array.tobytes())
+        if chunk not in self._offsets:
+            self._offsets[chunk] = self._size
+            self.chunks += [chunk, bytes(-len(chunk) % ALIGNMENT)]
+            self._size += len(chunk) + len(self.chunks[-1])
+        return {"offset": self._offsets[chunk], "dtype": data.dtype.name, "shape": list(data.shape)}
 
 
 def write_container(path: Path, header: dict[str, Any], payload: Payload) -> None:
@@ -49,7 +47,8 @@ def write_container(path: Path, header: dict[str, Any], payload: Payload) -> Non
         file.writelines(chunks)
 
 
-def read_container(path: Path) -> tuple[dict[str, Any], memoryview]:
+def read_container(path: Path) -> tuple[int, dict[str, Any], memoryview]:
+    """The file's version, header and arrays, once its length and checksum are found right."""
     data = memoryview(read_bytes(path))
     if not is_mxq(bytes(data[: len(MAGIC)])):
         raise NpumakeError(
@@ -70,7 +69,7 @@ def read_container(path: Path) -> tuple[dict[str, Any], memoryview]:
     rest = data[PREFIX.size :]
     if version < 1 or len(data) != length or hashlib.sha256(rest).digest() != checksum:
         raise NpumakeError(f"{path}: this MXQ file is damaged: its checksum is wrong\n  copy or build it again")
-    return json.loads(bytes(rest[:header_length])), rest[header_length:]
+    return version, json.loads(bytes(rest[:header_length])), rest[header_length:]
 
 
 def array_at(payload: memoryview, reference: dict[str, Any]) -> Array:

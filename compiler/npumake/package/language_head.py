@@ -8,10 +8,10 @@ from onnx import helper
 
 from npumake.graph.language import EMBEDDING
 from npumake.graph.storage import beside
-from npumake.package.segment import Segment
+from npumake.package.segments import CpuSegment
 
 
-def language_head(head: Segment) -> Segment:
+def language_head(head: CpuSegment) -> CpuSegment:
     """Each row of the table becomes bytes and one scale, which takes a quarter of the room."""
     graph = head.graph()
     proto, table = graph.proto.graph, graph.tensors[EMBEDDING].array

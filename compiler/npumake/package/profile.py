@@ -4,13 +4,14 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from npumake.config.schemes import SCHEMES
 from npumake.config.target import NativeTarget
-from npumake.package.mxq import Package
+from npumake.package.contents import Package
 from npumake.toolchains.native.isa.codec import decode
 from npumake.toolchains.native.isa.table import Engine, Instruction
 from npumake.toolchains.native.sim import costs
@@ -30,18 +31,16 @@ class Event:
 
 
 def events_of(package: Package) -> list[Event]:
-    """In the order in which they end."""
-    code, labels, target = decode(package.body.code), [(0, ""), *package.body.labels], NativeTarget.of(package.target)
-    instructions, events = as_run(code, SCHEMES[package.scheme]), []
-    for index, span in timeline(instructions, target).items():
-        each, layer = (
-            instructions[index],
-            labels[bisect_right(labels, index % len(code), key=lambda each: each[0]) - 1][1],
-        )
-        moved = (
-            0 if each.engine == Engine.COMPUTE else costs.dram_bytes(costs.dram_region(each), target.dma_burst_bytes)
-        )
-        events.append(Event(layer, each, *span, moved))
+    """The instructions of the first entry point, in the order in which they end. Its NPU segments run back to back."""
+    target, events = NativeTarget.of(package.target), list[Event]()
+    for binary in package.binaries:
+        code, labels = decode(binary.code), [(0, ""), *binary.labels]
+        instructions, before = as_run(code, SCHEMES[package.scheme]), max((each.end for each in events), default=0)
+        for index, (start, end) in timeline(instructions, target).items():
+            each, layer = instructions[index], labels[bisect_right(labels, index % len(code), key=itemgetter(0)) - 1][1]
+            computes = each.engine == Engine.COMPUTE
+            moved = 0 if computes else costs.dram_bytes(costs.dram_region(each), target.dma_burst_bytes)
+            events.append(Event(layer, each, before + start, before + end, moved))
     return sorted(events, key=lambda event: event.end)
 
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
-from npumake.graph.mblt import Mblt
+from npumake.graph.mblt import Mblt, ReasonKind
 from npumake.graph.model import Graph, Node
 from npumake.partition.convex import heaviest_body
 
@@ -14,9 +14,9 @@ MAX_TRIED = 20
 class Blockers:
     def __init__(self, mblt: Mblt, macs: Mapping[Node, int]) -> None:
         self._graph, self._macs = mblt.graph, macs
-        rules = {node: {reason.rule for reason in each.reasons} for node, each in mblt.placements.items()}
-        self._allowed = {node for node in self._graph.nodes if rules[node] <= {"stranded"}}
-        self._now = sum(macs[node] for node in mblt.body.nodes)
+        kinds = {node: {reason.kind for reason in each.reasons} for node, each in mblt.placements.items()}
+        self._allowed = {node for node in self._graph.nodes if kinds[node] <= {ReasonKind.STRANDED}}
+        self._now = sum(macs[node] for node in mblt.npu_nodes)
         missing = self._now < sum(macs.values())
         self._blocking = [node for node in self._graph.nodes if missing and not mblt.placements[node].is_supported]
 

@@ -2,7 +2,7 @@
 
 from npumake.config.settings import Body
 from npumake.errors import ConfigError, suggestion
-from npumake.graph.mblt import Reason
+from npumake.graph.mblt import Reason, ReasonKind
 from npumake.graph.model import Graph, Node, Tensor
 
 
@@ -20,8 +20,12 @@ def out_of_bounds(graph: Graph, body: Body) -> dict[Node, Reason]:
     def feeding(names: list[str]) -> set[Node]:
         return graph.ancestors(graph.producer[computed[name]] for name in names if computed[name] in graph.producer)
 
-    before = Reason("body.inputs", "it comes before them", ", ".join(body.inputs), "name earlier tensors")
-    after = Reason("body.outputs", "they do not need it", ", ".join(body.outputs), "name later tensors")
+    before = Reason(
+        "body.inputs", "it comes before them", ", ".join(body.inputs), "name earlier tensors", kind=ReasonKind.CHOICE
+    )
+    after = Reason(
+        "body.outputs", "they do not need it", ", ".join(body.outputs), "name later tensors", kind=ReasonKind.CHOICE
+    )
     excluded = dict.fromkeys(feeding(body.inputs), before)
     if body.outputs:
         needed = feeding(body.outputs)

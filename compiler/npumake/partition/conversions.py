@@ -2,19 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 
-from npumake.graph.mblt import Reason
+from npumake.graph.mblt import Reason, ReasonKind
 from npumake.graph.model import Graph, Node
 from npumake.lowering.constraints import CONVERSIONS
 from npumake.lowering.encodings import encoding_of, integers_of
 from npumake.lowering.source_ranges import source_ranges
 
-INTERFACE = "integer interface"
 _PAIRED = "a QuantizeLinear, read only by a DequantizeLinear with the same scale"
 _NO_SCALE = Reason(
     "no scale",
     "the quantized source gives none for what it reads or writes",
     "a scale, or a range that follows from one",
     "nothing: it is cheap on the CPU",
+    kind=ReasonKind.CHOICE,
 )
 
 
@@ -32,7 +32,8 @@ def unpaired_conversions(graph: Graph, reasons: Mapping[Node, Sequence[Reason]])
         pair = [each for each in (graph.producer.get(stored), *graph.consumers[stored]) if each]
         if stored in graph.inputs or stored in graph.outputs:
             actual = f'it converts the model\'s {stored.dtype} "{stored.name}"'
-            found[node] = Reason(INTERFACE, actual, _PAIRED, "nothing: the NPU holds the same integers")
+            remedy = "nothing: the NPU holds the same integers"
+            found[node] = Reason("integer interface", actual, _PAIRED, remedy, kind=ReasonKind.CHOICE)
         elif tuple(each.op for each in pair) != CONVERSIONS or len({encoding_of(each) for each in pair}) > 1:
             remedy = "compute on real numbers, between such pairs"
             found[node] = Reason("pair", f'"{stored.name}" is used in another way', _PAIRED, remedy)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from npumake.graph.interface import decoding_nodes
-from npumake.graph.mblt import Reason
+from npumake.graph.mblt import Reason, ReasonKind
 from npumake.graph.model import Graph, Node, Tensor
 from npumake.lowering.axes import channel_axes
 from npumake.lowering.registry import is_layer, moves_data, operators
@@ -19,8 +19,10 @@ def decode_nodes(graph: Graph) -> dict[Node, Reason]:
     found = {}
     for node in graph.nodes:
         if node in final and node.op in operators() and (what := _decodes(graph, node, axes)):
-            found[node] = Reason("kept in float", what, "values of one magnitude", _REMEDY)
-    added = Reason("kept in float", "it decodes the network's heads", "values of one magnitude", _REMEDY)
+            found[node] = Reason("kept in float", what, "values of one magnitude", _REMEDY, kind=ReasonKind.DECODING)
+    added = Reason(
+        "kept in float", "it decodes the network's heads", "values of one magnitude", _REMEDY, kind=ReasonKind.DECODING
+    )
     return found | dict.fromkeys(decoding_nodes(graph), added)
 
 

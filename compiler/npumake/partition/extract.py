@@ -3,6 +3,7 @@
 import onnx
 
 from npumake.graph import bundled_preprocessing as supplied
+from npumake.graph.entry_points import MAIN, Device
 from npumake.graph.mblt import Mblt, Placement
 from npumake.graph.model import Graph
 
@@ -14,5 +15,6 @@ def body_alone(mblt: Mblt) -> Mblt:
     notes = {key: text for key, text in mblt.graph.metadata.items() if not (has_head and key == supplied.KEY)}
     onnx.helper.set_metadata_props(part.proto, notes)
     graph = Graph(part.proto, part.weights)
-    placements = dict.fromkeys(graph.nodes, Placement("npu_body"))
-    return Mblt(graph, mblt.target, {**mblt.settings, "cpu_offload": False}, placements, mblt.provenance)
+    placements = dict.fromkeys(graph.nodes, Placement(0))
+    settings = {**mblt.settings, "cpu_offload": False}
+    return Mblt(graph, mblt.target, settings, {MAIN: [Device.NPU]}, placements, provenance=mblt.provenance)

@@ -1,6 +1,6 @@
 """Finds masks outside softmax, as in a masked maximum: a huge negative fill would drown the numbers beside it."""
 
-from npumake.graph.mblt import Reason
+from npumake.graph.mblt import Reason, ReasonKind
 from npumake.graph.model import Graph, Node, Tensor
 from npumake.lowering.registry import fusions, is_layer
 
@@ -23,5 +23,7 @@ def filled_nodes(graph: Graph) -> dict[Node, Reason]:
             fills |= dict.fromkeys(node.outputs, fill)
         elif node.op in ("Add", "Sub"):
             remedy = "nothing, near the model's end. Only a softmax takes a mask on the NPU"
-            found[node] = Reason("mask", f"it adds a fill of {fill:g}", "values of one magnitude", remedy)
+            found[node] = Reason(
+                "mask", f"it adds a fill of {fill:g}", "values of one magnitude", remedy, kind=ReasonKind.CHOICE
+            )
     return found

@@ -1,4 +1,4 @@
-"""Estimates how long the host's CPU takes for a model's head and tail."""
+"""Estimates how long the host's CPU takes for a model's CPU segments."""
 
 from npumake.graph.mblt import Mblt
 from npumake.partition.work import Workload
@@ -11,6 +11,5 @@ def host_latency_ms(mblt: Mblt, workload: Workload) -> float | None:
     """
     if workload.uncounted:
         return None
-    target, body = mblt.target, set(mblt.body.nodes)
-    on_host = (workload.work[node] for node in mblt.graph.nodes if node not in body)
+    target, on_host = mblt.target, (workload.work[node] for node in mblt.cpu_nodes)
     return sum(max(each.macs / target.host_gmacs_per_s, each.bytes / target.host_gb_per_s) for each in on_host) / 1e6

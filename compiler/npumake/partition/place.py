@@ -7,7 +7,8 @@ from typing import Protocol
 from npumake.config.settings import Settings
 from npumake.config.target import Target
 from npumake.errors import NpumakeError
-from npumake.graph.mblt import Kind, Mblt, Placement, Reason
+from npumake.graph.entry_points import MAIN, Device
+from npumake.graph.mblt import Mblt, Placement, Reason, ReasonKind
 from npumake.graph.model import Graph, Node, Tensor
 from npumake.graph.skeleton import describe_unknown
 from npumake.lowering.registry import Fusion, fusions, macs_of, moves_data
@@ -19,7 +20,13 @@ from npumake.partition.fills import filled_nodes
 
 MAX_LISTED = 50
 MAX_SWITCH_SIZE = 16
-_MASK = Reason("attention mask", "it prepares one", "values that can be calibrated", "nothing: it is cheap on the CPU")
+_MASK = Reason(
+    "attention mask",
+    "it prepares one",
+    "values that can be calibrated",
+    "nothing: it is cheap on the CPU",
+    kind=ReasonKind.CHOICE,
+)
 
 
 class Constraints(Protocol):
@@ -37,7 +44,7 @@ def place(
     constraints: Constraints,
     in_float: Mapping[str, Reason] | None = None,
 ) -> Mblt:
-    """`in_float` names further nodes that must stay on the CPU."""
+    """Give the NPU the heaviest convex part of the graph. `in_float` names further nodes that must stay on the CPU."""
     reasons = {node: constraints.rejections(node, target) for node in graph.nodes}
     for node in graph.nodes if in_float else ():
         reasons[node] += [in_float[node.name]] if in_float and node.name in in_float else []
@@ -59,24 +66,26 @@ def place(
 
     head = graph.ancestors(body) - body
     excluded = {node for node in graph.nodes if reasons[node]}
+    tail = set(graph.nodes) - body - head
     blockers = _nearest(reversed(graph.nodes), graph.children, excluded, head)
-    blockers |= _nearest(graph.nodes, graph.parents, excluded, set(graph.nodes) - body - head)
-    placements = {}
-    for node in graph.nodes:
-        segment: Kind = "npu_body" if node in body else "cpu_head" if node in head else "cpu_tail"
-        stranded = [] if node in body or reasons[node] else [_stranded(blockers.get(node), segment)]
-        placements[node] = Placement(segment, tuple(reasons[node] + stranded))
-    mblt = Mblt(graph, target, asdict(settings), placements)
+    blockers |= _nearest(graph.nodes, graph.parents, excluded, tail)
+    for node in (head | tail) - excluded:
+        reasons[node] = [_stranded(blockers.get(node), "before" if node in head else "after")]
+    groups = [nodes for nodes in (head, body, tail) if nodes]
+    segment = {node: index for index, nodes in enumerate(groups) for node in nodes}
+    placements = {node: Placement(segment[node], tuple(reasons[node])) for node in graph.nodes}
+    devices = [Device.NPU if nodes is body else Device.CPU for nodes in groups]
+    mblt = Mblt(graph, target, asdict(settings), {MAIN: devices}, placements)
     check_bounds(settings.body, mblt.body.inputs, mblt.body.outputs)
     return mblt
 
 
 def placed_again(mblt: Mblt, in_float: Mapping[str, Reason], constraints: Constraints) -> Mblt:
-    """The MBLT with these nodes, by name, out of its body."""
+    """Place the MBLT again, with the nodes that `in_float` names on the CPU."""
     if not in_float:
         return mblt
     placed = place(mblt.graph, mblt.target, Settings.from_data(mblt.settings), constraints, in_float)
-    return replace(mblt, placements=placed.placements)
+    return replace(mblt, entry_points=placed.entry_points, placements=placed.placements)
 
 
 def _judge_fusions(graph: Graph, target: Target, constraints: Constraints, reasons: dict[Node, list[Reason]]) -> None:
@@ -131,18 +140,13 @@ def _nearest(
     return found
 
 
-def _stranded(blocker: Node | None, segment: Kind) -> Reason:
+def _stranded(blocker: Node | None, where: str) -> Reason:
     if blocker is None:
-        return Reason("stranded", "it is not joined to the body, and has no MACs", "one body", "nothing: it is cheap")
-    where = "before" if segment == "cpu_head" else "after"
+        actual = "it is not joined to the body, and has no MACs"
+        return Reason("stranded", actual, "one body", "nothing: it is cheap", kind=ReasonKind.STRANDED)
     actual = f'it runs {where} "{blocker.name}" ({blocker.op}), which is on the CPU'
-    return Reason(
-        "stranded",
-        actual,
-        "one body, which no path leaves and re-enters",
-        f'see "{blocker.name}"',
-        blocker.name,
-    )
+    limit = "one body, which no path leaves and re-enters"
+    return Reason("stranded", actual, limit, f'see "{blocker.name}"', blocker.name, ReasonKind.STRANDED)
 
 
 def _nothing_runs(target: Target, reasons: Mapping[Node, list[Reason]]) -> str:

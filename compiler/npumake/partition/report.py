@@ -1,53 +1,117 @@
 """The partition report: what `partition.json` holds."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from onnx import helper
 
 from npumake.graph.custom import nested
-from npumake.graph.mblt import Mblt, Segment
+from npumake.graph.entry_points import Device, SegmentKind
+from npumake.graph.mblt import Mblt, Reason, Segment
 from npumake.graph.model import Node, subgraphs
 from npumake.partition.blockers import Blockers
-from npumake.partition.review import detector_verdict, warnings_for
+from npumake.partition.review import DetectorVerdict, detector_verdict, warnings_for
 from npumake.partition.work import workload
 
 VERSION = 2
 
 
-def partition_report(mblt: Mblt) -> dict[str, Any]:
+@dataclass(frozen=True)
+class BlockingNode:
+    """A node that the NPU cannot run, with the MACs that fixing it would bring onto the NPU."""
+
+    name: str
+    op: str
+    macs_gained: int
+
+
+@dataclass(frozen=True)
+class BlockingOperator:
+    """All the blocking nodes of one operator, with the MACs that fixing them all would bring onto the NPU."""
+
+    op: str
+    nodes: int
+    macs_gained: int
+
+
+@dataclass(frozen=True)
+class SegmentReport:
+    name: str
+    kind: SegmentKind
+    device: Device
+    nodes: int
+    macs: int | None
+    inputs: list[str]
+    outputs: list[str]
+    shapes: dict[str, list[int | None] | None]
+
+
+@dataclass(frozen=True)
+class NodeReport:
+    name: str
+    op: str
+    device: Device
+    segment: str
+    supported: bool
+    macs: int | None
+    reasons: list[Reason]
+
+
+@dataclass(frozen=True)
+class PartitionReport:
+    """Where each node runs and why. MACs that cannot be counted are None, and `unknown_reason` then says why."""
+
+    target: str
+    cpu_offload: bool
+    macs: int | None
+    npu_mac_share: float | None
+    unknown_reason: str | None
+    weights: int
+    npu_weight_share: float
+    warnings: list[str]
+    detector: DetectorVerdict | None
+    blockers: list[BlockingNode]
+    blocking_operators: list[BlockingOperator]
+    segments: list[SegmentReport]
+    nodes: list[NodeReport]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"version": VERSION} | asdict(self)
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "PartitionReport":
+        nodes = (each | {"reasons": [*map(Reason.from_json, each["reasons"])]} for each in data["nodes"])
+        records: dict[str, Any] = {
+            "detector": data["detector"] and DetectorVerdict(**data["detector"]),
+            "blockers": [BlockingNode(**each) for each in data["blockers"]],
+            "blocking_operators": [BlockingOperator(**each) for each in data["blocking_operators"]],
+            "segments": [SegmentReport(**each) for each in data["segments"]],
+            "nodes": [NodeReport(**each) for each in nodes],
+        }
+        return cls(**{name: value for name, value in data.items() if name != "version"} | records)
+
+
+def partition_report(mblt: Mblt) -> PartitionReport:
     graph, counted = mblt.graph, workload(mblt.graph)
-    weights, on_npu = _weight_count(graph.nodes), _weight_count(mblt.body.nodes)
+    weights, on_npu = _weight_count(graph.nodes), _weight_count(mblt.npu_nodes)
     blockers = Blockers(mblt, {node: counted.macs([node]) or 0 for node in graph.nodes})
-    return {
-        "version": VERSION,
-        "target": mblt.target.name,
-        "cpu_offload": mblt.cpu_offload,
-        "macs": counted.macs(graph.nodes),
-        "npu_mac_share": counted.npu_mac_share(mblt),
-        "unknown_reason": counted.unknown_reason,
-        "weights": weights,
-        "npu_weight_share": on_npu / weights if weights else 1.0,
-        "warnings": warnings_for(mblt, counted),
-        "detector": detector_verdict(mblt),
-        "blockers": [{"name": node.name, "op": node.op, "macs_gained": gain} for node, gain in blockers.by_node()],
-        "blocking_operators": [{"op": op, "nodes": n, "macs_gained": gain} for op, n, gain in blockers.by_operator()],
-        "segments": [_segment(segment, counted.macs(segment.nodes)) for segment in mblt.segments],
-        "nodes": [
-            {
-                "name": node.name,
-                "op": node.op,
-                "device": "npu" if placement.segment == "npu_body" else "cpu",
-                "segment": placement.segment,
-                "supported": placement.is_supported,
-                "macs": counted.macs([node]),
-                "reasons": [asdict(reason) for reason in placement.reasons],
-            }
-            for node, placement in mblt.placements.items()
-        ],
-    }
+    return PartitionReport(
+        target=mblt.target.name,
+        cpu_offload=mblt.cpu_offload,
+        macs=counted.macs(graph.nodes),
+        npu_mac_share=counted.npu_mac_share(mblt),
+        unknown_reason=counted.unknown_reason,
+        weights=weights,
+        npu_weight_share=on_npu / weights if weights else 1.0,
+        warnings=warnings_for(mblt, counted),
+        detector=detector_verdict(mblt),
+        blockers=[BlockingNode(node.name, node.op, gain) for node, gain in blockers.by_node()],
+        blocking_operators=[BlockingOperator(*each) for each in blockers.by_operator()],
+        segments=[_segment(segment, counted.macs(segment.nodes)) for segment in mblt.segments],
+        nodes=[_node(mblt, node, counted.macs([node])) for node in graph.nodes],
+    )
 
 
 def _weight_count(nodes: Sequence[Node]) -> int:
@@ -59,12 +123,12 @@ def _weight_count(nodes: Sequence[Node]) -> int:
     return sum(size for dtype, size in arrays if dtype.kind == "f" or dtype.name in ("int8", "uint8"))
 
 
-def _segment(segment: Segment, macs: int | None) -> dict[str, Any]:
-    return {
-        "kind": segment.kind,
-        "nodes": len(segment.nodes),
-        "macs": macs,
-        "inputs": [tensor.name for tensor in segment.inputs],
-        "outputs": [tensor.name for tensor in segment.outputs],
-        "shapes": {t.name: None if t.dims is None else list(t.dims) for t in segment.inputs + segment.outputs},
-    }
+def _segment(segment: Segment, macs: int | None) -> SegmentReport:
+    inputs, outputs = ([tensor.name for tensor in side] for side in (segment.inputs, segment.outputs))
+    shapes = {t.name: None if t.dims is None else list(t.dims) for t in segment.inputs + segment.outputs}
+    return SegmentReport(segment.name, segment.kind, segment.device, len(segment.nodes), macs, inputs, outputs, shapes)
+
+
+def _node(mblt: Mblt, node: Node, macs: int | None) -> NodeReport:
+    segment, placed = mblt.segment_of(node), mblt.placements[node]
+    return NodeReport(node.name, node.op, segment.device, segment.name, placed.is_supported, macs, [*placed.reasons])

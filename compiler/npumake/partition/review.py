@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any
+from dataclasses import dataclass
 
 from npumake.errors import listing
-from npumake.graph.mblt import Mblt
+from npumake.graph.entry_points import SegmentKind
+from npumake.graph.mblt import Mblt, ReasonKind
 from npumake.graph.model import Graph, Node
 from npumake.lowering.registry import is_layer, macs_of, moves_data
 from npumake.partition.work import Workload
@@ -14,10 +15,22 @@ SMALL_BODY = 0.8
 _CONVOLUTION = re.compile(r"Conv(?![a-z])")
 
 
+@dataclass(frozen=True)
+class DetectorVerdict:
+    """How much of a detector's network is on the NPU."""
+
+    evidence: list[str]
+    """Why the model is taken for a detector."""
+    backbone_in_body: bool
+    head_in_body: bool
+    only_pre_and_postprocessing_outside: bool
+    network_nodes_outside: list[str]
+
+
 def warnings_for(mblt: Mblt, counted: Workload) -> list[str]:
     graph, total = mblt.graph, counted.macs(mblt.graph.nodes)
     macs = {node: counted.macs([node]) or 0 for node in graph.nodes}
-    outside = [node for node in graph.nodes if mblt.placements[node].segment != "npu_body"]
+    outside = mblt.cpu_nodes
     hand_written = {node for node in outside if macs_of(node) and not is_layer(node)}
     layers = [node for node in outside if macs[node] and node not in hand_written]
 
@@ -28,11 +41,11 @@ def warnings_for(mblt: Mblt, counted: Workload) -> list[str]:
     found = []
     if counted.unknown_reason:
         found.append(f"the NPU's share is unknown in the partition report: {counted.unknown_reason}")
-    if sum(macs[node] for node in mblt.body.nodes) < SMALL_BODY * (total or 0):
-        found.append(f"the NPU body is small: it has only {share(mblt.body.nodes)}")
-    if before := [node for node in layers if mblt.placements[node].segment == "cpu_head"]:
+    if sum(macs[node] for node in mblt.npu_nodes) < SMALL_BODY * (total or 0):
+        found.append(f"the NPU body is small: it has only {share(mblt.npu_nodes)}")
+    if before := [node for node in layers if mblt.segment_of(node).kind == SegmentKind.CPU_HEAD]:
         found.append(f"the NPU body starts late: {len(before)} layer(s) with {share(before)} run before it")
-    if after := [node for node in layers if mblt.placements[node].segment == "cpu_tail"]:
+    if after := [node for node in layers if mblt.segment_of(node).kind == SegmentKind.CPU_TAIL]:
         found.append(f"the NPU body ends early: {len(after)} layer(s) with {share(after)} run after it")
     if convolutions := [n for n in outside if _CONVOLUTION.search(n.proto.op_type) and n not in hand_written]:
         found.append(f"{len(convolutions)} convolution(s) are outside the NPU body: {_names(convolutions)}")
@@ -41,15 +54,15 @@ def warnings_for(mblt: Mblt, counted: Workload) -> list[str]:
     return found
 
 
-def detector_verdict(mblt: Mblt) -> dict[str, Any] | None:
+def detector_verdict(mblt: Mblt) -> DetectorVerdict | None:
     """None for a model that shows no sign of being a detector."""
-    graph, body = mblt.graph, set(mblt.body.nodes)
+    graph, body = mblt.graph, set(mblt.npu_nodes)
     layers = [node for node in graph.nodes if is_layer(node)]
     feeding = graph.ancestors(parent for node in layers for parent in graph.parents(node))
     predictors = [node for node in layers if node not in feeding]
     signs = {
         "it ends in NMS": any(node.op == "NonMaxSuppression" for node in graph.nodes),
-        "it decodes boxes": any(r.rule == "kept in float" for p in mblt.placements.values() for r in p.reasons),
+        "it decodes boxes": any(r.kind == ReasonKind.DECODING for p in mblt.placements.values() for r in p.reasons),
         "it has several convolutional heads": sum(node.op == "Conv" for node in predictors) > 1,
     }
     if not layers or not any(signs.values()):
@@ -57,13 +70,8 @@ def detector_verdict(mblt: Mblt) -> dict[str, Any] | None:
     backbone = _shared_ancestors(graph, predictors).intersection(layers).difference(predictors)
     network = graph.ancestors(layers) & graph.descendants(layers)
     others = [node.name for node in graph.nodes if node in network and node not in body]
-    return {
-        "evidence": [sign for sign, shown in signs.items() if shown],
-        "backbone_in_body": backbone <= body,
-        "head_in_body": set(layers) - backbone <= body,
-        "only_pre_and_postprocessing_outside": not others,
-        "network_nodes_outside": others,
-    }
+    evidence = [sign for sign, shown in signs.items() if shown]
+    return DetectorVerdict(evidence, backbone <= body, set(layers) - backbone <= body, not others, others)
 
 
 def _shared_ancestors(graph: Graph, ends: list[Node]) -> set[Node]:

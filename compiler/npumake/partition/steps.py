@@ -1,19 +1,25 @@
-"""A language model's two programs: its graph for a chunk of tokens and for one, each reading the KV cache."""
+"""A language model's two entry points: its graph for a chunk of tokens and for one, each reading the KV cache."""
+
+from dataclasses import replace
 
 import onnx
 from onnx import helper
 
 from npumake.config.settings import Llm, Settings
 from npumake.errors import ConfigError, NpumakeError, warn
+from npumake.graph.entry_points import DECODE, PREFILL, KvCache
 from npumake.graph.language import KEY_POSITIONS, MOST_POSITIONS, PAST, Decoder
-from npumake.graph.mblt import Mblt
+from npumake.graph.mblt import Mblt, ReasonKind
 from npumake.graph.model import Graph
 from npumake.lowering.registry import macs_of
 from npumake.partition.place import Constraints, place
 
+TOKEN_AXIS = 2
+"""Of the cached keys and values."""
+
 
 def check_steps(mblt: Mblt, settings: Settings, constraints: Constraints) -> None:
-    """Says now what would otherwise show only after the calibration."""
+    """Refuse a language model whose prefill or decode cannot be placed, before any time is spent on calibration."""
     if decoder := Decoder.of(mblt.graph.metadata):
         if not settings.cpu_offload:
             raise ConfigError("cpu_offload: a language model's package needs its embedding lookup\n  turn it on")
@@ -33,28 +39,24 @@ def check_changed_steps(mblt: Mblt, parsed: Llm | None, settings: Settings, cons
     check_steps(mblt, settings, constraints)
 
 
-def cache_length(decoder: Decoder, settings: Settings) -> int:
-    return min((settings.llm or Llm()).cache_length, decoder.positions)
-
-
-def placed_steps(mblt: Mblt, decoder: Decoder, settings: Settings, constraints: Constraints) -> list[Mblt]:
-    """The prefill, and then the decode."""
-    length = cache_length(decoder, settings)
-    chunk = min((settings.llm or Llm()).prefill_chunk, length // 2)
+def placed_steps(mblt: Mblt, decoder: Decoder, settings: Settings, constraints: Constraints) -> dict[str, Mblt]:
+    """Place the prefill's graph and the decode's, each with the KV cache as its state."""
+    llm = settings.llm or Llm()
+    length, steps = min(llm.cache_length, decoder.positions), {}
     _require_whole(mblt, "choose a target with a multi-function unit, such as aries-rb or regulus-rb")
-    steps = [
-        place(_step(mblt.graph, decoder, tokens, length), mblt.target, settings, constraints) for tokens in (chunk, 1)
-    ]
-    for step in steps:
+    for name, tokens in ((PREFILL, min(llm.prefill_chunk, length // 2)), (DECODE, 1)):
+        step = place(_step(mblt.graph, decoder, tokens, length), mblt.target, settings, constraints)
         _require_whole(step, f"lower llm.cache_length from {length}")
+        cached = [tensor.name for tensor in step.graph.inputs if tensor.is_float]
+        steps[name] = replace(step, state=(KvCache(cached, TOKEN_AXIS, length),))
     return steps
 
 
 def _require_whole(mblt: Mblt, remedy: str) -> None:
-    graph, body = mblt.graph, set(mblt.body.nodes)
+    graph, body = mblt.graph, set(mblt.npu_nodes)
     needed = graph.descendants(node for node in graph.nodes if macs_of(node)) - body
     for node in (node for node in graph.nodes if node in needed):
-        for reason in (each for each in mblt.placements[node].reasons if each.rule != "stranded"):
+        for reason in (each for each in mblt.placements[node].reasons if each.kind != ReasonKind.STRANDED):
             raise NpumakeError(
                 f'with a KV cache every layer must run on the NPU, but on {mblt.target.name} "{node.name}" cannot: '
                 f"{reason.rule}: {reason.actual}, and the limit is {reason.limit}\n  {remedy}"
@@ -70,7 +72,7 @@ def _step(graph: Graph, decoder: Decoder, tokens: int, length: int) -> Graph:
         port.type.tensor_type.shape.dim[1].dim_value = tokens
     for port in proto.graph.output:
         port.type.tensor_type.ClearField("shape")
-    axes = {KEY_POSITIONS: 0} | dict.fromkeys([*decoder.keys, *decoder.values], 2)
+    axes = {KEY_POSITIONS: 0} | dict.fromkeys([*decoder.keys, *decoder.values], TOKEN_AXIS)
     for node in graph.nodes:
         (copy := proto.graph.node.add()).CopyFrom(node.proto)
         copy.input[:] = [f"all.{name}" if name in axes else name for name in copy.input]

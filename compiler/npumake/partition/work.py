@@ -55,11 +55,11 @@ class Workload:
         return None if self.uncounted.keys() & every else sum(self.work[node].macs for node in every)
 
     def npu_mac_share(self, mblt: Mblt) -> float | None:
-        """The body's share of the MACs or, in a model without any, of the nodes."""
-        total, on_npu = self.macs(mblt.graph.nodes), self.macs(mblt.body.nodes)
+        """The NPU's share of the MACs or, in a model without any, of the nodes."""
+        total, on_npu = self.macs(mblt.graph.nodes), self.macs(mblt.npu_nodes)
         if total is None or on_npu is None:
             return None
-        return on_npu / total if total else len(mblt.body.nodes) / len(mblt.graph.nodes)
+        return on_npu / total if total else len(mblt.npu_nodes) / len(mblt.graph.nodes)
 
     @property
     def unknown_reason(self) -> str | None:

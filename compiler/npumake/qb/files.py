@@ -37,7 +37,7 @@ def read_provenance(mblt_path: File) -> dict[str, Any]:
         **mblt.provenance,
         "target_device": mblt.target.name,
         "cpu_offload": mblt.cpu_offload,
-        "segments": [segment.kind for segment in mblt.segments],
+        "segments": [segment.name for segment in mblt.segments],
         "body": {side: {tensor.name: list(tensor.shape) for tensor in each} for side, each in ports.items()},
         "settings": changed_settings(Settings.from_data(mblt.settings)),
     }

@@ -9,7 +9,7 @@ from npumake.data.byte_inputs import are_bytes
 from npumake.errors import NpumakeError, listing
 from npumake.graph.interface import TensorType
 from npumake.numerics import Array
-from npumake.package.mxq import Package
+from npumake.package.contents import Package
 
 MOST_COLOURS = 4
 _TO_HWC, _TO_CHW = (0, 2, 3, 1), (0, 3, 1, 2)
@@ -18,7 +18,7 @@ _TO_HWC, _TO_CHW = (0, 2, 3, 1), (0, 3, 1, 2)
 class Layouts:
     def __init__(self, package: Package) -> None:
         self._package = package
-        self._strides = {port.name: port.region.strides for port in (*package.body.inputs, *package.body.outputs)}
+        self._strides = {port.name: port.region.strides for b in package.binaries for port in b.inputs + b.outputs}
         self._image = next((each for each in package.inputs if _is_image(each)), None)
         self._inputs_last = self._image is not None and self._ends_in_channels(self._image, False)
 

@@ -14,7 +14,7 @@ from npumake.package.mxq import load_mxq
 from npumake.plugins.scope import activated
 from npumake.qb.layouts import Layouts
 from npumake.qb.targets import scheme_for
-from npumake.runtime import model
+from npumake.runtime.model import LoadedModel
 from npumake.toolchains.mobilint.option_values import OptionValue
 
 __all__ = ["Accelerator", "Cluster", "Core", "CoreId", "Model", "ModelConfig"]
@@ -85,11 +85,11 @@ class Model:
                 "  name only those in the ModelConfig"
             )
         self._package, self._layouts = package.under(config._scheme), Layouts(package)
-        self._launched: model.Model | None = None
+        self._launched: LoadedModel | None = None
 
     def launch(self, accelerator: Accelerator | None = None) -> None:
         with activated(None):
-            self._launched = model.Model(self._package)
+            self._launched = LoadedModel(self._package)
 
     def infer(self, inputs: Any) -> list[Array]:
         """Takes an array, or a list in the order of the inputs. Images may be HWC or CHW, and outputs follow them."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from npumake.graph.mblt import WIDE_RANGE, Mblt, Reason
+from npumake.graph.mblt import Mblt, Reason, ReasonKind
 from npumake.graph.model import Graph, Node, Tensor
 from npumake.lowering.network.layers import Function
 from npumake.lowering.regions import TableRegion, table_regions
@@ -85,11 +85,11 @@ def needs_of(mblt: Mblt, statistics: Statistics) -> Needs:
         if bits > WIDE_BITS or table_error > MOST_ERROR:
             cause = "16 bits would be too few" if bits > WIDE_BITS else f"a table would be {table_error:.0%} off"
             remedy = "to run it on the NPU, keep that tensor further from 0, as by adding a larger constant"
-            reason = Reason(WIDE_RANGE, f"{span}, and {cause}", f"{MOST_ERROR:.0%} of error", remedy)
+            reason = _wide_range(f"{span}, and {cause}", f"{MOST_ERROR:.0%} of error", remedy)
             needs.in_float |= {node.name: reason for node in singularity.nodes}
         last = singularity.nodes[-1]
         remedy = f'see "{last.name}" ({last.op}), which magnifies the error of small values'
-        _pass_back(graph, statistics, singularity.argument, bits, needs, Reason(WIDE_RANGE, span, "16 bits", remedy))
+        _pass_back(graph, statistics, singularity.argument, bits, needs, _wide_range(span, "16 bits", remedy))
     for fusion in (each for each in fusions(graph) if any(node.op.startswith("ReduceSum") for node in each.nodes)):
         _weigh_short_vectors(fusion, statistics, needs)
     if statistics.samples:
@@ -105,7 +105,7 @@ def _find_huge_logits(graph: Graph, statistics: Statistics, needs: Needs) -> Non
         logits, limit = nodes[0].inputs[0], LARGEST_LOGIT * LOGIT_STEP
         if (seen := statistics.tensors.get(logits.name)) and (peak := abs(float(seen.highs.max()))) > limit:
             remedy = "to run it on the NPU, take away what the logits of a row have in common"
-            reason = Reason(WIDE_RANGE, f'its logits "{logits.name}" reach {peak:.0f}', f"{limit:.0f}", remedy)
+            reason = _wide_range(f'its logits "{logits.name}" reach {peak:.0f}', f"{limit:.0f}", remedy)
             needs.in_float |= {node.name: reason for node in nodes}
             needs.feeding_floats |= {node.name: reason for node in graph.parents(nodes[0])}
 
@@ -198,3 +198,7 @@ def _squares(node: Node) -> bool:
     if node.op == "Pow":
         return node.inputs[1].is_constant and bool((node.inputs[1].array >= 2).all())
     return node.op == "ReduceSumSquare" or (node.op == "Mul" and node.inputs[0] is node.inputs[1])
+
+
+def _wide_range(actual: str, limit: str, remedy: str) -> Reason:
+    return Reason("wide range", actual, limit, remedy, kind=ReasonKind.WIDE_RANGE)

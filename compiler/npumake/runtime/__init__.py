@@ -1,1 +1,1 @@
-"""Runs a package: CPU segments in onnxruntime, the body on the simulator."""
+"""Runs a package: its CPU segments in onnxruntime, and its NPU segments in the toolchain's runner."""

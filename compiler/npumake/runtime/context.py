@@ -1,16 +1,20 @@
-"""One text's way through a language model: its KV cache, and the two programs that read and extend it."""
+"""A language model's loop over one text: it calls the prefill and the decode, and keeps their KV cache."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from npumake import numerics
 from npumake.config.target import NativeTarget
 from npumake.errors import NpumakeError
+from npumake.graph.entry_points import DECODE, PREFILL
 from npumake.graph.language import KEY_POSITIONS, LOGITS, PAST, POSITIONS, TOKENS
-from npumake.graph.session import Session
 from npumake.numerics import Array
-from npumake.package.mxq import Package
+from npumake.package.contents import Package
+from npumake.package.segments import NpuSegment
+from npumake.runtime.executor import Executor, Runners
+from npumake.toolchains.native.isa.binary import Binary
 from npumake.toolchains.native.runner import quantized_inputs
 from npumake.toolchains.native.sim.compute import using_threads
 from npumake.toolchains.native.sim.machine import Machine, loaded_dram
@@ -19,21 +23,40 @@ _NEVER = np.iinfo(np.int64).max
 """The position of a row that holds no token, which the mask then hides."""
 
 
-class Context:
-    """`length` tokens are in its cache. Setting that lower forgets the later ones."""
+class _CachedRunner:
+    """Runs a program on the simulator, in a DRAM that already holds its `cached` inputs."""
 
-    def __init__(self, package: Package, head: Session, threads: int) -> None:
-        prefill = package.schedules[package.scheme]
-        assert package.language and prefill.decode, "only a language model has a context"
-        self._capacity, self._chunk = package.language.cache_length, package.language.prefill_chunk
-        self._head, self._threads, self.length = head, threads, 0
-        self._bodies = {1: prefill.decode.body, self._chunk: prefill.body}
-        dram = loaded_dram(*self._bodies.values())
-        self._machines = {
-            size: Machine(body, NativeTarget.of(package.target), dram) for size, body in self._bodies.items()
-        }
-        self._caches = [port.region.of(dram) for port in prefill.body.inputs if port.name.startswith(PAST)]
-        self._vocabulary = next(port for port in prefill.body.outputs if port.name == LOGITS).region.shape[-1]
+    def __init__(self, binary: Binary, target: NativeTarget, dram: Array, cached: Sequence[str], threads: int) -> None:
+        self._machine, self._threads = Machine(binary, target, dram), threads
+        self._inputs, self._outputs = [port for port in binary.inputs if port.name not in cached], binary.outputs
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        with using_threads(self._threads):
+            results = self._machine.run(quantized_inputs(self._inputs, inputs))
+        return {p.name: numerics.dequantize(results[p.name], p.scale, p.zero_point) for p in self._outputs}
+
+
+class Context:
+    """One text's KV cache, which holds `length` tokens. Setting that lower forgets the later ones."""
+
+    def __init__(self, package: Package, sessions: Runners, threads: int) -> None:
+        """`sessions` run the CPU segments. They hold no state, so contexts share them."""
+        cache = package.kv_cache
+        assert cache, "only a package with a KV cache has a context"
+        self._capacity, self.length = cache.length, 0
+        self._chunk, self._vocabulary = package.entry_point.tokens, int(np.array(package.outputs[0].shape)[-1])
+        sharing: dict[frozenset[str], dict[NpuSegment, Binary]] = defaultdict(dict)
+        for segment in (each for entry in package.entry_points.values() for each in entry.npu_segments):
+            if isinstance(binary := segment.programs[package.scheme], Binary):
+                sharing[frozenset(cache.inputs) & {port.name for port in binary.inputs}][segment] = binary
+        sharing.pop(frozenset(), None)
+        runners, target, self._caches = dict(sessions), NativeTarget.of(package.target), list[Array]()
+        for names, binaries in sharing.items():
+            dram = loaded_dram(*binaries.values())
+            runners |= {each: _CachedRunner(binaries[each], target, dram, cache.inputs, threads) for each in binaries}
+            ports = [port for port in next(iter(binaries.values())).inputs if port.name in names]
+            self._caches += [np.moveaxis(port.region.of(dram), cache.axis, 0) for port in ports]
+        self._executor = Executor(package, threads, runners)
 
     def feed(self, tokens: Sequence[int]) -> Array:
         """Adds tokens, and gives the logits after each, as [token, vocabulary]. How they are grouped changes no bit."""
@@ -58,25 +81,18 @@ class Context:
         return logits
 
     def _step(self, tokens: Array, size: int) -> Array:
-        """A short chunk repeats its last token, and those rows are not kept."""
-        body, first, count = self._bodies[size], self.length, len(tokens)
-        rows = np.arange(self._capacity - size)
-        tensors = self._head.run(
-            {
-                TOKENS: np.pad(tokens, (0, size - count), "edge").astype(np.int64)[None],
-                POSITIONS: np.arange(first, first + size)[None],
-                PAST + KEY_POSITIONS: np.where(rows < first, rows, _NEVER),
-            }
-        )
-        ports = [port for port in body.inputs if not port.name.startswith(PAST)]
-        stored = quantized_inputs(ports, tensors)
-        with using_threads(self._threads):
-            results = self._machines[size].run(stored)
+        """Call the entry point for `size` tokens. A short chunk repeats its last token, and those rows are not kept."""
+        first, count, rows = self.length, len(tokens), np.arange(self._capacity - size)
+        inputs = {
+            TOKENS: np.pad(tokens, (0, size - count), "edge").astype(np.int64)[None],
+            POSITIONS: np.arange(first, first + size)[None],
+            PAST + KEY_POSITIONS: np.where(rows < first, rows, _NEVER),
+        }
+        logits = self._executor.run(inputs, PREFILL if size == self._chunk else DECODE)[LOGITS]
         for cache in self._caches:
-            cache[:, :, first : first + count] = cache[:, :, len(rows) : len(rows) + count]
+            cache[first : first + count] = cache[len(rows) : len(rows) + count]
         self.length += count
-        port = next(port for port in body.outputs if port.name == LOGITS)
-        return np.asarray(numerics.dequantize(results[LOGITS][:, :count], port.scale, port.zero_point)[0])
+        return logits[0, :count]
 
 
 def too_long(count: int, capacity: int) -> NpumakeError:

@@ -1,4 +1,4 @@
-"""Runs a package's segments in turn: the CPU head, the simulated body and the CPU tail."""
+"""Runs an entry point's segments in turn: the CPU's in onnxruntime, and the NPU's in the toolchain's runner."""
 
 from collections.abc import Mapping
 
@@ -6,42 +6,43 @@ from npumake.errors import NpumakeError, listing
 from npumake.graph.custom import providers
 from npumake.graph.session import Session
 from npumake.numerics import Array
-from npumake.package.mxq import Package
-from npumake.package.segment import Segment
+from npumake.package.contents import Package
+from npumake.package.segments import CpuSegment, PackageSegment
+from npumake.toolchains.interface import Runner
 from npumake.toolchains.registry import toolchain_of
+
+Runners = Mapping[PackageSegment, Runner]
 
 
 class Executor:
-    """Several threads may call `run` at once, and then share the `threads`."""
+    """A package with every segment loaded. Several threads may call `run` at once, and then share the `threads`."""
 
-    def __init__(self, package: Package, threads: int = 1) -> None:
-        if package.language:
-            raise NpumakeError("the package is a language model\n  use  npumake generate,  or  npumake.load  in Python")
+    def __init__(self, package: Package, threads: int = 1, loaded: Runners | None = None) -> None:
+        """`loaded` has the runners of any segments that the caller has loaded itself."""
         _require_plugins(package)
-        self._head, self._tail = _session(package.head), _session(package.tail)
-        runner = toolchain_of(package.target).runner(package.body, package.target, threads)
-        if runner is None:
-            raise NpumakeError(f"nothing here can run a package for {package.target.name}\n  run it on that device")
-        self._body = runner
+        self._package = package
+        self._runners = {each: (loaded or {}).get(each) or _runner(package, each, threads) for each in package.segments}
 
-    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    def run(self, inputs: Mapping[str, Array], entry_point: str | None = None) -> dict[str, Array]:
         """Gives the inputs, the outputs and every tensor that passes between segments."""
         tensors = dict(inputs)
-        if self._head:
-            tensors |= self._head.run(tensors)
-        tensors |= self._body.run(tensors)
-        if self._tail:
-            tensors |= self._tail.run(tensors)
+        for segment in self._package.entered_at(entry_point).entry_point.segments:
+            tensors |= self._runners[segment].run(tensors)
         return tensors
 
 
-def _session(segment: Segment | None) -> Session | None:
-    return None if segment is None else Session(segment.graph())
+def _runner(package: Package, segment: PackageSegment, threads: int) -> Runner:
+    if isinstance(segment, CpuSegment):
+        return Session(segment.graph())
+    runner = toolchain_of(package.target).runner(segment.programs[package.scheme], package.target, threads)
+    if runner is None:
+        raise NpumakeError(f"nothing here can run a package for {package.target.name}\n  run it on that device")
+    return runner
 
 
 def _require_plugins(package: Package) -> None:
     """Any plugin that runs an operator will do, whatever its name."""
-    provided = {op for part in (package.head, package.tail) if part and part.plugins for op in providers(part.graph())}
+    provided = {op for part in package.cpu_segments if part.plugins for op in providers(part.graph())}
     missing = {name: ops for name, every in package.plugins.items() if (ops := [o for o in every if o not in provided])}
     if missing:
         lines = [f'the package needs the plugin "{name}", for {listing(ops)}' for name, ops in missing.items()]

@@ -13,27 +13,29 @@ from npumake.errors import ConfigError, NpumakeError, listing, warn
 from npumake.graph.language import LOGITS, TOKENS
 from npumake.graph.session import Session
 from npumake.numerics import Array
-from npumake.package.mxq import Package
+from npumake.package.contents import Package
 from npumake.runtime.chat import chat_prompt
 from npumake.runtime.context import Context, too_long
+from npumake.runtime.executor import Runners
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
 
 class LanguageModel:
-    """Several threads may call `run` and `generate`."""
+    """A package with a tokenizer and a KV cache. Several threads may call `run` and `generate`."""
 
     def __init__(self, package: Package, threads: int) -> None:
-        assert package.language and package.head, "a language model's package has both"
-        self._package, self._text, self._threads = package, package.language.text, threads
-        self._head, self._idle, self._lock = Session(package.head.graph()), list[Context](), threading.Lock()
-        self.cache_length = package.language.cache_length
+        assert package.language and package.kv_cache, "a language model's package has both"
+        self._package, self._text, self._threads = package, package.language, threads
+        self._sessions: Runners = {each: Session(each.graph()) for each in package.cpu_segments}
+        self._idle, self._lock = list[Context](), threading.Lock()
+        self.cache_length = package.kv_cache.length
         self.inputs, self.outputs = package.interface
 
     def context(self) -> Context:
         """An empty KV cache, whose `feed(tokens)` gives the logits after each token."""
-        return Context(self._package, self._head, self._threads)
+        return Context(self._package, self._sessions, self._threads)
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """From `input_ids`, as [1, any count of tokens], to the `logits` of one prefill."""

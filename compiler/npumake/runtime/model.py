@@ -9,39 +9,49 @@ from npumake.config.cores import all_cores
 from npumake.errors import NpumakeError, suggestion
 from npumake.graph.interface import TensorType
 from npumake.numerics import Array
-from npumake.package.mxq import Package
+from npumake.package.contents import Package
 from npumake.runtime.executor import Executor
 
 
-class Model:
-    """`inputs` and `outputs` each have a `name`, a `dtype` and a `shape`. Several threads may call `run`."""
+class LoadedModel:
+    """A package that is ready to run. Several threads may call `run`.
+
+    `inputs` and `outputs` are those of its first entry point. Each has a `name`, a `dtype` and a `shape`.
+    """
 
     def __init__(self, package: Package) -> None:
+        if package.kv_cache:
+            raise NpumakeError("the package is a language model\n  use  npumake generate,  or  npumake.load  in Python")
         self._package, self._executor = package, Executor(package, all_cores())
         self.inputs, self.outputs = package.inputs, package.outputs
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
+    def run(self, inputs: Mapping[str, Any], entry_point: str | None = None) -> dict[str, Array]:
         """Takes and gives arrays by name, with the source model's shapes, layout and types.
 
         An input whose normalization is fused may also be given as uint8 pixels.
         """
-        tensors = self._executor.run(self._checked(inputs))
-        return {output.name: tensors[output.name] for output in self.outputs}
+        entry = self._package.entered_at(entry_point).entry_point
+        tensors = self._executor.run(self._checked(inputs, {each.name: each for each in entry.inputs}), entry_point)
+        return {output.name: tensors[output.name] for output in entry.outputs}
 
-    def _normalized(self, name: str, value: Any) -> Any:
-        """The port's scale is one grey level, so the NPU gets the same bytes again."""
-        pixels, array = self._package.pixel_inputs.get(name), np.asarray(value)
-        fits = any(each.name == name and each.shape == list(array.shape) for each in self.inputs)
+    def stream(self) -> "Stream":
+        """Start a sequence of calls, over which the package's declared state is fed back."""
+        return Stream(self, self._package)
+
+    def _normalized(self, value: Any, wanted: TensorType | None) -> Any:
+        """Turn uint8 pixels into real values. The port's scale is one grey level, so the NPU gets the same bytes."""
+        pixels, array = wanted and self._package.pixel_inputs.get(wanted.name), np.asarray(value)
+        fits = wanted and wanted.shape == list(array.shape)
         return pixels.real(array) if pixels and fits and array.dtype == np.uint8 else value
 
-    def _checked(self, given: Mapping[str, Any]) -> dict[str, Array]:
-        wanted, fixed = {each.name: each for each in self.inputs}, self._package.fixed_inputs
+    def _checked(self, given: Mapping[str, Any], wanted: Mapping[str, TensorType]) -> dict[str, Array]:
+        fixed = self._package.fixed_inputs
         if not isinstance(given, Mapping):
             raise NpumakeError(f"run takes arrays by name\n  as in  run({{{next(iter(wanted))!r}: array}})")
         problems = [
             f'the input "{name}" is missing\n  give {_shown(wanted[name])}' for name in wanted if name not in given
         ]
-        given = {name: self._normalized(name, value) for name, value in given.items()}
+        given = {name: self._normalized(value, wanted.get(name)) for name, value in given.items()}
         for name, value in given.items():
             if name in wanted:
                 problems += _mismatch(np.asarray(value), wanted[name])
@@ -52,6 +62,25 @@ class Model:
         if problems:
             raise NpumakeError("\n".join(problems))
         return {name: np.asarray(given[name], each.dtype) for name, each in wanted.items()}
+
+
+class Stream:
+    """One sequence of calls. Each fed-back input takes its output's last value, and zeros at first."""
+
+    def __init__(self, model: LoadedModel, package: Package) -> None:
+        self._model, self._package, self._state = model, package, dict[str, Array]()
+
+    def run(self, inputs: Mapping[str, Any], entry_point: str | None = None) -> dict[str, Array]:
+        """As the model's `run`, but the fed-back inputs may be left out."""
+        feedback, entry = self._package.feedback, self._package.entered_at(entry_point).entry_point
+        carried = {
+            tensor.name: self._state.get(tensor.name, np.zeros(np.array(tensor.shape, int), tensor.dtype))
+            for tensor in entry.inputs
+            if any(each.input == tensor.name for each in feedback)
+        }
+        outputs = self._model.run({**carried, **inputs}, entry_point)
+        self._state |= {each.input: outputs[each.output].copy() for each in feedback if each.output in outputs}
+        return outputs
 
 
 def _shown(wanted: TensorType) -> str:

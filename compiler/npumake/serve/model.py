@@ -12,8 +12,8 @@ import numpy as np
 from npumake.errors import NpumakeError, listing
 from npumake.graph.interface import TensorType
 from npumake.numerics import Array
-from npumake.package.mxq import Package
-from npumake.runtime.model import Model
+from npumake.package.contents import Package
+from npumake.runtime.model import LoadedModel
 from npumake.serve.requests import Answer, InferenceRequest, RequestedOutput, RequestInput
 from npumake.serve.status import RequestError
 from npumake.serve.tensors import decode, top_classes
@@ -28,7 +28,7 @@ class ServedModel:
     """A package's shapes are static. Where they all start with 1, a batch is run one sample after another."""
 
     def __init__(self, name: str, package: Package) -> None:
-        self.name, self._model, self._fixed = name, Model(package), package.fixed_inputs
+        self.name, self._model, self._fixed = name, LoadedModel(package), package.fixed_inputs
         self._inputs = {each.name: each for each in package.inputs}
         self._outputs = {each.name: each for each in package.outputs}
         self._unbatched = next(_against_batches(package), None)

@@ -13,7 +13,7 @@ from npumake.files import write_bytes
 from npumake.graph.interface import TensorType
 from npumake.graph.session import Session
 from npumake.graph.storage import save_graph
-from npumake.package.mxq import Package
+from npumake.package.contents import Package
 from npumake.toolchains.qdq.writer import qdq_graph
 
 VERSION = "1"

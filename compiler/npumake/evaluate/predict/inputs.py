@@ -14,20 +14,20 @@ from npumake.files import canonical_json
 from npumake.graph.interface import FIXED_INPUTS
 from npumake.graph.model import Graph
 from npumake.hub import PREFIX
-from npumake.package.mxq import Package
+from npumake.package.contents import Package
 
 
 def reader_for(package: Package, tokenizer: str | None, files: Sequence[Path]) -> Reader:
     """A package names its tokenizer, but does not hold it."""
     steps, sentences = package.preprocessing, any(map(is_text, files))
-    if lacks_head := package.provenance.get("lacks_cpu_head"):
+    if package.lacks_cpu_head:
         if raw := [file for file in files if is_photo(file) or is_text(file)]:
             raise ConfigError(
                 f"{raw[0]}: must go through the model's CPU head, which the package was built without\n"
                 "  build it with  cpu_offload: true,  or give arrays of the package's own inputs"
             )
         return Reader(_outline(package), Settings())
-    if steps and not package.cpu_offload and lacks_head is None:  # Packages from version 0.1 do not say.
+    if steps and package.lacks_cpu_head is None:
         warn(
             "the package was built without cpu_offload, so any CPU head or tail of the model is not run\n"
             "  if it has a head, give arrays that have been through it"
@@ -36,7 +36,7 @@ def reader_for(package: Package, tokenizer: str | None, files: Sequence[Path]) -
     if named is None:
         if tokenizer:
             raise ConfigError("--tokenizer: the package has no tokenize step\n  leave it out")
-        return Reader(_outline(package), Settings(preprocessing=steps), unscaled_photos=package.is_version_1)
+        return Reader(_outline(package), Settings(preprocessing=steps), unscaled_photos=package.unscaled_photos)
     if not sentences:
         return Reader(_outline(package), Settings())
     if not (tokenizer or named.startswith(PREFIX)):
@@ -49,7 +49,7 @@ def reader_for(package: Package, tokenizer: str | None, files: Sequence[Path]) -
 
 def _outline(package: Package) -> Graph:
     """The model's inputs and its nodes, which tell a reader each input's layout and encoding. It cannot be run."""
-    parts = [each.graph() for each in (package.head, package.annotation.graph, package.tail) if each]
+    parts = [each.graph() for each in package.entry_point.stored_graphs]
     proto = onnx.ModelProto(ir_version=parts[0].proto.ir_version, opset_import=parts[0].proto.opset_import)
     for each in package.inputs:
         element = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(each.dtype))

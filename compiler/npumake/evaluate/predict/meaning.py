@@ -11,7 +11,7 @@ from npumake.evaluate.metrics import class_count
 from npumake.evaluate.readings import Outputs, lone_detections
 from npumake.graph.model import Tensor
 from npumake.numerics import Array
-from npumake.package.mxq import Package
+from npumake.package.contents import Package
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from npumake.evaluate.predict.meaning import Boxes, Classes, meaning_of
 from npumake.evaluate.predict.results import draw_boxes
 from npumake.evaluate.readings import Outputs
 from npumake.files import read_text
-from npumake.package.mxq import Package
-from npumake.runtime.model import Model
+from npumake.package.contents import Package
+from npumake.runtime.model import LoadedModel
 
 ARRAYS, PICTURE = ".outputs.npz", ".boxes.jpg"
 
@@ -30,7 +30,7 @@ class Result:
 
 class Trial:
     def __init__(self, package: Package, postprocess: Function | None, names: Path | None, min_score: float) -> None:
-        self._package, self._model, self._min_score = package, Model(package), min_score
+        self._package, self._model, self._min_score = package, LoadedModel(package), min_score
         self._postprocess = UserFunction(postprocess) if postprocess else None
         self.names = [line.strip() for line in read_text(names).strip().splitlines()] if names else []
 

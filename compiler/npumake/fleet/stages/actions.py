@@ -93,7 +93,7 @@ def _partition(job: Job) -> Summary:
 
 
 def _report_partition(mblt: Mblt, file: Path) -> Summary:
-    report = api.report_partition(mblt)
+    report = api.report_partition(mblt).to_json()
     write_json(file, report)
     for warning in report["warnings"]:
         warn(warning)

@@ -4,20 +4,20 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from npumake import api
-from npumake.graph.mblt import KINDS, Mblt
+from npumake.graph.mblt import Mblt
 from npumake.graph.model import Node, Tensor
+from npumake.partition.report import partition_report
+from npumake.report.partition import segment_title
 from npumake.report.view.layout import Wire, lay_out
 from npumake.report.view.values import attribute_text, edge_text, tensor_text
-
-_BANDS = ("input", *KINDS, "output")
 
 Entry = dict[str, Any]
 
 
 def scene_of(mblt: Mblt, title: str) -> Entry:
-    graph, report = mblt.graph, api.report_partition(mblt)
-    placed = dict(zip(mblt.placements, report.pop("nodes"), strict=True))
+    graph, report = mblt.graph, partition_report(mblt).to_json()
+    placed = dict(zip(graph.nodes, report.pop("nodes"), strict=True))
+    report["segments"] = [each | {"title": segment_title(each["name"])} for each in report["segments"]]
     nodes = [node for segment in mblt.segments for node in segment.nodes]
     used = [*graph.inputs, *(t for node in nodes for t in node.inputs + node.captures + node.outputs), *graph.outputs]
     numbers = {tensor: number for number, tensor in enumerate(dict.fromkeys(used))}
@@ -28,7 +28,8 @@ def scene_of(mblt: Mblt, title: str) -> Entry:
     ]
     tensors = [{"name": t.name, "type": tensor_text(t), "constant": t.is_constant} for t in numbers]
     wires = _wires(vertices)
-    layout = lay_out([_BANDS.index(vertex["segment"]) for vertex in vertices], list(wires.values()))
+    bands = ["input", *(segment.name for segment in mblt.segments), "output"]
+    layout = lay_out([bands.index(vertex["segment"]) for vertex in vertices], list(wires.values()))
     for vertex, (column, row) in zip(vertices, layout.vertices, strict=True):
         vertex |= {"column": column, "row": row}
     by_number = list(numbers)

@@ -11,7 +11,7 @@ from npumake.graph.passes.convert import new_constant
 from npumake.quantize.quantized_graph import QuantizedGraph
 
 
-def joined_model(quantized: QuantizedGraph, least_opset: int) -> tuple[ir.Model, set[ir.Node]]:
+def joined_model(quantized: QuantizedGraph, least_opset: int) -> tuple[ir.Model, list[set[ir.Node]]]:
     """The whole model in at least this opset, and the nodes of it that are quantized."""
     parts = [each if isinstance(each, Graph) else each.graph for each in quantized.segments]
     bodies = [each.graph for each in quantized.segments if not isinstance(each, Graph)]
@@ -27,14 +27,17 @@ def joined_model(quantized: QuantizedGraph, least_opset: int) -> tuple[ir.Model,
     for value in [value for value in graph.inputs if value.name in weights]:
         graph.inputs.remove(value)
         value.replace_all_uses_with(new_constant(graph, str(value.name), weights[str(value.name)]))
-    # The converter may put nodes of its own before those that it changes.
-    made = {tensor.name for body in bodies for tensor in body.producer}
-    inside: set[ir.Node] = set()
+    return model, [_nodes_of(body, graph, known) for body in bodies]
+
+
+def _nodes_of(body: Graph, graph: ir.Graph, known: set[str]) -> set[ir.Node]:
+    """Find a segment's nodes in the joined graph, with those that the converter put before the ones it changed."""
+    made, inside = {tensor.name for tensor in body.producer}, set[ir.Node]()
     for node in reversed(graph):
         names = {each.name for each in node.outputs}
         if names & made or (not names & known and inside.intersection(node.successors())):
             inside.add(node)
-    return model, inside
+    return inside
 
 
 def _merged(quantized: QuantizedGraph, parts: list[Graph]) -> onnx.ModelProto:

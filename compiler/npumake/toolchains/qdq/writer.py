@@ -21,22 +21,26 @@ WIDE_AND_NARROW_OPSET = 21
 
 
 def qdq_graph(quantized: QuantizedGraph) -> Graph:
-    (segment,) = (each for each in quantized.segments if isinstance(each, QuantizedSegment))
-    tensors = {name: each for name, each in segment.tensors.items() if each.bits == 8 or not segment.only_8_bits}
-    bits = {each.bits for each in tensors.values()} | {each.bits for each in segment.weights.values()}
-    model, body = joined_model(quantized, PER_AXIS_OPSET if bits <= {8} else WIDE_AND_NARROW_OPSET)
-    writer = _Writer(model.graph, body, segment)
-    values = ir.convenience.create_value_mapping(model.graph)
-    layers = [(values[name].producer(), weights) for name, weights in segment.weights.items()]
-    for name, affine in tensors.items():
-        writer.store(values[name], affine)
-    for node, weights in layers:
-        assert node is not None
-        writer.weigh(node, weights)
+    segments = [each for each in quantized.segments if isinstance(each, QuantizedSegment)]
+    bits = {each.bits for segment in segments for each in _rounded_tensors(segment).values()}
+    bits |= {each.bits for segment in segments for each in segment.weights.values()}
+    model, bodies = joined_model(quantized, PER_AXIS_OPSET if bits <= {8} else WIDE_AND_NARROW_OPSET)
+    for segment, body in zip(segments, bodies, strict=True):
+        writer, values = _Writer(model.graph, body, segment), ir.convenience.create_value_mapping(model.graph)
+        layers = [(values[name].producer(), weights) for name, weights in segment.weights.items()]
+        for name, affine in _rounded_tensors(segment).items():
+            writer.store(values[name], affine)
+        for node, weights in layers:
+            assert node is not None
+            writer.weigh(node, weights)
     model.graph.sort()
     name_nodes(model)
     ir.passes.common.RemoveUnusedNodesPass()(model)
     return freeze(model)
+
+
+def _rounded_tensors(segment: QuantizedSegment) -> dict[str, Affine]:
+    return {name: each for name, each in segment.tensors.items() if each.bits == 8 or not segment.only_8_bits}
 
 
 class _Writer:

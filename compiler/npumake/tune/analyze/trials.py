@@ -8,7 +8,7 @@ from npumake.config.data import Evaluation
 from npumake.config.settings import Settings
 from npumake.evaluate.compare import compare
 from npumake.graph.mblt import Mblt
-from npumake.package.mxq import Package
+from npumake.package.contents import Package
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ class Drawing {
     byId("world").append(this.outline, ...Object.values(this.layers));
     this.regions = geometry.regions.map((region) => [
       region,
-      html("div", { class: `region ${region.segment}` }, html("b", {}, REGION_TITLES[region.segment])),
+      html("div", { class: `region ${region.kind}` }, html("b", {}, region.title)),
     ]);
     byId("regions").append(...this.regions.map(([, element]) => element));
   }
@@ -95,7 +95,7 @@ function wireElements({ path, source, label, labelAt: [x, y] }) {
     wires: svg("path", { class: "wire", d: path }),
     labels: svg(
       "g",
-      { class: `label ${source.segment}` },
+      { class: `label ${source.region?.kind ?? source.segment}` },
       svg("rect", { x: x - width / 2, y: y - height / 2, width, height, rx: 3 }),
       svg("text", { x, y: y + 3.5 }, label),
     ),

@@ -3,9 +3,8 @@
 const NODE = { width: 136, height: 38 };
 const PITCH = { column: 152, row: 76 };
 const LABEL = { height: 13, letter: 6.1 };
-const REGION_TITLES = { cpu_head: "CPU head", npu_body: "NPU body", cpu_tail: "CPU tail" };
 
-function geometryOf({ vertices, tensors }) {
+function geometryOf({ vertices, tensors, report }) {
   for (const vertex of vertices) {
     const [x, y] = [vertex.column * PITCH.column, vertex.row * PITCH.row];
     Object.assign(vertex, { x, y, kind: kindOf(vertex), box: boxAround(x, y, NODE.width, NODE.height) });
@@ -19,12 +18,13 @@ function geometryOf({ vertices, tensors }) {
   }
   for (const vertex of vertices) spreadArrivals(vertex);
   wires.forEach(route);
-  const regions = Object.keys(REGION_TITLES).flatMap((segment) => {
-    const members = vertices.filter((vertex) => vertex.segment === segment);
+  const regions = report.segments.map(({ name, kind, title }) => {
+    const members = vertices.filter((vertex) => vertex.segment === name);
+    for (const vertex of members) vertex.region = { kind, title };
     const { top, bottom } = union(members.map((vertex) => vertex.box));
     // The line between regions passes under the labels of the upper one's outputs.
     const above = (PITCH.row - NODE.height) / 3;
-    return members.length ? [{ segment, members, top: top - above, bottom: bottom + 2 * above }] : [];
+    return { name, kind, title, members, top: top - above, bottom: bottom + 2 * above };
   });
   const looseEnds = wires.flatMap((wire) => wire.looseEnds);
   return { vertices, wires, looseEnds, regions, box: union([...vertices, ...wires].map((each) => each.box)) };

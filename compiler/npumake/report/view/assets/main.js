@@ -59,7 +59,7 @@ function middleOfRowsNear(y) {
 function openAtInterest() {
   if (camera.fittingScale >= READABLE_SCALE) return camera.fit();
   const blocker = scene.report.blockers.find((each) => each.macs_gained);
-  const [start] = geometry.regions.find((region) => region.segment === "npu_body").members;
+  const [start] = geometry.regions.find((region) => region.kind === "npu_body").members;
   const focus = blocker ? panel.nodes.get(blocker.name) : start;
   const [reachX, reachY] = [camera.width / 2 - NODE.width, camera.height / 2 - MARGIN];
   const y = Math.max(Math.min(focus.y, geometry.box.bottom - reachY), geometry.box.top + reachY);

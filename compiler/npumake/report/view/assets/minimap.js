@@ -8,8 +8,8 @@ class Minimap {
     this.top = box.top - PITCH.row;
     this.height = Math.max(box.bottom - box.top + 2 * PITCH.row, 30 * PITCH.row);
     this.outline = outlineOf(vertices);
-    const bands = regions.map(({ segment, top, bottom }) =>
-      svg("rect", { class: `region ${segment}`, x: left, y: top, width, height: bottom - top }),
+    const bands = regions.map(({ kind, top, bottom }) =>
+      svg("rect", { class: `region ${kind}`, x: left, y: top, width, height: bottom - top }),
     );
     filled(picture, { viewBox: `${left} ${this.top} ${width} ${this.height}` }, [bands, this.outline]);
 

@@ -59,8 +59,8 @@ class Panel {
       .map(([op, count]) => row(this.#linkToAll(op), counted(count, "node")));
   }
 
-  #segment({ kind, nodes, macs, inputs, outputs }) {
-    const [first] = this.geometry.regions.find((region) => region.segment === kind).members;
+  #segment({ name, title, kind, nodes, macs, inputs, outputs }) {
+    const [first] = this.geometry.regions.find((region) => region.name === name).members;
     const boundary = (side, names) =>
       shortList(names, (name) => {
         const { source, label } = this.wires.get(name);
@@ -69,15 +69,15 @@ class Panel {
     return html(
       "div",
       { class: `card ${kind}` },
-      row(html("b", {}, this.#link(first, REGION_TITLES[kind])), `${counted(nodes, "node")}, ${macsText(macs)}`),
+      row(html("b", {}, this.#link(first, title)), `${counted(nodes, "node")}, ${macsText(macs)}`),
       kind === "npu_body" && [boundary("in", inputs), boundary("out", outputs)],
       kind !== "npu_body" && !this.report.cpu_offload && "Offload is off, so the application must do this.",
     );
   }
 
   #details(vertex) {
-    const { name, op, kind, segment, macs, reasons, attributes, inputs, outputs } = vertex;
-    const facts = [STATES[kind], REGION_TITLES[segment], (macs || macs === null) && macsText(macs)];
+    const { name, op, kind, region, macs, reasons, attributes, inputs, outputs } = vertex;
+    const facts = [STATES[kind], region?.title, (macs || macs === null) && macsText(macs)];
     const where = facts.filter(Boolean).join(" · ");
     return [
       html("button", { class: "link back", click: this.onBack }, "← Summary"),

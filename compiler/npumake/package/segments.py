@@ -1,0 +1,57 @@
+"""A package's segments. They compare by identity, since entry points share one by holding the same object."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import ClassVar
+
+from npumake.graph.custom import providers
+from npumake.graph.entry_points import Device
+from npumake.graph.mblt import Mblt, Segment
+from npumake.graph.session import require_known_operators
+from npumake.package.annotation import Annotation
+from npumake.package.stored_graph import StoredGraph
+from npumake.toolchains.native.isa.binary import Binary
+
+
+@dataclass(frozen=True, eq=False)
+class CpuSegment(StoredGraph):
+    """A part of the float model, which onnxruntime runs."""
+
+    device: ClassVar = Device.CPU
+    plugins: Mapping[str, str] = field(default_factory=dict)
+    """By custom operator, the name of the plugin that ran it in the build. It is only ever shown, never loaded."""
+
+
+@dataclass(frozen=True)
+class ProgramFiles:
+    """The program of a toolchain other than the native one: files that only its runner understands."""
+
+    files: Mapping[str, bytes]
+    inputs: list[str]
+    outputs: list[str]
+
+
+@dataclass(frozen=True, eq=False)
+class NpuSegment:
+    """A compiled part of the model, which the runner of the target's toolchain runs."""
+
+    device: ClassVar = Device.NPU
+    programs: Mapping[str, Binary | ProgramFiles]
+    """By scheme."""
+    annotation: Annotation | None = None
+    """Its quantized graph, without which it cannot be exported."""
+
+
+PackageSegment = CpuSegment | NpuSegment
+
+
+def with_cpu_segments(mblt: Mblt, compiled: Iterable[NpuSegment]) -> tuple[PackageSegment, ...]:
+    """Every segment of the MBLT in order: those for the NPU from `compiled`, and those for the CPU from its graph."""
+    remaining = iter(compiled)
+    return tuple(next(remaining) if each.device == Device.NPU else _cpu_segment(mblt, each) for each in mblt.segments)
+
+
+def _cpu_segment(mblt: Mblt, segment: Segment) -> CpuSegment:
+    graph = mblt.graph.extract(segment.nodes, segment.inputs, segment.outputs)
+    require_known_operators(graph)
+    return replace(CpuSegment.of(graph), plugins={name: each.plugin for name, each in providers(graph).items()})
