@@ -14,12 +14,13 @@ from typing import TYPE_CHECKING, Any
 from npumake.config.cores import all_cores as all_cores
 from npumake.config.data import Data, Evaluation
 from npumake.config.document import merged
-from npumake.config.gates import LOWEST_OUTPUT, failed_gates
+from npumake.config.gates import failed_gates
 from npumake.config.named import find
 from npumake.config.schemes import schemes_for
 from npumake.config.settings import InputSetting, Llm, Settings, given_settings, input_settings
 from npumake.config.target import Target, read_target
 from npumake.errors import ConfigError, NpumakeError, collected_warnings, warn
+from npumake.evaluate.result import EvaluationResult
 from npumake.frontends.source.source import Source, checked_options, in_memory
 from npumake.graph.bundled_preprocessing import with_bundled_preprocessing
 from npumake.plugins.scope import activated
@@ -175,16 +176,17 @@ def export(package: Package) -> Graph:
     return graph
 
 
-def evaluate(mblt: Mblt, package: Package, settings: Settings, evaluation: Evaluation, threads: int) -> dict[str, Any]:
+def evaluate(
+    mblt: Mblt, package: Package, settings: Settings, evaluation: Evaluation, threads: int
+) -> EvaluationResult:
     from npumake.evaluate.compare import compare
 
-    result = compare(
+    return compare(
         as_built(mblt, package), package, with_bundled_preprocessing(settings, mblt.graph.metadata), evaluation, threads
     )
-    return result | {LOWEST_OUTPUT: min(each["sqnr_db"] for each in result["outputs"].values())}
 
 
-def check(mblt: Mblt, package: Package, settings: Settings, calibration: Data, threads: int) -> dict[str, Any]:
+def check(mblt: Mblt, package: Package, settings: Settings, calibration: Data, threads: int) -> EvaluationResult:
     """Evaluates on a few calibration samples, which shows a ruined package where no evaluation is run."""
     with collected_warnings():  # Calibration has given those about these samples.
         return evaluate(mblt, package, settings, Evaluation(calibration.for_check(bool(package.language))), threads)
@@ -199,7 +201,7 @@ def analyze(
     threads: int,
     calibration: Evaluation,
     scope: Scope,
-    evaluated: Mapping[str, Any] | None = None,
+    evaluated: EvaluationResult | None = None,
 ) -> dict[str, Any]:
     """Find where a package's noise comes from, and try the settings that might lessen it.
 
@@ -320,7 +322,7 @@ def write_package(
     limits = {} if min_sqnr_db is None else {"min_sqnr_db": min_sqnr_db}
     if limits and not data:
         raise ConfigError("min_sqnr_db: there are no samples to check it on\n  give calibration data, or leave it out")
-    if data and (failures := failed_gates(limits, check(mblt, package, settings, data, threads))):
+    if data and (failures := failed_gates(limits, check(mblt, package, settings, data, threads).to_data())):
         raise NpumakeError(
             f"{output}: was not written, since on calibration samples it fails the {failures['min_sqnr_db']}\n"
             "  to find the cause, write a manifest with  npumake init  and run  npumake analyze  on it\n"

@@ -10,6 +10,7 @@ from npumake import api
 from npumake.config.data import Data, Evaluation
 from npumake.config.document import flow_yaml, merged
 from npumake.errors import collected_warnings
+from npumake.evaluate.result import EvaluationResult
 
 
 def saved(samples, folder):
@@ -40,10 +41,11 @@ def test_the_worst_samples_are_named_without_their_folder(tmp_path):
     result = evaluated(built, Data((tmp_path / "data",)))
     figures = [built.worst_db([each]) for each in samples]
     names = ["cats/00.npz", "cats/01.npz", "stack.npz[0]", "stack.npz[1]", "stack.npz[2]"]
-    found = {each["name"]: each["sqnr_db"] for each in result["worst_samples"]}
+    found = {each.name: each.sqnr_db for each in result.worst_samples}
     assert found == pytest.approx(dict(zip(names, figures, strict=True)), abs=0.05)
     assert [*found.values()] == sorted(found.values()) and next(iter(found)) == "stack.npz[2]"
-    assert result["median_sqnr_db"] == pytest.approx(np.median(figures), abs=0.05)
+    assert result.median_sqnr_db == pytest.approx(np.median(figures), abs=0.05)
+    assert EvaluationResult.from_data(result.to_data()) == result
 
 
 def test_one_clipped_sample_among_many_is_found_and_clipping_is_blamed(tmp_path):

@@ -47,7 +47,7 @@ def test_photos_and_arrays_become_the_inputs_integers(tmp_path, dtype):
     np.save(tmp_path / "real.npy", PIXELS / 64 - 2)
 
     def read(name, *steps):
-        reader = Reader(graph, Settings(preprocessing=list(steps)))
+        reader = Reader(graph, Settings.from_data({"preprocessing": steps}))
         with collected_warnings() as warnings:
             return reader.prepare(*reader.samples(Data((tmp_path / name,)))).tensors["x"][0], warnings
 

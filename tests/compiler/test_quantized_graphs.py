@@ -45,8 +45,8 @@ def test_the_evaluation_compares_real_values_with_the_quantized_source(tmp_path)
     built = kept(like_tflite(np.int8), tmp_path)
     np.save(tmp_path / "x.npy", np.concatenate([sample["x"] for sample in built.unseen]))
     found = api.evaluate(built.mblt, built.package, built.settings, Evaluation(Data((tmp_path / "x.npy",))), 1)
-    assert (list(found["outputs"]), found["agreement"]) == (["y"], 100)
-    assert found["sqnr_db"] > 60  # Beside the unrounded result, 8 bits would give under 50.
+    assert (list(found.outputs), found.agreement) == (["y"], 100)
+    assert found.sqnr_db > 60  # Beside the unrounded result, 8 bits would give under 50.
 
 
 def concat_of_heads(net, x):

@@ -50,7 +50,7 @@ def test_accuracy_and_shares(shared, tmp_path, name, samples, least_db, npu_shar
     mblt, package, settings = compiled(name)
     given = MODELS[name].evaluation
     evaluation = Evaluation(given.data, part=slice(given.part.start, given.part.start + samples))
-    measured = api.evaluate(mblt, package, settings, evaluation, 1)["sqnr_db"]
+    measured = api.evaluate(mblt, package, settings, evaluation, 1).sqnr_db
     assert measured >= least_db
     assert package.figures.npu_mac_share >= npu_share
     assert package.figures.int8_mac_share >= int8_share

@@ -109,4 +109,4 @@ def test_the_reference_cases(shared, name, least_db):
     mblt = api.parse(case.with_suffix(".onnx"), "aries-rb", None, {}, settings, 1)
     statistics = api.calibrate(mblt.graph, settings, Data((case.with_suffix(".calib.npz"),)), False, 1)
     package, samples = api.build_package(mblt, statistics, settings), Data((case.with_suffix(".eval.npz"),))
-    assert api.evaluate(mblt, package, settings, Evaluation(samples), 1)["sqnr_db"] > least_db
+    assert api.evaluate(mblt, package, settings, Evaluation(samples), 1).sqnr_db > least_db

@@ -76,9 +76,9 @@ def test_yolo_fastest_keeps_its_map(shared, least_score):
             mblt, api.calibrate(mblt.graph, settings, Data((coco / "calib",)), False, 2), settings
         )
         evaluation = Evaluation(Data((coco / "eval",)), False, "map50", coco / "eval_labels")
-        metric = api.evaluate(mblt, package, settings, evaluation, 2)["metric"]
+        metric = api.evaluate(mblt, package, settings, evaluation, 2).metric.score
     print(metric)
-    assert package.figures.npu_mac_share == 1 and metric["float"] > 25 and metric["drop"] < 1.5
+    assert package.figures.npu_mac_share == 1 and metric.float_model > 25 and metric.drop < 1.5
 
 
 @pytest.mark.long

@@ -13,6 +13,7 @@ import npumake
 from nets import Net
 from npumake import api
 from npumake.config.data import Data
+from npumake.config.preprocessing import NormalizeStep, steps_to_data
 from npumake.config.settings import InputSetting, Settings
 from npumake.data.samples import Reader
 from npumake.errors import ConfigError, NpumakeError, NpumakeWarning
@@ -76,8 +77,8 @@ def test_the_default_length_leaves_room_for_positions_that_start_late(tmp_path):
     sizes = {"hidden_size": 4, "intermediate_size": 4, "num_attention_heads": 1, "num_hidden_layers": 1}
     model = transformers.RobertaModel(transformers.RobertaConfig(vocab_size=9, max_position_embeddings=18, **sizes))
     with pytest.warns(NpumakeWarning):
-        inputs, supplied = text_defaults(source_of(tmp_path, "torch"), model)
-    assert "has no tokenizer" in supplied.unmatched and inputs["input_ids"].shape == [1, 16]
+        inputs, bundled = text_defaults(source_of(tmp_path, "torch"), model)
+    assert "has no tokenizer" in bundled.unmatched and inputs["input_ids"].shape == [1, 16]
 
 
 def test_photos_go_through_the_models_own_image_processor(tmp_path):
@@ -88,7 +89,7 @@ def test_photos_go_through_the_models_own_image_processor(tmp_path):
     Image.fromarray(np.random.default_rng(0).integers(0, 256, (70, 90, 3), np.uint8)).save(tmp_path / "calib/a.png")
     where = {"calib_data_path": tmp_path / "calib", "target_device": "aries-rb", "output": tmp_path / "net.mxq"}
     npumake.compile(tmp_path / "net", input_shapes={"pixel_values": [1, 3, 28, 28]}, **where)
-    assert load_mxq(tmp_path / "net.mxq").preprocessing == [
+    assert steps_to_data(load_mxq(tmp_path / "net.mxq").preprocessing) == [
         {"op": "resize", "size": 32, "interpolation": "bicubic"},
         {"op": "crop", "height": 28, "width": 28},
         {"op": "normalize", "divide": 255, "mean": [0.5] * 3, "std": [0.5] * 3},
@@ -97,8 +98,8 @@ def test_photos_go_through_the_models_own_image_processor(tmp_path):
 
 def test_the_users_steps_win():
     metadata, own = (
-        BundledPreprocessing([{"op": "normalize", "divide": 255}]).metadata,
-        Settings(preprocessing=[{"op": "normalize"}]),
+        BundledPreprocessing([NormalizeStep(divide=255)]).metadata,
+        Settings(preprocessing=[NormalizeStep()]),
     )
     assert with_bundled_preprocessing(own, metadata) == own
 
@@ -110,11 +111,11 @@ def test_the_steps_do_what_each_family_of_processors_does(family, tmp_path):
 
     processor = getattr(transformers, f"{family}ImageProcessor")(**{"size": 288} if family == "MobileViT" else {})
     processor.save_pretrained(tmp_path)
-    inputs, supplied = photo_defaults(source_of(tmp_path, "torch"), None)
+    inputs, bundled = photo_defaults(source_of(tmp_path, "torch"), None)
     photo = Image.fromarray(np.random.default_rng(0).integers(0, 256, (4, 3, 3), np.uint8)).resize((400, 600), 3)
     expected = processor(photo, return_tensors="np")["pixel_values"]
     assert inputs == {"pixel_values": InputSetting(list(expected.shape))}
-    assert np.abs(preprocess(photo, supplied.steps, False).transpose(2, 0, 1) - expected[0]).mean() < 0.02
+    assert np.abs(preprocess(photo, bundled.steps, False).transpose(2, 0, 1) - expected[0]).mean() < 0.02
 
 
 @pytest.mark.parametrize(
@@ -128,10 +129,10 @@ def test_photos_are_refused_where_no_steps_match_the_processor(family, options, 
     from npumake.frontends.pytorch.image_processor import photo_defaults
 
     getattr(transformers, f"{family}ImageProcessor")(**options).save_pretrained(tmp_path)
-    inputs, supplied = photo_defaults(source_of(tmp_path, "torch"), None)
+    inputs, bundled = photo_defaults(source_of(tmp_path, "torch"), None)
     net, shape = Net(), inputs["pixel_values"].shape
     model = net.model(net.Relu(net.input("pixel_values", shape)))
-    onnx.helper.set_model_props(model, supplied.metadata)
+    onnx.helper.set_model_props(model, bundled.metadata)
     Image.new("RGB", (40, 30)).save(tmp_path / "a.png")
     np.save(tmp_path / "a.npy", np.zeros(shape, np.float32))
     graph, photo = Graph(model, {}), Data((tmp_path / "a.png",))

@@ -47,7 +47,7 @@ def test_a_kernel_serves_every_stage(tmp_path):
     assert_same(built, around(standard_flip))
     assert (built.cpu_ops, built.package.plugins) == (["Conv", "my.Flip"], {"ops.py": ["my.Flip"]})
     with activated(plugin):
-        assert api.evaluate(built.mblt, built.package, built.settings, Evaluation(built.data), 2)["sqnr_db"] > 25
+        assert api.evaluate(built.mblt, built.package, built.settings, Evaluation(built.data), 2).sqnr_db > 25
         assert built.analysis()["layers"]
     assert "Flip" in [node.op_type for node in onnx.load(built.export()).graph.node]
 

@@ -7,6 +7,7 @@ from sample_reading import imported, one_conv, tensors_of
 
 from nets import Net
 from npumake import ConfigError, NpumakeError
+from npumake.config.preprocessing import steps_from_data
 from npumake.data.find import find_files
 from npumake.data.geometry import frame_of
 from npumake.data.photos import preprocess
@@ -136,7 +137,7 @@ def test_an_input_of_bytes_needs_no_normalize_step(tmp_path):
     ],
 )
 def test_a_box_maps_back_to_where_it_was_drawn(steps):
-    photo = Image.new("RGB", (200, 120))
+    photo, steps = Image.new("RGB", (200, 120)), steps_from_data(steps)
     photo.paste((255, 255, 255), (60, 30, 110, 90))
     ys, xs = np.nonzero(preprocess(photo, steps, grey=False)[:, :, 0] > 127)
     box = np.array([[xs.min(), ys.min(), xs.max() + 1, ys.max() + 1]])

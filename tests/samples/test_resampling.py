@@ -6,7 +6,7 @@ from PIL import Image
 from scipy.ndimage import zoom
 
 from npumake import api
-from npumake.data.geometry import move_of
+from npumake.config.preprocessing import LetterboxStep, steps_from_data
 from npumake.data.photos import preprocess
 from npumake.data.resampling import resized
 
@@ -32,8 +32,7 @@ def test_darknet_aligns_the_corner_pixels(size):
 
 
 def test_darknets_letterbox_rounds_down():
-    step = {"op": "letterbox", "height": 416, "width": 416}
-    assert [move_of((427, 640), step | {"interpolation": name}).scaled for name in ("opencv", "darknet")] == [
+    assert [LetterboxStep(416, 416, interpolation=name).move((427, 640)).scaled for name in ("opencv", "darknet")] == [
         (278, 416),
         (277, 416),
     ]
@@ -44,6 +43,8 @@ def test_a_letterbox_uses_opencv_unless_a_version_1_package_holds_it():
     new = api.read_options(None, {"preprocessing": [stored]}, None).preprocessing
     photo = Image.fromarray(PIXELS)
     np.testing.assert_array_equal(preprocess(photo, new, False), resized(PIXELS, (48, 65), "opencv"))
-    np.testing.assert_array_equal(preprocess(photo, [stored], False), photo.resize((65, 48), Image.Resampling.BILINEAR))
+    np.testing.assert_array_equal(
+        preprocess(photo, steps_from_data([stored]), False), photo.resize((65, 48), Image.Resampling.BILINEAR)
+    )
     for preset in ("yolo_640", "yolo_1280"):
-        assert api.read_options(preset, None, None).preprocessing[0]["interpolation"] == "opencv"
+        assert api.read_options(preset, None, None).preprocessing[0].interpolation == "opencv"

@@ -8,6 +8,7 @@ import pytest
 from sample_reading import imported, one_conv
 
 from npumake.config.data import Data, Evaluation
+from npumake.config.preprocessing import TokenizeStep
 from npumake.config.settings import Settings
 from npumake.data.choice import representative
 from npumake.data.find import files_under, find_files
@@ -107,6 +108,6 @@ def test_linked_folders_are_followed_but_not_in_a_circle(tmp_path):
 def test_a_rare_label_in_a_table_is_chosen(tmp_path):
     rows = [f"sentence {number}\t{int(number == 77)}" for number in range(200)]
     (tmp_path / "dev.tsv").write_text("\n".join(["sentence\tlabel", *rows]))
-    settings = Settings(preprocessing=[{"op": "tokenize"}])
+    settings = Settings(preprocessing=[TokenizeStep()])
     samples = Reader(imported(one_conv(SHAPE), tmp_path), settings).samples(Data((tmp_path / "dev.tsv",), 5))
     assert Counter(each.sentence.label for each in samples) == {"0": 4, "1": 1}

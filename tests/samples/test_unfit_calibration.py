@@ -70,7 +70,7 @@ def test_held_out_arrays_show_a_wrong_range(tmp_path, top, said):
     with collected_warnings() as warnings:
         result = api.evaluate(mblt, api.build_package(mblt, statistics, settings), settings, evaluation, 1)
     assert [said in each and "wrong range" in each for each in warnings] == ([True] if said else [])
-    assert (result["min_sqnr_db"] < 25) == bool(said)
+    assert (result.min_sqnr_db < 25) == bool(said)
 
 
 def test_an_attention_mask_is_not_out_of_range(tmp_path):

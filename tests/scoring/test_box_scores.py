@@ -8,6 +8,7 @@ from PIL import Image
 from nets import Net
 from npumake import NpumakeError, api
 from npumake.config.data import Data, Evaluation, Function
+from npumake.config.preprocessing import LetterboxStep, NormalizeStep
 from npumake.config.settings import Settings
 from npumake.errors import collected_warnings
 from npumake.evaluate.compare import score_outputs
@@ -66,7 +67,7 @@ def score(tmp_path):
     def scores(*photos, code="def rows(outputs):\n    return outputs['rows']\n"):
         (tmp_path / "mine.py").write_text(code)
         evaluation = Evaluation(Data((tmp_path,)), metric="map", postprocess=Function(tmp_path / "mine.py", "rows"))
-        settings = Settings(preprocessing=[{"op": "letterbox", "height": 64, "width": 64}, {"op": "normalize"}])
+        settings = Settings(preprocessing=[LetterboxStep(64, 64), NormalizeStep()])
         with collected_warnings():
             return score_outputs(graph, settings, evaluation, [{"rows": np.array(rows)} for rows in photos])
 

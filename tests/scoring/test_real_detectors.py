@@ -26,6 +26,6 @@ def test_map50(shared, name, postprocess, expected):
     with collected_warnings():
         mblt = api.parse(model.file, "aries-rb", None, {}, settings, 2)
         statistics = api.calibrate(mblt.graph, settings, Data((model.samples("calib"),)), False, 2)
-        metric = api.evaluate(mblt, api.build_package(mblt, statistics, settings), settings, evaluation, 2)["metric"]
-    assert metric["float"] == pytest.approx(expected, abs=0.1)
-    assert metric["drop"] < 1
+        metric = api.evaluate(mblt, api.build_package(mblt, statistics, settings), settings, evaluation, 2).metric
+    assert metric.score.float_model == pytest.approx(expected, abs=0.1)
+    assert metric.score.drop < 1

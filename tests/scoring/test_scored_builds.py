@@ -79,7 +79,7 @@ def evaluated(file):
         mblt = api.parse(manifest.source.model, "regulus-rb", None, {}, settings, 1)
         statistics = api.calibrate(mblt.graph, settings, manifest.calibration, manifest.evaluation.held_out, 1)
         result = api.evaluate(mblt, api.build_package(mblt, statistics, settings), settings, manifest.evaluation, 2)
-    return statistics, result
+    return statistics, result.to_data()
 
 
 def test_detectors_are_scored_and_their_code_and_labels_are_keyed(tmp_path):

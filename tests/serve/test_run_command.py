@@ -14,6 +14,7 @@ from harness import Built
 from nets import Net, small_cnn
 from npumake import ConfigError, NpumakeWarning, load
 from npumake.cli.running import run
+from npumake.config.preprocessing import TokenizeStep
 from npumake.errors import collected_warnings
 from npumake.package.mxq import save_mxq
 from served import identical
@@ -91,7 +92,7 @@ def test_sentences_need_the_tokenizer_that_the_package_names(tmp_path):
     embedded = net.Flatten(net.Gather(net.weights(3, 2), net.input("ids", [1, 4], np.int64)))
     model = net.model(net.MatMul(embedded, net.weights(8, 2), out="y"))
     built = Built(model, tmp_path, draw=lambda random, tensor: random.integers(0, 3, tensor.shape), count=4)
-    save_mxq(replace(built.package, preprocessing=[{"op": "tokenize", "name": "words.json"}]), built.file)
+    save_mxq(replace(built.package, preprocessing=[TokenizeStep(name="words.json")]), built.file)
     (tmp_path / "s.txt").write_text("good\nfilm good\n")
     with pytest.raises(ConfigError, match=r"words\.json\n.*--tokenizer"):
         run(built.file, [tmp_path / "s.txt"], tmp_path)

@@ -7,14 +7,20 @@ from typing import Any
 
 from npumake.config.document import Document, KeyPath, Location, merged, read_document
 from npumake.config.named import find
+from npumake.config.preprocessing import (
+    PreprocessingStep,
+    StepData,
+    TokenizeStep,
+    fused_step,
+    steps_from_data,
+    steps_of_kind,
+    steps_to_data,
+)
 from npumake.config.schema import validate
 from npumake.errors import ConfigError, suggestion
 from npumake.hub import PREFIX, HubFile
 
 DTYPES = ("float32", "float16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool")
-
-Step = Mapping[str, Any]
-"""One preprocessing step, keyed by `op`."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +97,7 @@ class Settings:
     cpu_offload: bool = True
     scheme: str = "single"
     body: Body = field(default_factory=Body)
-    preprocessing: list[Step] = field(default_factory=list)
+    preprocessing: list[PreprocessingStep] = field(default_factory=list)
     tokenizer: str | None = None
     """Where the tokenize step's file is. The step keeps only its name, since steps go into the package."""
     sample_layout: str = "auto"
@@ -119,12 +125,15 @@ class Settings:
 
     @property
     def tokenizes(self) -> bool:
-        return any(step["op"] == "tokenize" for step in self.preprocessing)
+        return bool(steps_of_kind(TokenizeStep, self.preprocessing))
 
     @property
     def fuses(self) -> bool:
         """Whether the package is to take uint8 pixels."""
-        return any(step.get("fuse") for step in self.preprocessing)
+        return fused_step(self.preprocessing) is not None
+
+    def to_data(self) -> dict[str, Any]:
+        return asdict(self) | {"preprocessing": steps_to_data(self.preprocessing)}
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> "Settings":
@@ -137,8 +146,9 @@ class Settings:
             "quantization": Quantization(**{**effort, **quantization}),
             "llm": None if llm is None else Llm(**llm),
         }
-        steps = {"preprocessing": [_with_defaults(step) for step in data.get("preprocessing", ())]}
-        return cls(**{**data, **sections, **steps, **_tokenizing(data)})
+        fields: dict[str, Any] = {**data, **sections, **_tokenizing(data)}
+        fields["preprocessing"] = steps_from_data(map(_with_defaults, fields.get("preprocessing", ())))
+        return cls(**fields)
 
 
 def changed_settings(settings: Settings) -> dict[str, Any]:
@@ -151,13 +161,13 @@ def changed_settings(settings: Settings) -> dict[str, Any]:
             if value != plain[key]
         }
 
-    data = changed(asdict(settings), asdict(Settings()))
+    data = changed(settings.to_data(), Settings().to_data())
     if settings.llm and Settings.from_data(data).quantization != settings.quantization:
         data["quantization"]["effort"] = settings.quantization.effort  # Its default depends on the bits.
     return data
 
 
-def _with_defaults(step: Step) -> Step:
+def _with_defaults(step: StepData) -> StepData:
     """Write out a letterbox's interpolation, so that the package tells the application which one was used."""
     return {**step, "interpolation": step.get("interpolation", "opencv")} if step["op"] == "letterbox" else step
 

@@ -4,23 +4,23 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from npumake.config.settings import Step
+from npumake.config.preprocessing import NormalizeStep, PreprocessingStep, fused_step
 from npumake.data.arrays import Input
 from npumake.errors import ConfigError, suggestion
 from npumake.lowering.network.pixels import Pixels
 from npumake.numerics import Array
 
 
-def pixel_inputs(inputs: Sequence[Input], steps: Sequence[Step]) -> dict[str, Pixels]:
-    if not (steps and (fuse := steps[-1].get("fuse"))):
+def pixel_inputs(inputs: Sequence[Input], steps: Sequence[PreprocessingStep]) -> dict[str, Pixels]:
+    if not (step := fused_step(steps)):
         return {}
     floats = {each.name: each for each in inputs if each.dtype == np.float32 and each.shape}
-    names = list(floats) if fuse is True else fuse
+    names = step.fuse if isinstance(step.fuse, list) else list(floats)
     if problems := [
         f'"{n}" is no float32 input of the model\n  {suggestion(n, floats)}' for n in names if n not in floats
     ]:
         raise ConfigError("\n".join(f"uint8 input: {problem}" for problem in problems))
-    return {name: _pixels(floats[name], steps[-1]) for name in names}
+    return {name: _pixels(floats[name], step) for name in names}
 
 
 def are_bytes(array: Array) -> bool:
@@ -30,13 +30,13 @@ def are_bytes(array: Array) -> bool:
     return bool(array.min() >= 0 and 1 < array.max() <= 255 and (array == np.rint(array)).all())
 
 
-def _pixels(wanted: Input, step: Step) -> Pixels:
-    mean, std, divide = np.ravel(step.get("mean", 0)), np.ravel(step.get("std", 1)), step.get("divide", 1)
+def _pixels(wanted: Input, step: NormalizeStep) -> Pixels:
+    divide, mean, std = map(np.ravel, step.constants)
     if not {mean.size, std.size} <= {1, wanted.channels}:
         raise ConfigError(
             f"the normalize step has {mean.size} mean and {std.size} std value(s), but {wanted}\n"
             "  give one value, or one for each channel; or name the inputs that are uint8"
         )
     rank = len(wanted.shape)
-    scale, zero = np.broadcast_arrays(1 / (divide * std), mean * float(divide))
+    scale, zero = np.broadcast_arrays(1 / (divide * std), mean * divide.astype(float))
     return Pixels(rank - 1 if wanted.channels_last or rank < 3 else rank - 3, scale.tolist(), zero.tolist())

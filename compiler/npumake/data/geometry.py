@@ -5,25 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from npumake.config.settings import Step
-from npumake.errors import NpumakeError
+from npumake.config.preprocessing import PreprocessingStep, Size
 from npumake.numerics import Array
-
-GEOMETRIC = ("resize", "crop", "letterbox")
-MAX_PIXELS = 16384**2
-
-Size = tuple[int, int]
-"""Height and width."""
-
-
-@dataclass(frozen=True)
-class Move:
-    """One geometric step: the picture is scaled, and laid on a canvas."""
-
-    scaled: Size
-    canvas: Size
-    corner: tuple[int, int] = (0, 0)
-    """The picture's top and left on the canvas. They are negative in a crop."""
 
 
 @dataclass(frozen=True)
@@ -40,40 +23,10 @@ class Frame:
         return np.asarray(np.clip((boxes - corner) / extent, 0, 1) * size)
 
 
-def frame_of(photo: Size, steps: Sequence[Step]) -> Frame:
+def frame_of(photo: Size, steps: Sequence[PreprocessingStep]) -> Frame:
     size, corner, extent = photo, np.zeros(2), np.array(photo, float)
     for step in steps:
-        if step["op"] in GEOMETRIC:
-            move = move_of(size, step)
-            scale = np.divide(move.scaled, size)
-            size, corner, extent = move.canvas, corner * scale + move.corner, extent * scale
+        move = step.move(size)
+        scale = np.divide(move.scaled, size)
+        size, corner, extent = move.canvas, corner * scale + move.corner, extent * scale
     return Frame(photo, (corner[0], corner[1]), (extent[0], extent[1]))
-
-
-def move_of(size: Size, step: Step) -> Move:
-    height, width = size
-    if "size" in step:
-        scaled = height * step["size"] // min(size), width * step["size"] // min(size)
-        if scaled[0] * scaled[1] > MAX_PIXELS:
-            raise NpumakeError(f"would be {scaled[0]} high and {scaled[1]} wide once resized\n  replace or remove it")
-        return Move(scaled, scaled)
-    canvas = step["height"], step["width"]
-    if step["op"] == "resize":
-        return Move(canvas, canvas)
-    if step["op"] == "crop":
-        if height < canvas[0] or width < canvas[1]:
-            raise NpumakeError(
-                f"is {height} high and {width} wide, too small for the crop to {canvas[0]} by {canvas[1]}\n"
-                "  put a resize step before the crop"
-            )
-        return Move(size, canvas, (round((canvas[0] - height) / 2), round((canvas[1] - width) / 2)))
-    ratio = min(canvas[0] / height, canvas[1] / width)
-    scaled = max(round(height * ratio), 1), max(round(width * ratio), 1)
-    if step.get("interpolation") == "darknet":  # Its letterbox rounds the sizes down.
-        scaled = (
-            max(min(canvas[0], height * canvas[1] // width), 1),
-            max(min(canvas[1], width * canvas[0] // height), 1),
-        )
-    if step.get("align") == "top_left":
-        return Move(scaled, canvas)
-    return Move(scaled, canvas, ((canvas[0] - scaled[0]) // 2, (canvas[1] - scaled[1]) // 2))

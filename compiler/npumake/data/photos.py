@@ -6,16 +6,25 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from npumake.config.settings import Step
-from npumake.data.geometry import GEOMETRIC, move_of
+from npumake.config.preprocessing import (
+    ColorStep,
+    CropStep,
+    LetterboxStep,
+    NormalizeStep,
+    PreprocessingStep,
+    ResizeStep,
+    steps_of_kind,
+)
 from npumake.data.resampling import resized
 from npumake.errors import ConfigError, NpumakeError
 from npumake.files import refuse_lfs_pointer
 from npumake.numerics import Array
 
+DEFAULT_PAD_VALUE = 114
+
 
 def read_photo(file: Path) -> Image.Image:
-    """Upright, as 8-bit RGB."""
+    """Read a photo as 8-bit RGB, turned upright by its EXIF orientation."""
     try:
         with Image.open(file) as stored:
             photo = ImageOps.exif_transpose(stored)
@@ -29,49 +38,49 @@ def read_photo(file: Path) -> Image.Image:
 
 
 def as_photo(pixels: Array) -> Image.Image:
-    """From bytes laid out as height, width and channel."""
+    """Make an RGB photo of bytes that are laid out as [height, width, channel]."""
     return Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels).convert("RGB")
 
 
-def preprocess(photo: Image.Image, steps: Sequence[Step], grey: bool) -> Array:
-    """[height, width, channel]. `grey` says that the model takes one channel, where no step does."""
+def preprocess(photo: Image.Image, steps: Sequence[PreprocessingStep], grey: bool) -> Array:
+    """Apply the steps, and return [height, width, channel]. `grey` asks for one channel where no step sets colours."""
     pixels = np.asarray(photo)
-    if grey and not any(step["op"] == "color" for step in steps):
-        pixels = _color(pixels, {"order": "gray"})
+    if grey and not steps_of_kind(ColorStep, steps):
+        steps = [ColorStep("gray"), *steps]
     for step in steps:
-        pixels = _STEPS[step["op"]](pixels, step)
+        pixels = _apply(step, pixels)
     return pixels
 
 
-def _moved(pixels: Array, step: Step) -> Array:
-    move = move_of(pixels.shape[:2], step)
+def _apply(step: PreprocessingStep, pixels: Array) -> Array:
+    move = step.move(pixels.shape[:2])
     (top, left), (height, width) = move.corner, move.canvas
-    if step["op"] == "crop":
-        return pixels[-top : height - top, -left : width - left]
-    # Settings name a letterbox's interpolation. A step that names none is from a version 1 package, which used Pillow.
-    scaled = resized(pixels, move.scaled, step.get("interpolation", "bilinear"))
-    if move.scaled == move.canvas:
-        return scaled
-    canvas = np.full((height, width, pixels.shape[2]), step.get("pad_value", 114), pixels.dtype)
-    canvas[top : top + move.scaled[0], left : left + move.scaled[1]] = scaled
-    return canvas
+    match step:
+        case CropStep():
+            return pixels[-top : height - top, -left : width - left]
+        case ResizeStep():
+            return resized(pixels, move.scaled, step.interpolation or "bilinear")
+        case LetterboxStep():
+            fill = DEFAULT_PAD_VALUE if step.pad_value is None else step.pad_value
+            canvas = np.full((height, width, pixels.shape[2]), fill, pixels.dtype)
+            scaled = resized(pixels, move.scaled, step.interpolation or "bilinear")
+            canvas[top : top + move.scaled[0], left : left + move.scaled[1]] = scaled
+            return canvas
+        case ColorStep("bgr"):
+            return pixels[:, :, ::-1]
+        case ColorStep("gray") if pixels.shape[2] > 1:
+            luma = (pixels * np.array([0.299, 0.587, 0.114])).sum(2, keepdims=True)
+            return np.asarray(np.rint(luma) if pixels.dtype == np.uint8 else luma, pixels.dtype)
+        case NormalizeStep():
+            return _normalize(pixels, step)
+    return pixels
 
 
-def _color(pixels: Array, step: Step) -> Array:
-    if step["order"] != "gray" or pixels.shape[2] == 1:
-        return pixels[:, :, ::-1] if step["order"] == "bgr" else pixels
-    luma = (pixels * np.array([0.299, 0.587, 0.114])).sum(2, keepdims=True)
-    return np.asarray(np.rint(luma) if pixels.dtype == np.uint8 else luma, pixels.dtype)
-
-
-def _normalize(pixels: Array, step: Step) -> Array:
-    mean, std = (np.array(step.get(key, default), np.float32) for key, default in (("mean", 0), ("std", 1)))
+def _normalize(pixels: Array, step: NormalizeStep) -> Array:
+    divide, mean, std = (np.array(each, np.float32) for each in step.constants)
     if not {mean.size, std.size} <= {1, pixels.shape[2]}:
         raise ConfigError(
             f"has {pixels.shape[2]} channel(s), but the normalize step has {mean.size} mean and {std.size} "
             "std value(s)\n  give one value, or one for each channel"
         )
-    return np.asarray((pixels.astype(np.float32) / np.float32(step.get("divide", 1)) - mean) / std)
-
-
-_STEPS = {"color": _color, "normalize": _normalize} | dict.fromkeys(GEOMETRIC, _moved)
+    return np.asarray((pixels.astype(np.float32) / divide - mean) / std)

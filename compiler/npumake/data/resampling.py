@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from npumake.data.geometry import Size
+from npumake.config.preprocessing import Size
 from npumake.numerics import Array
 
 _PILLOW_FILTERS = {

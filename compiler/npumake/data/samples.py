@@ -11,6 +11,7 @@ from pathlib import Path, PurePath
 import numpy as np
 
 from npumake.config.data import Data
+from npumake.config.preprocessing import NormalizeStep, TokenizeStep, steps_of_kind
 from npumake.config.settings import Settings
 from npumake.data.array_files import UNNAMED, ArrayFile
 from npumake.data.arrays import Input, conformed, pixel_stack, stacked
@@ -89,7 +90,7 @@ class Reader:
         self.pixels = pixel_inputs(self.inputs, self._steps)
         self._tokenizes, self._metadata = settings.tokenizes, graph.metadata
         self._named = Tokenizer(tokenizer_source(settings.tokenizer), self.inputs) if settings.tokenizer else None
-        self._range_is_known = unscaled_photos or any(step["op"] == "normalize" for step in self._steps)
+        self._range_is_known = unscaled_photos or bool(steps_of_kind(NormalizeStep, self._steps))
         self._lock = threading.Lock()
         self._open: ArrayFile | None = None
 
@@ -131,8 +132,8 @@ class Reader:
 
     def _samples_in(self, file: Path) -> list[Sample]:
         if is_text(file):
-            columns = self._steps[0].get("column", [])
-            if not (sentences := read_sentences(file, [columns] if isinstance(columns, str) else columns)):
+            (step,) = steps_of_kind(TokenizeStep, self._steps)
+            if not (sentences := read_sentences(file, step.columns)):
                 raise NpumakeError("holds no sentences\n  fill it in or remove it")
             return [Sample(file, row, sentence) for row, sentence in enumerate(sentences)]
         count = 1 if is_photo(file) else len(next(iter(self._stacks(file).values())))
@@ -176,7 +177,7 @@ class Reader:
     def _array_frame(self) -> Frame | None:
         """A prepared image shows its whole photo and no more, unless the steps crop or pad."""
         images = [each for each in self.inputs if len(each.shape) == 4]
-        if len(images) != 1 or any(step["op"] in ("crop", "letterbox") for step in self._steps):
+        if len(images) != 1 or any(step.crops_or_pads for step in self._steps):
             return None
         height, width = images[0].shape[1:3] if images[0].channels_last else images[0].shape[2:]
         return frame_of((height, width), ())

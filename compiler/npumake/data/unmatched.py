@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 
 from npumake.config.data import Data
-from npumake.config.settings import Step
+from npumake.config.preprocessing import PreprocessingStep
 from npumake.data.find import find_files, is_photo, is_text
 from npumake.errors import ConfigError
 from npumake.graph.bundled_preprocessing import BundledPreprocessing
 
 
-def refuse_unmatched(data: Data, steps: Sequence[Step], metadata: Mapping[str, str]) -> None:
+def refuse_unmatched(data: Data, steps: Sequence[PreprocessingStep], metadata: Mapping[str, str]) -> None:
     """Arrays are taken as prepared, and steps that the user gives stand in for the processor."""
     if steps or not (problem := BundledPreprocessing.from_metadata(metadata).unmatched):
         return

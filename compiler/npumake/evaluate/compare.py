@@ -16,6 +16,7 @@ from npumake.evaluate.coverage import calibrated_ports, coverage, warn_of_covera
 from npumake.evaluate.metrics import Metric, class_count, metric_for, top_class
 from npumake.evaluate.noise import check_signal, gauges_for
 from npumake.evaluate.perplexity import compare_language
+from npumake.evaluate.result import EvaluationResult, MetricResult, Score
 from npumake.evaluate.worst import worst_samples
 from npumake.graph.mblt import Mblt
 from npumake.graph.model import Graph
@@ -26,7 +27,6 @@ from npumake.package.mxq import Package
 from npumake.package.segment import cpu_segment
 from npumake.runtime.executor import Executor
 
-VERSION = 1
 FEW_SAMPLES = 3
 
 
@@ -43,12 +43,11 @@ class _Trial:
     """The float model's, then the package's."""
 
 
-def compare(mblt: Mblt, package: Package, settings: Settings, evaluation: Evaluation, threads: int) -> dict[str, Any]:
+def compare(mblt: Mblt, package: Package, settings: Settings, evaluation: Evaluation, threads: int) -> EvaluationResult:
     graph, reader = mblt.graph, Reader(mblt.graph, settings)
     samples = chosen_samples(reader, evaluation)
-    head = {"version": VERSION, "samples": len(samples), "held_out_from_calibration": evaluation.held_out}
     if package.language:
-        return head | compare_language(graph, package, evaluation, samples, threads)
+        return compare_language(graph, package, evaluation, samples, threads)
     gauges, first = gauges_for(mblt), graph.outputs[0]
     measured = [gauge.tensor.name for gauge in gauges]
     reference = Session(graph.exposing([*dict.fromkeys([*graph.outputs, *(each.tensor for each in gauges)])]))
@@ -79,17 +78,14 @@ def compare(mblt: Mblt, package: Package, settings: Settings, evaluation: Evalua
     sums = {name: np.sum([each.sums[i] for each in trials], axis=0) for i, name in enumerate(measured)}
     not_finite = [name for name in measured if not any(name in each.finite for each in trials)]
     check_signal({name: each[0].sum() for name, each in sums.items()}, not_finite)
-    outputs = {gauge.tensor.name: gauge.summary(sums[gauge.tensor.name]) for gauge in gauges}
-    return head | {
-        "sqnr_db": next(iter(outputs.values()))["sqnr_db"],
-        "min_sqnr_db": min(
-            db for each in outputs.values() for db in (each["sqnr_db"], *each.get("slices", {}).values())
-        ),
-        "outputs": outputs,
-        **worst_samples(evaluation.data, samples, ([sums.sum(1) for sums in each.sums] for each in trials)),
-        "agreement": 100 * float(np.mean([each.agrees for each in trials])) if class_count(first) else None,
-        "metric": _side_by_side(metric, trials) if metric else None,
-    }
+    return EvaluationResult(
+        len(samples),
+        evaluation.held_out,
+        {gauge.tensor.name: gauge.summary(sums[gauge.tensor.name]) for gauge in gauges},
+        *worst_samples(evaluation.data, samples, ([sums.sum(1) for sums in each.sums] for each in trials)),
+        agreement=100 * float(np.mean([each.agrees for each in trials])) if class_count(first) else None,
+        metric=_side_by_side(metric, trials) if metric else None,
+    )
 
 
 def _came_quantized(graph: Graph) -> bool:
@@ -113,13 +109,11 @@ def _predict(metric: Metric, graph: Graph, prepared: Prepared, tensors: Mapping[
     return metric.predict(prepared, {tensor.name: np.array(tensors[tensor.name]) for tensor in graph.outputs})
 
 
-def _side_by_side(metric: Metric, trials: Sequence[_Trial]) -> dict[str, Any]:
+def _side_by_side(metric: Metric, trials: Sequence[_Trial]) -> MetricResult:
     before, after = (metric.score([each.predictions[side] for each in trials]) for side in (0, 1))
-    scores = {
-        name: {"float": before[name], "quantized": after[name], "drop": before[name] - after[name]} for name in before
-    }
+    scores = {name: Score(before[name], after[name], before[name] - after[name]) for name in before}
     metric.check_float([each.predictions[0] for each in trials], before)
-    return {"name": metric.name, **scores[metric.name], "scores": scores, "reading": metric.reading}
+    return MetricResult(metric.name, scores, metric.reading)
 
 
 def chosen_samples(reader: Reader, evaluation: Evaluation, most: int | None = None) -> list[Sample]:

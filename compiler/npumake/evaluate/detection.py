@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from npumake.config.data import Evaluation
-from npumake.data.geometry import Size
+from npumake.config.preprocessing import Size
 from npumake.data.objects import Labelled, Scene, read_scenes
 from npumake.data.samples import Prepared, Sample
 from npumake.errors import NpumakeError, listing, warn

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from npumake.errors import NpumakeError, listing
+from npumake.evaluate.result import OutputNoise
 from npumake.graph.mblt import Mblt
 from npumake.graph.model import Graph, Node, Tensor
 from npumake.graph.session import Session
@@ -40,9 +40,9 @@ class Gauge:
             return np.asarray(squares.sum(1, keepdims=True))
         return np.array([np.bincount(self.which, each, len(self.slices) + 1) for each in squares])
 
-    def summary(self, sums: Array) -> dict[str, Any]:
+    def summary(self, sums: Array) -> OutputNoise:
         slices = {name: sqnr_db(*each) for name, each in zip(self.slices, sums.T[1:], strict=True) if each[0] > 0}
-        return {"sqnr_db": sqnr_db(*sums.sum(1))} | ({"slices": slices} if slices else {})
+        return OutputNoise(sqnr_db(*sums.sum(1)), slices)
 
 
 def check_signal(energies: Mapping[str, float], not_finite: list[str]) -> None:

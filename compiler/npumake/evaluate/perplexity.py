@@ -1,8 +1,7 @@
-"""A language model's perplexity, on the simulator through its KV cache, beside the float model's."""
+"""A language model's perplexity through its KV cache, beside the float model's."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from npumake.data.samples import Sample
 from npumake.errors import NpumakeError, warn
 from npumake.evaluate.chance import check_perplexity
 from npumake.evaluate.noise import check_signal
+from npumake.evaluate.result import EvaluationResult, MetricResult, OutputNoise, Score
 from npumake.evaluate.worst import worst_samples
 from npumake.graph.language import LOGITS, TOKENS
 from npumake.graph.model import Graph
@@ -23,7 +23,7 @@ from npumake.runtime.language import LanguageModel
 
 def compare_language(
     graph: Graph, package: Package, evaluation: Evaluation, samples: Sequence[Sample], threads: int
-) -> dict[str, Any]:
+) -> EvaluationResult:
     """Each passage starts with an empty cache. A cache that is shorter than the passages takes their beginnings."""
     reference, model = Session(graph), LanguageModel(package, 1)
 
@@ -39,20 +39,19 @@ def compare_language(
     by_passage = list(ordered_map(sums, samples, threads))
     before, after, signal, noise, agreement, scored = np.mean(by_passage, axis=0).tolist()
     check_signal({LOGITS: signal}, [LOGITS] if math.isnan(signal) else [])
-    scores = {"float": math.exp(before), "quantized": math.exp(after), "drop": 100 * math.expm1(after - before)}
+    score = Score(math.exp(before), math.exp(after), 100 * math.expm1(after - before))
     reading = (
         f"{round(scored * len(samples))} tokens, each given those before it in its passage; the drop is in per cent"
     )
-    metric = {"name": PERPLEXITY, **scores, "scores": {PERPLEXITY: scores}, "reading": reading}
-    db = sqnr_db(signal, noise)
-    return {
-        "sqnr_db": db,
-        "min_sqnr_db": db,
-        "outputs": {LOGITS: {"sqnr_db": db}},
-        **worst_samples(evaluation.data, samples, ([each[2:4]] for each in by_passage)),
-        "agreement": 100 * agreement,
-        "metric": metric if _is_meaningful(scores["float"], graph, evaluation) else None,
-    }
+    metric = MetricResult(PERPLEXITY, {PERPLEXITY: score}, reading)
+    return EvaluationResult(
+        len(samples),
+        evaluation.held_out,
+        {LOGITS: OutputNoise(sqnr_db(signal, noise))},
+        *worst_samples(evaluation.data, samples, ([each[2:4]] for each in by_passage)),
+        agreement=100 * agreement,
+        metric=metric if _is_meaningful(score.float_model, graph, evaluation) else None,
+    )
 
 
 def _is_meaningful(perplexity: float, graph: Graph, evaluation: Evaluation) -> bool:

@@ -4,29 +4,27 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
-from typing import Any
 
 from npumake.config.data import Data
 from npumake.data.samples import Sample
+from npumake.evaluate.result import SampleNoise
 from npumake.numerics import sqnr_db
 
 LISTED = 10
 
 
-def worst_samples(data: Data, samples: Sequence[Sample], sums: Iterable[Iterable[Sequence[float]]]) -> dict[str, Any]:
-    """Return the `median_sqnr_db` and `worst_samples` of eval.json.
+def worst_samples(
+    data: Data, samples: Sequence[Sample], sums: Iterable[Iterable[Sequence[float]]]
+) -> tuple[float | None, list[SampleNoise]]:
+    """Return the samples' median SQNR, and the noisiest samples.
 
     `sums` has, for each sample, the squared signal and noise of each measured tensor. A sample's SQNR is that of its
     noisiest tensor. A tensor that is all 0 in the float model has no SQNR, and is left out.
     """
     by_tensor = ([sqnr_db(signal, noise) for signal, noise in each if signal > 0] for each in sums)
     ranked = sorted((min(figures), index) for index, figures in enumerate(by_tensor) if figures)
-    return {
-        "median_sqnr_db": median(db for db, _ in ranked) if ranked else None,
-        "worst_samples": [
-            {"name": sample_name(data, samples[index]), "index": index, "sqnr_db": db} for db, index in ranked[:LISTED]
-        ],
-    }
+    worst = [SampleNoise(sample_name(data, samples[index]), index, db) for db, index in ranked[:LISTED]]
+    return median(db for db, _ in ranked) if ranked else None, worst
 
 
 def sample_name(data: Data, sample: Sample) -> str:

@@ -4,7 +4,8 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 
-from npumake.config.settings import Settings, Step
+from npumake.config.preprocessing import PreprocessingStep, steps_from_data, steps_to_data
+from npumake.config.settings import Settings
 from npumake.files import canonical_json
 
 KEY = "npumake.preprocessing"
@@ -12,7 +13,7 @@ KEY = "npumake.preprocessing"
 
 @dataclass(frozen=True)
 class BundledPreprocessing:
-    steps: list[Step]
+    steps: list[PreprocessingStep]
     tokenizer: str | None = None
     """The text of a tokenizer.json."""
     unmatched: str | None = None
@@ -22,15 +23,16 @@ class BundledPreprocessing:
 
     @property
     def metadata(self) -> dict[str, str]:
-        return {KEY: canonical_json(asdict(self)).decode()}
+        return {KEY: canonical_json(asdict(self) | {"steps": steps_to_data(self.steps)}).decode()}
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, str]) -> "BundledPreprocessing":
-        return cls(**json.loads(metadata[KEY])) if KEY in metadata else cls([])
+        fields = json.loads(metadata.get(KEY, "{}"))
+        return cls(**fields | {"steps": steps_from_data(fields.get("steps", ()))})
 
 
 def with_bundled_preprocessing(settings: Settings, metadata: Mapping[str, str]) -> Settings:
-    """The user's steps, if they gave any."""
+    """Return the settings with the model's own steps, unless the user has declared some."""
     return (
         settings
         if settings.preprocessing

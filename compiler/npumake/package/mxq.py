@@ -9,8 +9,8 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from npumake.config.document import Document, Location
+from npumake.config.preprocessing import PreprocessingStep, steps_from_data, steps_to_data
 from npumake.config.schema import validate
-from npumake.config.settings import Step
 from npumake.config.target import Target, target_from
 from npumake.errors import ConfigError, NpumakeError, listing
 from npumake.graph.interface import TensorType
@@ -67,7 +67,7 @@ class Package:
     inputs: tuple[TensorType, ...]
     outputs: tuple[TensorType, ...]
     fixed_inputs: Mapping[str, Any]
-    preprocessing: list[Step]
+    preprocessing: list[PreprocessingStep]
     head: Segment | None
     tail: Segment | None
     annotation: Annotation
@@ -128,7 +128,7 @@ class Package:
         return {name: sorted(op for op in needed if needed[op] == name) for name in sorted(set(needed.values()))}
 
 
-_PLAIN = ("cpu_offload", "fixed_inputs", "preprocessing", "provenance")
+_PLAIN = ("cpu_offload", "fixed_inputs", "provenance")
 _NONSENSE = (
     ArithmeticError,
     AttributeError,
@@ -147,6 +147,7 @@ def save_mxq(package: Package, path: Path) -> None:
     first["body"]["constants"] = payload.add(package.body.constants)
     header = {name: getattr(package, name) for name in _PLAIN} | {
         "target": asdict(package.target),
+        "preprocessing": steps_to_data(package.preprocessing),
         **first,
         "other_schemes": others,
         "language": package.language and asdict(package.language),
@@ -210,6 +211,7 @@ def _read(header: dict[str, Any], payload: memoryview) -> Package:
         pixel_inputs={name: Pixels(**each) for name, each in header.get("pixel_inputs", {}).items()},
         language=header.get("language")
         and Language(**header["language"] | {"text": Text(**header["language"]["text"])}),
+        preprocessing=steps_from_data(header["preprocessing"]),
         head=head,
         tail=tail,
         is_version_1=is_version_1,

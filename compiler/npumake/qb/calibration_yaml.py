@@ -9,8 +9,15 @@ import numpy as np
 
 from npumake.api import File
 from npumake.config.document import Document, read_document
+from npumake.config.preprocessing import (
+    ColorStep,
+    CropStep,
+    NormalizeStep,
+    PreprocessingStep,
+    ResizeStep,
+    steps_from_data,
+)
 from npumake.config.schema import problems_in
-from npumake.config.settings import Step
 from npumake.data.photos import preprocess, read_photo
 from npumake.data.samples import naming
 from npumake.errors import ConfigError
@@ -49,10 +56,10 @@ _SCHEMA = _keys(
 def read_recipe(recipe: File | Mapping[str, Any]) -> Callable[[str], Array]:
     """It may also be a pipeline, as `PreprocessingConfig` takes it."""
     document = read_document(Path(recipe)) if isinstance(recipe, str | os.PathLike) else document_of(recipe, "args_pre")
-    data, steps = document.data, list[Step]()
+    data, steps = document.data, list[PreprocessingStep]()
     if isinstance(data, list) or (isinstance(data, dict) and list(data) == ["pipeline"]):
         _refuse(step_problems(document, () if isinstance(data, list) else ("pipeline",)))
-        steps, data = [own_step(step) for step in (data if isinstance(data, list) else data["pipeline"])], {}
+        steps, data = steps_from_data(map(own_step, data if isinstance(data, list) else data["pipeline"])), {}
     else:
         steps = _steps(document)
     channels_first = data.get(STEPS, {}).get("SetOrder", {}).get("shape") == "CHW"
@@ -67,24 +74,25 @@ def read_recipe(recipe: File | Mapping[str, Any]) -> Callable[[str], Array]:
     return prepare
 
 
-def _steps(document: Document) -> list[Step]:
+def _steps(document: Document) -> list[PreprocessingStep]:
     _refuse(problems_in(document, (), _SCHEMA))
     order, described = document.data[ORDER], document.data[STEPS]
     remedy = f"give each step both in {ORDER} and under {STEPS}"
     _refuse([document.problem((ORDER,), f"{name} is in only one", remedy) for name in sorted({*order} ^ {*described})])
     colours = document.data.get("GetImage", {}).get("channel_order", "RGB").lower()
-    return [{"op": "color", "order": colours}, *(_step(name, described[name]) for name in order if name != "SetOrder")]
+    return [ColorStep(colours), *(_step(name, described[name]) for name in order if name != "SetOrder")]
 
 
-def _step(name: str, keys: dict[str, Any]) -> Step:
+def _step(name: str, keys: dict[str, Any]) -> PreprocessingStep:
     if name == "Normalize":
-        return {"op": "normalize", **keys, "divide": 255 if keys.get("to_float_div255") or keys.get("to_float") else 1}
-    size, op = keys["size"], "crop" if name == "CenterCrop" else "resize"
-    sizes = {"size": size} if isinstance(size, int) and op == "resize" else {}
-    height, width = (size, size) if isinstance(size, int) else size
-    return {"op": op, "interpolation": keys.get("interpolation", "bilinear")} | (
-        sizes or {"height": height, "width": width}
-    )
+        divide = 255 if keys.get("to_float_div255") or keys.get("to_float") else 1
+        return NormalizeStep(divide, keys.get("mean"), keys.get("std"))
+    size, interpolation = keys["size"], keys.get("interpolation")
+    if name == "CenterCrop":
+        return CropStep(size, size) if isinstance(size, int) else CropStep(*size)
+    if isinstance(size, int):
+        return ResizeStep(size, interpolation=interpolation)
+    return ResizeStep(height=size[0], width=size[1], interpolation=interpolation)
 
 
 def _refuse(problems: list[str]) -> None:

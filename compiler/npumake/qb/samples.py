@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from npumake import api
 from npumake.config.data import Data
+from npumake.config.preprocessing import NormalizeStep, steps_of_kind
 from npumake.config.settings import Settings
 from npumake.data.find import ARRAY_SUFFIXES, PHOTO_SUFFIXES, listed_files, read_listing
 from npumake.errors import NpumakeError, warn
@@ -75,7 +76,7 @@ def _random(graph: Graph, settings: Settings, folder: Path) -> Data:
         write_bytes(folder / "random text.txt", tokenizer.decode(tokens.tolist()).replace("\0", "").encode())
         return Data((folder,))
     pixels = {*Reader(graph, settings).pixels, *(tensor.name for tensor in graph.inputs if tensor.dtype == np.uint8)}
-    if any(step["op"] == "normalize" for step in settings.preprocessing) and len(graph.inputs) == 1:
+    if steps_of_kind(NormalizeStep, settings.preprocessing) and len(graph.inputs) == 1:
         pixels.add(graph.inputs[0].name)
     for number in range(RANDOM_SAMPLES):
         arrays = {

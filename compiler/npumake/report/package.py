@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
 
+from npumake.config.preprocessing import steps_to_data
 from npumake.config.schemes import SCHEMES
 from npumake.graph.language import PAST
 from npumake.package.mxq import Figures, Package
@@ -49,7 +50,7 @@ def describe_package(package: Package) -> dict[str, Any]:
         "code_bytes": len(body.code),
         "constant_bytes": len(body.constants),
         "dram_bytes": body.dram_bytes,
-        "preprocessing": package.preprocessing,
+        "preprocessing": steps_to_data(package.preprocessing),
         "provenance": package.provenance,
     }
 

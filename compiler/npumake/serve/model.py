@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from npumake.config.preprocessing import steps_to_data
 from npumake.errors import NpumakeError, listing
 from npumake.graph.interface import TensorType
 from npumake.numerics import Array
@@ -35,7 +36,7 @@ class ServedModel:
         sample = sum(math.prod(dims(each)) for each in package.inputs)
         self.most_values = sample * (1 if self._unbatched else MAX_BATCH)
         """In all the inputs of one request."""
-        notes = {"target": package.target.name, "preprocessing": json.dumps(package.preprocessing)}
+        notes = {"target": package.target.name, "preprocessing": json.dumps(steps_to_data(package.preprocessing))}
         self.config = model_config(
             name,
             package,

@@ -47,8 +47,8 @@ def tune(mblt: Mblt, statistics: Statistics, settings: Settings, calibration: Ev
             fitted = fit_weights(quantizer, plan, half, threads) if half else ()
             package = assemble(quantizer.quantized(plan, fitted), replace(settings, scheme="single"), {})
             found = compare(mblt, package, settings, judging, threads)
-        figures = {"cycles": package.figures.cycles, "samples": found["samples"], "min_sqnr_db": found["min_sqnr_db"]}
-        return figures | ({"accuracy_drop": found["metric"]["drop"]} if scored else {})
+        figures = {"cycles": package.figures.cycles, "samples": found.samples, "min_sqnr_db": found.min_sqnr_db}
+        return figures | ({"accuracy_drop": found.metric.score.drop} if scored and found.metric else {})
 
     tuning = Tuning(given)
     if given.budget:

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from npumake.config.preprocessing import TokenizeStep, steps_of_kind
 from npumake.config.settings import Settings
 from npumake.data.find import is_photo, is_text
 from npumake.data.samples import Reader
@@ -32,7 +33,7 @@ def reader_for(package: Package, tokenizer: str | None, files: Sequence[Path]) -
             "the package was built without cpu_offload, so any CPU head or tail of the model is not run\n"
             "  if it has a head, give arrays that have been through it"
         )
-    named = next((step.get("name", "") for step in steps if step["op"] == "tokenize"), None)
+    named = next((step.name or "" for step in steps_of_kind(TokenizeStep, steps)), None)
     if named is None:
         if tokenizer:
             raise ConfigError("--tokenizer: the package has no tokenize step\n  leave it out")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from npumake.config.data import Data, Function
+from npumake.config.preprocessing import TokenizeStep, steps_of_kind
 from npumake.data.array_files import save_arrays
 from npumake.data.find import find_files, is_photo
 from npumake.data.samples import Sample, naming
@@ -38,7 +39,7 @@ class Trial:
         return self.names[number] if number < len(self.names) and self.names[number] else str(number)
 
     def run(self, sources: Sequence[Path], tokenizer: str | None, folder: Path) -> Iterator[Result]:
-        tokenizes = any(step["op"] == "tokenize" for step in self._package.preprocessing)
+        tokenizes = steps_of_kind(TokenizeStep, self._package.preprocessing)
         files = find_files(sources, text=None if tokenizes else False)
         # An earlier run's results may lie among the samples.
         files = [each for each in files if each in sources or not each.name.endswith((ARRAYS, PICTURE))]

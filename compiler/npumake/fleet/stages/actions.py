@@ -151,7 +151,7 @@ def _check(job: Job) -> Summary:
     from npumake.package.mxq import load_mxq
 
     mblt, package = load_mblt(job.upstream["mblt"]), load_mxq(job.upstream["mxq"])
-    result = api.check(mblt, package, job.settings, job.data, job.threads)
+    result = api.check(mblt, package, job.settings, job.data, job.threads).to_data()
     write_json(job.output, result)
     return {LOWEST_OUTPUT: result[LOWEST_OUTPUT]}
 
@@ -160,7 +160,7 @@ def _eval(job: Job) -> Summary:
     from npumake.package.mxq import load_mxq
 
     mblt, package = load_mblt(job.upstream["mblt"]), load_mxq(job.upstream["mxq"])
-    result = api.evaluate(mblt, package, job.settings, job.evaluation, job.threads)
+    result = api.evaluate(mblt, package, job.settings, job.evaluation, job.threads).to_data()
     write_json(job.output, result)
     figures = {name: result[name] for name in ("sqnr_db", "min_sqnr_db", "median_sqnr_db", LOWEST_OUTPUT, "metric")}
     return figures | {"worst_samples": result["worst_samples"][:SAMPLES_IN_SUMMARY]}

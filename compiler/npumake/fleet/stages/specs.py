@@ -97,7 +97,7 @@ class Recipes:
     def _settings_read(self, stage: Stage, settings: Settings) -> Recipe:
         """With defaults filled in, so that writing a default out rebuilds nothing."""
         if (known := (stage.name, repr(settings))) not in self._settings:
-            resolved, given = asdict(settings), dict[str, Any]()
+            resolved, given = settings.to_data(), dict[str, Any]()
             for section, _, key in (name.partition(".") for name in SETTINGS_READ.get(stage.name, ())):
                 given[section] = given.get(section, {}) | {key: resolved[section][key]} if key else resolved[section]
             self._settings[known] = part = Recipe(self._digests, arguments={"settings": given})

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from npumake.config.settings import Step
+from npumake.config.preprocessing import ColorStep, LetterboxStep, NormalizeStep, PreprocessingStep, ResizeStep
 from npumake.files import canonical_json
 from npumake.frontends.converted import Converted, Reference
 from npumake.frontends.darknet.boxes import add_decoding, add_nms
@@ -34,8 +34,7 @@ def convert(source: Source) -> Converted:
 def _preprocessing(network: DarknetNetwork) -> BundledPreprocessing:
     """What Darknet does to a photo."""
     channels, height, width = network.input.size
-    fitting = {"op": "letterbox", "pad_value": 128} if network.letterbox else {"op": "resize"}
-    fitting |= {"interpolation": "darknet"}
-    color = {"op": "color", "order": "gray" if channels == 1 else "rgb"}
-    steps: list[Step] = [{**fitting, "height": height, "width": width}, color, {"op": "normalize", "divide": 255}]
+    letterbox = LetterboxStep(height, width, pad_value=128, interpolation="darknet")
+    fitting = letterbox if network.letterbox else ResizeStep(height=height, width=width, interpolation="darknet")
+    steps: list[PreprocessingStep] = [fitting, ColorStep("gray" if channels == 1 else "rgb"), NormalizeStep(divide=255)]
     return BundledPreprocessing(steps if channels in (1, 3) else [])

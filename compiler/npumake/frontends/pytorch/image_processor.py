@@ -5,6 +5,8 @@ Each family of processors reads the same keys in its own way, so the steps are c
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,15 @@ import transformers
 import yaml
 from PIL import Image
 
-from npumake.config.settings import InputSetting, Step
+from npumake.config.preprocessing import (
+    ColorStep,
+    CropStep,
+    NormalizeStep,
+    PreprocessingStep,
+    ResizeStep,
+    steps_to_data,
+)
+from npumake.config.settings import InputSetting
 from npumake.data.photos import preprocess
 from npumake.errors import NpumakeError
 from npumake.frontends.framework_errors import reported
@@ -28,11 +38,13 @@ _FILTERS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
 
 
 def photo_defaults(source: Source, model: Any) -> tuple[dict[str, InputSetting], BundledPreprocessing | None]:
-    given = source.inputs.get(PIXELS, InputSetting()).shape
+    declared_shape = source.inputs.get(PIXELS, InputSetting()).shape
     from_timm = getattr(getattr(model, "config", None), "model_type", None) == "timm_wrapper"
     if not (from_timm or any((source.path / name).exists() for name in _CONFIGS)):
         return {
-            PIXELS: InputSetting(given or _configured_shape(getattr(model.config, "vision_config", model.config)))
+            PIXELS: InputSetting(
+                declared_shape or _configured_shape(getattr(model.config, "vision_config", model.config))
+            )
         }, None
     with reported(f"{source}: its image processor cannot be loaded", f"check its {_CONFIGS[0]}"):
         processor = transformers.AutoImageProcessor.from_pretrained(
@@ -41,20 +53,21 @@ def photo_defaults(source: Source, model: Any) -> tuple[dict[str, InputSetting],
         square, wide = _photo(480, 480), _photo(480, 720)
         processed = {photo.size: processor(photo, return_tensors="pt")[PIXELS].numpy() for photo in (square, wide)}
     shape, wide_shape = (list(each.shape) for each in processed.values())
-    inputs, options = {PIXELS: InputSetting(given or shape)}, processor.to_dict()
+    inputs, options = {PIXELS: InputSetting(declared_shape or shape)}, processor.to_dict()
     options = _timm_options(options["data_config"]) if from_timm else options
     photo = wide if shape == wide_shape else square
     steps = _fitting(_candidates(options, shape[-2:]), photo, processed[photo.size]) if len(shape) == 4 else None
-    size = (given or shape)[-2:]
+    size = (declared_shape or shape)[-2:]
     fitted = [_for_size(step, shape[-2:], size) for step in steps or ()]
     if fitted and shape == wide_shape:
         return inputs, BundledPreprocessing(fitted)
     if not fitted:
         what, start = "no steps do what", "write its steps, starting from"
-        fitted = [{"op": "resize", "height": size[0], "width": size[-1]}, _normalizing(options)]
+        fitted = [ResizeStep(height=size[0], width=size[-1]), _normalizing(options)]
     else:
         what, start = "a fixed input size cannot follow each photo's shape as", "to stretch photos to that size, add"
-    line = yaml.safe_dump({"preprocessing": fitted}, default_flow_style=True, sort_keys=False, width=math.inf).strip()
+    declared = {"preprocessing": steps_to_data(fitted)}
+    line = yaml.safe_dump(declared, default_flow_style=True, sort_keys=False, width=math.inf).strip()
     unmatched = f"{what} the model's {type(processor).__name__} does\n  {start}:  compile: {line}"
     return inputs, BundledPreprocessing([], unmatched=unmatched)
 
@@ -78,29 +91,31 @@ def _photo(height: int, width: int) -> Image.Image:
     return Image.fromarray(np.rint(127.5 + 127 * np.stack(planes, 2)).astype(np.uint8))
 
 
-def _candidates(options: Mapping[str, Any], size: Sequence[int]) -> Iterator[list[Step]]:
+def _candidates(options: Mapping[str, Any], size: Sequence[int]) -> Iterator[list[PreprocessingStep]]:
     height, width = size
-    how = {"op": "resize", "interpolation": _FILTERS.get(int(options.get("resample", 2)), "bicubic")}
-    crop = {"op": "crop", "height": height, "width": width}
+    resize = partial(ResizeStep, interpolation=_FILTERS.get(int(options.get("resample", 2)), "bicubic"))
+    crop = CropStep(height, width)
     resized = options.get("size") or {}
     edge = resized.get("shortest_edge") or resized.get("height") or min(size)
     edges = dict.fromkeys((edge, int(edge / (options.get("crop_pct") or 0.875))))
-    geometries: list[list[Step]] = [[how | {"height": height, "width": width}]]
-    geometries += [[how | {"size": each}, crop] for each in edges]
-    geometries += [[how | {"height": each, "width": resized.get("width", edge) * each // edge}, crop] for each in edges]
+    geometries: list[list[PreprocessingStep]] = [[resize(height=height, width=width)]]
+    geometries += [[resize(size=each), crop] for each in edges]
+    geometries += [[resize(height=each, width=resized.get("width", edge) * each // edge), crop] for each in edges]
     normalize = _normalizing(options)
     for geometry in geometries:
         yield [*geometry, normalize]
-        yield [*geometry, normalize, {"op": "color", "order": "bgr"}]
+        yield [*geometry, normalize, ColorStep("bgr")]
 
 
-def _normalizing(options: Mapping[str, Any]) -> Step:
+def _normalizing(options: Mapping[str, Any]) -> NormalizeStep:
     divide = round(1 / options.get("rescale_factor", 1 / 255), 6) if options.get("do_rescale", True) else 1
     keys = ("mean", "std") if options.get("do_normalize") else ()
-    return {"op": "normalize", "divide": divide} | {key: np.ravel(options[f"image_{key}"]).tolist() for key in keys}
+    return NormalizeStep(divide, **{key: np.ravel(options[f"image_{key}"]).tolist() for key in keys})
 
 
-def _fitting(candidates: Iterator[list[Step]], photo: Image.Image, expected: Array) -> list[Step] | None:
+def _fitting(
+    candidates: Iterator[list[PreprocessingStep]], photo: Image.Image, expected: Array
+) -> list[PreprocessingStep] | None:
     wanted, best, least = np.moveaxis(expected[0], 0, 2).astype(np.float64), None, LEAST_AGREEMENT_DB
     for steps in candidates:
         try:
@@ -112,8 +127,10 @@ def _fitting(candidates: Iterator[list[Step]], photo: Image.Image, expected: Arr
     return best
 
 
-def _for_size(step: Step, usual: Sequence[int], size: Sequence[int]) -> Step:
-    """The same share of the photo, at the size that the user gives the input."""
+def _for_size(step: PreprocessingStep, usual: Sequence[int], size: Sequence[int]) -> PreprocessingStep:
+    """Scale a step from the model's usual input size to `size`, so that it keeps the same share of the photo."""
     down, across = size[0] / usual[0], size[-1] / usual[1]
     scales = {"height": down, "width": across, "size": max(down, across)}
-    return {key: round(value * scales[key]) if key in scales else value for key, value in step.items()}
+    return replace(
+        step, **{key: round(old * scale) for key, scale in scales.items() if (old := getattr(step, key, None))}
+    )

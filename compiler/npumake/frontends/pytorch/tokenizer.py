@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import transformers
 
+from npumake.config.preprocessing import TokenizeStep
 from npumake.config.settings import InputSetting
 from npumake.errors import ConfigError, warn
 from npumake.frontends.framework_errors import reported
@@ -50,7 +51,7 @@ def text_defaults(source: Source, model: Any) -> tuple[dict[str, InputSetting], 
         ids = {"pad_id": tokenizer.convert_tokens_to_ids(pad), "pad_type_id": tokenizer.pad_token_type_id}
         backend.enable_padding(direction=tokenizer.padding_side, pad_token=pad, **ids)
     backend.enable_truncation(shape[1], direction=tokenizer.truncation_side)
-    step = {"op": "tokenize", "name": type(tokenizer).__name__}
+    step = TokenizeStep(name=type(tokenizer).__name__)
     return inputs, BundledPreprocessing([step], backend.to_str(), refuses_long_texts=is_shortened)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from npumake.config.settings import Step
+from npumake.config.preprocessing import NormalizeStep, PreprocessingStep, TokenizeStep, steps_of_kind
 from npumake.data.samples import Prepared
 from npumake.errors import ConfigError, NpumakeError, warn
 
@@ -19,9 +19,9 @@ Range = tuple[float, float]
 
 
 class SanityCheck:
-    def __init__(self, steps: Sequence[Step]) -> None:
-        self._steps = [step for step in steps if step["op"] != "tokenize"]
-        self._normalizing = [step for step in steps if step["op"] == "normalize"]
+    def __init__(self, steps: Sequence[PreprocessingStep]) -> None:
+        self._steps = [step for step in steps if not isinstance(step, TokenizeStep)]
+        self._normalizing = steps_of_kind(NormalizeStep, steps)
         self._count = 0
         self._brightest: float | None = None
         self._photo_ranges: dict[str, Range] = {}
@@ -54,7 +54,7 @@ class SanityCheck:
             _check_arrays(list(self._array_ranges.values()), self._normalizing, also_evaluated)
 
 
-def _check_normalizing(steps: Sequence[Step]) -> None:
+def _check_normalizing(steps: Sequence[NormalizeStep]) -> None:
     black, white = _black_and_white(steps)
     if 0.05 < white - black < 512 and abs(black) <= 2 * (white - black):
         return
@@ -63,14 +63,14 @@ def _check_normalizing(steps: Sequence[Step]) -> None:
         "range\n  a mean and std for pixels from 0 to 1 need  divide: 255,  and those for 0 to 255 need none"
     )
     # Evaluation samples go through the same steps, so no gate could catch these two slips.
-    if not any("divide" in step for step in steps) and white - black >= 512:
+    if not any(step.divide for step in steps) and white - black >= 512:
         raise ConfigError(f"{message}; if this range is meant, write  divide: 1")
-    if any(step.get("divide", 1) >= 255 and np.mean(step.get("mean", 0)) > LARGEST_UNIT_MEAN for step in steps):
+    if any(divide >= 255 and np.mean(mean) > LARGEST_UNIT_MEAN for divide, mean, _ in (s.constants for s in steps)):
         raise ConfigError(f"{message}; if this range is meant, multiply mean and std by divide, and remove it")
     warn(message)
 
 
-def _check_arrays(ranges: Sequence[Range], steps: Sequence[Step], also_evaluated: bool) -> None:
+def _check_arrays(ranges: Sequence[Range], steps: Sequence[NormalizeStep], also_evaluated: bool) -> None:
     """Prepared arrays should fill a fair part of what the steps would give, and little beyond it."""
     black, white = _black_and_white(steps)
     span = white - black
@@ -87,9 +87,9 @@ def _check_arrays(ranges: Sequence[Range], steps: Sequence[Step], also_evaluated
     warn(message)
 
 
-def _black_and_white(steps: Sequence[Step]) -> Range:
+def _black_and_white(steps: Sequence[NormalizeStep]) -> Range:
     """In an average channel."""
     ends = np.array([0.0, 255.0])
-    for step in steps:
-        ends = (ends / step.get("divide", 1) - np.mean(step.get("mean", 0))) / np.mean(step.get("std", 1))
+    for divide, mean, std in (step.constants for step in steps):
+        ends = (ends / divide - np.mean(mean)) / np.mean(std)
     return float(ends[0]), float(ends[1])

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from npumake.config.document import merged
-from npumake.config.settings import Settings, Step, changed_settings
+from npumake.config.preprocessing import NormalizeStep, StepData, fused_step
+from npumake.config.settings import Settings, changed_settings
 from npumake.toolchains.mobilint.option_values import GROUPS, nested
 from npumake.toolchains.mobilint.options import OWN
 from npumake.toolchains.mobilint.spelling import vendor_options
@@ -33,7 +34,7 @@ def vendor_config(
     # The samples come prepared and, with the offload off, the model comes cut to the body that the settings ask for.
     done = ("preprocessing", "tokenizer", "sample_layout", "device", *(() if settings.cpu_offload else ("body",)))
     own = {key: value for key, value in own.items() if key not in done}
-    own |= {"preprocessing": [_in_units(settings.preprocessing[-1])]} if settings.fuses else {}
+    own |= {"preprocessing": [_in_units(fused)]} if (fused := fused_step(settings.preprocessing)) else {}
     values: dict[str, Any] = {"device": settings.device, **_PRESET_OPTIONS.get(preset or "", {})}  # Its default is gpu.
     values |= {key: entry.value for key, entry in vendor_options(own, "").items()}
     withheld = [f"{section}.{key}" for section, keys in values.pop(OWN, {}).items() for key in keys]
@@ -46,9 +47,9 @@ def vendor_config(
     return config, withheld
 
 
-def _in_units(step: Step) -> Step:
+def _in_units(step: NormalizeStep) -> StepData:
     """The same step with pixels divided by 255, which is the one form that the vendor's manual shows."""
-    ratio = step.get("divide", 1) / 255
-    mean, std = (np.ravel(step.get(key, default)) * ratio for key, default in (("mean", 0), ("std", 1)))
-    plain = {"op": "normalize", "divide": 255, "fuse": step["fuse"]}
+    divide, *constants = step.constants
+    mean, std = (np.ravel(each) * (divide / 255) for each in constants)
+    plain = {"op": "normalize", "divide": 255, "fuse": step.fuse}
     return plain | ({"mean": mean.tolist(), "std": std.tolist()} if mean.any() or (std != 1).any() else {})

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from npumake.config.document import Document, KeyPath
+from npumake.config.preprocessing import StepData
 from npumake.config.schema import problems_in
-from npumake.config.settings import Step
 from npumake.errors import warn
 
 _OPS = {"resize": "resize", "centerCrop": "crop", "letterbox": "letterbox", "colorConvert": "color"} | {
@@ -73,7 +73,7 @@ def own_step(step: Mapping[str, Any]) -> dict[str, Any]:
 
 def own_steps(
     pipeline: Sequence[Mapping[str, Any]], uint8: bool | None, inputs: list[str], factor: float
-) -> list[Step]:
+) -> list[StepData]:
     """`uint8` is None where the user has not said."""
     steps = [own_step(step) for step in pipeline]
     fuses = [step.pop("fuse", None) for step in steps]
@@ -91,7 +91,7 @@ def own_steps(
     return [*steps]
 
 
-def _divisor(step: Step, factor: float) -> float:
+def _divisor(step: StepData, factor: float) -> float:
     """Both scaleToUint8 and divisionFactor say that pixels are divided, which happens once."""
     if "divide" in step and factor != step["divide"]:
         warn(f"scaleToUint8: pixels are divided by uint8Input.divisionFactor, {factor:g}, and not by 255")
@@ -103,7 +103,7 @@ def _divisor(step: Step, factor: float) -> float:
     return int(factor) if factor == int(factor) else factor
 
 
-def vendor_keys(steps: Sequence[Step]) -> dict[str, Any]:
+def vendor_keys(steps: Sequence[StepData]) -> dict[str, Any]:
     """The nearest that the vendor can say. The caller checks that it comes to the same."""
     ops, names = ({own: vendor for vendor, own in table.items()} for table in (_OPS, _KEYS | {"format": "order"}))
     pipeline, keys = [], dict[str, Any]()

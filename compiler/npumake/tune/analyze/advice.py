@@ -7,6 +7,7 @@ from typing import Any
 from npumake.config.data import Evaluation
 from npumake.config.document import flow_yaml
 from npumake.errors import NpumakeError, collected_warnings
+from npumake.evaluate.result import EvaluationResult
 from npumake.tune.analyze.remedies import Remedy
 from npumake.tune.analyze.trials import Compiled, TrialOutcome, Trials
 
@@ -19,7 +20,7 @@ class Baseline:
     """Some samples, and the eval.json of the manifest's own package on them."""
 
     samples: Evaluation
-    evaluated: Mapping[str, Any]
+    evaluated: EvaluationResult
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def _try(remedy: Remedy, trials: Trials, own: Compiled, baselines: Sequence[Base
             for baseline in baselines:
                 evaluated = trials.evaluate(compiled, baseline.samples)
                 before, after = TrialOutcome.of(own, baseline.evaluated), TrialOutcome.of(compiled, evaluated)
-                if evaluated["outputs"].keys() != baseline.evaluated["outputs"].keys():
+                if evaluated.outputs.keys() != baseline.evaluated.outputs.keys():
                     return Tried(*described, error="other tensors would be measured, so the SQNRs cannot be compared")
                 if (gain := after.min_sqnr_db - before.min_sqnr_db) < LEAST_GAIN_DB:
                     break

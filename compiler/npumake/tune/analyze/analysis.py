@@ -1,6 +1,5 @@
 """The whole analysis of one package: what `npumake analyze --json` prints."""
 
-from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -10,6 +9,7 @@ from npumake.config.data import Evaluation
 from npumake.data.samples import Reader
 from npumake.errors import NpumakeError
 from npumake.evaluate.compare import chosen_samples
+from npumake.evaluate.result import EvaluationResult
 from npumake.quantize.importance import output_parts
 from npumake.quantize.quantizer import Quantized, Quantizer
 from npumake.tune.analyze.advice import Baseline, advise
@@ -33,7 +33,7 @@ def analyze(
     trials: Trials,
     evaluation: Evaluation,
     scope: Scope,
-    evaluated: Mapping[str, Any] | None,
+    evaluated: EvaluationResult | None,
 ) -> dict[str, Any]:
     """`evaluated` is the package's eval.json, where a build has made it already."""
     if not quantizer.planner.is_calibrated:
@@ -45,11 +45,11 @@ def analyze(
     own = trials.compile_with(settings)
     if evaluated is None and not scope.quick:
         evaluated = trials.evaluate(own, evaluation)
-    worst = [each["index"] for each in evaluated["worst_samples"]] if evaluated else []
+    worst = [each.index for each in evaluated.worst_samples] if evaluated else []
     picked = _pick(Reader(mblt.graph, settings), evaluation, worst, scope.samples)
     inputs = body_inputs(quantizer, settings, replace(evaluation, picked=picked))  # Memory may hold fewer.
     few = replace(evaluation, picked=picked[: len(inputs)])
-    if evaluated and evaluated["samples"] == len(inputs):
+    if evaluated and evaluated.samples == len(inputs):
         baselines = [Baseline(evaluation, evaluated)]
     else:
         baselines = [Baseline(few, trials.evaluate(own, few))]
@@ -63,13 +63,13 @@ def analyze(
         )
     remedies = propose(mblt, settings, layers, {step.output.name: step for step in steps})
     advice, in_vain = advise(remedies[: scope.trials], trials, own, baselines)
-    widest = evaluated or baselines[0].evaluated
+    widest = (evaluated or baselines[0].evaluated).to_data()
     return {
         "version": VERSION,
         "target": mblt.target.name,
         "samples": len(inputs),
         "evaluation": {key: widest[key] for key in ("samples", "min_sqnr_db", "median_sqnr_db", "worst_samples")},
-        "outputs": baselines[0].evaluated["outputs"],
+        "outputs": baselines[0].evaluated.to_data()["outputs"],
         "layers": [asdict(each) for each in layers],
         "body_outputs": [asdict(each) for each in body_outputs],
         "causes": {cause: sum(row.shares[cause] for row in layers) for cause in NoiseCause},

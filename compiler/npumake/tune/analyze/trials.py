@@ -1,12 +1,12 @@
 """Builds packages with other settings, and measures them as a build does."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from npumake.config.data import Evaluation
 from npumake.config.settings import Settings
 from npumake.evaluate.compare import compare
+from npumake.evaluate.result import EvaluationResult
 from npumake.graph.mblt import Mblt
 from npumake.package.mxq import Package
 
@@ -29,10 +29,10 @@ class TrialOutcome:
     npu_mac_share: float | None
 
     @classmethod
-    def of(cls, compiled: Compiled, evaluated: Mapping[str, Any]) -> "TrialOutcome":
-        figures, worst = compiled.package.figures, next((each["sqnr_db"] for each in evaluated["worst_samples"]), None)
+    def of(cls, compiled: Compiled, evaluated: EvaluationResult) -> "TrialOutcome":
+        figures, worst = compiled.package.figures, next((each.sqnr_db for each in evaluated.worst_samples), None)
         cost = figures.cycles, figures.latency_ms, figures.npu_mac_share
-        return cls(evaluated["samples"], evaluated["min_sqnr_db"], worst, *cost)
+        return cls(evaluated.samples, evaluated.min_sqnr_db, worst, *cost)
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,6 @@ class Trials:
     """The manifest's own."""
     threads: int
 
-    def evaluate(self, compiled: Compiled, samples: Evaluation) -> Mapping[str, Any]:
+    def evaluate(self, compiled: Compiled, samples: Evaluation) -> EvaluationResult:
         """What eval.json would hold for these samples."""
         return compare(compiled.mblt, compiled.package, self.settings, samples, self.threads)

@@ -1,0 +1,117 @@
+"""The result of comparing a package with its float model, and its form in eval.json."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+from npumake.config.gates import LOWEST_OUTPUT
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class OutputNoise:
+    sqnr_db: float
+    slices: Mapping[str, float] = field(default_factory=dict)
+    """For an output that is a concatenation, the SQNR of each part."""
+
+    def to_data(self) -> dict[str, Any]:
+        return {"sqnr_db": self.sqnr_db} | ({"slices": self.slices} if self.slices else {})
+
+
+@dataclass(frozen=True)
+class SampleNoise:
+    name: str
+    index: int
+    """The sample's position among the evaluation's samples, in the order of their files and rows."""
+    sqnr_db: float
+
+
+@dataclass(frozen=True)
+class Score:
+    """One score of the float model and of the package."""
+
+    float_model: float
+    quantized: float
+    drop: float
+    """In points, or for a perplexity in per cent."""
+
+    def to_data(self) -> dict[str, float]:
+        return {"float": self.float_model, "quantized": self.quantized, "drop": self.drop}
+
+
+@dataclass(frozen=True)
+class MetricResult:
+    name: str
+    """The key in `scores` of the score that gates check."""
+    scores: Mapping[str, Score]
+    reading: str
+    """How the outputs were understood."""
+
+    @property
+    def score(self) -> Score:
+        return self.scores[self.name]
+
+    def to_data(self) -> dict[str, Any]:
+        scores = {name: score.to_data() for name, score in self.scores.items()}
+        return {"name": self.name, **scores[self.name], "scores": scores, "reading": self.reading}
+
+    @classmethod
+    def from_data(cls, data: Mapping[str, Any]) -> Self:
+        scores = {name: Score(s["float"], s["quantized"], s["drop"]) for name, s in data["scores"].items()}
+        return cls(data["name"], scores, data["reading"])
+
+
+@dataclass(frozen=True)
+class EvaluationResult:
+    samples: int
+    held_out_from_calibration: bool
+    outputs: Mapping[str, OutputNoise]
+    median_sqnr_db: float | None
+    worst_samples: list[SampleNoise]
+    """The noisiest first."""
+    agreement: float | None
+    """The percentage of top classes or next tokens that the two models share. None for other outputs."""
+    metric: MetricResult | None
+
+    @property
+    def sqnr_db(self) -> float:
+        """The SQNR of the first output."""
+        return next(iter(self.outputs.values())).sqnr_db
+
+    @property
+    def min_sqnr_db(self) -> float:
+        """The SQNR of the noisiest output or slice."""
+        return min(db for each in self.outputs.values() for db in (each.sqnr_db, *each.slices.values()))
+
+    @property
+    def lowest_output_sqnr_db(self) -> float:
+        """The SQNR of the noisiest whole output, which the default gate reads."""
+        return min(each.sqnr_db for each in self.outputs.values())
+
+    def to_data(self) -> dict[str, Any]:
+        return {
+            "version": VERSION,
+            "samples": self.samples,
+            "held_out_from_calibration": self.held_out_from_calibration,
+            "sqnr_db": self.sqnr_db,
+            "min_sqnr_db": self.min_sqnr_db,
+            "outputs": {name: each.to_data() for name, each in self.outputs.items()},
+            "median_sqnr_db": self.median_sqnr_db,
+            "worst_samples": [asdict(each) for each in self.worst_samples],
+            "agreement": self.agreement,
+            "metric": self.metric and self.metric.to_data(),
+            LOWEST_OUTPUT: self.lowest_output_sqnr_db,
+        }
+
+    @classmethod
+    def from_data(cls, data: Mapping[str, Any]) -> Self:
+        return cls(
+            data["samples"],
+            data["held_out_from_calibration"],
+            {name: OutputNoise(**each) for name, each in data["outputs"].items()},
+            data["median_sqnr_db"],
+            [SampleNoise(**each) for each in data["worst_samples"]],
+            data["agreement"],
+            data["metric"] and MetricResult.from_data(data["metric"]),
+        )
