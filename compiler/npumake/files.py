@@ -1,6 +1,5 @@
 """Atomic writes, locks and content digests."""
 
-import codecs
 import fcntl
 import hashlib
 import json
@@ -72,10 +71,10 @@ def refuse_lfs_pointer(path: Path) -> None:
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, or the UTF-16 that PowerShell and Excel write."""
+    """Read UTF-8 text, or the UTF-16 that PowerShell and Excel write."""
     try:
         data = read_bytes(path)
-        return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         raise NpumakeError(f"{path}: is not UTF-8 text\n  save it as UTF-8") from error
 

@@ -1,17 +1,16 @@
 """Class numbers for samples: from a table, from the folders that they are in, or from beside a sentence."""
 
-import csv
 import re
 from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 
 from npumake.data.find import class_folders, read_listing
 from npumake.data.names import base_name, folded, mentions
 from npumake.data.samples import Sample
-from npumake.data.sentences import LABEL_TITLE
+from npumake.data.tables import LABEL_TITLE, Table, read_table
 from npumake.errors import NpumakeError, listing
 
-_SEPARATORS = ",;\t| "
 _NUMBER = re.compile(r"\d{1,9}(?![.,]000$)([.,]\d*)?(e\+?0?\d)?", re.IGNORECASE)
 """Spreadsheets write 3 as 3.0 or 3,00, and numpy.savetxt as 3.00e+00. But 1,000 could be a thousand."""
 _FORM = "write a row for each sample, as in  cat.jpg,281"
@@ -21,9 +20,9 @@ Rows = dict[int, dict[int, str]]
 
 
 def labels_from_table(table: Path, samples: Sequence[Sample]) -> list[int]:
-    """A row names a file and gives its class. A file that holds several samples has a row for each, in order."""
+    """Read each sample's class from rows of a file name and a class. A file of several samples has a row for each."""
     files = list(dict.fromkeys(sample.file for sample in samples))
-    rows, file_column = _best_reading(table, files)
+    rows, file_column = _rows_and_file_column(table, files)
     lines = list(rows)
     places = mentions([cells.get(file_column, "") for cells in rows.values()], files, table)
     named = sorted(lines[place] for each in places.values() for place in each)
@@ -57,7 +56,7 @@ def labels_from_sentences(samples: Sequence[Sample]) -> list[int]:
 
 
 def labels_from_folders(sources: Sequence[Path], samples: Sequence[Sample]) -> list[int]:
-    """Folders are numbered in the order of their names, unless every name is a number itself."""
+    """Number each sample by its class folder: in the order of the folders' names, unless all of those are numbers."""
     names = class_folders(sources)
     numbered = all(name.isdecimal() for name in names)
     numbers = {name: int(name) if numbered else place for place, name in enumerate(names)}
@@ -76,38 +75,28 @@ def _class_number(cell: str) -> int | None:
     return None
 
 
-def _best_reading(table: Path, files: Sequence[Path]) -> tuple[Rows, int]:
-    """The separator and the column under which the most files are named.
+def _rows_and_file_column(table: Path, files: Sequence[Path]) -> tuple[Rows, int]:
+    """Read the table in the dialect under which one column names the most files, and return that column too.
 
     Whole names outweigh stems, since a column of classes or of row numbers can look like the stems of 0.npy, 1.npy.
     """
-    text = read_listing(table)
     names, stems = {folded(file.name) for file in files}, {folded(file.stem) for file in files}
 
-    def files_named(reading: tuple[Rows, int]) -> tuple[int, int]:
-        rows, column = reading
-        written = {base_name(cells[column]) for cells in rows.values() if column in cells and len(cells) > 1}
-        return len(written & names), len(written & stems)
+    def files_named(candidate: Table) -> list[tuple[int, int]]:
+        """For each column, how many files it names in whole, and how many by their stems."""
+        columns = zip_longest(*(cells for _, cells in candidate.rows if sum(map(bool, cells)) > 1), fillvalue="")
+        written = ({base_name(cell) for cell in column if cell} for column in columns)
+        return [(len(each & names), len(each & stems)) for each in written] or [(0, 0)]
 
-    tables = [_rows(table, text, separator) for separator in _SEPARATORS if separator in text]
-    # In a list of  name class,  a name may hold spaces without quotes.
-    pairs = (line.strip().rsplit(None, 1) for line in text.splitlines())
-    tables.append({line: dict(enumerate(pair)) for line, pair in enumerate(pairs, 1) if len(pair) == 2})
-    readings = ((rows, column) for rows in tables for column in sorted(set[int]().union(*rows.values())))
-    return max(readings, key=files_named, default=({}, 0))
-
-
-def _rows(table: Path, text: str, separator: str) -> Rows:
-    reader = csv.reader(text.splitlines(), delimiter=separator, skipinitialspace=True)
-    try:
-        numbered = [(reader.line_num, row) for row in reader]
-    except csv.Error as error:
-        raise NpumakeError(f"{table}:{reader.line_num}: is not a table: {error}\n  {_FORM}") from error
-    return {line: {n: cell.strip() for n, cell in enumerate(row) if cell.strip()} for line, row in numbered}
+    best = read_table(table, read_listing(table), lambda each: max(files_named(each)), holds_prose=False)
+    counts = files_named(best)
+    return {line: {n: cell for n, cell in enumerate(cells) if cell} for line, cells in best.rows}, counts.index(
+        max(counts)
+    )
 
 
 def _label_column(table: Path, rows: Rows, named: list[int], file_column: int) -> int:
-    """The one column of numbers or, among several, the one with a fitting title."""
+    """Find the column of classes: the only one with numbers or, among several, the one with a fitting title."""
     filled = {column for line in named for column in rows[line]} - {file_column}
     numeric = {c for c in filled if any(_class_number(rows[line].get(c, "")) is not None for line in named)}
     headers = [cells for line, cells in rows.items() if line < named[0] and file_column in cells and len(cells) > 1]

@@ -37,7 +37,7 @@ def read_passages(data: Data, decoder: Decoder, length: int) -> tuple[list[Passa
 
     The files are one text, with the model's end-of-text token between them.
     """
-    tokenizer, files = decoder.text.opened(), find_files(data.sources, text=True)
+    tokenizer, files = decoder.text.load_tokenizer(), find_files(data.sources, text=True)
     start = tokenizer.encode("").ids[:1]  # What the model has before any text, if anything.
     tokens: list[int] = []
     for encoding in tokenizer.encode_batch_fast(_texts(files), add_special_tokens=False):

@@ -10,6 +10,7 @@ from npumake.data.arrays import Input, conformed
 from npumake.errors import ConfigError, NpumakeError, listing
 from npumake.files import read_text
 from npumake.graph.bundled_preprocessing import BundledPreprocessing
+from npumake.graph.language import parse_tokenizer
 from npumake.hub import HubFile
 from npumake.numerics import Array
 
@@ -19,26 +20,13 @@ _PAD_TOKENS = ("[PAD]", "<pad>", "<|endoftext|>")
 
 
 class Tokenizer:
-    """Pads and truncates to the model's length. Safe to call from several threads."""
+    """Turns sentences into a model's inputs, padded or truncated to its length. Safe to call from several threads."""
 
     def __init__(self, source: Path | HubFile | BundledPreprocessing, inputs: Sequence[Input]) -> None:
-        try:
-            import tokenizers
-        except ImportError as error:
-            raise ConfigError(
-                "the tokenize step needs the tokenizers library\n  install it:  pip install 'npumake[text]'"
-            ) from error
         self._roles, length = _roles(inputs), _length(inputs)
-        text, self._refuses_long = (
-            _text_of(source),
-            isinstance(source, BundledPreprocessing) and source.refuses_long_texts,
-        )
-        try:
-            self._tokenizer = tokenizer = tokenizers.Tokenizer.from_str(text)
-        except Exception as error:  # The library raises nothing narrower.
-            raise NpumakeError(
-                f"{source}: is not a tokenizer: {error}\n  name the tokenizer.json that save_pretrained writes"
-            ) from error
+        bundled = isinstance(source, BundledPreprocessing)
+        self._refuses_long = isinstance(source, BundledPreprocessing) and source.refuses_long_texts
+        self._tokenizer = tokenizer = parse_tokenizer(_text_of(source), "the model's tokenizer" if bundled else source)
         if length <= max(tokenizer.num_special_tokens_to_add(True), 1):
             raise ConfigError(f"{inputs[0]}, which leaves no room for text\n  give its shape more tokens")
         pad_ids = (number for token in _PAD_TOKENS if (number := tokenizer.token_to_id(token)) is not None)
@@ -47,7 +35,7 @@ class Tokenizer:
         tokenizer.enable_truncation(length, direction=(tokenizer.truncation or {}).get("direction", "right"))
 
     def tensors(self, texts: Sequence[str]) -> dict[str, Array]:
-        """A model with a fixed batch gets so many copies."""
+        """Tokenize a sentence or a pair. A model with a fixed batch gets a copy in each row."""
         try:
             encoding = self._tokenizer.encode(texts[0], texts[1] if len(texts) > 1 else None)
         except Exception as error:
@@ -76,7 +64,7 @@ def _text_of(source: Path | HubFile | BundledPreprocessing) -> str:
 
 
 def _roles(inputs: Sequence[Input]) -> dict[Input, str]:
-    """The ids may go by any name, where only one input is left for them."""
+    """Tell what each input takes from its name. The one input that no name explains takes the token ids."""
     roles = {
         each: next((role for role, words in _ROLES.items() if re.search(words, each.name, re.IGNORECASE)), "ids")
         for each in inputs

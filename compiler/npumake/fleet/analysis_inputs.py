@@ -2,8 +2,8 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
+from npumake.evaluate.result import EvaluationResult
 from npumake.fleet.build import Build
 from npumake.fleet.execute.snakemake_options import Scheduling
 from npumake.fleet.manifest.reader import Manifest
@@ -18,12 +18,14 @@ def built_files(model: Manifest, target: str, threads: int) -> dict[str, Path]:
         return job.files()
 
 
-def stored_evaluation(model: Manifest, target: str) -> dict[str, Any] | None:
+def stored_evaluation(model: Manifest, target: str) -> EvaluationResult | None:
     """The eval.json of the manifest as it is now, if a build has stored it. Nothing is built."""
     job = Build(_request(model, target, "eval"))
     for step in job.plan.steps:
         if step.stage.name == "eval" and not step.problem and job.store.receipt("eval", step.key):
-            return dict(json.loads((job.store.entry("eval", step.key) / step.stage.file).read_bytes()))
+            return EvaluationResult.from_data(
+                json.loads((job.store.entry("eval", step.key) / step.stage.file).read_bytes())
+            )
     return None
 
 

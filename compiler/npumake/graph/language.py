@@ -35,9 +35,23 @@ def unfit(model: object, what: str) -> NpumakeError:
     )
 
 
+def parse_tokenizer(text: str, origin: object) -> "Tokenizer":
+    """Make a tokenizer from the text of a tokenizer.json. `origin` names it in errors."""
+    try:
+        import tokenizers
+    except ImportError as error:
+        raise ConfigError("text needs the tokenizers library\n  install it:  pip install 'npumake[text]'") from error
+    try:
+        return tokenizers.Tokenizer.from_str(text)
+    except Exception as error:  # The library raises nothing narrower.
+        raise NpumakeError(
+            f"{origin}: is not a tokenizer: {error}\n  use the tokenizer.json that save_pretrained writes"
+        ) from error
+
+
 @dataclass(frozen=True)
 class Text:
-    """Between text and tokens."""
+    """A language model's tokenizer, stop tokens and chat template."""
 
     tokenizer: str
     """The text of a tokenizer.json."""
@@ -46,17 +60,8 @@ class Text:
     special_tokens: dict[str, str] = field(default_factory=dict)
     """By the names that templates know them by, as bos_token."""
 
-    def opened(self) -> "Tokenizer":
-        try:
-            import tokenizers
-        except ImportError as error:
-            raise ConfigError(
-                "a language model needs the tokenizers library\n  install it:  pip install 'npumake[text]'"
-            ) from error
-        try:
-            tokenizer = tokenizers.Tokenizer.from_str(self.tokenizer)
-        except Exception as error:  # The library raises nothing narrower.
-            raise NpumakeError(f"the model's tokenizer cannot be read: {error}\n  build it again") from error
+    def load_tokenizer(self) -> "Tokenizer":
+        tokenizer = parse_tokenizer(self.tokenizer, "the model's tokenizer")
         tokenizer.no_padding()
         tokenizer.no_truncation()
         return tokenizer

@@ -71,7 +71,7 @@ def _random(graph: Graph, settings: Settings, folder: Path) -> Data:
     warn("the calibration samples are random, so the package's results will be poor\n  give calib_data_path to use it")
     settings, random = with_bundled_preprocessing(settings, graph.metadata), np.random.default_rng(0)
     if decoder := Decoder.of(graph.metadata):
-        tokenizer = decoder.text.opened()
+        tokenizer = decoder.text.load_tokenizer()
         tokens = random.integers(tokenizer.get_vocab_size(), size=RANDOM_SAMPLES * graph.inputs[0].size)
         write_bytes(folder / "random text.txt", tokenizer.decode(tokens.tolist()).replace("\0", "").encode())
         return Data((folder,))

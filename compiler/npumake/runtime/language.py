@@ -96,7 +96,7 @@ class LanguageModel:
 
     @cached_property
     def _tokenizer(self) -> "Tokenizer":
-        return self._text.opened()
+        return self._text.load_tokenizer()
 
     @contextmanager
     def _borrowed(self) -> Iterator[Context]:

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 import torch
-import transformers
 
 from npumake.errors import ConfigError, NpumakeError, warn
 from npumake.frontends.converted import Converted, Reference
 from npumake.frontends.decoder import ACTIVATIONS, Architecture, DecoderBlock, Linear, Norm, decoder_graph
-from npumake.frontends.framework_errors import reported
+from npumake.frontends.pytorch.tokenizer import load_tokenizer
 from npumake.frontends.source.source import InMemory, Source
 from npumake.graph.language import LOGITS, MOST_POSITIONS, POSITIONS, TOKENS, Text, check_kind, unfit
 from npumake.numerics import Array
@@ -133,13 +132,12 @@ def _llama(model: Any) -> Architecture:
 
 def _text(source: Source, model: Any, home: str | Path) -> Text:
     remedy = "save the model and its tokenizer into one folder with save_pretrained, and name that"
-    if not home or (Path(home).is_dir() and not any([*Path(home).glob(each)] for each in ("tokenizer*", "vocab*"))):
-        raise NpumakeError(f"{source}: has no tokenizer\n  {remedy}")
-    with reported(f"{source}: its tokenizer cannot be read", remedy):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(home)
-        written = tokenizer.backend_tokenizer.to_str()
+    if not (backend := getattr(tokenizer := load_tokenizer(source, home), "backend_tokenizer", None)):
+        raise NpumakeError(f"{source}: has no tokenizer that npumake can run\n  {remedy}")
     ends = (each.eos_token_id for each in (tokenizer, model.generation_config, model.config))
     stop_ids = sorted({int(number) for each in ends if each is not None for number in np.ravel(each)})
     template = tokenizer.chat_template
     special = {name: token for name, token in tokenizer.special_tokens_map.items() if isinstance(token, str)}
-    return Text(written, stop_ids, template.get("default") if isinstance(template, dict) else template, special)
+    return Text(
+        backend.to_str(), stop_ids, template.get("default") if isinstance(template, dict) else template, special
+    )

@@ -1,4 +1,4 @@
-"""The torchscript front end, for traced and scripted modules."""
+"""Loads and converts traced and scripted modules."""
 
 from dataclasses import replace
 from functools import partial
@@ -15,20 +15,18 @@ from npumake.frontends.converted import Converted
 from npumake.frontends.framework_errors import reported
 from npumake.frontends.pytorch.archive import require_archive
 from npumake.frontends.pytorch.call import Call, call_for
-from npumake.frontends.pytorch.eager import Flat, convert_module, evaluating, reference_for
 from npumake.frontends.pytorch.exporter import OPSET, export
+from npumake.frontends.pytorch.module_run import Flat, evaluating, reference_for
 from npumake.frontends.source.source import InMemory, Source
 from npumake.graph.model import Graph
 from npumake.graph.storage import load_graph
 
 
-def convert(source: Source) -> Converted:
-    if isinstance(source, InMemory):
-        return convert_module(source, source.module, source.inputs)
+def load_script(source: Source) -> Any:
     require_archive(source, "script")
     with reported(f"{source}: cannot be loaded", "copy it again, or save it again with torch.jit.save"):
         module = torch.jit.load(source.path, map_location="cpu", _restore_shapes=True)
-    return convert_script(source, module.float())
+    return module.float()
 
 
 def convert_script(source: Source, module: Any) -> Converted:

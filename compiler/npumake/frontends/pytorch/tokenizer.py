@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,22 +15,23 @@ from npumake.errors import ConfigError, warn
 from npumake.frontends.framework_errors import reported
 from npumake.frontends.source.source import Source
 from npumake.graph.bundled_preprocessing import BundledPreprocessing
+from npumake.graph.language import TOKENS
 from npumake.numerics import Array
 
-TOKENS = "input_ids"
 DEFAULT_LENGTH = 128
 _VOCABULARIES = ("tokenizer.json", "vocab*", "*.model", "*.spm")
 
 
 def text_defaults(source: Source, model: Any) -> tuple[dict[str, InputSetting], BundledPreprocessing]:
-    """A shape that the user gives for one of the inputs holds for all."""
-    tokenizer, takes, positions = _load(source), inspect.signature(model.forward).parameters, _positions(model)
+    """Return a text model's inputs and tokenize step. A shape declared for one input holds for all of them."""
+    tokenizer = load_tokenizer(source, source.path)
+    takes, positions = inspect.signature(model.forward).parameters, _positions(model)
     names = [
         name for name in (tokenizer.model_input_names if tokenizer else (TOKENS, "attention_mask")) if name in takes
     ]
-    given = (source.inputs[name].shape for name in names if name in source.inputs)
+    declared = (source.inputs[name].shape for name in names if name in source.inputs)
     limit, is_shortened = min(positions, tokenizer.model_max_length) if tokenizer else positions, False
-    if not (shape := next(filter(None, given), None)):
+    if not (shape := next(filter(None, declared), None)):
         shape, is_shortened = [1, min(DEFAULT_LENGTH, limit)], limit > DEFAULT_LENGTH
         warn(
             f"{source.label}: its inputs take {shape[1]} tokens\n"
@@ -56,7 +58,7 @@ def text_defaults(source: Source, model: Any) -> tuple[dict[str, InputSetting], 
 
 
 def text_examples(config: Any, inputs: Mapping[str, InputSetting]) -> dict[str, Array]:
-    """Different tokens and some padding, without which the check would not see a lost mask or a wrong position."""
+    """Make inputs with varied tokens and some padding, so that the import check sees a lost mask or wrong position."""
     shape = inputs.get(TOKENS, InputSetting()).shape
     if not (shape and (words := getattr(config.get_text_config(), "vocab_size", None))):
         return {}
@@ -72,16 +74,17 @@ def text_examples(config: Any, inputs: Mapping[str, InputSetting]) -> dict[str, 
 
 
 def _positions(model: Any) -> int:
-    """RoBERTa and its kin count positions from just after the padding's."""
+    """Return how many tokens the model can take. RoBERTa and its kin number positions from after the padding index."""
     tables = (each for name, each in model.named_modules() if name.endswith("position_embeddings"))
     padding = getattr(next(tables, None), "padding_idx", None)
     count = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 0
     return count - (0 if padding is None else padding + 1) if count > 0 else sys.maxsize
 
 
-def _load(source: Source) -> Any:
-    """Transformers would make an empty one where there is no vocabulary."""
-    if not any(any(source.path.glob(pattern)) for pattern in _VOCABULARIES):
+def load_tokenizer(source: Source, home: str | Path) -> Any:
+    """Load the Transformers tokenizer of a folder or hub name. Return None for a folder with no vocabulary."""
+    # Transformers would make an empty tokenizer there.
+    if not home or (Path(home).is_dir() and not any(any(Path(home).glob(each)) for each in _VOCABULARIES)):
         return None
     with reported(f"{source}: its tokenizer cannot be loaded", "check that its files are whole"):
-        return transformers.AutoTokenizer.from_pretrained(source.path, trust_remote_code=source.trust_remote_code)
+        return transformers.AutoTokenizer.from_pretrained(home, trust_remote_code=source.trust_remote_code)

@@ -57,7 +57,7 @@ BACKENDS = {
         Backend(
             "torchscript",
             (".pt", ".pth", ".ts", ".torchscript", ".jit"),
-            "pytorch.script",
+            "pytorch.torchscript",
             extra="torch",
             imports=("torch",),
             distributions=("torch",),

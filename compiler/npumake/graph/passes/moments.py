@@ -4,133 +4,112 @@ TensorFlow and Keras write the variance as mean(x²) - mean(x)², and the norm a
 differences of large numbers, which quantizing destroys. Centred, they are also the form that the NPU's LayerNorm takes.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
+from onnxscript.rewriter import pattern
 
 from npumake.graph.passes.convert import constant_of
-from npumake.graph.passes.spelling import Make, Recipe, spell_out
+from npumake.graph.passes.spelling import Make, spell_out
+
+Bindings = dict[str, Any]
+"""The values that a pattern's variables and named outputs matched."""
+
+
+def _mean(op: Any, x: Any, name: str = "mean") -> Any:
+    return op.ReduceMean(x, _allow_other_inputs=True, _outputs=[name])
+
+
+def _square(op: Any, x: Any) -> Any:
+    return pattern.OrValue([op.Mul(x, x), op.Pow(x, pattern.Constant(2, rel_tol=0, abs_tol=0))])
+
+
+def _in_any_order(*forms: Callable[..., Any]) -> list[pattern.Pattern]:
+    """Make a pattern of each form for every order of the operands of its sums and products."""
+    return [each for form in forms for each in pattern.RewriteRule(form, form).commute()]
+
+
+_VARIANCE = [pattern.Pattern(lambda op, x, y: op.Sub(_mean(op, _square(op, x), "power"), _square(op, _mean(op, y))))]
+_CLAMPED = [
+    pattern.Pattern(lambda op, x: op.Relu(_mean(op, _square(op, x)))),
+    pattern.Pattern(lambda op, x: op.Max(_mean(op, _square(op, x)), pattern.Constant(0, abs_tol=0))),
+]
+_UNCENTRED = _in_any_order(
+    lambda op, x, gain, bias: op.Add(op.Mul(x, gain), op.Sub(bias, op.Mul(_mean(op, x), gain))),
+    lambda op, x, gain, bias: op.Add(op.Mul(x, gain), op.Add(op.Mul(op.Neg(_mean(op, x)), gain), bias)),
+    lambda op, x, gain: op.Add(op.Mul(x, gain), op.Mul(op.Neg(_mean(op, x)), gain)),
+)
+_GAIN_FIRST = _in_any_order(lambda op, x, mean, gain: op.Mul(op.Sub(x, mean, _outputs=["centred"]), gain))
 
 
 def centre_moments(model: ir.Model) -> bool:
-    """Returns whether anything changed."""
-    rules = {"Sub": _variance, "Max": _unclamped, "Relu": _unclamped, "Add": _centred_first, "Mul": _gain_last}
-    return spell_out(model, {op: _where_it_matches(rule) for op, rule in rules.items()})
+    """Rewrite variances and norms to work on centred tensors, and return whether anything changed."""
+
+    def recipe(forms: list[pattern.Pattern], rewrite: Any, make: Make, node: ir.Node, _: int) -> ir.Value | None:
+        matches = (form.match(model, model.graph, node, check_nodes_are_removable=False) for form in forms)
+        return next(filter(None, (rewrite(make, match.bindings) for match in matches if match)), None)
+
+    rules = {
+        "Sub": (_VARIANCE, _variance),
+        "Max": (_CLAMPED, _unclamped),
+        "Relu": (_CLAMPED, _unclamped),
+        "Add": (_UNCENTRED, _centred_first),
+        "Mul": (_GAIN_FIRST, _gain_last),
+    }
+    return spell_out(model, {op: partial(recipe, *rule) for op, rule in rules.items()})
 
 
-def _where_it_matches(rule: Callable[[Make, ir.Node], ir.Value]) -> Recipe:
-    def recipe(make: Make, node: ir.Node, _: int) -> ir.Value | None:
-        with suppress(LookupError):
-            return rule(make, node)
+def _variance(make: Make, found: Bindings) -> ir.Value | None:
+    x, axes = found["x"], _axes(found["mean"])
+    # Keras subtracts the mean twice over, which gives two tensors that are the same.
+    is_same = (_operands(x, "Sub") or x) == (_operands(found["y"], "Sub") or found["y"])
+    if not (axes and axes == _axes(found["power"]) and is_same):
         return None
-
-    return recipe
-
-
-def _variance(make: Make, node: ir.Node) -> ir.Value:
-    of_squares, mean = _made_by(node.inputs[0], "ReduceMean"), _made_by(_squared(node.inputs[1]), "ReduceMean")
-    x, axes = _squared(of_squares.inputs[0]), _axes(mean)
-    _require(_axes(of_squares) == axes and _origin(x) == _origin(mean.inputs[0]))
-    centred = x if _is_centred(x, axes) else make("Sub", x, mean.outputs[0])
+    source, mean = _operands(x, "Sub") or (None, None)
+    is_centred = mean and _operands(mean, "ReduceMean")[:1] == (source,) and _axes(mean) == axes
+    centred = x if is_centred else make("Sub", x, found["mean"])
     return make("ReduceMean", make("Mul", centred, centred), axes=axes)
 
 
-def _unclamped(make: Make, node: ir.Node) -> ir.Value:
+def _unclamped(make: Make, found: Bindings) -> ir.Value:
     """A mean of squares needs no guard against being negative."""
-    _squared(_made_by(node.inputs[0], "ReduceMean").inputs[0])
-    _require(all(_is_number(floor, 0) for floor in node.inputs[1:]))
-    return make("Identity", node.inputs[0])
+    return make("Identity", found["mean"])
 
 
-def _centred_first(make: Make, node: ir.Node) -> ir.Value:
-    for scaled, offset in _orders(node):
-        with suppress(LookupError):
-            for x, gain in _orders(_made_by(scaled, "Mul")):
-                for mean, same_gain, bias in _offsets(offset):
-                    if same_gain is gain and _made_by(mean, "ReduceMean").inputs[0] is x:
-                        y = _scaled(make, make("Sub", x, mean), gain)
-                        return make("Add", y, bias) if bias else y
-    raise LookupError
+def _centred_first(make: Make, found: Bindings) -> ir.Value:
+    y = _scaled(make, make("Sub", found["x"], found["mean"]), found["gain"])
+    return make("Add", y, found["bias"]) if "bias" in found else y
 
 
-def _offsets(offset: ir.Value | None) -> Iterator[tuple[ir.Value | None, ir.Value | None, ir.Value | None]]:
-    """The ways to read it as bias - mean·gain, as the mean, the gain and the bias."""
-    node = _made_by(offset, "Sub", "Add", "Mul")
-    if node.op_type == "Sub":
-        pairs = _orders(_made_by(node.inputs[1], "Mul"))
-        yield from ((mean, gain, node.inputs[0]) for mean, gain in pairs if _is_made_by(mean, "ReduceMean"))
-        return
-    for product, bias in _orders(node) if node.op_type == "Add" else [(offset, None)]:
-        for negated, gain in _orders(_made_by(product, "Mul")) if _is_made_by(product, "Mul") else ():
-            if _is_made_by(negated, "Neg"):
-                yield _made_by(negated, "Neg").inputs[0], gain, bias
+def _gain_last(make: Make, found: Bindings) -> ir.Value | None:
+    return _scaled(make, found["centred"], found["gain"]) if _factors(found["gain"]) else None
 
 
-def _gain_last(make: Make, node: ir.Node) -> ir.Value:
-    for x, gain in _orders(node):
-        if _is_made_by(x, "Sub") and _factors(gain):
-            return _scaled(make, x, gain)
-    raise LookupError
+def _scaled(make: Make, x: ir.Value, gain: ir.Value) -> ir.Value:
+    for factor in _factors(gain) or [gain]:
+        x = make("Mul", x, factor)
+    return x
 
 
-def _scaled(make: Make, x: ir.Value | None, gain: ir.Value | None) -> ir.Value:
-    *inner, last = _factors(gain) or [gain]
-    return make("Mul", make("Mul", x, *inner) if inner else x, last)
+def _factors(gain: ir.Value) -> tuple[ir.Value, ...]:
+    """Split a gain into the reciprocal deviation and the learnt gain, where it is their product."""
+    pairs = (pair, pair[::-1]) if (pair := _operands(gain, "Mul")) else ()
+    return next((p for p in pairs if _operands(p[0], "Reciprocal") and constant_of(p[1]) is not None), ())
 
 
-def _factors(gain: ir.Value | None) -> tuple[ir.Value | None, ...]:
-    """The reciprocal deviation and the learnt gain, where it is their product."""
-    pairs = _orders(_made_by(gain, "Mul")) if _is_made_by(gain, "Mul") else []
-    return next((p for p in pairs if _is_made_by(p[0], "Reciprocal") and constant_of(p[1]) is not None), ())
-
-
-def _is_centred(x: ir.Value | None, axes: list[int]) -> bool:
-    with suppress(LookupError):
-        source, mean = _made_by(x, "Sub").inputs
-        return (node := _made_by(mean, "ReduceMean")).inputs[0] is source and _axes(node) == axes
-    return False
-
-
-def _origin(x: ir.Value | None) -> Any:
-    """Keras subtracts the mean twice over, which gives two tensors that are the same."""
-    return tuple(_made_by(x, "Sub").inputs) if _is_made_by(x, "Sub") else x
-
-
-def _squared(value: ir.Value | None) -> ir.Value | None:
-    node = _made_by(value, "Mul", "Pow")
-    _require(node.inputs[0] is node.inputs[1] if node.op_type == "Mul" else _is_number(node.inputs[1], 2))
-    return node.inputs[0]
-
-
-def _axes(mean: ir.Node) -> list[int]:
-    x, axes = mean.inputs[0], constant_of(mean.inputs[1]) if mean.inputs[1:] else mean.attributes.get_ints("axes")
-    if x is None or x.shape is None or axes is None or not len(axes) or not mean.attributes.get_int("keepdims", 1):
-        raise LookupError
+def _axes(mean: ir.Value) -> list[int]:
+    """Return the axes that a ReduceMean reduces and keeps, or none if they are not known."""
+    node = mean.producer()
+    assert node is not None
+    x, axes = node.inputs[0], constant_of(node.inputs[1]) if node.inputs[1:] else node.attributes.get_ints("axes")
+    if x is None or x.shape is None or axes is None or not node.attributes.get_int("keepdims", 1):
+        return []
     return sorted(int(axis) % len(x.shape) for axis in axes)
 
 
-def _is_number(value: ir.Value | None, number: float) -> bool:
-    return np.array_equal(np.asarray(constant_of(value)), number)
-
-
-def _orders(node: ir.Node) -> list[tuple[ir.Value | None, ir.Value | None]]:
-    first, second = node.inputs
-    return [(first, second), (second, first)]
-
-
-def _is_made_by(value: ir.Value | None, *ops: str) -> bool:
-    return bool(value and (node := value.producer()) and not node.domain and node.op_type in ops)
-
-
-def _made_by(value: ir.Value | None, *ops: str) -> ir.Node:
-    if not (value and (node := value.producer()) and _is_made_by(value, *ops)):
-        raise LookupError
-    return node
-
-
-def _require(holds: bool) -> None:
-    if not holds:
-        raise LookupError
+def _operands(value: ir.Value, op: str) -> tuple[ir.Value, ...]:
+    """Return the inputs of the node that makes `value`, or none if that node is not an `op`."""
+    node = value.producer()
+    return tuple(filter(None, node.inputs)) if node and (node.domain, node.op_type) == ("", op) else ()
