@@ -8,7 +8,7 @@ from pathlib import Path
 from npumake.data.find import class_folders, read_listing
 from npumake.data.names import base_name, folded, mentions
 from npumake.data.samples import Sample
-from npumake.data.tables import LABEL_TITLE, Table, read_table
+from npumake.data.tables import LABEL_TITLE, TextTable, read_table
 from npumake.errors import NpumakeError, listing
 
 _NUMBER = re.compile(r"\d{1,9}(?![.,]000$)([.,]\d*)?(e\+?0?\d)?", re.IGNORECASE)
@@ -82,7 +82,7 @@ def _rows_and_file_column(table: Path, files: Sequence[Path]) -> tuple[Rows, int
     """
     names, stems = {folded(file.name) for file in files}, {folded(file.stem) for file in files}
 
-    def files_named(candidate: Table) -> list[tuple[int, int]]:
+    def files_named(candidate: TextTable) -> list[tuple[int, int]]:
         """For each column, how many files it names in whole, and how many by their stems."""
         columns = zip_longest(*(cells for _, cells in candidate.rows if sum(map(bool, cells)) > 1), fillvalue="")
         written = ({base_name(cell) for cell in column if cell} for column in columns)
@@ -90,6 +90,8 @@ def _rows_and_file_column(table: Path, files: Sequence[Path]) -> tuple[Rows, int
 
     best = read_table(table, read_listing(table), lambda each: max(files_named(each)), holds_prose=False)
     counts = files_named(best)
+    if not any(max(counts)):
+        raise NpumakeError(f"{table}: names none of the samples, such as {files[0].name}\n  {_FORM}")
     return {line: {n: cell for n, cell in enumerate(cells) if cell} for line, cells in best.rows}, counts.index(
         max(counts)
     )

@@ -212,11 +212,11 @@ class Reader:
                 "  name the arrays after the inputs:  numpy.savez(file, **{name: array})"
             )
         for name in self._fixed.keys() & arrays.keys():
-            given, fixed = np.ravel(arrays[name]), np.ravel(self._fixed[name])
+            stored, fixed = np.ravel(arrays[name]), np.ravel(self._fixed[name])
             if (
-                given.size % fixed.size
-                or given.dtype.kind not in "fiub"
-                or not np.allclose(given.reshape(-1, fixed.size), fixed)
+                stored.size % fixed.size
+                or stored.dtype.kind not in "fiub"
+                or not np.allclose(stored.reshape(-1, fixed.size), fixed)
             ):
                 raise NpumakeError(f'gives "{name}" another value than its fixed {self._fixed[name]}\n  remove it')
         return {each.name: arrays[each.name] for each in self.inputs}

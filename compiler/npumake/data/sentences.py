@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from npumake.data.find import MAX_FILES, read_listing
-from npumake.data.tables import LABEL_TITLE, Row, Table, read_table
+from npumake.data.tables import LABEL_TITLE, Row, TextTable, read_table
 from npumake.errors import NpumakeError, listing, warn
 
 SENTENCE_TITLES = ("sentence", "sentences", "text")
@@ -80,7 +80,7 @@ def _places(titles: Sequence[str], columns: Sequence[str]) -> list[int]:
     return [n for each in wanted for n, title in enumerate(titles) if title == each]
 
 
-def _header(table: Table, columns: Sequence[str]) -> Row:
+def _header(table: TextTable, columns: Sequence[str]) -> Row:
     """Return the widest of the first rows that has the wanted titles, or a row with no cells."""
 
     def has_titles(row: Row) -> bool:

@@ -20,7 +20,7 @@ _PUNCTUATION = ((",", True), (";", True), ("|", True))
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     separator: str
     rows: list[Row]
     """Empty rows are left out."""
@@ -28,7 +28,7 @@ class Table:
     """Why the text does not parse to its end in this dialect."""
 
 
-def read_table(file: Path, text: str, fit: Callable[[Table], tuple[int, ...]], holds_prose: bool) -> Table:
+def read_table(file: Path, text: str, fit: Callable[[TextTable], tuple[int, ...]], holds_prose: bool) -> TextTable:
     """Parse the text of `file` in the dialect that `fit` scores highest. The file's suffix settles a tie.
 
     In a table that holds prose, spaces separate no cells, and a stray quote is an error.
@@ -39,7 +39,7 @@ def read_table(file: Path, text: str, fit: Callable[[Table], tuple[int, ...]], h
     return best
 
 
-def _candidates(file: Path, text: str, holds_prose: bool) -> Iterator[Table]:
+def _candidates(file: Path, text: str, holds_prose: bool) -> Iterator[TextTable]:
     lines = [line.rstrip(" \n") + "\n" for line in io.StringIO(text, newline=None)]
     dialects = (*_TABS, *_PUNCTUATION) if file.suffix.lower() == ".tsv" else (*_PUNCTUATION, *_TABS)
     for separator, quoted in dialects:
@@ -48,10 +48,10 @@ def _candidates(file: Path, text: str, holds_prose: bool) -> Iterator[Table]:
     if not holds_prose:
         yield _parse(lines, " ", quoted=True, strict=False)
         # In a list of  name class,  a name may hold spaces without quotes.
-        yield Table(" ", [(n, cells) for n, line in enumerate(lines, 1) if (cells := line.strip().rsplit(None, 1))])
+        yield TextTable(" ", [(n, cells) for n, line in enumerate(lines, 1) if (cells := line.strip().rsplit(None, 1))])
 
 
-def _parse(lines: list[str], separator: str, quoted: bool, strict: bool) -> Table:
+def _parse(lines: list[str], separator: str, quoted: bool, strict: bool) -> TextTable:
     reader = csv.reader(
         lines, delimiter=separator, quotechar='"' if quoted else None, skipinitialspace=True, strict=strict
     )
@@ -67,5 +67,5 @@ def _parse(lines: list[str], separator: str, quoted: bool, strict: bool) -> Tabl
             rows += [(start, cells)] if cells else []
             start = reader.line_num + 1
     except csv.Error as error:
-        return Table(separator, rows, f"{start}: is not a row of a table: {error}")
-    return Table(separator, rows)
+        return TextTable(separator, rows, f"{start}: is not a row of a table: {error}")
+    return TextTable(separator, rows)

@@ -52,12 +52,12 @@ def check_folder_numbers(
     answers: dict[int, Counter[int]] = {label: Counter() for label in labels}
     for answer, label in zip(predicted, labels, strict=True):
         answers[label][answer] += 1
-    for label, given in sorted(answers.items()):
-        usual, times = given.most_common(1)[0]
-        if usual >= len(folders) and not given[label] and times >= max(given.total() * 0.75, FEW_SAMPLES / 2):
+    for label, counts in sorted(answers.items()):
+        usual, times = counts.most_common(1)[0]
+        if usual >= len(folders) and not counts[label] and times >= max(counts.total() * 0.75, FEW_SAMPLES / 2):
             raise NpumakeError(
                 f'{source}: the folder "{folders[label]}" is numbered {label} by its name, but the float model takes '
-                f"{times} of its {given.total()} samples for class {usual}, so the folders seem to be a subset of "
+                f"{times} of its {counts.total()} samples for class {usual}, so the folders seem to be a subset of "
                 "its classes\n  name each folder by its class number, or give evaluation.labels"
             )
 

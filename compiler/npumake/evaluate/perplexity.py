@@ -11,7 +11,7 @@ from npumake.data.samples import Sample
 from npumake.errors import NpumakeError, warn
 from npumake.evaluate.chance import check_perplexity
 from npumake.evaluate.noise import check_signal
-from npumake.evaluate.result import EvaluationResult, MetricResult, OutputNoise, Score
+from npumake.evaluate.result import EvaluationResult, MetricResult, OutputSqnr, Score
 from npumake.evaluate.worst import worst_samples
 from npumake.graph.language import LOGITS, TOKENS
 from npumake.graph.model import Graph
@@ -47,7 +47,7 @@ def compare_language(
     return EvaluationResult(
         len(samples),
         evaluation.held_out,
-        {LOGITS: OutputNoise(sqnr_db(signal, noise))},
+        {LOGITS: OutputSqnr(sqnr_db(signal, noise))},
         *worst_samples(evaluation.data, samples, ([each[2:4]] for each in by_passage)),
         agreement=100 * agreement,
         metric=metric if _is_meaningful(score.float_model, graph, evaluation) else None,

@@ -10,7 +10,7 @@ VERSION = 1
 
 
 @dataclass(frozen=True)
-class OutputNoise:
+class OutputSqnr:
     sqnr_db: float
     slices: Mapping[str, float] = field(default_factory=dict)
     """For an output that is a concatenation, the SQNR of each part."""
@@ -20,7 +20,7 @@ class OutputNoise:
 
 
 @dataclass(frozen=True)
-class SampleNoise:
+class SampleSqnr:
     name: str
     index: int
     """The sample's position among the evaluation's samples, in the order of their files and rows."""
@@ -66,9 +66,9 @@ class MetricResult:
 class EvaluationResult:
     samples: int
     held_out_from_calibration: bool
-    outputs: Mapping[str, OutputNoise]
+    outputs: Mapping[str, OutputSqnr]
     median_sqnr_db: float | None
-    worst_samples: list[SampleNoise]
+    worst_samples: list[SampleSqnr]
     """The noisiest first."""
     agreement: float | None
     """The percentage of top classes or next tokens that the two models share. None for other outputs."""
@@ -109,9 +109,9 @@ class EvaluationResult:
         return cls(
             data["samples"],
             data["held_out_from_calibration"],
-            {name: OutputNoise(**each) for name, each in data["outputs"].items()},
+            {name: OutputSqnr(**each) for name, each in data["outputs"].items()},
             data["median_sqnr_db"],
-            [SampleNoise(**each) for each in data["worst_samples"]],
+            [SampleSqnr(**each) for each in data["worst_samples"]],
             data["agreement"],
             data["metric"] and MetricResult.from_data(data["metric"]),
         )

@@ -7,7 +7,7 @@ from statistics import median
 
 from npumake.config.data import Data
 from npumake.data.samples import Sample
-from npumake.evaluate.result import SampleNoise
+from npumake.evaluate.result import SampleSqnr
 from npumake.numerics import sqnr_db
 
 LISTED = 10
@@ -15,7 +15,7 @@ LISTED = 10
 
 def worst_samples(
     data: Data, samples: Sequence[Sample], sums: Iterable[Iterable[Sequence[float]]]
-) -> tuple[float | None, list[SampleNoise]]:
+) -> tuple[float | None, list[SampleSqnr]]:
     """Return the samples' median SQNR, and the noisiest samples.
 
     `sums` has, for each sample, the squared signal and noise of each measured tensor. A sample's SQNR is that of its
@@ -23,7 +23,7 @@ def worst_samples(
     """
     by_tensor = ([sqnr_db(signal, noise) for signal, noise in each if signal > 0] for each in sums)
     ranked = sorted((min(figures), index) for index, figures in enumerate(by_tensor) if figures)
-    worst = [SampleNoise(sample_name(data, samples[index]), index, db) for db, index in ranked[:LISTED]]
+    worst = [SampleSqnr(sample_name(data, samples[index]), index, db) for db, index in ranked[:LISTED]]
     return median(db for db, _ in ranked) if ranked else None, worst
 
 

@@ -60,11 +60,11 @@ def _named_sizes(inputs: Mapping[str, ir.Value], settings: Mapping[str, InputSet
 
 
 def _static_shape(
-    name: str, dims: Dims | None, given: list[int] | None, known: dict[str, int], label: str
+    name: str, dims: Dims | None, declared: list[int] | None, known: dict[str, int], label: str
 ) -> list[int]:
-    if given is not None:
-        _check_fit(dims, given)
-        return given
+    if declared is not None:
+        _check_fit(dims, declared)
+        return declared
     if dims is None:
         raise ConfigError(f"has no shape\n{shape_remedy(name, ['N', 'N'])}")
     sizes: Dims = [known.get(dim, dim) if isinstance(dim, str) else dim for dim in dims]
@@ -78,12 +78,12 @@ def _static_shape(
     return [int(size) for size in sizes]
 
 
-def _check_fit(dims: Dims | None, given: list[int]) -> None:
+def _check_fit(dims: Dims | None, declared: list[int]) -> None:
     if dims is not None and (
-        len(dims) != len(given) or any(isinstance(d, int) and d != g for d, g in zip(dims, given, strict=True))
+        len(dims) != len(declared) or any(isinstance(d, int) and d != g for d, g in zip(dims, declared, strict=True))
     ):
         shown = ", ".join(str(dim or "?") for dim in dims)
-        raise ConfigError(f"has the shape [{shown}], which {given} does not fit\n  change only the open sizes")
+        raise ConfigError(f"has the shape [{shown}], which {declared} does not fit\n  change only the open sizes")
 
 
 def shape_remedy(name: str, sizes: Sequence[int | str]) -> str:
@@ -99,9 +99,9 @@ def _fix(graph: ir.Graph, value: ir.Value, setting: InputSetting) -> Array:
     dims, dtype = _dims(value), (value.dtype or ir.DataType.FLOAT).numpy()
     shape = setting.shape or (dims if dims and all(isinstance(dim, int) for dim in dims) else None)
     try:
-        given = np.array(setting.value)
-        array = np.broadcast_to(given, [int(size) for size in shape or given.shape]).astype(dtype)
-        if dtype.kind != "f" and (array != given).any():
+        declared_value = np.array(setting.value)
+        array = np.broadcast_to(declared_value, [int(size) for size in shape or declared_value.shape]).astype(dtype)
+        if dtype.kind != "f" and (array != declared_value).any():
             raise ValueError
     except (ValueError, TypeError) as error:
         raise ConfigError(f"is {dtype} and cannot take the value {setting.value}\n  change the value") from error

@@ -37,6 +37,6 @@ class GraphWriter:
         self.graph.outputs.extend(outputs)
         return freeze(ir.Model(self.graph, ir_version=10))
 
-    def _constant(self, name: str, given: Any) -> ir.Value:
-        array = np.asarray(given)
+    def _constant(self, name: str, numbers: Any) -> ir.Value:
+        array = np.asarray(numbers)
         return new_constant(self.graph, name, array.astype(np.float32) if array.dtype == np.float64 else array)

@@ -82,8 +82,8 @@ class Node:
 
     def input(self, formal_name: str) -> Tensor | None:
         """The input that ONNX's schema calls `formal_name`, if it is given."""
-        given = dict(zip(_formal_inputs(self.op, self.opset), self.proto.input, strict=False)).get(formal_name)
-        return next((tensor for tensor in self.inputs if tensor.name == given), None)
+        actual_name = dict(zip(_formal_inputs(self.op, self.opset), self.proto.input, strict=False)).get(formal_name)
+        return next((tensor for tensor in self.inputs if tensor.name == actual_name), None)
 
     def argument(self, name: str, default: Any = None) -> Any:
         """An attribute or, as later opsets pass many of them, the constant input of that name."""

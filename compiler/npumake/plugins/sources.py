@@ -18,8 +18,8 @@ Named = File | Iterable[File] | None
 
 def named_files(named: Named) -> list[Path]:
     """Each once, and absolute: the system would look for a library with a bare name in its own folders."""
-    given = [named] if isinstance(named, str | os.PathLike) else named or ()
-    files = dict.fromkeys(Path(each).absolute() for each in given)
+    paths = [named] if isinstance(named, str | os.PathLike) else named or ()
+    files = dict.fromkeys(Path(each).absolute() for each in paths)
     remedy = "name a Python file (.py) or an onnxruntime operator library (.so); an installed plugin needs no naming"
     problems = [
         f"{file}: {'is not a plugin' if file.exists() else 'there is no such plugin'}\n  {remedy}"

@@ -41,8 +41,11 @@ def read_network(source: Source) -> DarknetNetwork:
 
 def _input(net: Section, source: Source) -> tuple[int, DarknetLayer]:
     """The layers fit any size, so the user's wins. The cfg's batch is for training."""
-    channels, given = net.integer("channels", 3), source.inputs[INPUT].shape if INPUT in source.inputs else None
-    shape = given or [1, channels, net.integer("height"), net.integer("width")]
+    channels, declared_shape = (
+        net.integer("channels", 3),
+        source.inputs[INPUT].shape if INPUT in source.inputs else None,
+    )
+    shape = declared_shape or [1, channels, net.integer("height"), net.integer("width")]
     if len(shape) != 4 or shape[1] != channels:
         raise ConfigError(
             f'{source}: input "{INPUT}" cannot have the shape {shape}\n  give [1, {channels}, HEIGHT, WIDTH]'
@@ -60,8 +63,8 @@ def _kind(section: Section) -> SectionKind:
 def _refused_keys(section: Section, kind: SectionKind) -> Iterator[NpumakeError]:
     for key, taken in {**EVERY_FIXED, **kind.fixed}.items():
         if key in section.entries:
-            given = section.text(key) if taken is None or isinstance(taken, str) else section.number(key)
-            if given != taken:
+            written = section.text(key) if taken is None or isinstance(taken, str) else section.number(key)
+            if written != taken:
                 what = f"has {key}={section.text(key)[:40]}, which changes the result in a way that npumake lacks"
                 yield section.problem(key, what, "use a model that was trained without it")
 

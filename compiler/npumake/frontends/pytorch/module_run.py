@@ -27,8 +27,8 @@ def reference_for(source: Source, module: Any, call: Call) -> tuple[Reference, l
     with reported(f"{source}: does not run on {shown}", "check each input's shape and dtype"):
         outputs = list(run(examples))
     # Floats are made up afresh: an example is often zeros, and an export that has baked its example in must fail.
-    given = {name: array for name, array in examples.items() if array.dtype.kind != "f"}
-    return Reference("PyTorch", run, examples=given if isinstance(source, InMemory) else {}), outputs
+    integers = {name: array for name, array in examples.items() if array.dtype.kind != "f"}
+    return Reference("PyTorch", run, examples=integers if isinstance(source, InMemory) else {}), outputs
 
 
 @contextmanager

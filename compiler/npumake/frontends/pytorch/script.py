@@ -74,7 +74,7 @@ def _recorded(source: Source, module: Any, call: Call, outputs: list[str]) -> Gr
     with torch.enable_grad():  # The one switch that keeps scripted attention from its fused kernels.
         program = torch.export.export(Flat(forward, call), tuple(call.tensors.values()))
     aten = torch.ops.aten  # A trace holds a private form of the convolution, with four more flags.
-    program = program.run_decompositions({aten._convolution.default: lambda *given: aten.convolution(*given[:9])})
+    program = program.run_decompositions({aten._convolution.default: lambda *args: aten.convolution(*args[:9])})
     return export(source, program, (), [*call.tensors], outputs)
 
 
@@ -86,9 +86,9 @@ def _with_traced(source: Source, module: Any, names: list[str]) -> dict[str, Inp
     if len(names) == len(inputs) == 1:
         names = list(inputs)
     for name, value in zip(names, list(module.graph.inputs())[1:], strict=True):
-        kind, given = value.type(), inputs.get(name, InputSetting())
+        kind, setting = value.type(), inputs.get(name, InputSetting())
         if isinstance(kind, torch.TensorType) and kind.sizes() is not None:
             dtype = str(kind.dtype()).removeprefix("torch.") if not kind.dtype().is_floating_point else "float32"
-            shape = kind.sizes() if given.shape is None else given.shape
-            inputs[name] = replace(given, shape=shape, dtype=given.dtype or dtype)
+            shape = kind.sizes() if setting.shape is None else setting.shape
+            inputs[name] = replace(setting, shape=shape, dtype=setting.dtype or dtype)
     return inputs

@@ -28,8 +28,8 @@ def load_graph_file(source: Source) -> Frozen:
     spell_port = any(name.endswith(":0") for name in (*source.inputs, *source.outputs))
 
     def name_of(tensor: Any) -> str:
-        given = {*source.inputs, *source.outputs} & {tensor.name, tensor.name.removesuffix(":0")}
-        return str(min(given) if given else tensor.name if spell_port else tensor.name.removesuffix(":0"))
+        user_names = {*source.inputs, *source.outputs} & {tensor.name, tensor.name.removesuffix(":0")}
+        return str(min(user_names) if user_names else tensor.name if spell_port else tensor.name.removesuffix(":0"))
 
     results = _named(source, operations) if source.outputs else _unread(graph)
     if not results:

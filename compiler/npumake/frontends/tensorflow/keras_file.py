@@ -83,11 +83,11 @@ def _freeze(model: Any) -> Frozen:
     structure = model.inputs if isinstance(model, keras.Sequential) else model.input
 
     def call(*tensors: Any) -> dict[str, Any]:
-        given = dict(zip(map(id, model.inputs), tensors, strict=True))
+        by_input = dict(zip(map(id, model.inputs), tensors, strict=True))
         nested = (
             tensors[0]
             if isinstance(model, keras.Sequential)
-            else tf.nest.map_structure(lambda t: given[id(t)], structure)
+            else tf.nest.map_structure(lambda t: by_input[id(t)], structure)
         )
         results = model(nested, training=False)
         if isinstance(results, dict) and all(map(tf.is_tensor, results.values())):

@@ -29,11 +29,17 @@ OPSET = 17
 
 
 def to_onnx(
-    source: Source, inputs: Mapping[str, str], outputs: Mapping[str, str], kept: Collection[str] = (), **given: Any
+    source: Source,
+    inputs: Mapping[str, str],
+    outputs: Mapping[str, str],
+    kept: Collection[str] = (),
+    **model_arguments: Any,
 ) -> Graph:
-    """`inputs` and `outputs` give the tensor for each name of the interface. `given` tells tf2onnx the model."""
+    """`inputs` and `outputs` give the tensor for each name of the interface. `model_arguments` tells tf2onnx the model."""
     tensors = {"input_names": [*inputs.values()], "output_names": [*dict.fromkeys(outputs.values())]}
-    converted = tfonnx.process_tf_graph(opset=OPSET, custom_rewriter=[mark_batch_statistics], **tensors, **given)
+    converted = tfonnx.process_tf_graph(
+        opset=OPSET, custom_rewriter=[mark_batch_statistics], **tensors, **model_arguments
+    )
     model = thaw(split_weights(converted.make_model(""), source.path))
     _require_onnx(model, source)
     _name_interface(model.graph, inputs, outputs)

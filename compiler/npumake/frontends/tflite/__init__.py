@@ -87,8 +87,8 @@ def _check_supported(model: Flatbuffer, source: Source) -> None:
 
 def _is_plain_lstm(model: Flatbuffer, operator: Any) -> bool:
     """As Keras's layer is converted: in float, with four gates and biases, and no peepholes, projection or norms."""
-    given = [place for place, tensor in enumerate(operator.inputs) if tensor >= 0]
-    is_plain = model.kind(operator) == prepare.LSTM and given == [*range(9), *range(12, 16), 18, 19]
+    present = [place for place, tensor in enumerate(operator.inputs) if tensor >= 0]
+    is_plain = model.kind(operator) == prepare.LSTM and present == [*range(9), *range(12, 16), 18, 19]
     return is_plain and not model.is_quantized(operator.inputs[0])
 
 

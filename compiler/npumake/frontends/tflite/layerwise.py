@@ -30,7 +30,9 @@ def check_layers(graph: Graph, values: Mapping[str, Array], label: str) -> None:
     cuts = [tensor for tensor in rounded if tensor.name.removesuffix(MOVED) in values]
     expected = {tensor.name: laid_out(tensor.name, values) for tensor in (*cuts, *graph.outputs)}
     feeds = {tensor.name: values[tensor.name] for tensor in graph.inputs}
-    actual = Session(_cut(graph, cuts), optimize=False).run(feeds | {_given(t.name): expected[t.name] for t in cuts})
+    actual = Session(_cut(graph, cuts), optimize=False).run(
+        feeds | {_feed_name(t.name): expected[t.name] for t in cuts}
+    )
     steps = {tensor.name: MOST_STEPS + _slack(graph, tensor) for tensor in rounded}
     wrong = [
         f'"{name.removesuffix(MOVED)}" {how}'
@@ -54,7 +56,7 @@ def _slack(graph: Graph, rounded: Tensor) -> float:
     return NEGLIGIBLE * coarsest / float(graph.producer[rounded].inputs[1].array.min())
 
 
-def _given(name: str) -> str:
+def _feed_name(name: str) -> str:
     return f"{name}.from_litert"
 
 
@@ -68,9 +70,11 @@ def _cut(graph: Graph, cuts: list[Tensor]) -> Graph:
     model = thaw(graph)
     values = ir.convenience.create_value_mapping(model.graph)
     for value in (values[tensor.name] for tensor in cuts):
-        model.graph.inputs.append(given := ir.Value(name=_given(str(value.name)), type=value.type, shape=value.shape))
+        model.graph.inputs.append(
+            feed := ir.Value(name=_feed_name(str(value.name)), type=value.type, shape=value.shape)
+        )
         for use in list(value.uses()):
-            use.node.replace_input_with(use.idx, given)
+            use.node.replace_input_with(use.idx, feed)
         if not value.is_graph_output():
             model.graph.outputs.append(value)
     return freeze(model)

@@ -58,12 +58,12 @@ def _dequantized(node: ir.Node) -> _Dequantized:
     assert stored is not None and scale is not None
     axis, block = node.attributes.get_int("axis", 1), node.attributes.get_int("block_size", 0)
 
-    def spread(given: Array) -> Array:
-        if given.size == 1:
-            return given.reshape(())
+    def spread(parameter: Array) -> Array:
+        if parameter.size == 1:
+            return parameter.reshape(())
         if block:
-            return given.take(np.arange(stored.shape[axis]) // block, axis)
-        return given.reshape(-1, *[1] * (stored.ndim - 1 - axis % stored.ndim))
+            return parameter.take(np.arange(stored.shape[axis]) // block, axis)
+        return parameter.reshape(-1, *[1] * (stored.ndim - 1 - axis % stored.ndim))
 
     counts = stored.astype(np.float32) - (0 if zero_point is None else spread(zero_point).astype(np.float32))
     kind, step = ir.DataType.from_numpy(stored.dtype), spread(scale).astype(np.float32)

@@ -6,15 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from npumake.graph.model import Node
-from npumake.lowering.body import Lowering
 from npumake.lowering.constraints import constant, one_of, requires
+from npumake.lowering.context import Lowering
 from npumake.lowering.encodings import STORED_TYPES, encoding_of, integers_of
 from npumake.lowering.network.layers import Value
 from npumake.lowering.registry import Operator, register
 
 
 def _lower(lowering: Lowering, node: Node) -> Value:
-    """Most often the layer before has stored its result so already, and nothing is left to do."""
+    """Lowers a conversion. Most often the layer before has stored its result so already, and nothing is left to do."""
     encoding = encoding_of(node)
     assert encoding is not None, "the constraints admit no other"
     return lowering.rounded(lowering.value(node.inputs[0]), encoding, node.inputs[0])

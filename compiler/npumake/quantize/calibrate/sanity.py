@@ -88,7 +88,7 @@ def _check_arrays(ranges: Sequence[Range], steps: Sequence[NormalizeStep], also_
 
 
 def _black_and_white(steps: Sequence[NormalizeStep]) -> Range:
-    """In an average channel."""
+    """The values to which the normalize steps take black and white, in an average channel."""
     ends = np.array([0.0, 255.0])
     for divide, mean, std in (step.constants for step in steps):
         ends = (ends / divide - np.mean(mean)) / np.mean(std)

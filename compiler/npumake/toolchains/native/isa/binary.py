@@ -15,6 +15,10 @@ class Port:
     scale: Array
     zero_point: Array
 
+    @property
+    def bits(self) -> int:
+        return self.region.bits
+
 
 @dataclass(frozen=True)
 class Binary:
