@@ -16,7 +16,7 @@ LFS_POINTER = b"version https://git-lfs"
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file to write, which takes the place of `path` only once it is complete."""
+    """Open a file to write, which atomically replaces `path` once it is complete."""
     partial = path.with_name(f".{secrets.token_hex(6)}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -34,7 +34,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def locked(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[bool]:
-    """Gives whether the lock is held, which it always is after waiting. It ends with its process, however that ends."""
+    """Lock a file, and yield whether the lock is held: always, with `wait`. The lock dies with its process."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a+b") as file:
         try:
@@ -65,7 +65,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def refuse_lfs_pointer(path: Path) -> None:
-    """For a file that could not be parsed: raises if this is why."""
+    """Raise an error if a file that could not be parsed is a Git LFS pointer."""
     if path.is_file() and path.stat().st_size < 1024:
         read_bytes(path)
 
@@ -84,7 +84,7 @@ def read_json(path: Path) -> Any:
 
 
 def canonical_json(document: object) -> bytes:
-    """The same bytes for equal documents."""
+    """Serialize a document so that equal documents give equal bytes."""
     return json.dumps(document, sort_keys=True, separators=(",", ":"), allow_nan=False).encode()
 
 

@@ -63,7 +63,7 @@ class HubFile:
         return replace(self, file=str(PurePosixPath(self.file or "").parent / name))
 
     def fetch(self) -> tuple["HubFile", Path]:
-        """Downloads into the hub's own cache. Also gives the reference with its file filled in."""
+        """Download the file into the hub's cache, and return the reference with its file filled in, and the path."""
         from huggingface_hub import errors, hf_hub_download  # Slow to import, and most builds need no hub.
 
         if not self.file:
@@ -167,5 +167,5 @@ def fetch_first(candidates: Sequence[HubFile], fetch: Fetch = HubFile.fetch) -> 
 
 
 def commit_of(fetched: Path) -> str:
-    """The hub's cache keeps each commit's files in a folder of its name."""
+    """Return the commit of a file in the hub's cache, which keeps each commit's files in a folder of its name."""
     return next(folder.name for folder in reversed(fetched.parents) if _COMMIT.fullmatch(folder.name))

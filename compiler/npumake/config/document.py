@@ -60,7 +60,7 @@ class Document:
         return f"{self.where(path)}: {what}\n  {remedy}"
 
     def file_at(self, path: KeyPath, written: str) -> Path:
-        """A path written at `path`, taken relative to the file that holds it."""
+        """Resolve the file name written at `path`, relative to the file that holds it."""
         if re.search(r"[\x00-\x1f\ud800-\udfff]", written):
             remedy = "a backslash in double quotes starts an escape: write / in paths"
             raise ConfigError(self.problem(path, f"{written!r} has a control character", remedy))
@@ -127,7 +127,7 @@ def read_document(file: Path) -> Document:
 
 
 def _remedy(text: bytes, last: int) -> str:
-    """The parser often stumbles a line or more after the slip."""
+    """Suggest a fix for a syntax error. The parser often stumbles a line or more after the slip."""
     for number, line in reversed(list(enumerate(text.splitlines()[:last], 1))):
         for pattern, remedy in _SLIPS.items():
             if re.search(pattern, line):

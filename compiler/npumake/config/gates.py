@@ -70,7 +70,7 @@ def _failed_written(limits: Mapping[str, float], figures: Figures) -> Iterator[t
 
 
 def _failed_defaults(figures: Figures) -> Iterator[tuple[str, str]]:
-    """Each comparison is negated, so that NaN fails it."""
+    """Yield the default gates that fail. Each comparison is negated, so that NaN fails it."""
     if not (lowest := figures.get(LOWEST_OUTPUT, math.inf)) >= DEFAULT_MIN_SQNR_DB:
         what = f"an output has {lowest:.2f} dB, and the default limit is {DEFAULT_MIN_SQNR_DB}"
         yield "min_sqnr_db", f"gate min_sqnr_db: {what}"

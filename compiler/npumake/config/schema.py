@@ -37,13 +37,13 @@ _BOUNDS = {
 
 
 def validate(document: Document, schema: str) -> None:
-    """Raises one error that lists every problem."""
+    """Check a document against a schema, and raise one error that lists every problem."""
     if problems := _problems(document, (), _validator(schema)):
         raise ConfigError("\n".join(problems))
 
 
 def problems_in(document: Document, at: KeyPath, schema: Mapping[str, Any]) -> list[str]:
-    """For a part of the document, and a schema that is no file but may refer to those."""
+    """List the problems in one part of a document, under an inline schema that may refer to the schema files."""
     return _problems(document, at, _validator("compile").evolve(schema=schema))
 
 
@@ -105,7 +105,7 @@ def _word(error: ValidationError) -> Iterator[tuple[KeyPath, str, str]]:
 
 
 def _hint(instance: object, kinds: list[str]) -> str:
-    """For a value that looks right to its writer."""
+    """Explain why a value that looks right to its writer was refused."""
     if isinstance(instance, str) and {"integer", "number", "boolean"} & {*kinds}:
         return ", with no quotes, commas or unit"
     if isinstance(instance, float) and "integer" in kinds:

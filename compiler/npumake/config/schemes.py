@@ -28,7 +28,7 @@ SCHEMES = {
 
 
 def schemes_for(asked: str, target: Target) -> list[Scheme]:
-    """`all` stands for those that the target has."""
+    """List the schemes to compile for. `all` stands for every one that the target has."""
     target = NativeTarget.of(target)
     possible = [scheme for scheme in SCHEMES.values() if scheme.fits(target)]
     if chosen := [scheme for scheme in possible if asked in (ALL, scheme.name)]:

@@ -21,7 +21,7 @@ MAX_HELD_BYTES = 4 << 20
 
 
 def save_arrays(arrays: Mapping[str, Array], file: Path) -> None:
-    """Not by numpy.savez, which takes an array named "file" for its own argument."""
+    """Write arrays to a .npz file. numpy.savez would take an array named "file" for its own argument."""
     with replacing(file) as stream, zipfile.ZipFile(stream, "w") as archive:
         for name, array in arrays.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
@@ -43,7 +43,7 @@ class ArrayFile:
                     }
 
     def arrays(self) -> dict[str, Array]:
-        """By name. Files are mapped anew, since a lasting map keeps every page that was read."""
+        """Return the file's arrays by name. It is mapped anew each time, since a lasting map keeps every page read."""
         with self._reading():
             return {
                 name: np.load(each, mmap_mode="r", allow_pickle=False) if isinstance(each, Path) else each

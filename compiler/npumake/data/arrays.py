@@ -30,7 +30,7 @@ class Input:
 
     @property
     def has_layout(self) -> bool:
-        """Whether HWC and CHW differ for it."""
+        """Whether the input's HWC and CHW layouts differ."""
         return self.channels > 1 if len(self.shape) == 4 else len(self.shape) == 3 and self.channels == 3
 
     def __str__(self) -> str:
@@ -38,7 +38,7 @@ class Input:
 
 
 def stacked(array: Array, wanted: Input, layout: str) -> Array:
-    """The samples in `array`, as they are, along a first axis. There are several where its batch axis is longer."""
+    """Return the samples in `array` along a first axis. It holds several if its batch is longer than the input's."""
     if _fitted(array, wanted, layout) is not None:
         return array[None]
     # Grey images may be stacked without their channel axis, unless they are few enough to be one image's colours.
@@ -53,7 +53,7 @@ def stacked(array: Array, wanted: Input, layout: str) -> Array:
 
 
 def conformed(array: Array, wanted: Input, layout: str) -> Array:
-    """One sample, with the input's shape and type."""
+    """Convert one sample to the input's shape and type."""
     fitted = _fitted(array, wanted, layout)
     if fitted is None:
         raise NpumakeError(
@@ -87,7 +87,7 @@ def _quantized(real: Array, wanted: Input, encoding: Encoding) -> Array:
 
 
 def pixel_stack(array: Array, layout: str) -> Array:
-    """Bytes that stand for photos of any size, as [sample, height, width, channel]."""
+    """Lay out bytes that stand for photos of any size as [sample, height, width, channel]."""
     stack = array[None] if array.ndim == 3 else array
     orders = [
         order
@@ -114,7 +114,7 @@ def _ambiguous_layout(array: Array) -> ConfigError:
 
 
 def _fitted(array: Array, wanted: Input, layout: str) -> Array | None:
-    """None where no move of the channel axis, and no axis of size 1, gives the input's shape."""
+    """Reach the input's shape by moving the channel axis and adding or dropping axes of size 1, or return None."""
     if wanted.has_layout and array.ndim >= 3 and (layout != "auto" or array.shape != wanted.shape):
         image = _fitted_image(array, wanted, ("hwc", "chw") if layout == "auto" else (layout,))
         if image is not None or layout != "auto":
@@ -123,7 +123,7 @@ def _fitted(array: Array, wanted: Input, layout: str) -> Array | None:
 
 
 def _fitted_image(array: Array, wanted: Input, orders: Sequence[str]) -> Array | None:
-    """One image is repeated to fill a fixed batch."""
+    """Fit an image to the input's shape, repeating it to fill a fixed batch."""
     if _long_axes(array.shape[:-3]) not in ([], _long_axes(wanted.shape[:-3])):
         return None
     moved = [_in_model_order(array, order, wanted) for order in orders]

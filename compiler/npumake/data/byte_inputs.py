@@ -24,7 +24,7 @@ def pixel_inputs(inputs: Sequence[Input], steps: Sequence[PreprocessingStep]) ->
 
 
 def are_bytes(array: Array) -> bool:
-    """Pixels are often saved as floats. Prepared values are not all whole, unless they are all 0 or 1."""
+    """Whether an array holds raw pixels, even as floats: whole numbers up to 255, and not only 0 and 1."""
     if array.dtype == np.uint8 or array.dtype.kind not in "fiu" or not array.size:
         return bool(array.dtype == np.uint8)
     return bool(array.min() >= 0 and 1 < array.max() <= 255 and (array == np.rint(array)).all())

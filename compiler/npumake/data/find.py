@@ -34,7 +34,7 @@ class SampleFiles:
 
 
 def find_files(sources: Sequence[Path], limit: int | None = None, text: bool | None = None) -> list[Path]:
-    """The files of `choose_files`."""
+    """List all the sample files of the sources."""
     return choose_files(sources, limit, text).files
 
 
@@ -65,7 +65,7 @@ def files_under(folder: Path) -> Iterator[Path]:
 
 
 def _groups(files: Sequence[Path], source: Path, number: int) -> list[Groups]:
-    """The source and the folders of each file, named so that moving the project changes nothing."""
+    """Return each file's source and folders, named so that moving the project changes nothing."""
     if files == [source]:
         return [()]
     is_list = not source.is_dir()
@@ -81,7 +81,7 @@ def _groups(files: Sequence[Path], source: Path, number: int) -> list[Groups]:
 
 
 def tokenizer_source(written: str) -> Path | HubFile:
-    """A repository or a folder stands for the tokenizer.json in it."""
+    """Locate a tokenizer's file. A repository or a folder stands for the tokenizer.json in it."""
     if written.startswith(PREFIX):
         reference = HubFile.parse(written)
         return replace(reference, file=reference.file or TOKENIZER)
@@ -89,7 +89,7 @@ def tokenizer_source(written: str) -> Path | HubFile:
 
 
 def is_text(file: Path) -> bool:
-    """Of a file that `find_files` gave."""
+    """Whether a sample file holds sentences."""
     return _is_sample(file.name, text=True)
 
 
@@ -103,12 +103,12 @@ def class_folders(sources: Sequence[Path]) -> list[str]:
 
 
 def is_litter(name: str) -> bool:
-    """Hidden files, and what archivers and editors leave behind."""
+    """Whether a name is that of a hidden file, or of what archivers and editors leave behind."""
     return name.startswith(".") or name in ("__MACOSX", "__pycache__")
 
 
 def read_listing(file: Path) -> str:
-    """The text of a list of samples, or of their labels."""
+    """Read a list of samples or of their labels, and refuse one that is too large."""
     if file.is_file() and file.stat().st_size > MAX_LISTING_BYTES:
         raise NpumakeError(f"{file}: is over the limit of {MAX_LISTING_BYTES >> 20} MiB\n  give a part of it")
     return read_text(file)
@@ -138,7 +138,7 @@ def _in_source(source: Path, text: bool) -> list[Path]:
 
 
 def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
-    """Passes over litter, and links that lead in a circle."""
+    """Yield the files under a folder, skipping litter and links that lead in a circle."""
     if (real := folder.resolve()) in above:
         return
     try:
@@ -155,7 +155,7 @@ def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
 
 
 def listed_files(file: Path, also_in: Path | None = None) -> list[Path]:
-    """One path a line, relative to the list or, failing that, to `also_in`."""
+    """Read a list with one path a line, each relative to the list or, failing that, to `also_in`."""
     files, missing = [], []
     for number, line in enumerate(read_listing(file).splitlines(), 1):
         written = line.strip().strip("\"'")

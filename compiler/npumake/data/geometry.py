@@ -18,7 +18,7 @@ class Frame:
     extent: tuple[float, float]
 
     def to_photo(self, boxes: Array) -> Array:
-        """Rows of x1, y1, x2, y2, from the input's pixels to the photo's, and clipped to the photo."""
+        """Map rows of x1, y1, x2, y2 from the input's pixels to the photo's, and clip them to the photo."""
         size, corner, extent = (np.tile(pair[::-1], 2) for pair in (self.size, self.corner, self.extent))
         return np.asarray(np.clip((boxes - corner) / extent, 0, 1) * size)
 

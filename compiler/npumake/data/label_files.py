@@ -13,7 +13,7 @@ def is_coco(labels: Path | None) -> bool:
 
 
 def label_files(labels: Path | None, photos: Iterable[Path]) -> dict[Path, Path]:
-    """A photo that has none is left out. Where no folder is named, the usual places are tried."""
+    """Find each photo's label file, if it has one: under `labels`, or else in YOLO's usual places."""
     if labels and not labels.is_dir():
         what = "is neither a folder nor a .json file" if labels.exists() else "does not exist"
         raise NpumakeError(f"{labels}: {what}\n  for boxes, name a folder of YOLO .txt files, or a COCO .json file")
@@ -33,13 +33,13 @@ def label_files(labels: Path | None, photos: Iterable[Path]) -> dict[Path, Path]
 
 
 def _mirror(labels: Path, folder: Path) -> Path:
-    """The folder under `labels` that repeats the most of the end of `folder`."""
+    """Find the folder under `labels` whose path repeats the most of the end of `folder`."""
     mirrors = (labels.joinpath(*folder.parts[start:]) for start in range(1, len(folder.parts)))
     return next((mirror for mirror in mirrors if mirror.is_dir()), labels)
 
 
 def _usual_place(folder: Path) -> Path:
-    """With `labels` for the last `images` in the path, or else beside the photos."""
+    """Return the folder with `labels` in place of the last `images` in its path, or else the folder itself."""
     for images in (folder, *folder.parents):
         if images.name.casefold() == "images":
             twins = (each / folder.relative_to(images) for each in sorted(images.parent.glob("[Ll]abels")))

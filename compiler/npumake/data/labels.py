@@ -90,11 +90,8 @@ def _rows_and_file_column(table: Path, files: Sequence[Path]) -> tuple[Rows, int
 
     best = read_table(table, read_listing(table), lambda each: max(files_named(each)), holds_prose=False)
     counts = files_named(best)
-    if not any(max(counts)):
-        raise NpumakeError(f"{table}: names none of the samples, such as {files[0].name}\n  {_FORM}")
-    return {line: {n: cell for n, cell in enumerate(cells) if cell} for line, cells in best.rows}, counts.index(
-        max(counts)
-    )
+    rows = best.rows if any(max(counts)) else []
+    return {line: {n: cell for n, cell in enumerate(cells) if cell} for line, cells in rows}, counts.index(max(counts))
 
 
 def _label_column(table: Path, rows: Rows, named: list[int], file_column: int) -> int:

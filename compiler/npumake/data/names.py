@@ -9,7 +9,7 @@ from npumake.errors import NpumakeError, listing
 
 
 def folded(name: str) -> str:
-    """Without letter case, and with accents in one form: macOS stores them apart from their letters."""
+    """Fold a name's letter case and normalize its accents, which macOS stores apart from their letters."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
@@ -41,7 +41,7 @@ def mentions(written: Sequence[str], files: Iterable[Path], source: Path) -> dic
 
 
 def _agreement(parts: list[str], file: Path) -> tuple[int, bool]:
-    """How many folders agree, from the innermost; then whether the letter case does."""
+    """Score a match of paths: how many folders agree, from the innermost, then whether the letter case does."""
     pairs = zip(reversed(parts[:-1]), reversed(file.absolute().parent.parts), strict=False)
     same = [folded(ours) == folded(theirs) for ours, theirs in pairs]
     return [*same, False].index(False), parts[-1] in (file.name, file.stem)

@@ -67,7 +67,7 @@ def _yolo_objects(file: Path) -> list[Labelled]:
 
 
 def _fields(line: str) -> list[str]:
-    """Commas are decimal marks where something else separates the fields."""
+    """Split a line into fields. Commas are decimal marks where something else separates the fields."""
     fields = [field.strip(',"') for field in re.split(r"[\s;|]+", line)]
     if sum(map(bool, fields)) == 1:
         fields = [field.strip('"') for field in line.strip().split(",")]

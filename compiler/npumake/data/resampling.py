@@ -28,7 +28,7 @@ def resized(pixels: Array, size: Size, interpolation: str) -> Array:
 
 
 def _with_pillow(pixels: Array, size: Size, method: Image.Resampling) -> Array:
-    """Pillow resizes colour bytes together, as torchvision's recipes do, and anything else plane by plane."""
+    """Resize with Pillow: colour bytes together, as torchvision does, and anything else plane by plane."""
     if pixels.dtype == np.uint8 and pixels.shape[2] == 3:
         return np.asarray(Image.fromarray(pixels).resize(size[::-1], method))
     planes = [Image.fromarray(plane).resize(size[::-1], method) for plane in np.moveaxis(pixels, 2, 0)]
@@ -58,7 +58,7 @@ def _blended(pixels: Array, positions: Array, axis: int) -> Array:
 
 
 def _blended_in_fixed_point(pixels: Array, rows: Array, columns: Array) -> Array:
-    """The shifts drop the low bits that OpenCV's 16-bit vector arithmetic drops."""
+    """Resize bytes as OpenCV does. The shifts drop the low bits that its 16-bit vector arithmetic drops."""
 
     def whole(weight: Array) -> Array:
         return np.asarray(np.rint(weight * _OPENCV_UNIT), np.int32)

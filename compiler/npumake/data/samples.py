@@ -99,7 +99,7 @@ class Reader:
         return self._named or Tokenizer(BundledPreprocessing.from_metadata(self._metadata), self.inputs)
 
     def samples(self, data: Data) -> list[Sample]:
-        """The samples of `choose`, in the order of their files and rows."""
+        """Return the samples that `choose` picks, in the order of their files and rows."""
         return self.choose(data).samples
 
     def choose(self, data: Data) -> Choice:
@@ -175,7 +175,7 @@ class Reader:
         return Prepared(tensors, brightness, self._array_frame())
 
     def _array_frame(self) -> Frame | None:
-        """A prepared image shows its whole photo and no more, unless the steps crop or pad."""
+        """Return the frame of a prepared image, which shows its whole photo unless the steps crop or pad."""
         images = [each for each in self.inputs if len(each.shape) == 4]
         if len(images) != 1 or any(step.crops_or_pads for step in self._steps):
             return None
@@ -192,7 +192,7 @@ class Reader:
         return self.inputs[0]
 
     def _are_pixels(self, arrays: Mapping[str, Array]) -> bool:
-        """Bytes for a float or int8 input stand for a photo, so the preprocessing applies to them."""
+        """Whether the arrays are a photo that the steps apply to: bytes for a float or quantized input."""
         (first, *others), wanted = arrays.values(), self.inputs[0]
         takes_others = wanted.dtype.kind == "f" or (wanted.encoding is not None and wanted.dtype != np.uint8)
         return bool(self._steps) and not others and first.dtype == np.uint8 and takes_others
@@ -240,7 +240,7 @@ def _row_order(rows: Sequence[Sample], first: int) -> Iterator[int]:
 
 
 def _input(tensor: Tensor, channel_axis: int, encoding: Encoding | None) -> Input:
-    """Where only one end of an image's shape could be colours, that outweighs what the graph suggests."""
+    """Describe a graph input. If only one end of an image's shape could be colours, that decides its layout."""
     shape = tensor.shape
     channels_last = channel_axis == len(shape) - 1
     if len(shape) == 3 or (len(shape) == 4 and shape[3] == 3 and min(shape[1:3]) > 16):
@@ -250,7 +250,7 @@ def _input(tensor: Tensor, channel_axis: int, encoding: Encoding | None) -> Inpu
 
 @contextmanager
 def naming(sample: Sample | Path) -> Iterator[None]:
-    """Puts the sample's name before any error."""
+    """Put the sample's name before any error that the block raises."""
     try:
         yield
     except NpumakeError as error:

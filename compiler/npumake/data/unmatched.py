@@ -10,7 +10,7 @@ from npumake.graph.bundled_preprocessing import BundledPreprocessing
 
 
 def refuse_unmatched(data: Data, steps: Sequence[PreprocessingStep], metadata: Mapping[str, str]) -> None:
-    """Arrays are taken as prepared, and steps that the user gives stand in for the processor."""
+    """Refuse photos and sentences if no step matches the model's processor and the user has declared none."""
     if steps or not (problem := BundledPreprocessing.from_metadata(metadata).unmatched):
         return
     if raw := [file for file in find_files(data.sources, text=None) if is_photo(file) or is_text(file)]:

@@ -85,7 +85,7 @@ def check_perplexity(perplexity: float, vocabulary: int, source: object) -> None
 
 
 def _chance_of_a_match(predicted: Sequence[int], labels: Sequence[int], classes: int) -> float:
-    """The better of guessing among the labelled classes, and of giving the model's own answers in a random order."""
+    """Return chance top-1: the better of guessing a labelled class, and of shuffling the model's answers."""
     present, answers = Counter(labels), Counter(predicted)
     if len(present) == 1:
         return 1 / classes

@@ -105,7 +105,7 @@ def score_outputs(
 
 
 def _predict(metric: Metric, graph: Graph, prepared: Prepared, tensors: Mapping[str, Array]) -> Any:
-    """From copies, which a user's function may change."""
+    """Make the metric's prediction from copies of the outputs, since a user's function may change them."""
     return metric.predict(prepared, {tensor.name: np.array(tensors[tensor.name]) for tensor in graph.outputs})
 
 

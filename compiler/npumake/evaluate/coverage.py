@@ -29,7 +29,7 @@ class QuantizedInput(Protocol):
 
 
 def calibrated_ports(graph: Graph, ports: Sequence[QuantizedInput]) -> list[QuantizedInput]:
-    """All but attention masks, whose lower end is meant to clip."""
+    """Drop the attention masks from `ports`, since their lower end is meant to clip."""
     masks = {
         node.output.name
         for node in graph.nodes
@@ -39,7 +39,7 @@ def calibrated_ports(graph: Graph, ports: Sequence[QuantizedInput]) -> list[Quan
 
 
 def coverage(ports: Sequence[QuantizedInput], tensors: Mapping[str, Array]) -> Array:
-    """For each input of the body: the share of its values that clip, and the share of its range that they span."""
+    """Return, for each port, the share of its values that clip and the share of its range that they span."""
     rows = []
     for port in ports:
         low, high = integer_range(port.bits)

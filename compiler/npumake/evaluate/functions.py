@@ -9,7 +9,7 @@ from npumake.plugins.user_code import reporting, run_file
 
 
 class UserFunction:
-    """Calls take turns, so the function need not be safe for threads."""
+    """A function from a user's file. Calls hold a lock, so it need not be thread-safe."""
 
     def __init__(self, function: Function) -> None:
         self._function, self._lock = function, threading.Lock()
@@ -24,6 +24,6 @@ class UserFunction:
         return str(self._function)
 
     def __call__(self, **arguments: Any) -> Any:
-        """The arguments go by position. Their names are for the message when they do not fit."""
+        """Call the function with the arguments by position. Their names appear only in the error for a misfit."""
         with self._lock, reporting(str(self._function.file), str(self), f"have it take ({', '.join(arguments)})"):
             return self._call(*arguments.values())

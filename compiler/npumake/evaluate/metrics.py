@@ -28,17 +28,17 @@ class Metric(Protocol):
     """How the outputs are understood."""
 
     def predict(self, prepared: Prepared, outputs: Outputs) -> Any:
-        """What is kept of one sample's outputs. Any thread may call it."""
+        """Reduce one sample's outputs to what `score` needs. Any thread may call it."""
 
     def score(self, predictions: Sequence[Any]) -> dict[str, float]:
-        """By name, in points, from a prediction for each sample in order. Higher is better."""
+        """Return the scores by name, in points, from each sample's prediction in order. Higher is better."""
 
     def check_float(self, predictions: Sequence[Any], scores: Mapping[str, float]) -> None:
         """Raise an error if the float model's predictions, which have these scores, are near chance."""
 
 
 def metric_for(graph: Graph, evaluation: Evaluation, samples: Sequence[Sample], examples: Iterable[Outputs]) -> Metric:
-    """`examples` are the float model's outputs, which are drawn on only where their form has to be worked out."""
+    """Make the evaluation's metric. `examples` are float outputs, read only if their form has to be worked out."""
     if isinstance(evaluation.metric, Function):
         return UserMetric(evaluation.metric, evaluation, samples)
     if evaluation.scores_boxes:
@@ -47,7 +47,7 @@ def metric_for(graph: Graph, evaluation: Evaluation, samples: Sequence[Sample], 
 
 
 def class_count(output: Tensor) -> int | None:
-    """None unless the output is one vector of scores, or a batch of them."""
+    """Return the number of classes if the output is a vector of scores or a batch of them, else None."""
     long_axes = [size for size in output.shape[len(output.shape) > 1 :] if size != 1]
     holds_scores = output.is_float or output.dtype in STORED_TYPES  # Wider integers are indices.
     return long_axes[0] if output.is_static and holds_scores and len(long_axes) == 1 else None

@@ -30,7 +30,7 @@ class Gauge:
     """For integers that stand for real numbers. Their zero point is no signal."""
 
     def measure(self, expected: Array, actual: Array) -> Array:
-        """[signal or noise, bin], as sums of squares. Where the float model is not finite, nothing counts."""
+        """Return sums of squares as [signal or noise, slice], leaving out where the float model is not finite."""
         if self.encoding:
             expected, actual = self.encoding.real(expected), self.encoding.real(actual)
         counted = np.isfinite(expected).reshape(-1)
@@ -59,7 +59,9 @@ def check_signal(energies: Mapping[str, float], not_finite: list[str]) -> None:
 
 
 def gauges_for(mblt: Mblt) -> list[Gauge]:
-    """An output that is a selection, such as the boxes that NMS keeps, cannot be compared element by element.
+    """Make a gauge for each tensor whose noise is measured.
+
+    An output that is a selection, such as the boxes that NMS keeps, cannot be compared element by element.
 
     Where there is one, the body's outputs are measured as well.
     """

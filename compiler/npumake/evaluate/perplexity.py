@@ -24,7 +24,10 @@ from npumake.runtime.language import LanguageModel
 def compare_language(
     graph: Graph, package: Package, evaluation: Evaluation, samples: Sequence[Sample], threads: int
 ) -> EvaluationResult:
-    """Each passage starts with an empty cache. A cache that is shorter than the passages takes their beginnings."""
+    """Compare a language package with its float model on passages of text.
+
+    Each passage starts with an empty cache. A cache that is shorter than the passages takes their beginnings.
+    """
     reference, model = Session(graph), LanguageModel(package, 1)
 
     def sums(sample: Sample) -> list[float]:
@@ -55,7 +58,7 @@ def compare_language(
 
 
 def _is_meaningful(perplexity: float, graph: Graph, evaluation: Evaluation) -> bool:
-    """A perplexity near chance is an error where it is the evaluation's metric. Otherwise it is left unreported."""
+    """Whether a perplexity is well clear of chance. If not, warn, or raise an error if it is the metric."""
     try:
         check_perplexity(perplexity, graph.tensors[LOGITS].shape[-1], evaluation.data.sources[0])
     except NpumakeError as error:
@@ -67,7 +70,7 @@ def _is_meaningful(perplexity: float, graph: Graph, evaluation: Evaluation) -> b
 
 
 def surprise(logits: Array, following: Array) -> float:
-    """The mean, in nats."""
+    """Return the mean negative log-likelihood of the following tokens, in nats."""
     shifted = logits - logits.max(1, keepdims=True)
     totals = np.exp(shifted).sum(1, dtype=np.float64)
     return float(np.mean(np.log(totals) - shifted[np.arange(len(following)), following]))

@@ -42,7 +42,7 @@ class Reading:
         return "; ".join(parts + ([f'"{self.count}" as the count'] if self.count else []))
 
     def rows(self, outputs: Outputs) -> Array | None:
-        """In the order of COLUMNS, and without padding. None where the shapes do not fit."""
+        """Return the detections as rows of COLUMNS, without padding, or None if the shapes do not fit this reading."""
         table: dict[str, Array] = {}
         for name, columns in self.columns.items():
             array = np.asarray(outputs[name], np.float64)
@@ -62,7 +62,7 @@ class Reading:
 
 
 def choose_reading(names: Sequence[str], batch: int, examples: Iterable[Outputs]) -> Reading:
-    """The one reading under which the examples are detections. It takes no more of them than it needs."""
+    """Find the one reading under which the examples are detections, taking no more of them than needed."""
     found: dict[Reading, list[Array]] = {reading: [] for reading in _readings(names, batch)}
     shapes, fitting = "", []
     for number, outputs in enumerate(examples, 1):
@@ -86,7 +86,7 @@ def choose_reading(names: Sequence[str], batch: int, examples: Iterable[Outputs]
 
 
 def lone_detections(outputs: Outputs, batch: int) -> Array | None:
-    """The rows of one sample, where no others tell its form. None unless it is empty or reads in just one way."""
+    """Read a single sample's outputs as detections. Return None unless they are empty or read in just one way."""
     if any(array.dtype.kind not in "fiub" for array in outputs.values()):
         return None
     found = [rows for reading in _readings(list(outputs), batch) if (rows := reading.rows(outputs)) is not None]
@@ -105,12 +105,12 @@ def _readings(names: Sequence[str], batch: int) -> Iterator[Reading]:
 
 
 def _as_named(output: str, columns: str) -> str:
-    """Values cannot tell x from y, but some exporters put the order in the output's name."""
+    """Swap x and y in the columns if the output's name says so. The values cannot tell the order."""
     return columns.replace("x1 y1 x2 y2", "y1 x1 y2 x2") if "y1x1y2x2" in output.lower() else columns
 
 
 def _are_detections(rows: Array) -> bool:
-    """A few boxes may be inside out. Corners that all stay under 2 are fractions, whose order no value tells."""
+    """Whether rows look like detections: mostly upright boxes in pixels, scores up to 1, and whole classes."""
     boxes, scores, classes = rows[:, :4], rows[:, 4], rows[:, 5]
     upright = np.mean((boxes[:, 2:] >= boxes[:, :2]).all(1))
     return bool(upright > 0.9 and boxes.max() > 2 and scores.max() <= 1.001 and (classes == np.rint(classes)).all())

@@ -68,7 +68,7 @@ def check_import(
 def check_reference(
     reference: Reference, source: Graph, imported: Graph, fixed: Mapping[str, Array], least_db: float, threads: int
 ) -> None:
-    """A near tie may go either way, so a model that sorts or rounds has more than one try."""
+    """Check the import against the source's framework. A model that sorts or rounds gets several tries, for ties."""
     jumps = any(node.op in _DISCONTINUOUS for node in imported.nodes)
     for seed in range(TRIES if jumps else 1):
         feeds = _probe(imported.inputs, reference.examples, seed, any_byte=True)
@@ -91,7 +91,7 @@ def check_reference(
 
 
 def final_sigmoids(graph: Graph, tensor: Tensor) -> list[Node]:
-    """Those whose results `tensor` holds."""
+    """Find the Sigmoid nodes whose results `tensor` holds."""
     node = graph.producer.get(tensor)
     if node and node.op in _MOVES:
         return [found for each in node.operands for found in final_sigmoids(graph, each)]
@@ -99,7 +99,10 @@ def final_sigmoids(graph: Graph, tensor: Tensor) -> list[Node]:
 
 
 def _only_saturated(graph: Graph, name: str, expected: Array, actual: Array) -> bool:
-    """A trained detector sees nothing in noise, so its scores are all about 0, and their ratios mean nothing."""
+    """Whether the outputs differ only in saturated scores.
+
+    A trained detector sees nothing in noise, so its scores are all about 0, and their ratios mean nothing.
+    """
     if not final_sigmoids(graph, graph.tensors[name]) or expected.shape != actual.shape:
         return False
     return bool(np.abs(expected - actual).max(initial=0) < SIGMOID_ERROR)
@@ -108,7 +111,7 @@ def _only_saturated(graph: Graph, name: str, expected: Array, actual: Array) -> 
 def _probe(
     inputs: Sequence[Tensor], examples: Mapping[str, Array], seed: int = 0, any_byte: bool = False
 ) -> dict[str, Array]:
-    """Integers may be indices, sizes or masks, and 1 suits all three."""
+    """Make up an input for the check. Integers may be indices, sizes or masks, and 1 suits all three."""
     random, feeds = np.random.default_rng(seed), dict[str, Array]()
     for tensor in inputs:
         dtype = np.dtype(tensor.dtype)

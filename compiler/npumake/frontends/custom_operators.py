@@ -27,7 +27,7 @@ _LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
 def resolve_custom_operators(model: ir.Model) -> None:
-    """The model's inputs must be static. Nodes are taken in order, since each needs the shapes from those before."""
+    """Resolve a static model's custom operators in order, since each needs the shapes from those before."""
     opset = model.opset_imports[""]
     pending = [n for n in model.graph.all_nodes() if definitions(_kind(n), opset) or provider_of(_kind(n), opset)]
     declared = {value: value.shape for node in pending for value in node.outputs}
@@ -87,7 +87,10 @@ def _type_of(result: Any) -> tuple[ir.DataType, ir.Shape | None]:
 
 
 def _try_out(graph: Graph, node: ir.Node, declared: Mapping[ir.Value, ir.Shape | None]) -> None:
-    """Two runs may agree by chance on a size that depends on the data, so only a layer that needs it relies on them."""
+    """Find a node's output shapes by running it twice on random inputs.
+
+    Two runs may agree by chance on a size that depends on the data, so only a layer that needs it relies on them.
+    """
     session, random = Session(graph, optimize=False), np.random.default_rng(0)
     first, second = (
         session.run(

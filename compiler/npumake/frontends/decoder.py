@@ -75,7 +75,7 @@ class Architecture:
 
 
 def decoder_graph(model: Architecture, tokens: int, text: Text) -> tuple[Graph, Mapping[str, str]]:
-    """Also gives its metadata."""
+    """Build a decoder's ONNX graph from its architecture, and return it with its metadata."""
     writer = _DecoderWriter(model, tokens)
     x = writer.embedded
     for block in model.blocks:
@@ -125,7 +125,7 @@ class _DecoderWriter(GraphWriter):
         return self.add("LayerNormalization", x, layer.weight, layer.bias, epsilon=layer.epsilon)
 
     def attention(self, x: ir.Value, block: DecoderBlock) -> ir.Value:
-        """The query heads that share a key head are further rows of one product, so the cache is read once."""
+        """Add attention. Query heads that share a key head are rows of one product, so the cache is read once."""
         size, shared, normed = self._model.head_size, self._shared_heads, self.norm(x, block.attention_norm)
         norms = block.head_norms or (None, None)
         query = self._by_head(self._rotated(self.linear(normed, block.query), self._heads, norms[0]), self._group)

@@ -11,7 +11,7 @@ MAX_CAUSE = 400
 
 @contextmanager
 def reported(what: str, remedy: str) -> Iterator[None]:
-    """Frameworks raise anything at all, and share no narrower base."""
+    """Turn any exception in the block into an error for the user. Frameworks share no narrower base class."""
     try:
         yield
     except NpumakeError:
@@ -21,7 +21,7 @@ def reported(what: str, remedy: str) -> Iterator[None]:
 
 
 def cause_of(error: BaseException) -> str:
-    """The first paragraph, on one line. The rest is a stack, a graph, or advice for the framework's developers."""
+    """Return an exception's first paragraph on one line. The rest is a stack, a graph, or advice for developers."""
     text = " ".join(re.sub(r"\x1b\[[0-9;]*m", "", str(error)).strip().split("\n\n")[0].split())
     if isinstance(error, LookupError) or not text:
         text = f"{type(error).__name__} {text}".rstrip()

@@ -16,7 +16,7 @@ Dims = list[int | str]
 
 
 def bind_inputs(model: ir.Model, settings: Mapping[str, InputSetting], label: str) -> dict[str, Array]:
-    """Returns the values of the inputs that became constants."""
+    """Apply the user's input settings, and return the values of the inputs that became constants."""
     graph = model.graph
     inputs = {str(value.name): value for value in graph.inputs}
     problems = [
@@ -50,7 +50,7 @@ def _dims(value: ir.Value) -> Dims | None:
 
 
 def _named_sizes(inputs: Mapping[str, ir.Value], settings: Mapping[str, InputSetting]) -> dict[str, int]:
-    """A named size that is set for one input holds for the others."""
+    """Collect the named sizes that the user has set. One that is set for one input holds for the others."""
     return {
         dim: size
         for name, value in inputs.items()

@@ -6,5 +6,5 @@ from npumake.graph.storage import load_graph
 
 
 def convert(source: Source) -> Converted:
-    """Needs no reference: every import is checked against its converted graph, in onnxruntime."""
+    """Load an ONNX model. It needs no reference, since every import is checked against this graph in onnxruntime."""
     return Converted(load_graph(source.path))

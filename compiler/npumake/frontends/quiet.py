@@ -13,7 +13,7 @@ from npumake.errors import NpumakeWarning, warn
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """npumake's own warnings are held back, and given at the end."""
+    """Silence the frameworks' output in the block. npumake's own warnings are held back, and issued at the end."""
     with ExitStack() as stack:
         held: list[warnings.WarningMessage] = []
         stack.callback(_repeat, held)
@@ -34,7 +34,7 @@ def _repeat(held: list[warnings.WarningMessage]) -> None:
 
 @contextmanager
 def _closed_console() -> Iterator[None]:
-    """By descriptor, since C++ libraries write past `sys.stderr`."""
+    """Silence the console's file descriptors, since C++ libraries write past `sys.stderr`."""
     _flush()
     kept, nowhere = {number: os.dup(number) for number in (1, 2)}, os.open(os.devnull, os.O_WRONLY)
     try:

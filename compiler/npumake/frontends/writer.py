@@ -11,7 +11,7 @@ from npumake.graph.passes.convert import freeze, new_constant
 
 
 class GraphWriter:
-    """Names each node after `scope`, the layer that it is part of."""
+    """Builds an ONNX graph, and names each node after `scope`, the layer that it is part of."""
 
     def __init__(self, name: str, inputs: Sequence[ir.Value], opset: int) -> None:
         self.graph = ir.Graph(inputs, [], nodes=[], opset_imports={"": opset}, name=name)
@@ -19,7 +19,7 @@ class GraphWriter:
         self._names: set[str] = set()
 
     def add(self, op: str, *inputs: Any, **attributes: Any) -> ir.Value:
-        """Numbers and arrays among the inputs become constants."""
+        """Add a node. Numbers and arrays among its inputs become constants."""
         name = f"{self.scope}/{op}" if self.scope in self._names else self.scope
         name += f"_{len(self.graph)}" * (name in self._names)
         self._names.add(name)

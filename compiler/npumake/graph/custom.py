@@ -38,7 +38,7 @@ def provider_of(node: onnx.NodeProto, opset: int) -> Provider | None:
 
 
 def providers(graph: Graph) -> dict[str, Provider]:
-    """By operator, for those that need one."""
+    """Find the plugin that runs each of the graph's operators that needs one."""
     kinds = {operator_name(each): each for node in graph.nodes for each in nested(node.proto)}
     return {name: provider for name, each in kinds.items() if (provider := provider_of(each, graph.opset))}
 
@@ -48,7 +48,7 @@ def is_built_in(node: onnx.NodeProto, opset: int) -> bool:
 
 
 def unknown_nodes(graph: Graph) -> Iterator[tuple[Node, onnx.NodeProto]]:
-    """Those that nothing can run, each after the node that is or holds it."""
+    """Find the nodes that nothing can run, each paired with the top-level node that is or holds it."""
     provided = providers(graph)
     for node in graph.nodes:
         for each in nested(node.proto):
@@ -63,7 +63,7 @@ def nested(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
 
 
 def plain_attributes(node: onnx.NodeProto) -> dict[str, Any]:
-    """As a plugin is given them: numbers, text, arrays, and lists of those."""
+    """Return a node's attributes as plugins take them: numbers, text, arrays, and lists of those."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, list):

@@ -29,7 +29,7 @@ for name in [name for name in sys.argv[1:] if name in ort.get_available_provider
 
 
 def providers_for(provider: str) -> list[Any]:
-    """The CPU takes the nodes that a GPU has no kernel for."""
+    """List onnxruntime's providers for a device. The CPU takes the nodes that a GPU has no kernel for."""
     return [CPU] if provider == CPU else [(provider, _GPUS[provider]), CPU]
 
 
@@ -48,6 +48,6 @@ def calibration_provider(device: str) -> str:
 
 @cache
 def _working_gpu() -> str:
-    """Asked of another process, since one that has started CUDA cannot fork workers that use it."""
+    """Probe the GPU in another process, since one that has started CUDA cannot fork workers that use it."""
     probe = subprocess.run([sys.executable, "-P", "-c", _PROBE, *_GPUS], capture_output=True, text=True)
     return next((name for name in _GPUS if probe.stdout.splitlines()[-1:] == [name]), CPU)

@@ -30,7 +30,7 @@ def fixed_inputs(graph: Graph) -> dict[str, Any]:
 
 
 def decoding_nodes(graph: Graph) -> list[Node]:
-    """Those that a front end added after the network's last layers, to decode their results."""
+    """Find the nodes that a front end added after the network's last layers to decode their results."""
     names = set(json.loads(graph.metadata.get(DECODING, "[]")))
     return [node for node in graph.nodes if node.name in names]
 

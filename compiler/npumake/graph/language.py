@@ -69,7 +69,7 @@ class Text:
 
 @dataclass(frozen=True)
 class Decoder:
-    """Its graph takes one passage with no cache, and none of its nodes depends on the count of tokens."""
+    """Describes an imported language model, whose graph takes one passage of any length, with no cache."""
 
     text: Text
     positions: int

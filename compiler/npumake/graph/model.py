@@ -72,7 +72,7 @@ class Node:
 
     @property
     def operands(self) -> tuple[Tensor, ...]:
-        """Everything read that is computed at run time."""
+        """The tensors that the node reads, other than constants."""
         return tuple(tensor for tensor in self.inputs + self.captures if not tensor.is_constant)
 
     @cached_property
@@ -97,7 +97,7 @@ def _formal_inputs(op: str, opset: int) -> tuple[str, ...]:
 
 
 class Graph:
-    """`weights` holds the initializers that `proto` marks as external."""
+    """An ONNX model, indexed by tensor and node. `weights` holds the initializers that `proto` marks as external."""
 
     def __init__(self, proto: onnx.ModelProto, weights: Mapping[str, Array]) -> None:
         self.proto, self.weights = proto, weights

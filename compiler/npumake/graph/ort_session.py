@@ -72,7 +72,7 @@ def is_extension(node: onnx.NodeProto) -> bool:
 
 @cache
 def library_has(library: Path, domain: str, op_type: str) -> bool:
-    """A library cannot be listed. But a bare node is refused in other words when its operator is known."""
+    """Whether a library has an operator. It cannot be listed, but a known operator's bare node fails differently."""
     node = helper.make_node(op_type, [], ["y"], domain=domain)
     graph = helper.make_graph([node], "question", [], [onnx.ValueInfoProto(name="y")])
     opsets = [helper.make_opsetid(name, version) for name, version in ({domain: 1} | {"": 18}).items()]
@@ -122,5 +122,5 @@ def _refusal(verb: str, error: Exception) -> NpumakeError:
 
 
 def _cause(error: Exception) -> str:
-    """Without onnxruntime's status prefix and its C++ source locations."""
+    """Return an error's text without onnxruntime's status prefix and its C++ source locations."""
     return re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |/\S+\.(?:cc|h):\d+ .*?\) ", "", str(error)).strip()

@@ -34,7 +34,7 @@ class Session:
         self._constants = {tensor.name: tensor.array for tensor in graph.outputs if tensor.is_constant}
 
     def run(self, tensors: Mapping[str, Array]) -> dict[str, Array]:
-        """`tensors` may hold more than the graph's inputs."""
+        """Run the graph and return its outputs. `tensors` may hold more than the graph's inputs."""
         known = {**tensors, **self._constants}
         for step in self._steps:
             known |= step.run(known)
@@ -46,7 +46,7 @@ class Session:
 
 
 def unknown_operators(graph: Graph) -> list[str]:
-    """Those that neither onnxruntime nor a plugin runs, each once."""
+    """List, once each, the operators that neither onnxruntime nor a plugin runs."""
     return list(dict.fromkeys(operator_name(node) for _, node in unknown_nodes(graph)))
 
 

@@ -37,7 +37,7 @@ _TAKEN = frozenset(("np", "Tensor", "decomposition", "kernel", "shapes"))
 
 
 def describe_unknown(graph: Graph) -> str | None:
-    """The skeleton comes last and is not indented, so that it can be pasted."""
+    """Write the error for unknown operators. It ends in a plugin skeleton, unindented so that it can be pasted."""
     holders: dict[str, dict[str, None]] = defaultdict(dict)
     kinds: dict[str, list[onnx.NodeProto]] = defaultdict(list)
     for holder, node in unknown_nodes(graph):
@@ -70,7 +70,7 @@ def _functions(graph: Graph, nodes: Sequence[onnx.NodeProto], name: str) -> str:
 
 
 def _parameters(nodes: Sequence[onnx.NodeProto]) -> list[str]:
-    """They fit every one of the nodes: what only some have is optional."""
+    """Write a parameter list that fits all of the nodes: what only some of them have is optional."""
     attribute_names = [[each.name for each in node.attribute] for node in nodes]
     attributes = dict.fromkeys(name for names in attribute_names for name in names)
     counts = [len(node.input) for node in nodes]

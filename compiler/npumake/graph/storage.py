@@ -41,7 +41,7 @@ def load_graph(path: Path) -> Graph:
 
 
 def split_weights(proto: onnx.ModelProto, path: Path) -> Graph:
-    """Takes `proto` apart, reading external data from beside `path`."""
+    """Separate a model's weights from its `proto`, reading external data from beside `path`."""
     weights = {}
     for tensor in proto.graph.initializer:
         if is_weight(_dtype(tensor, path), math.prod(tensor.dims)):

@@ -51,6 +51,6 @@ def trace(graph: Graph, samples: Iterable[Mapping[str, Array]]) -> dict[Node, li
 
 
 def _tensors(described: Sequence[Mapping[str, Sequence[int]]]) -> tuple[Tensor, ...]:
-    """The profiler writes each tensor as in {"float": [1, 3]}."""
+    """Parse the tensors of a profiler event, each written as in {"float": [1, 3]}."""
     pairs = (pair for each in described for pair in each.items())
     return tuple(Tensor("", np.dtype(f"u{_ITEM_BYTES.get(kind, 4)}"), tuple(shape)) for kind, shape in pairs)

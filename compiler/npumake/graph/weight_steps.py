@@ -16,5 +16,5 @@ class WeightSteps(NamedTuple):
 
 
 def weight_steps(graph: Graph) -> dict[str, WeightSteps]:
-    """By the name of the node that multiplies with them."""
+    """Return the steps of the source's integer weights, by the name of the node that multiplies with them."""
     return {name: WeightSteps(*each) for name, each in json.loads(graph.metadata.get(WEIGHT_STEPS, "{}")).items()}

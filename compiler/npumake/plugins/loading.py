@@ -17,7 +17,7 @@ from npumake.plugins.user_code import reporting, run_file
 
 
 class Definition:
-    """One marked function. Calls take turns, so it need not be safe for threads."""
+    """A function that a plugin has marked. Calls hold a lock, so it need not be thread-safe."""
 
     def __init__(self, plugin: str, role: Role, operator: str, function: Callable[..., Any]) -> None:
         self.plugin, self.role, self.operator = plugin, role, operator
@@ -30,7 +30,7 @@ class Definition:
         return f"{self.place}: the {self.role} of {self.operator}"
 
     def results(self, node: str, inputs: Sequence[Any], attributes: Mapping[str, Any], count: int) -> list[Any]:
-        """One for each of the node's `count` outputs. A node may leave out the operator's last outputs."""
+        """Return a plugin's result for each of a node's `count` outputs. A node may omit the operator's last ones."""
         takes = f"have it take {len(inputs)} argument(s) by position, and by name: {', '.join(attributes) or 'none'}"
         try:
             with self._lock, reporting(self._file, str(self), takes):
@@ -59,7 +59,7 @@ def load_file(file: Path) -> Plugin:
 
 
 def load_installed(entry: EntryPoint) -> Plugin:
-    """An entry point names a module, or else a library's path or a function that gives it."""
+    """Load an installed plugin. Its entry point names a module, a library's path or a function that gives one."""
     with reporting("", f'the installed plugin "{entry.name}" ({entry.value})', "mend its package, or uninstall it"):
         loaded = entry.load()
         if not isinstance(loaded, ModuleType):

@@ -15,7 +15,7 @@ Table = dict[str, dict[Role, Definition]]
 
 
 class Plugins:
-    """Installed plugins are loaded only for an operator that is not ONNX's and that no named file defines."""
+    """The plugins in force. Installed ones load only for an operator that neither ONNX nor a named file defines."""
 
     def __init__(self, files: Iterable[Path]) -> None:
         self._named = [load_file(file) for file in files]
@@ -32,7 +32,7 @@ class Plugins:
         return _table(self._installed, operator).get(operator, {}) | named
 
     def libraries(self) -> Iterator[tuple[str, Path]]:
-        """Each with its plugin's name."""
+        """Return the custom-operator libraries, each with its plugin's name."""
         yield from ((each.name, each.library) for each in self._named if each.library)
         yield from ((each.name, each.library) for each in self._installed if each.library)
 

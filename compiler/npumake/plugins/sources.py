@@ -17,7 +17,7 @@ Named = File | Iterable[File] | None
 
 
 def named_files(named: Named) -> list[Path]:
-    """Each once, and absolute: the system would look for a library with a bare name in its own folders."""
+    """List plugin files once each, as absolute paths, since the system searches its own folders for a bare name."""
     paths = [named] if isinstance(named, str | os.PathLike) else named or ()
     files = dict.fromkeys(Path(each).absolute() for each in paths)
     remedy = "name a Python file (.py) or an onnxruntime operator library (.so); an installed plugin needs no naming"
@@ -32,7 +32,7 @@ def named_files(named: Named) -> list[Path]:
 
 
 def is_library(file: Path) -> bool:
-    """A version may follow the suffix, as in libops.so.1."""
+    """Whether a plugin file is a shared library. A version may follow the suffix, as in libops.so.1."""
     return file.suffix.lower() != ".py" and not LIBRARY_SUFFIXES.isdisjoint(map(str.lower, file.suffixes))
 
 
@@ -48,7 +48,7 @@ def plugin_files(named: Sequence[Path]) -> dict[str, Path]:
 
 @cache
 def _installed_files() -> dict[str, Path]:
-    """The whole of each top-level package, since a plugin may import any part of it."""
+    """List the whole of an installed plugin's top-level packages, since it may import any part of them."""
     found: dict[str, Path] = {}
     for entry in installed():
         spec, label = find_spec(entry.module.partition(".")[0]), f"plugin {entry.name} ({entry.value})"

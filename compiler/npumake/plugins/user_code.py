@@ -26,7 +26,10 @@ def run_file(file: Path) -> ModuleType:
 
 @contextmanager
 def reporting(file: str, name: str, if_never_entered: str) -> Iterator[None]:
-    """`name` and `if_never_entered` are the place and the remedy when no line of `file` was running."""
+    """Report an exception at the user's own line in `file`.
+
+    `name` and `if_never_entered` are the place and the remedy when no line of `file` was running.
+    """
     try:
         yield
     except (Exception, SystemExit) as error:

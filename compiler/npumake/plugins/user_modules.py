@@ -64,7 +64,7 @@ def _is_users(file: str | None) -> bool:
 
 
 class _WithoutBytecode(SourceFileLoader):
-    """Python would write bytecode into the project, and trust it after an edit that keeps the size and the time."""
+    """A loader that caches no bytecode, which Python would trust after an edit that keeps the size and time."""
 
     def get_code(self, fullname: str) -> CodeType:
         return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)

@@ -19,7 +19,7 @@ from npumake.package.mxq import Package
 
 
 def reader_for(package: Package, tokenizer: str | None, files: Sequence[Path]) -> Reader:
-    """A package names its tokenizer, but does not hold it."""
+    """Make the reader of a package's samples. `tokenizer` locates the file that the package only names."""
     steps, sentences = package.preprocessing, any(map(is_text, files))
     if lacks_head := package.provenance.get("lacks_cpu_head"):
         if raw := [file for file in files if is_photo(file) or is_text(file)]:
@@ -49,7 +49,7 @@ def reader_for(package: Package, tokenizer: str | None, files: Sequence[Path]) -
 
 
 def _outline(package: Package) -> Graph:
-    """The model's inputs and its nodes, which tell a reader each input's layout and encoding. It cannot be run."""
+    """Build a graph, not to be run, of the package's inputs and nodes, which tell each input's layout and encoding."""
     parts = [each.graph() for each in (package.head, package.annotation.graph, package.tail) if each]
     proto = onnx.ModelProto(ir_version=parts[0].proto.ir_version, opset_import=parts[0].proto.opset_import)
     for each in package.inputs:

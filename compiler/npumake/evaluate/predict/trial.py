@@ -59,7 +59,7 @@ class Trial:
 
 
 def _free_stem(sample: Sample, taken: set[str]) -> str:
-    """Samples of one name, from different folders, must not write over each other."""
+    """Choose an unused stem for a sample's result files, since samples in two folders may share a name."""
     stem = first = sample.file.stem if sample.row is None else f"{sample.file.stem}.{sample.row}"
     number = 1
     while stem.casefold() in taken:

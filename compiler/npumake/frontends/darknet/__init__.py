@@ -32,7 +32,7 @@ def convert(source: Source) -> Converted:
 
 
 def _preprocessing(network: DarknetNetwork) -> BundledPreprocessing:
-    """What Darknet does to a photo."""
+    """Return the steps that do to a photo what Darknet does."""
     channels, height, width = network.input.size
     letterbox = LetterboxStep(height, width, pad_value=128, interpolation="darknet")
     fitting = letterbox if network.letterbox else ResizeStep(height=height, width=width, interpolation="darknet")

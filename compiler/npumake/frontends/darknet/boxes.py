@@ -23,7 +23,7 @@ def add_decoding(writer: NetworkWriter, network: DarknetNetwork, heads: Sequence
 
 
 def _decoded(writer: NetworkWriter, head: ir.Value, yolo: Yolo, grid: Size, image: Size) -> tuple[ir.Value, ir.Value]:
-    """A row for each anchor of each cell, as OpenCV orders them."""
+    """Decode one head into a row for each anchor of each cell, as OpenCV orders them."""
     add, columns = writer.add, 5 + yolo.classes
     rows = add("Reshape", add("Transpose", head, perm=[0, 2, 3, 1]), [0, -1, columns])
     offsets, sizes, chances = (writer.slice(rows, 2, *span) for span in ((0, 2), (2, 4), (4, columns)))

@@ -77,7 +77,7 @@ class Section:
 
 
 def read_sections(path: Path, name: str) -> list[Section]:
-    """`name` is the file's in messages."""
+    """Parse a cfg file into its sections. `name` names the file in messages."""
     if path.stat().st_size > MAX_BYTES or b"\0" in (data := read_bytes(path)):
         raise NpumakeError(
             f"{name}: is not a Darknet .cfg, which is plain text of at most {MAX_BYTES:,} bytes\n"

@@ -58,7 +58,7 @@ class Shortcut:
 
 @dataclass(frozen=True)
 class Product:
-    """Of two inputs, which broadcast."""
+    """The elementwise product of two inputs, which broadcast."""
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ def read_network(source: Source) -> DarknetNetwork:
 
 
 def _input(net: Section, source: Source) -> tuple[int, DarknetLayer]:
-    """The layers fit any size, so the user's wins. The cfg's batch is for training."""
+    """Make the network's input. A size that the user sets wins, and the cfg's batch is only for training."""
     channels, declared_shape = (
         net.integer("channels", 3),
         source.inputs[INPUT].shape if INPUT in source.inputs else None,
@@ -70,7 +70,7 @@ def _refused_keys(section: Section, kind: SectionKind) -> Iterator[NpumakeError]
 
 
 def _unknown_keys(section: Section, accepted: Iterable[str]) -> list[str]:
-    """A misspelt key, or one of another Darknet fork, may stand for a different network than the one that is read."""
+    """Report keys that are misspelt or from another Darknet fork, since they may mean a different network."""
     known = sorted({*section.read, *accepted})
     remedy = "or remove the line if it bears only on training"
     return [
@@ -83,7 +83,7 @@ def _unknown_keys(section: Section, accepted: Iterable[str]) -> list[str]:
 def _layer(
     section: Section, kind: SectionKind, first: DarknetLayer, before: Sequence[DarknetLayer | None]
 ) -> DarknetLayer | None:
-    """None where a layer that it reads could not be read, which has been said."""
+    """Parse one layer, or return None if it reads a layer whose failure has been reported already."""
     activation = section.text("activation", kind.activation) if kind.activation else "linear"
     if not kind.activation and section.text("activation", "linear") != "linear":
         raise section.problem("activation", "has an activation, which npumake lacks in this layer", "remove it")
@@ -120,7 +120,7 @@ def _check_decoding(network: DarknetNetwork, source: Source) -> None:
 
 
 def _diou_exponent(sections: Sequence[Section], source: Source) -> float | None:
-    """Darknet suppresses the boxes of all heads as the last [yolo] section says."""
+    """Return the DIoU exponent of the last [yolo] section, which Darknet applies to the boxes of all heads."""
     last = next((section for section in reversed(sections) if section.kind == "yolo"), None)
     if not (source.nms and last) or (kind := last.text("nms_kind", "default")) in ("default", "greedynms"):
         return None

@@ -76,7 +76,7 @@ def _shortcut(section: Section, inputs: Sequence[DarknetLayer]) -> tuple[n.Opera
 
 
 def _product(section: Section, inputs: Sequence[DarknetLayer]) -> tuple[n.Operation, Size]:
-    """The layer before holds the gains."""
+    """Parse a layer that multiplies an earlier one by the gains in the layer before it."""
     size = inputs[-1].size
     if len(inputs) != 2 or any(gain not in (1, each) for gain, each in zip(inputs[0].size, size, strict=True)):
         raise section.problem("from", f"cannot multiply {_sizes(inputs)}", "name one layer of a size that fits")

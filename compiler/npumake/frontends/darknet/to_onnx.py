@@ -21,7 +21,7 @@ class NetworkWriter(GraphWriter):
 
 
 def lower(writer: NetworkWriter, network: n.DarknetNetwork, weights: Weights) -> list[ir.Value]:
-    """Gives the network's outputs. Each layer's result has the layer's name."""
+    """Write the network's layers as ONNX nodes, each result under its layer's name, and return the outputs."""
     results = {network.input: writer.input}
     for layer in network.layers:
         writer.scope = layer.name

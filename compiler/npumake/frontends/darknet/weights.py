@@ -55,7 +55,7 @@ def _header_bytes(data: bytes) -> int:
 
 
 def _arrays(layer: DarknetLayer) -> dict[str, tuple[int, ...]]:
-    """In the file's order."""
+    """Return the shapes of a layer's arrays by name, in the order of the weights file."""
     if not isinstance(convolution := layer.operation, Convolution):
         return {}
     vectors = ("bias", "scale", "mean", "variance") if convolution.normalized else ("bias",)

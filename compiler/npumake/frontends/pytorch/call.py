@@ -36,7 +36,7 @@ class Call:
         return network(*(value for _, value in items[: self.by_place]), **dict(items[self.by_place :]))
 
     def settings(self, declared: Mapping[str, InputSetting]) -> dict[str, InputSetting]:
-        """What is left to do once the graph is exported: to fix the tensors that have values."""
+        """Return the input settings that remain after the export, which fix the tensors that have values."""
         return {name: replace(declared[name], dtype=None) for name in self.tensors if name in declared}
 
 
@@ -54,7 +54,7 @@ def call_for(source: Source, parameters: Sequence[Parameter], inputs: Mapping[st
 
 
 def to_tensors(arrays: Mapping[str, Array]) -> dict[str, Any]:
-    """Copies, since a network may write to its inputs."""
+    """Copy arrays into tensors, since a network may write to its inputs."""
     return {name: torch.from_numpy(np.array(array)) for name, array in arrays.items()}
 
 
@@ -90,7 +90,7 @@ def _on_cpu(value: Any) -> Any:
 
 
 def _made_up(name: str, setting: InputSetting) -> Any:
-    """A bare number stays one, for arguments such as flags and counts."""
+    """Make up an argument from its setting. A bare number stays one, for arguments such as flags and counts."""
     if setting.value is None and setting.shape is None:
         raise ConfigError(f"has no shape\n{shape_remedy(name, ['N', 'N'])}")
     if setting.shape is None and setting.dtype is None and not isinstance(setting.value, list):

@@ -22,7 +22,7 @@ _STATIC_ROTATIONS = ("default", "linear", "llama3", "yarn")
 
 
 def check_architecture(source: Source, config: Any) -> None:
-    """Before the weights are read."""
+    """Refuse a model that cannot be compiled with a KV cache, before its weights are read."""
     check_kind(source, config.model_type)
     if not (named := next(iter(config.architectures or ()), "ForCausalLM")).endswith(("ForCausalLM", "LMHeadModel")):
         what = f"is a {named}, with no head for the next token"
@@ -40,7 +40,7 @@ def check_architecture(source: Source, config: Any) -> None:
 
 
 def convert_object(source: InMemory) -> Converted:
-    """The tokenizer is the one of the folder or the repository that the model was loaded from."""
+    """Convert a language model in memory, with the tokenizer of the folder or repository that it came from."""
     check_architecture(source, source.module.config)
     if source.examples is not None:
         warn(f"{source}: the example inputs are not used, since a language model's follow from the llm settings")
@@ -49,7 +49,7 @@ def convert_object(source: InMemory) -> Converted:
 
 
 def convert_causal(source: Source, model: Any, home: str | Path) -> Converted:
-    """`home` has the tokenizer."""
+    """Convert a causal language model. `home` is the folder or repository that has its tokenizer."""
     text = _text(source, model, home)
     with torch.no_grad():
         architecture = _gpt2(model) if model.config.model_type == "gpt2" else _llama(model)

@@ -18,7 +18,7 @@ OPSET = 18
 def export(
     source: Source, model: Any, tensors: Sequence[Any], inputs: Sequence[str], outputs: Sequence[str], prefix: str = ""
 ) -> Graph:
-    """`prefix` is what a wrapper has put before the names of the weights."""
+    """Export a network to ONNX. `prefix` is what a wrapper has put before the names of the weights."""
     if not outputs:
         raise NpumakeError(
             f"{source}: returns no tensor\n  have its forward return tensors, or a tuple or dict of them"

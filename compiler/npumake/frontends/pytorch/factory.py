@@ -54,7 +54,7 @@ def _function(factory: Factory) -> Any:
 
 @contextmanager
 def _reporting(source: Source, factory: Factory) -> Iterator[None]:
-    """At the last line of the user's own code."""
+    """Report an exception at the last line of the user's own code."""
     try:
         yield
     except NpumakeError:

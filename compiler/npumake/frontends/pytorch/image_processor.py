@@ -78,14 +78,14 @@ def _configured_shape(config: Any) -> list[int] | None:
 
 
 def _timm_options(data: Mapping[str, Any]) -> dict[str, Any]:
-    """In the words of Transformers' own processors."""
+    """Translate timm's data config into the options of Transformers' own processors."""
     resample = next((number for number, name in _FILTERS.items() if name == data["interpolation"]), 3)
     normalizing = {"do_normalize": True, "image_mean": data["mean"], "image_std": data["std"]}
     return {"resample": resample, "crop_pct": data["crop_pct"], **normalizing}
 
 
 def _photo(height: int, width: int) -> Image.Image:
-    """Smooth, and different in every place and channel."""
+    """Make a test photo that is smooth, and different in every place and channel."""
     y, x = np.mgrid[:height, :width] / height
     planes = [np.sin(5 * x + 1), np.sin(5 * y + 2), np.sin(3 * x - 4 * y)]
     return Image.fromarray(np.rint(127.5 + 127 * np.stack(planes, 2)).astype(np.uint8))

@@ -16,7 +16,7 @@ from npumake.numerics import Array
 
 
 def reference_for(source: Source, module: Any, call: Call) -> tuple[Reference, list[str]]:
-    """Also gives the outputs' names, which takes a first run."""
+    """Return the module as the import check's reference, and its outputs' names, which a first run finds."""
 
     def run(feeds: Mapping[str, Array]) -> dict[str, Array]:
         with evaluating(module):
@@ -48,7 +48,7 @@ def evaluating(module: Any) -> Iterator[None]:
 
 
 class Flat(torch.nn.Module):  # type: ignore[misc]
-    """Takes and gives plain tensors, in a known order."""
+    """Wraps a network so that it takes and returns plain tensors, in a known order."""
 
     PREFIX = "network."
 

@@ -49,7 +49,7 @@ def convert(source: Source) -> Converted:
 
 
 def _over(source: Source, defaults: dict[str, InputSetting], needed: Collection[str]) -> dict[str, InputSetting]:
-    """The user's settings, filled in. Ids and masks are int64 throughout Transformers."""
+    """Fill in the user's input settings from the defaults. Ids and masks are int64 throughout Transformers."""
     inputs = dict(defaults)
     for name, declared in source.inputs.items():
         default = defaults.get(name, InputSetting(dtype="int64" if name.endswith(("_ids", "attention_mask")) else None))
@@ -108,7 +108,7 @@ def _belongs_to_a_layer(model: Any, weight: str) -> bool:
 
 
 def _check_files(source: Source) -> None:
-    """Transformers' errors do not say which file is at fault."""
+    """Name a missing or damaged file of the model, which Transformers' errors do not."""
     for file in sorted(source.path.glob("model*.safetensors")):
         refuse_lfs_pointer(file)
         with reported(f"{source}/{file.name}: is truncated or damaged", "copy it again"), safe_open(file, "pt"):
@@ -126,7 +126,7 @@ def _check_files(source: Source) -> None:
 
 
 def _class_of(source: Source, config: Any) -> Any:
-    """The one that the weights were saved from, with its head."""
+    """Find the model class, with its head, that the weights were saved from."""
     classifies = config.model_type == "timm_wrapper" and config.num_labels  # timm's files name no class.
     name = next(iter(config.architectures or ()), "AutoModelForImageClassification" if classifies else "AutoModel")
     remote = getattr(config, "auto_map", {}) if source.trust_remote_code else {}

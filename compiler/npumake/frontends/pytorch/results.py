@@ -10,7 +10,7 @@ from npumake.numerics import Array
 
 
 def named_tensors(result: Any, inputs: Collection[str]) -> dict[str, Any]:
-    """Keys and fields give names. Else one tensor is "output", and several are "output_0", "output_1" and so on."""
+    """Name a result's tensors by their keys and fields, or else "output", or "output_0", "output_1" and so on."""
     leaves, named = list(_leaves(result, ())), dict[str, Any]()
     for path, tensor in leaves:
         if not (path and isinstance(path[0], str)):

@@ -54,7 +54,7 @@ def convert_script(source: Source, module: Any) -> Converted:
 
 
 def _translated(source: Source, module: Any, call: Call, outputs: list[str], parameters: int) -> Graph:
-    """By the TorchScript exporter, which keeps the weights' names, and branches and loops that depend on values."""
+    """Export by the TorchScript exporter, which keeps the weights' names and value-dependent control flow."""
     tensors, remedy = tuple(call.tensors.values()), "rewrite that part, or give the network as a factory"
     with TemporaryDirectory() as folder, reported(f"{source}: PyTorch cannot export it", remedy):
         # The exporter would make inputs of the other arguments, and one sequence of a list.
@@ -67,7 +67,7 @@ def _translated(source: Source, module: Any, call: Call, outputs: list[str], par
 
 
 def _recorded(source: Source, module: Any, call: Call, outputs: list[str]) -> Graph:
-    """By torch.export, from the operators that one run calls. It takes dicts, lists and more operators."""
+    """Export by torch.export, from the operators that one run calls. It takes dicts, lists and more operators."""
     # Behind a function, the module's weights are plain constants: torch.export refuses them as parameters.
     # It is the compiled method, since the export would put a layer's Python source in the place of `forward`.
     forward = partial(module._c._get_method("forward"))
@@ -79,7 +79,7 @@ def _recorded(source: Source, module: Any, call: Call, outputs: list[str]) -> Gr
 
 
 def _with_traced(source: Source, module: Any, names: list[str]) -> dict[str, InputSetting]:
-    """A trace remembers the sizes and types of its examples, which stand where the user gives none."""
+    """Fill in the user's input settings with the sizes and types that a trace remembers of its examples."""
     inputs = dict(source.inputs)
     if isinstance(source, InMemory) and source.examples is not None:
         return inputs

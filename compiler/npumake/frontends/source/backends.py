@@ -107,7 +107,7 @@ def backend_named(name: str) -> Backend:
 
 
 def backend_of(path: Path) -> Backend:
-    """A file with a suffix that no backend claims is taken for ONNX."""
+    """Tell a model's backend from its path. A file with a suffix that no backend claims is taken for ONNX."""
     if path.is_dir():
         return _of_folder(path)
     suffix = path.suffix.lower()
@@ -118,7 +118,7 @@ def backend_of(path: Path) -> Backend:
 
 
 def torch_archive(path: Path) -> str | None:
-    """PyTorch saves three things as zip files, under the same suffixes: "exported", "script" and "checkpoint"."""
+    """Tell which of PyTorch's zip files this is: "exported", "script" or "checkpoint". They share suffixes."""
     try:
         with zipfile.ZipFile(path) as archive:
             names = {name.partition("/")[2] or name for name in archive.namelist()}

@@ -30,7 +30,7 @@ class Factory:
 
     @classmethod
     def find(cls, written: str, folder: Path) -> "Factory":
-        """From FILE.py:FUNCTION or MODULE:FUNCTION, looking in `folder` first."""
+        """Find the factory written as FILE.py:FUNCTION or MODULE:FUNCTION, looking in `folder` first."""
         if not (match := _WRITTEN.fullmatch(written)):
             raise ConfigError(f'"{written}" names no function\n  write FILE.py:FUNCTION or MODULE:FUNCTION')
         where, function = match.groups()

@@ -39,7 +39,7 @@ def locate(
     fetch: Fetch = HubFile.fetch,
     llm: Llm | None = None,
 ) -> Source:
-    """Fetches what is on the hub into the hub's cache."""
+    """Find a model's files on this machine, fetching those on the hub into the hub's cache."""
     if llm:
         if isinstance(model, HubFile) and not model.file and (backend := backend or "torch") == "torch":
             with suppress(ValueError, AttributeError):  # The import says what is wrong with a damaged config.
@@ -69,7 +69,7 @@ def locate(
 
 
 def _fetch_first(reference: HubFile, backend: str | None, fetch: Fetch) -> tuple[HubFile, Path]:
-    """A bare repository stands for its ONNX file or, where it has none or `backend` is another, for itself."""
+    """Fetch a model. A bare repository means its ONNX file or, with none or another `backend`, its folder."""
     tries = [reference] if reference.file or backend in (None, "onnx") else []
     folder = PurePosixPath(reference.file or "")
     tries += [replace(reference, file=str(folder / mark)) for name, mark in _FOLDERS.items() if backend in (None, name)]

@@ -28,7 +28,7 @@ def model_files(source: Source, sidecars: Names) -> dict[str, Path]:
 
 
 def _in_folder(source: Source) -> list[Path]:
-    """Not its checkpoints, optimizer state or notes, which may be large, and change while the model does not."""
+    """List a model folder's files, less checkpoints, optimizer state and notes, which change apart from the model."""
     if source.backend != "torch":
         return _matching(source.path, SAVED_MODEL_FILES)
 

@@ -43,12 +43,12 @@ class Source:
     """What the user calls the model, where `path` is in a cache or a temporary folder."""
 
     def __str__(self) -> str:
-        """For messages."""
+        """Name the source in messages."""
         return self.origin or (f"{self.path}:{self.factory.function}" if self.factory else str(self.path))
 
     @property
     def label(self) -> str:
-        """For messages that are stored with a result, and so must hold no folder."""
+        """The source's name without its folder, for messages that are stored with a result."""
         return self.origin or Path(str(self)).name
 
     def to_data(self) -> dict[str, Any]:
@@ -93,7 +93,7 @@ def in_memory(
 
 
 def checked_options(options: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Options that were given on the command line or in Python, where no manifest's schema has seen them."""
+    """Validate model options from the command line or Python, which no manifest's schema has seen."""
     written = {key: os.fspath(v) if isinstance(v, os.PathLike) else v for key, v in (options or {}).items()}
     if written:
         validate(Document(written, {(): Location(Path("<model options>"), 1)}), "model_options")
@@ -108,7 +108,7 @@ def source_of(
     factory: Factory | None = None,
     origin: str | None = None,
 ) -> Source:
-    """`options` are keys of `model:` that the schema has passed, with `weights` as a path on this machine."""
+    """Describe a model. `options` are validated keys of `model:`, with `weights` as a path on this machine."""
     name = backend_named(backend).name if backend else "torch" if factory else backend_of(path).name
     written = {key: value for key, value in (options or {}).items() if value is not None}
     if name == "tf" and path.name == SAVED_MODEL:

@@ -42,7 +42,7 @@ def _existing(find: Find, names: Iterable[str]) -> list[Path]:
 
 
 def _entry(file: Path | None, key: str) -> Any:
-    """Gives None for a damaged file, which the import then reports."""
+    """Read one key of a JSON file. A damaged file gives None, and the import then reports it."""
     with suppress(OSError, ValueError, AttributeError, RecursionError):
         return file and json.loads(file.read_bytes()).get(key)
     return None

@@ -74,7 +74,7 @@ def _make_static(node: Any, shape: list[int]) -> None:
 
 
 def _optimized(frozen: Frozen) -> Any:
-    """Grappler inlines functions and folds what the shapes settle. tf2onnx's patterns expect that."""
+    """Have Grappler inline functions and fold what the shapes settle, as tf2onnx's patterns expect."""
     for each in (*frozen.graph_def.node, *frozen.graph_def.library.function):
         for mark in _AGAINST_INLINING:
             each.attr.pop(mark, None)

@@ -24,7 +24,7 @@ class Frozen:
 
 
 def freeze_function(function: Any, inputs: Mapping[str, str], outputs: Mapping[str, str], run: Run) -> Frozen:
-    """`inputs` and `outputs` name tensors of the concrete `function`."""
+    """Freeze a concrete function's variables into constants. `inputs` and `outputs` name its tensors."""
     frozen = convert_variables_to_constants_v2(function, lower_control_flow=False, aggressive_inlining=True)
     return Frozen(tf_loader.fix_freezing_errors_part2(frozen.graph.as_graph_def()), inputs, outputs, run)
 

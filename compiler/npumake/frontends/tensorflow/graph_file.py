@@ -19,7 +19,7 @@ _VARIABLES = ("VarHandleOp", "Variable", "VariableV2")
 
 
 def load_graph_file(source: Source) -> Frozen:
-    """A tensor is called by its node's name, unless the user's settings spell one with its `:0`."""
+    """Load a GraphDef. A tensor has its node's name, unless the user's settings spell it with its `:0`."""
     graph_def = _parse(source)
     graph = tf.Graph()
     with graph.as_default():
@@ -70,7 +70,7 @@ def _parse(source: Source) -> Any:
 
 
 def _is_set(operation: Any, source: Source) -> bool:
-    """A placeholder with a default is an input only where the user says something of it."""
+    """Whether the user's settings mention a placeholder. One with a default is an input only then."""
     spellings = {operation.name, f"{operation.name}:0"}
     return operation.type == "PlaceholderWithDefault" and not spellings.isdisjoint(source.inputs)
 
@@ -84,7 +84,7 @@ def _named(source: Source, operations: Mapping[str, Any]) -> list[Any]:
 
 
 def _unread(graph: Any) -> list[Any]:
-    """Less what does not depend on an input: leftover constants, and the machinery for saving."""
+    """Find the results that no node reads, less leftover constants and the machinery for saving."""
     live: set[Any] = set()
     for operation in graph.get_operations():  # An import leaves them in the order of their dependence.
         if operation.type in _PLACEHOLDERS or any(tensor.op in live for tensor in operation.inputs):

@@ -61,7 +61,7 @@ def _describe(source: Source) -> tuple[str, str, Any]:
 
 
 def _code_in(config: Any) -> Iterator[str]:
-    """Keras 2 unmarshals a Lambda's bytecode, and imports whatever module a file names, without asking."""
+    """Find the code in a Keras config. Keras 2 would run a Lambda's bytecode and import any module named."""
     if isinstance(config, dict):
         kind, inner, module = config.get("class_name"), config.get("config"), config.get("module")
         what = f'layer "{inner["name"]}"' if isinstance(inner, dict) and "name" in inner else "it"
@@ -76,7 +76,7 @@ def _code_in(config: Any) -> Iterator[str]:
 
 
 def _freeze(model: Any) -> Frozen:
-    """Inputs have their layers' names. Outputs have their keys where they are a dictionary, else their layers'."""
+    """Freeze a Keras model. Inputs and outputs take their layers' names, or the keys of a dictionary of outputs."""
     names = [tensor._keras_history[0].name for tensor in model.inputs]
     specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in model.inputs]
     layers = getattr(model, "output_names", None) or [model.layers[-1].name] * len(model.outputs)

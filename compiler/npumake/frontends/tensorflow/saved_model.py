@@ -36,7 +36,7 @@ def load_saved_model(source: Source) -> Frozen:
 
 
 def _check_files(source: Source) -> None:
-    """TensorFlow's own errors name neither the file nor the cause."""
+    """Name a missing or damaged file of a SavedModel, which TensorFlow's own errors do not."""
     remedy = "copy the whole folder again"
     with reported(f"{source}: its {SAVED_MODEL} is damaged or truncated", remedy):
         graphs = saved_model_pb2.SavedModel.FromString(read_bytes(source.path / SAVED_MODEL)).meta_graphs
@@ -55,7 +55,7 @@ def _check_files(source: Source) -> None:
 
 
 def _load(source: Source) -> Any:
-    """Tags choose among the graphs of a TensorFlow 1 model that holds several."""
+    """Load a SavedModel. Tags choose among the graphs of a TensorFlow 1 model that holds several."""
     try:
         return tf.saved_model.load(str(source.path))
     except ValueError:

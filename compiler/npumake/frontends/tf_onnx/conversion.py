@@ -35,7 +35,10 @@ def to_onnx(
     kept: Collection[str] = (),
     **model_arguments: Any,
 ) -> Graph:
-    """`inputs` and `outputs` give the tensor for each name of the interface. `model_arguments` tells tf2onnx the model."""
+    """Convert a model with tf2onnx.
+
+    `inputs` and `outputs` give the tensor for each name of the interface. `model_arguments` tells tf2onnx the model.
+    """
     tensors = {"input_names": [*inputs.values()], "output_names": [*dict.fromkeys(outputs.values())]}
     converted = tfonnx.process_tf_graph(
         opset=OPSET, custom_rewriter=[mark_batch_statistics], **tensors, **model_arguments
@@ -52,7 +55,7 @@ def to_onnx(
 
 
 def _require_onnx(model: ir.Model, source: Source) -> None:
-    """tf2onnx passes on, unchanged, an operator that it does not know."""
+    """Refuse the operators that tf2onnx does not know, and so has passed on unchanged."""
     unknown = [node for node in model.graph.all_nodes() if not onnx.defs.has(node.op_type, OPSET, node.domain)]
     if lines := sorted(
         f'{source}: node "{n.name}": tf2onnx cannot convert {n.op_type.removeprefix("TFL_")}' for n in unknown
@@ -62,7 +65,7 @@ def _require_onnx(model: ir.Model, source: Source) -> None:
 
 
 def _name_interface(graph: ir.Graph, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> None:
-    """Each output gets a node of its own, as two names may stand for one tensor."""
+    """Name the inputs and outputs. Each output gets a node of its own, as two names may stand for one tensor."""
     values = {value.name: value for value in (*graph.inputs, *graph.outputs)}
     for node in graph:
         for value in node.outputs:
@@ -80,7 +83,7 @@ def _name_interface(graph: ir.Graph, inputs: Mapping[str, str], outputs: Mapping
 
 
 def _mend(model: ir.Model) -> None:
-    """Attributes that tf2onnx writes, and onnxruntime refuses or warns of."""
+    """Correct the attributes that tf2onnx writes, and onnxruntime refuses or warns of."""
     for node in model.graph.all_nodes():
         if node.attributes.get_string("coordinate_transformation_mode") == "tf_half_pixel_for_nn":
             # The same pixel: floor(x + 0.5) rounds halves up.

@@ -10,7 +10,10 @@ from npumake.frontends.tf_onnx.rewrite import Rewrite, converts
 
 
 def mark_batch_statistics(graph: Any, nodes: list[Any]) -> list[Any]:
-    """Keras 2 writes LayerNormalization as a batch norm in training, which tf2onnx leaves in a form for the CPU."""
+    """Mark the batch norms that use their batch's statistics.
+
+    Keras 2 writes LayerNormalization as a batch norm in training, which tf2onnx leaves in a form for the CPU.
+    """
     for node in nodes:
         training = node.type.startswith("FusedBatchNorm") and node.get_attr_value("is_training", True)
         if training and not any(graph.find_output_consumers(statistic) for statistic in node.output[1:]):
@@ -32,7 +35,7 @@ def _batch_statistics_norm(r: Rewrite) -> str:
 
 @converts("Erfc")
 def _erfc(r: Rewrite) -> str:
-    """Keras 3 writes GELU with it."""
+    """Convert Erfc, with which Keras 3 writes GELU."""
     return r.make("Sub", 1.0, r.make("Erf", r.inputs[0]))
 
 
@@ -53,14 +56,17 @@ converts("TFL_RELU_0_TO_1")(lambda r: r.activated(r.inputs[0], "RELU_0_TO_1"))
 
 @converts("TFL_SOFTMAX")
 def _softmax(r: Rewrite) -> str:
-    """tf2onnx applies beta after it."""
+    """Convert a softmax with beta applied first. tf2onnx applies it afterwards."""
     x, beta = r.inputs[0], r.option("beta", 1.0)
     return r.make("Softmax", x if beta == 1 else r.make("Mul", x, beta), axis=-1)
 
 
 @converts("TFL_FULLY_CONNECTED")
 def _fully_connected(r: Rewrite) -> str:
-    """tf2onnx drops the bias where it flattens the input, and imitates LiteRT's quantizing of float inputs."""
+    """Convert TFLite's fully connected layer.
+
+    tf2onnx drops the bias where it flattens the input, and imitates LiteRT's quantizing of float inputs.
+    """
     x, weights, *bias = r.inputs
     if r.option("weights_format", "DEFAULT") != "DEFAULT":
         raise ValueError("the weights of a FULLY_CONNECTED are shuffled")
@@ -76,7 +82,7 @@ def _fully_connected(r: Rewrite) -> str:
 
 @converts("TFL_UNIDIRECTIONAL_SEQUENCE_LSTM")
 def _lstm(r: Rewrite) -> str:
-    """Unrolled, since ONNX's LSTM cannot clip its cell as this does."""
+    """Convert an LSTM by unrolling it, since ONNX's LSTM cannot clip its cell as TFLite's does."""
     x, *constants, hidden, cell = r.inputs
     weights, recurrent, bias = (r.make("Concat", *constants[start : start + 4], axis=0) for start in (0, 4, 8))
     time, limit, activation = 1 - r.option("time_major"), r.option("cell_clip"), r.option("fused_activation_function")
@@ -95,7 +101,7 @@ def _lstm(r: Rewrite) -> str:
 
 @converts("TFL_TFLite_Detection_PostProcess")
 def _detections(r: Rewrite) -> tuple[str, ...]:
-    """The tail of an SSD. tf2onnx suppresses within each class, even where the model asks for it across them."""
+    """Convert the tail of an SSD. tf2onnx suppresses within each class even if the model asks for it across them."""
     if r.option("max_classes_per_detection", 1) != 1 and not r.option("use_regular_nms", False):
         raise ValueError("a detection has several classes")
     codes, scores, anchors = r.inputs

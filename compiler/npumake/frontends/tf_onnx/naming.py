@@ -11,7 +11,7 @@ _NOISE = re.compile(r"__\d+|_prequant\b|\b(?:Stateful)?PartitionedCall(?:_\d+)?/
 
 
 def settle_names(model: ir.Model, kept: Collection[str]) -> None:
-    """The interface keeps its names, and so do the tensors in `kept`."""
+    """Give nodes and tensors stable names. The interface keeps its own, and so do the tensors in `kept`."""
     interface = {str(value.name) for value in (*model.graph.inputs, *model.graph.outputs)}
     _settle(model.graph, _Names(()), _Names(interface.union(kept)))
 
@@ -61,7 +61,7 @@ def _settle(graph: ir.Graph, nodes: _Names, tensors: _Names) -> None:
 
 
 def _node_name(node: ir.Node) -> str:
-    """One that tf2onnx made up is named after the node before it."""
+    """Choose a node's name. One that tf2onnx made up is named after the node before it."""
     name = _NOISE.sub("", str(node.name))
     before = node.inputs[0] if node.inputs else None
     if node.op_type == "Transpose" or name == node.op_type != node.name:
@@ -71,7 +71,7 @@ def _node_name(node: ir.Node) -> str:
 
 
 def _as_needed(graph: ir.Graph) -> list[ir.Node]:
-    """Depth first from the outputs, each node after those that it reads."""
+    """Order the nodes depth first from the outputs, each after those that it reads."""
     done: dict[ir.Node, None] = {}
     stack = [(value.producer(), False) for value in reversed(graph.outputs)]
     while stack:
@@ -90,7 +90,7 @@ def _subgraphs(node: ir.Node) -> list[tuple[str, ir.Graph]]:
 
 
 def _reads(node: ir.Node) -> Iterator[tuple[str, ir.Value]]:
-    """Each input with its name in ONNX's schema, and then what the subgraphs read."""
+    """List a node's inputs, each with its name in ONNX's schema, and then what its subgraphs read."""
     formal = onnx.defs.get_schema(node.op_type, node.domain).inputs
     for index, value in enumerate(node.inputs):
         if value is not None:

@@ -20,7 +20,7 @@ class SourcePort:
 def static_shapes(
     ports: Mapping[str, SourcePort], settings: Mapping[str, InputSetting], label: str
 ) -> dict[str, list[int]]:
-    """By the rules, and with the messages, of every other source."""
+    """Fix the inputs' shapes by the rules, and with the messages, that every other front end uses."""
     inputs = {
         name: ir.val(name, ir.DataType.from_numpy(port.dtype), None if port.dims is None else ir.Shape(port.dims))
         for name, port in ports.items()

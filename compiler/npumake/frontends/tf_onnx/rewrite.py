@@ -27,7 +27,7 @@ class Rewrite:
         return list(self._graph.get_shape(tensor))
 
     def make(self, op: str, *inputs: Any, **attributes: Any) -> str:
-        """An input is a tensor's name, or the numbers of a constant."""
+        """Add an ONNX node. Each input is a tensor's name, or the numbers of a constant."""
         return self.make_several(op, 1, *inputs, **attributes)[0]
 
     def make_several(self, op: str, count: int, *inputs: Any, **attributes: Any) -> list[str]:

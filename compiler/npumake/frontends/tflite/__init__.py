@@ -86,14 +86,14 @@ def _check_supported(model: Flatbuffer, source: Source) -> None:
 
 
 def _is_plain_lstm(model: Flatbuffer, operator: Any) -> bool:
-    """As Keras's layer is converted: in float, with four gates and biases, and no peepholes, projection or norms."""
+    """Whether an LSTM is Keras's: in float, with four gates and biases, and no peepholes, projection or norms."""
     present = [place for place, tensor in enumerate(operator.inputs) if tensor >= 0]
     is_plain = model.kind(operator) == prepare.LSTM and present == [*range(9), *range(12, 16), 18, 19]
     return is_plain and not model.is_quantized(operator.inputs[0])
 
 
 def _port(model: Flatbuffer, number: int) -> SourcePort:
-    """An open size is stored as 1, unless the file has a size to suggest."""
+    """Describe an input. TFLite stores an open size as 1, unless the file has a size to suggest."""
     tensor = model.tensors[number]
     stored = tensor.shape or []
     dims = [
@@ -104,7 +104,7 @@ def _port(model: Flatbuffer, number: int) -> SourcePort:
 
 
 def _made_up(dtype: np.dtype[Any], shape: list[int], random: np.random.Generator) -> Array:
-    """Wider integers may be indices, sizes or masks, and 1 suits all three."""
+    """Make up an input. Wider integers may be indices, sizes or masks, and 1 suits all three."""
     if dtype.kind in "iu" and dtype.itemsize == 1:
         return np.asarray(random.integers(0, 256, shape)).astype(dtype)
     return np.asarray(random.random(shape) if dtype.kind == "f" else np.ones(shape), dtype)

@@ -16,7 +16,10 @@ _OPERATORS = {code: name for name, code in vars(schema.BuiltinOperator).items() 
 
 
 class Flatbuffer:
-    """`tensors`, `operators`, `inputs` and `outputs` are the main subgraph's; the last two are tensors' numbers."""
+    """A TFLite model that can be edited.
+
+    `tensors`, `operators`, `inputs` and `outputs` are the main subgraph's; the last two are tensors' numbers.
+    """
 
     def __init__(self, data: bytes) -> None:
         self._model = flatbuffer_utils.read_model_from_bytearray(data)
@@ -72,11 +75,11 @@ class Flatbuffer:
         self._model.buffers.append(schema.BufferT(data=np.frombuffer(array.tobytes(), np.uint8)))
 
     def integers(self, tensor: int) -> Array:
-        """A constant's, in one row."""
+        """Return a constant's integers in one row."""
         return np.frombuffer(self._model.buffers[self.tensors[tensor].buffer].data, self.type_name(tensor))
 
     def add_tensor(self, shape: list[int], like: int | None = None) -> int:
-        """With the type and scales of `like`, or else float32."""
+        """Add a tensor with the type and scales of `like`, or else of float32."""
         tensor = schema.TensorT(shape=shape, name=f"npumake/tensor_{len(self.tensors)}".encode())
         if like is not None:
             tensor.type, tensor.quantization = self.tensors[like].type, self.tensors[like].quantization

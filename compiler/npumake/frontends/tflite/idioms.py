@@ -14,7 +14,7 @@ _RESHAPES = ("EXPAND_DIMS", "RESHAPE", "SQUEEZE")
 
 
 def adopt_transposed_convolutions(model: Flatbuffer) -> None:
-    """MediaPipe's custom operator dates from before TRANSPOSE_CONV took a bias."""
+    """Replace MediaPipe's custom operator, which dates from before TRANSPOSE_CONV took a bias."""
     for place, operator in enumerate(model.operators):
         if model.kind(operator) == MEDIAPIPE_TRANSPOSED:
             padding, across, down = struct.unpack_from("<3i", bytes(operator.customOptions))
@@ -29,7 +29,7 @@ def adopt_transposed_convolutions(model: Flatbuffer) -> None:
 
 
 def join_dilated_convolutions(model: Flatbuffer) -> None:
-    """TensorFlow dilates by moving pixels into the batch and back, and its converter does not always undo that."""
+    """Restore the dilated convolutions that TensorFlow writes as moving pixels into the batch and back."""
     maker = {tensor: operator for operator in model.operators for tensor in operator.outputs}
     reads = Counter([*model.outputs, *(tensor for operator in model.operators for tensor in operator.inputs)])
     for back in [operator for operator in model.operators if model.kind(operator) == "BATCH_TO_SPACE_ND"]:
@@ -43,7 +43,10 @@ def join_dilated_convolutions(model: Flatbuffer) -> None:
 
 
 def _dilates(model: Flatbuffer, chain: list[Any]) -> bool:
-    """Along one axis, the layer is between reshapes that give it a height of 1 and take that away."""
+    """Whether the operators spell a dilated convolution.
+
+    Along one axis, the layer is between reshapes that give it a height of 1 and take that away.
+    """
     spread, layer, back = chain[0], chain[len(chain) // 2], chain[-1]
     if model.kind(spread) != "SPACE_TO_BATCH_ND" or model.kind(layer) not in ("CONV_2D", "DEPTHWISE_CONV_2D"):
         return False

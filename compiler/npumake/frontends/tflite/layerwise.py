@@ -25,7 +25,7 @@ NEGLIGIBLE = 1e-3
 
 
 def check_layers(graph: Graph, values: Mapping[str, Array], label: str) -> None:
-    """`values` has every tensor of one run in LiteRT."""
+    """Check each imported layer against LiteRT. `values` has every tensor of one run there."""
     rounded = [node.output for node in graph.nodes if node.op == "QuantizeLinear"]
     cuts = [tensor for tensor in rounded if tensor.name.removesuffix(MOVED) in values]
     expected = {tensor.name: laid_out(tensor.name, values) for tensor in (*cuts, *graph.outputs)}
@@ -46,7 +46,10 @@ def check_layers(graph: Graph, values: Mapping[str, Array], label: str) -> None:
 
 
 def _slack(graph: Graph, rounded: Tensor) -> float:
-    """A result that is always about 0, such as the mean of centred values, has steps as fine as float32's error."""
+    """Return the error to allow in a layer's result.
+
+    A result that is always about 0, such as the mean of centred values, has steps as fine as float32's error.
+    """
     reached, coarsest = [graph.producer[rounded]], 0.0
     for node in reached:
         if node.op == "DequantizeLinear":
@@ -66,7 +69,7 @@ def laid_out(name: str, values: Mapping[str, Array]) -> Array:
 
 
 def _cut(graph: Graph, cuts: list[Tensor]) -> Graph:
-    """Each of these tensors becomes an output, and its readers get a new input."""
+    """Cut the graph at these tensors: each becomes an output, and its readers get a new input."""
     model = thaw(graph)
     values = ir.convenience.create_value_mapping(model.graph)
     for value in (values[tensor.name] for tensor in cuts):

@@ -13,7 +13,7 @@ DETECTIONS = "TFLite_Detection_PostProcess"
 
 
 class LiteRT:
-    """Holds the model as it is now: later changes to `model` do not reach it."""
+    """Runs a snapshot of a TFLite model: later changes to `model` do not reach it."""
 
     def __init__(self, model: Flatbuffer) -> None:
         self._numbers = {model.name(number): number for number in range(len(model.tensors))}

@@ -15,7 +15,7 @@ _UNFOLDABLE = ("MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM")
 
 
 def name_tensors(model: Flatbuffer) -> None:
-    """TFLite goes by numbers, so names may be missing or repeated. The interface has the first claim."""
+    """Give every tensor a unique name, the interface first. TFLite's may be missing or repeated."""
     taken: set[str] = set()
     for number in dict.fromkeys((*model.inputs, *model.outputs, *range(len(model.tensors)))):
         name = model.name(number) or f"tensor_{number}"
@@ -26,7 +26,7 @@ def name_tensors(model: Flatbuffer) -> None:
 
 
 def mend_scales(model: Flatbuffer) -> None:
-    """Old converters gave scales to float tensors, and gave a depthwise layer's bias the axis of its weights."""
+    """Correct old converters' scales: those on float tensors, and a depthwise bias with its weights' axis."""
     for number, tensor in enumerate(model.tensors):
         if not model.is_quantized(number):
             tensor.quantization = None
@@ -39,7 +39,7 @@ def set_shape(model: Flatbuffer, tensor: int, shape: list[int]) -> None:
 
 
 def dequantize_weights(model: Flatbuffer) -> None:
-    """A dynamic-range model is a float one with compressed weights.
+    """Dequantize the weights of a dynamic-range model, which is a float model with compressed weights.
 
     LiteRT's kernels for it round each input to 8 bits, on a range that they measure. No NPU does the same, and the
     noise would hide a wrong conversion.
@@ -57,7 +57,7 @@ def dequantize_weights(model: Flatbuffer) -> None:
 
 
 def dequantize_embeddings(model: Flatbuffer) -> None:
-    """Before their rows are gathered, not after, which would pass for a quantized activation."""
+    """Dequantize embeddings before their rows are gathered. Afterwards would pass for a quantized activation."""
     readers = defaultdict(list)
     for operator in model.operators:
         for tensor in operator.inputs:
@@ -108,7 +108,7 @@ def settle(model: Flatbuffer, values: Mapping[str, Array]) -> None:
 
 
 def empty_unused(model: Flatbuffer) -> None:
-    """tf2onnx reads every tensor, and fails on sparse and 4-bit ones."""
+    """Empty the unused tensors, since tf2onnx reads them all and fails on sparse and 4-bit ones."""
     used = {*model.inputs, *model.outputs, *(t for op in model.operators for t in (*op.inputs, *op.outputs))}
     for number, tensor in enumerate(model.tensors):
         if number not in used:

@@ -11,7 +11,7 @@ from npumake.numerics import Array
 
 
 def fold_batch_norms(model: ir.Model) -> dict[ir.Node, list[str]]:
-    """Gives the names that each layer has absorbed."""
+    """Fold each batch norm into the layer before it, and return the names that each layer has absorbed."""
     absorbed: dict[ir.Node, list[str]] = defaultdict(list)
     for norm in model.graph:
         if norm.op_type == "BatchNormalization" and len(norm.outputs) == 1 and (source := norm.inputs[0]):

@@ -24,7 +24,7 @@ MAX_ROUNDS = 32
 
 
 def canonicalize(model: ir.Model) -> bool:
-    """Gives whether the graph may now be more exact in float32 than its source is.
+    """Run the passes in order, and return whether the graph may now be more exact in float32 than its source.
 
     The opset stays the source's: version converters change the meaning of some operators.
     """
@@ -47,7 +47,7 @@ def canonicalize(model: ir.Model) -> bool:
 
 
 def _fold(model: ir.Model) -> None:
-    """Folding reveals shapes, and shapes let more fold."""
+    """Infer shapes and fold constants in turn, until neither reveals more to the other."""
     for _ in range(MAX_ROUNDS):
         infer_shapes(model)
         explicit_windows(model)
@@ -57,7 +57,7 @@ def _fold(model: ir.Model) -> None:
 
 
 def _separate_outputs(model: ir.Model) -> None:
-    """An input that is also an output is kept from the pass, which would rename the input."""
+    """Give each output a value of its own. One that is also an input is skipped, or the pass would rename it."""
     outputs = model.graph.outputs
     passed = {index: value for index, value in enumerate(outputs) if value.is_graph_input()}
     for index in reversed(passed):

@@ -43,14 +43,14 @@ def shape_of(value: ir.Value | None) -> Shape:
 
 
 def is_weight(value: ir.Value) -> bool:
-    """A quantized one is not folded yet, so that its scales are kept."""
+    """Whether a value is a weight. A quantized one counts, though it is left unfolded to keep its scales."""
     while (node := value.producer()) and node.op_type in ("DequantizeLinear", "Transpose", *_RESHAPES):
         value = cast(ir.Value, node.inputs[0])
     return value.is_initializer()
 
 
 def move_of(node: ir.Node, opset: int) -> ChannelMove | None:
-    """None for a node that is tied to its layout. Before opset 13, many arguments were attributes."""
+    """Return how to run a node in the other layout, or None if it is tied to its own."""
     if node.domain or node.op_type not in _RULES or opset < 13:
         return None
     try:
@@ -76,7 +76,7 @@ def _given(node: ir.Node, index: int) -> bool:
 
 
 def _broadcasting(node: ir.Node, _: int) -> ChannelMove | None:
-    """A single number broadcasts alike in any layout, and a weight can be given the missing axes."""
+    """Move a broadcasting operator. A single number suits any layout, and a weight can gain the missing axes."""
     rank = len(shape_of(node.outputs[0]))
     data = {index: value for index, value in enumerate(node.inputs) if value and np.prod(shape_of(value)) > 1}
     return (
@@ -122,7 +122,7 @@ def _reduce(node: ir.Node, rank: int) -> ChannelMove | None:
 
 
 def _reshape(node: ir.Node, _: int) -> ChannelMove | None:
-    """One that regroups only the axes between the batch and the channel."""
+    """Move a Reshape that regroups only the axes between the batch and the channel."""
     old, new = shape_of(node.inputs[0]), shape_of(node.outputs[0])
     if min(len(old), len(new)) < 2 or (old[0], old[-1]) != (new[0], new[-1]):
         return None

@@ -34,7 +34,7 @@ _NOT_FOLDED = RANDOM | {"DequantizeLinear"}
 
 
 def fold_constants(model: ir.Model) -> bool:
-    """Returns whether anything changed."""
+    """Replace nodes that depend on no input with their values, and return whether anything changed."""
     names = {node: node.name for node in model.graph.all_nodes()}
     changed = optimizer.fold_constants_ir(
         model,
@@ -51,7 +51,7 @@ def fold_constants(model: ir.Model) -> bool:
 
 
 def _take_settled_choices(graph: ir.Graph) -> bool:
-    """A Where that always takes one side, as TensorFlow's divide_no_nan does with a constant divisor."""
+    """Remove each Where that always takes one side, as TensorFlow's divide_no_nan does with a constant divisor."""
     changed = False
     for node in graph:
         condition = constant_of(node.inputs[0]) if (node.domain, node.op_type) == ("", "Where") else None

@@ -73,7 +73,7 @@ class OperatorBuilder:
         return partial(self._apply, onnx.defs.get_schema(op_type, self.opset))
 
     def _apply(self, schema: onnx.defs.OpSchema, /, *positional: Any, outputs: int = 0, **named: Any) -> Any:
-        """A keyword is an attribute or an input, as this opset has it, so one decomposition serves many opsets."""
+        """Add a node. A keyword is an attribute or an input, as the opset has it, so a decomposition serves many."""
         inputs = [*positional, *(named.pop(formal.name, None) for formal in schema.inputs[len(positional) :])]
         while inputs and inputs[-1] is None:
             inputs.pop()
@@ -84,7 +84,7 @@ class OperatorBuilder:
         return results[0] if len(results) == 1 else results
 
     def _values(self, schema: onnx.defs.OpSchema, inputs: Sequence[Any]) -> list[ir.Value | None]:
-        """Numbers and arrays become constants, of the type of the tensor that they must match."""
+        """Turn numbers and arrays among the inputs into constants, of the type of the tensor that they must match."""
         kinds = [schema.inputs[min(index, len(schema.inputs) - 1)].type_str for index in range(len(inputs))]
         dtypes = {kind: each.dtype for kind, each in zip(kinds, inputs, strict=True) if isinstance(each, TracedValue)}
         dtypes["tensor(float)"] = np.float32

@@ -11,7 +11,7 @@ from npumake.graph.passes.spelling import Make, spell_out
 
 
 def spell_out_einsums(model: ir.Model) -> bool:
-    """Returns whether anything changed."""
+    """Rewrite Einsum nodes with operators that the NPU has, and return whether anything changed."""
     return spell_out(model, {"Einsum": _product})
 
 
@@ -46,6 +46,6 @@ def _product(make: Make, node: ir.Node, _: int) -> ir.Value | None:
 
 
 def _labels(term: str, rank: int) -> list[str]:
-    """The axes of an ellipsis are numbered from its end, as they broadcast."""
+    """Label an operand's axes. Those of an ellipsis are numbered from its end, as they broadcast."""
     before, _, after = term.partition("...")
     return [*before, *map(str, reversed(range(rank - len(before) - len(after)))), *after]

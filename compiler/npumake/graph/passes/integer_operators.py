@@ -12,7 +12,7 @@ _BYTES = (ir.DataType.INT8, ir.DataType.UINT8)
 
 
 class _Form(NamedTuple):
-    """Positions among the inputs. A scale and a zero point follow each operand."""
+    """Where an integer operator has its operands among its inputs. A scale and a zero point follow each."""
 
     op: str
     operands: Sequence[int]
@@ -34,7 +34,7 @@ _FORMS = {
 
 
 def spell_out_integer_operators(model: ir.Model) -> None:
-    """Those of ONNX and of onnxruntime's QOperator format. One that has no such spelling stays, for the CPU."""
+    """Rewrite ONNX's and onnxruntime's integer operators in QDQ form. One that has none stays, for the CPU."""
     opset = model.opset_imports[""]
     for node in list(model.graph):
         if node.domain == _CONTRIBUTED and node.op_type in ("QuantizeLinear", "DequantizeLinear"):

@@ -27,7 +27,7 @@ class _Dequantized(NamedTuple):
 
 
 def dequantize_constants(model: ir.Model) -> bool:
-    """Returns whether anything changed. Where only weights are quantized, the model is a float model from here on."""
+    """Fold the dequantization of constants, and return whether anything changed."""
     nodes = [node for node in model.graph if node.op_type == "DequantizeLinear"]
     stored = {node.outputs[0]: _dequantized(node) for node in nodes if _is_foldable(node)}
     if stored and len(stored) < len(nodes):
@@ -39,12 +39,12 @@ def dequantize_constants(model: ir.Model) -> bool:
 
 
 def has_integer_weights(layer: ir.Node) -> bool:
-    """Nothing may be folded into such weights, or they would no longer be the source's integers."""
+    """Whether a layer's weights are the source's own integers, into which nothing may be folded."""
     return WEIGHT_STEPS in layer.meta
 
 
 def record_weight_steps(model: ir.Model) -> None:
-    """Once the nodes have their last names."""
+    """Record the steps of integer weights in the model's metadata. The nodes must have their final names."""
     if found := {node.name: node.meta[WEIGHT_STEPS] for node in model.graph if has_integer_weights(node)}:
         model.metadata_props[WEIGHT_STEPS] = json.dumps(found)
 
@@ -107,7 +107,7 @@ def _carried(graph: Graph, steps: Mapping[str, Array], weights: str) -> Array:
 
 
 def _by_output(layer: ir.Node, side: int, steps: Array) -> list[float]:
-    """The finest of each channel's steps. Coarser ones make up for input channels that have finer scales."""
+    """Return each output channel's finest step. Coarser ones make up for input channels with finer scales."""
     if layer.op_type == "ConvTranspose":  # [inputs, outputs of one group, ...]
         groups = layer.attributes.get_int("group", 1)
         finest = steps.reshape(groups, len(steps) // groups, steps.shape[1], -1).min((1, 3)).reshape(-1)

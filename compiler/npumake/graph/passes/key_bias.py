@@ -12,7 +12,7 @@ from npumake.numerics import Array
 
 
 def zero_key_biases(model: ir.Model) -> bool:
-    """Gives whether it found any."""
+    """Zero each key bias that the softmax cancels, and return whether there were any."""
     found = False
     for softmax in [node for node in model.graph if node.op_type == "Softmax" and not node.domain]:
         if (product := _scores_of(softmax, model.opset_imports[""])) is None:

@@ -31,7 +31,7 @@ _UNCUTTABLE = 1 << 20
 
 
 def move_channels(model: ir.Model) -> None:
-    """Shapes must have been inferred. It leaves transposes of weights, for folding."""
+    """Move channels-last layers to channels first. Needs inferred shapes, and leaves weight transposes to fold."""
     merge_transposes(model)
     opset = model.opset_imports[""]
     moves = {node: move for node in model.graph if (move := move_of(node, opset)) and not is_weight(node.outputs[0])}
@@ -58,7 +58,7 @@ def _best_moved(graph: ir.Graph, moves: Mapping[ir.Node, ChannelMove]) -> list[i
 def _ends(
     value: ir.Value, rank: int, moves: Mapping[ir.Node, ChannelMove], vertex: Mapping[ir.Node, int]
 ) -> Iterable[int]:
-    """A converter's transpose vanishes where its channels-last side has moved, so it stands for that layout."""
+    """Yield the vertices of a value's producer and readers. A converter's transpose stands for the layout beyond it."""
     maker = value.producer()
     if maker is not None and maker in moves:
         yield vertex[maker]
@@ -74,7 +74,10 @@ def _ends(
 
 
 def _least_sink_side(arcs: Mapping[tuple[int, int], int], count: int) -> set[int]:
-    """Of equal cuts, the one that moves most, so that no transpose parts a layer from its activation."""
+    """Return the smallest sink side of a minimum cut.
+
+    Of equal cuts, the one that moves most, so that no transpose parts a layer from its activation.
+    """
     from scipy.sparse import csgraph, csr_array
 
     tails, heads = np.array(list(arcs), np.int32).T
@@ -84,7 +87,7 @@ def _least_sink_side(arcs: Mapping[tuple[int, int], int], count: int) -> set[int
 
 
 def _apply(graph: ir.Graph, node: ir.Node, move: ChannelMove) -> None:
-    """Wraps `node` in transposes, which cancel against its neighbours'."""
+    """Wrap `node` in transposes, which cancel against its neighbours'."""
     rank = len(shape_of(node.outputs[0]))
     for index in move.data:
         if (value := node.inputs[index]) is not None:

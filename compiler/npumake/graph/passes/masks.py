@@ -28,7 +28,7 @@ class _Mask(NamedTuple):
 
 
 def gather_masks(model: ir.Model) -> bool:
-    """Returns whether anything changed."""
+    """Move each softmax's masks into one addition just before it, and return whether anything changed."""
     rewriter = _Rewriter(model.graph, model.opset_imports[""])
     softmaxes = [node for node in model.graph if node.op_type == "Softmax" and model.opset_imports[""] >= 9]
     changed = any([rewriter.rewrite(node) for node in softmaxes])  # noqa: C419 (each must run)
@@ -74,7 +74,7 @@ class _Rewriter:
         return value is not None and value in self._learned and bool(_shape(value))
 
     def _levelled(self, mask: ir.Value, softmax: ir.Node) -> ir.Value:
-        """Each row less its largest entry, which changes no probability. The NPU's masks reach down only to -128."""
+        """Subtract each row's largest entry, which changes no probability. The NPU's masks reach down only to -128."""
         rank = len(_shape(softmax.outputs[0]))
         axis = softmax.attributes.get_int("axis", -1 if self._opset >= 13 else 1) % rank
         mask = self._node("Expand", mask, (1,) * rank)
@@ -133,7 +133,7 @@ class _Rewriter:
         return result
 
     def _unguarded(self, softmax: ir.Node, mask: ir.Value | None) -> bool:
-        """torch writes Where(IsNaN(p), 0, p), for rows that are all -inf. The mask itself says which those are."""
+        """Replace torch's Where(IsNaN(p), 0, p), for rows that are all -inf, with a test of the mask itself."""
         probabilities = softmax.outputs[0]
         readers = {use.node.op_type: use.node for use in probabilities.uses()}
         if readers.keys() != {"IsNaN", "Where"} or len(probabilities.uses()) != 2:
@@ -150,7 +150,7 @@ class _Rewriter:
         return True
 
     def _node(self, op: str, *inputs: ir.Value | float | tuple[int, ...], **attributes: Any) -> ir.Value:
-        """Layers share one mask, so each node is made once."""
+        """Add a node, or reuse an equal one, since layers share one mask."""
         if (key := (op, *inputs, *attributes.values())) not in self._made:
             name = f"attention_mask.{op}_{len(self._made)}"
             values = [

@@ -5,7 +5,7 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass, NameFixPass
 
 
 def name_nodes(model: ir.Model) -> None:
-    """A node without a name takes that of its first output. Only a repeated name is changed."""
+    """Give each node a unique name. An unnamed node takes its first output's, and only repeats are changed."""
     taken = {node.name for node in model.graph.all_nodes()}
     seen: set[str] = set()
     for index, node in enumerate(model.graph.all_nodes()):

@@ -8,7 +8,7 @@ from npumake.graph.passes.spelling import Make, spell_out
 
 
 def spell_out_norms(model: ir.Model) -> bool:
-    """Returns whether anything changed."""
+    """Rewrite ReduceL2 and InstanceNormalization with simpler operators, and return whether anything changed."""
     return spell_out(model, {"ReduceL2": _l2, "InstanceNormalization": _instance})
 
 

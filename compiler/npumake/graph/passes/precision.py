@@ -7,7 +7,7 @@ _HALF, _FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
 
 
 def widen_float16(model: ir.Model) -> bool:
-    """Returns whether the model computed anything in float16."""
+    """Convert float16 to float32 throughout, and return whether the model had any."""
     graph = model.graph
     inputs = [value for value in graph.inputs if value.dtype == _HALF]
     outputs = [(i, v) for i, v in enumerate(graph.outputs) if v.dtype == _HALF and v.producer()]

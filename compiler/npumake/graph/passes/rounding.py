@@ -21,7 +21,7 @@ Parameters = tuple[ir.Value | None, ir.Value | None]
 
 
 def pair_roundings(model: ir.Model) -> bool:
-    """Returns whether anything changed."""
+    """Give each quantized activation its own Quantize and Dequantize pair, and return whether anything changed."""
     graph = model.graph
     count = len(graph)
     for node in list(graph):
@@ -46,7 +46,7 @@ def _selects_integers(node: ir.Node) -> bool:
 
 
 def _parameters_near(graph: ir.Graph, node: ir.Node) -> Parameters | None:
-    """Those with which its integers were made, or will be read."""
+    """Find the scale and zero point with which a node's integers were made, or will be read."""
     stored = node.inputs[0]
     assert stored is not None and stored.dtype is not None
     near = [maker for maker in [stored.producer()] if maker and _is(maker, "QuantizeLinear")]
@@ -80,7 +80,7 @@ def _select_reals(graph: ir.Graph, node: ir.Node, parameters: Parameters) -> Non
 
 
 def _pair(graph: ir.Graph, node: ir.Node) -> None:
-    """Integers that leave the model are made of a tensor that a pair has rounded, so that they are the NPU's own."""
+    """Give each reader its own QuantizeLinear. Integer outputs come from a rounded tensor, as on the NPU."""
     x, stored, parameters = node.inputs[0], node.outputs[0], (node.inputs[1], (*node.inputs, None)[2])
     readers = [use.node for use in stored.uses() if _is(use.node, "DequantizeLinear") and use.idx == 0]
     leaves = stored.is_graph_output() or len(readers) < len(stored.uses())

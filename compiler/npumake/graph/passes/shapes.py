@@ -6,7 +6,7 @@ from onnx_ir.passes.common import ShapeInferencePass
 
 
 def infer_shapes(model: ir.Model) -> None:
-    """What the source declares is kept only for operators that ONNX has no inference for."""
+    """Infer every shape afresh. The source's own are kept only for operators that ONNX has no inference for."""
     for node in model.graph.all_nodes():
         if onnx.defs.has(node.op_type, node.domain):
             for value in node.outputs:

@@ -15,7 +15,7 @@ Recipe = Callable[[Make, ir.Node, int], ir.Value | None]
 
 
 def spell_out(model: ir.Model, recipes: Mapping[str, Recipe]) -> bool:
-    """Returns whether anything changed. The last new node takes the old one's name, and its output's."""
+    """Replace nodes by their recipes, keeping each one's name and output's name. Return whether any changed."""
     graph, opset, changed = model.graph, model.opset_imports[""], False
     for old in list(graph):
         x = old.inputs[0] if old.inputs else None

@@ -29,7 +29,7 @@ def explicit_windows(model: ir.Model) -> None:
 
 
 def defeats_onnxruntime(node: ir.Node) -> bool:
-    """onnxruntime refuses, or pads wrongly, `auto_pad` with dilation."""
+    """Whether a node has `auto_pad` with dilation, which onnxruntime refuses or pads wrongly."""
     same = (node.attributes.get_string("auto_pad") or "").startswith("SAME")
     return same and max(node.attributes.get_ints("dilations") or [1]) > 1
 
@@ -70,7 +70,7 @@ def _resolve_transposed(node: ir.Node, sizes: tuple[int, ...], spans: list[int],
 
 
 def _drop_empty_windows(node: ir.Node, sizes: tuple[int, ...], spans: list[int], strides: list[int]) -> bool:
-    """Runtimes drop a last window that starts past the input; inference before opset 22 counts it."""
+    """Drop a last window that starts past the input, as runtimes do. Inference before opset 22 counts it."""
     pads = list(node.attributes.get_ints("pads") or [0] * 2 * len(sizes))
     ends, dropped, overhangs = [], False, False
     for size, span, stride, before, after in zip(sizes, spans, strides, pads, pads[len(sizes) :], strict=False):
