@@ -2,12 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-all lint docs
+.PHONY: install demo test test-all lint docs
 
-demo: .venv/installed examples/data/made
+install: .venv/installed examples/data/made
+
+demo: install
 	$(BIN)/npumake build
 
-test: .venv/installed examples/data/made
+test: install
 	$(BIN)/pytest -n auto -m "not slow"
 
 test-all: .venv/installed-all examples/data/made

@@ -80,5 +80,5 @@ def refreshed(page: str) -> str:
 
 
 if __name__ == "__main__":
-    for file in Path(__file__).parent.glob("*.md"):
+    for file in Path(__file__).parent.rglob("*.md"):
         file.write_text(refreshed(file.read_text()))
