@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 
 from npumake.graph.model import Graph, Node, Tensor
-from npumake.lowering.body import Lowering
 from npumake.lowering.constraints import FINITE_CONSTANTS, fits_sram, requires, sums_at_most
+from npumake.lowering.context import Lowering
 from npumake.lowering.network.builder import Part, Pending
 from npumake.lowering.network.layers import Kernel, Kind, Operand, Value
 from npumake.lowering.network.view import Shape
@@ -70,7 +70,7 @@ def _by_constant(lowering: Lowering, node: Node, x: Value, weights: Array) -> Pe
 
 
 def _by_activation(lowering: Lowering, node: Node, left: Value, right: Value) -> Pending:
-    """A sum needs one scale for all its terms: x gets one in all, and w one for each output channel."""
+    """Lowers a product of two activations. A sum needs one scale for all terms, so x has one, and w one a column."""
     shape, axis = node.output.shape, len(node.output.shape) - 1
     x, w = (lowering.as_grid(v.broadcast_to(shape[:-2] + v.shape[-2:]), axis) for v in (left, _swapped(right)))
     # Heads that have their own slots are computed apart, and so keep their own scales.

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from npumake.graph.model import Node
-from npumake.lowering.body import Lowering
 from npumake.lowering.constraints import constant, fits_sram
+from npumake.lowering.context import Lowering
 from npumake.lowering.network.builder import Part, Pending
 from npumake.lowering.network.layers import Function, Kernel, Kind, Operand
 from npumake.lowering.registry import Axes, Operator, register
@@ -44,7 +44,7 @@ def reduced_axes(node: Node) -> list[int]:
 
 
 def _sources(node: Node) -> list[int]:
-    """For each axis of the output, that of the input."""
+    """For each axis of the output, the axis of the input that it comes from."""
     every = range(len(node.inputs[0].shape))
     return [axis for axis in every if len(node.output.shape) == len(every) or axis not in reduced_axes(node)]
 
