@@ -3,7 +3,7 @@
     snakemake --cores 2 [--config manifests=PATH until=STAGE]
 
 npumake decides what is stale, and Snakemake schedules it: only steps that the store lacks become jobs.
-Your own workflow can include this file, or use it as a module: see docs/cluster.md.
+Your own workflow can include this file, or use it as a module: see docs/reference/cluster.md.
 """
 
 from npumake.cli.workflow import Fleet

@@ -67,5 +67,5 @@ def test_the_cases_and_their_counts_in_the_docs(tmp_path):
     outcomes = {case.name: outcome(case, tmp_path / case.name) for case in cases}
     counts = Counter(outcomes.values())
     assert {name: each for name, each in outcomes.items() if each not in ("npu", "cpu", "other")} == {}
-    page = (Path(__file__).parents[2] / "docs/operators.md").read_text().partition("own test cases")[2]
+    page = (Path(__file__).parents[2] / "docs/reference/operators.md").read_text().partition("own test cases")[2]
     assert [counts[each] for each in ("npu", "cpu", "other")] == [int(n) for n in re.findall(r"\| (\d+) \|\n", page)]

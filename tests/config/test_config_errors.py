@@ -161,7 +161,7 @@ def test_all_that_is_shipped_is_valid():
 
 @pytest.mark.parametrize("schema", ["manifest", "compile", "target"])
 def test_the_manual_names_every_key_preset_and_target(schema):
-    page = (ROOT / "docs/manifests.md").read_text()
+    page = "".join((ROOT / f"docs/reference/{name}.md").read_text() for name in ("manifests", "targets"))
     keys = json.loads((SCHEMAS / f"{schema}.schema.json").read_text())["properties"]
     inner = [name for key, value in keys.items() if key != "quantization" for name in value.get("properties", {})]
     names = [*keys, *inner, *built_in("preset"), *built_in("target")]

@@ -34,7 +34,7 @@ def test_a_detector_with_nms(shared, tmp_path):
     expected = [*map(npumake.load(file).run, samples)]
     assert len({len(each["score"]) for each in expected}) > 2
     photo = sorted((shared / "data/coco/eval").iterdir())[0]
-    (script,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/serving.md").read_text(), re.DOTALL)
+    (script,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/reference/serving.md").read_text(), re.DOTALL)
     with Server(tmp_path / "build") as server:
         for protocol in PROTOCOLS:
             with server.client(protocol) as client:

@@ -35,7 +35,7 @@ _FOR_QUANTIZING = ("calib_data_path", "use_random_calib", "save_path", "config_s
 
 
 def mxq_compile(model: File | object, **options: Any) -> str:
-    """Compiles a model or an MBLT to an MXQ, and gives its path. docs/qb-options.md lists the keywords."""
+    """Compiles a model or an MBLT to an MXQ, and gives its path. docs/reference/qb-options.md lists the keywords."""
     return (
         mxq_compile_from_mblt(str(model), **options) if _is_mblt(model) else mxq_compile_from_source(model, **options)
     )

@@ -24,7 +24,7 @@ class Baseline:
 
 @dataclass(frozen=True)
 class Tried:
-    """A remedy and its result. docs/quantization.md explains the fields."""
+    """A remedy and its result. docs/reference/analyze.md explains the fields."""
 
     share: float
     why: str

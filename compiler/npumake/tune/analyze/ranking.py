@@ -23,7 +23,7 @@ MOST_NAMED = 3
 
 @dataclass(frozen=True)
 class LayerNoise:
-    """One row of the analysis. docs/quantization.md explains the figures."""
+    """One row of the analysis. docs/reference/analyze.md explains the figures."""
 
     name: str
     """The node that has the weights or, where the table is the main cause, the node whose function that holds."""
