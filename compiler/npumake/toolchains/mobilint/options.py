@@ -152,7 +152,7 @@ _TABLE = (
         "device",
         {**_TEXT, "pattern": r"^(cpu|gpu|cuda(:\d+)?)$", "description": "write cpu or gpu"},
         EFFECT,
-        "What [calibrates](quantization.md#calibrating-on-a-gpu). Without a GPU, `gpu` falls back to the CPU with a notice",
+        "What [calibrates](quantization.md#calibrating-on-a-gpu). Without a GPU, the CPU does, with a notice",
         "gpu",
         lambda name: {"device": "cpu" if name == "cpu" else "gpu"},
     ),
