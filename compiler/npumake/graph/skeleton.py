@@ -37,7 +37,7 @@ _TAKEN = frozenset(("np", "Tensor", "decomposition", "kernel", "shapes"))
 
 
 def describe_unknown(graph: Graph) -> str | None:
-    """The skeleton comes last and is not indented, so that it can be pasted."""
+    """Write the error for unknown operators. It ends in a plugin skeleton, unindented so that it can be pasted."""
     holders: dict[str, dict[str, None]] = defaultdict(dict)
     kinds: dict[str, list[onnx.NodeProto]] = defaultdict(list)
     for holder, node in unknown_nodes(graph):
@@ -70,14 +70,14 @@ def _functions(graph: Graph, nodes: Sequence[onnx.NodeProto], name: str) -> str:
 
 
 def _parameters(nodes: Sequence[onnx.NodeProto]) -> list[str]:
-    """They fit every one of the nodes: what only some have is optional."""
-    given = [[each.name for each in node.attribute] for node in nodes]
-    attributes = dict.fromkeys(name for names in given for name in names)
+    """Write a parameter list that fits all of the nodes: what only some of them have is optional."""
+    attribute_names = [[each.name for each in node.attribute] for node in nodes]
+    attributes = dict.fromkeys(name for names in attribute_names for name in names)
     counts = [len(node.input) for node in nodes]
     names = ["x"] if max(counts) == 1 else [f"x{number}" for number in range(1, max(counts) + 1)]
     inputs = [name + "=None" * (index >= min(counts)) for index, name in enumerate(names)]
     spelled = [name for name in attributes if _is_name(name) and name not in (*names, "attributes")]
-    named = [name + "=None" * any(name not in each for each in given) for name in spelled]
+    named = [name + "=None" * any(name not in each for each in attribute_names) for name in spelled]
     rest = ["**attributes"] * (len(spelled) < len(attributes))
     # Where the inputs go by position only, an attribute may have the name of one.
     return [*inputs, *["/"] * bool(inputs and rest), *["*"] * bool(named), *named, *rest]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from npumake.config.settings import Step
+from npumake.config.preprocessing import PreprocessingStep
 from npumake.config.target import Target
 from npumake.errors import ConfigError, listing
 from npumake.graph.entry_points import DeclaredState, Feedback, KvCache, segment_kinds, segment_names
@@ -81,7 +81,7 @@ class Package:
     state: tuple[DeclaredState, ...] = ()
     cpu_offload: bool
     fixed_inputs: Mapping[str, Any]
-    preprocessing: list[Step]
+    preprocessing: list[PreprocessingStep]
     provenance: Mapping[str, Any]
     pixel_inputs: Mapping[str, Pixels] = field(default_factory=dict)
     """The float inputs that may be given as uint8 pixels."""

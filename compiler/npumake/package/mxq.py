@@ -10,6 +10,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from npumake.config.document import Document, Location
+from npumake.config.preprocessing import steps_from_data, steps_to_data
 from npumake.config.schema import validate
 from npumake.config.target import target_from
 from npumake.errors import ConfigError, NpumakeError
@@ -28,15 +29,7 @@ from npumake.package.segments import CpuSegment, NpuSegment, PackageSegment, Pro
 from npumake.toolchains.native.isa.binary import Binary, Port
 from npumake.toolchains.native.isa.table import Region
 
-_PLAIN = (
-    "cpu_offload",
-    "fixed_inputs",
-    "preprocessing",
-    "provenance",
-    "lacks_cpu_head",
-    "unscaled_photos",
-    "estimates_host",
-)
+_PLAIN = ("cpu_offload", "fixed_inputs", "provenance", "lacks_cpu_head", "unscaled_photos", "estimates_host")
 """The package's fields that are JSON as they stand."""
 _MALFORMED = (
     ArithmeticError,
@@ -57,6 +50,7 @@ def save_mxq(package: Package, path: Path) -> None:
     payload, segments = Payload(), package.segments
     header = {name: getattr(package, name) for name in _PLAIN} | {
         "target": asdict(package.target),
+        "preprocessing": steps_to_data(package.preprocessing),
         "schemes": package.schemes,
         "segments": [_write_segment(each, package.schemes, payload) for each in segments],
         "entry_points": [
@@ -116,6 +110,7 @@ def _read_package(header: Json, payload: memoryview) -> Package:
             )
             for entry in header["entry_points"]
         },
+        preprocessing=steps_from_data(header["preprocessing"]),
         state=tuple(map(state_from, header["state"])),
         language=None if header["language"] is None else Text(**header["language"]),
         pixel_inputs={name: Pixels(**each) for name, each in header["pixel_inputs"].items()},

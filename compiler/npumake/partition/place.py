@@ -1,7 +1,7 @@
 """Places every node in the CPU head, the NPU body or the CPU tail, with the reasons."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Protocol
 
 from npumake.config.settings import Settings
@@ -75,7 +75,7 @@ def place(
     segment = {node: index for index, nodes in enumerate(groups) for node in nodes}
     placements = {node: Placement(segment[node], tuple(reasons[node])) for node in graph.nodes}
     devices = [Device.NPU if nodes is body else Device.CPU for nodes in groups]
-    mblt = Mblt(graph, target, asdict(settings), {MAIN: devices}, placements)
+    mblt = Mblt(graph, target, settings.to_data(), {MAIN: devices}, placements)
     check_bounds(settings.body, mblt.body.inputs, mblt.body.outputs)
     return mblt
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from npumake import api
 from npumake.config.data import Data
+from npumake.config.preprocessing import NormalizeStep, steps_of_kind
 from npumake.config.settings import Settings
 from npumake.data.find import ARRAY_SUFFIXES, PHOTO_SUFFIXES, listed_files, read_listing
 from npumake.errors import NpumakeError, warn
@@ -70,12 +71,12 @@ def _random(graph: Graph, settings: Settings, folder: Path) -> Data:
     warn("the calibration samples are random, so the package's results will be poor\n  give calib_data_path to use it")
     settings, random = with_bundled_preprocessing(settings, graph.metadata), np.random.default_rng(0)
     if decoder := Decoder.of(graph.metadata):
-        tokenizer = decoder.text.opened()
+        tokenizer = decoder.text.load_tokenizer()
         tokens = random.integers(tokenizer.get_vocab_size(), size=RANDOM_SAMPLES * graph.inputs[0].size)
         write_bytes(folder / "random text.txt", tokenizer.decode(tokens.tolist()).replace("\0", "").encode())
         return Data((folder,))
     pixels = {*Reader(graph, settings).pixels, *(tensor.name for tensor in graph.inputs if tensor.dtype == np.uint8)}
-    if any(step["op"] == "normalize" for step in settings.preprocessing) and len(graph.inputs) == 1:
+    if steps_of_kind(NormalizeStep, settings.preprocessing) and len(graph.inputs) == 1:
         pixels.add(graph.inputs[0].name)
     for number in range(RANDOM_SAMPLES):
         arrays = {

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from npumake.config.preprocessing import PreprocessingStep, steps_to_data
 from npumake.config.schemes import SCHEMES
-from npumake.config.settings import Step
 from npumake.graph.entry_points import DECODE, PREFILL, DeclaredState, Feedback
 from npumake.graph.interface import TensorType
 from npumake.package.contents import Figures, Package
@@ -82,12 +82,12 @@ class PackageSummary:
     code_bytes: int
     constant_bytes: int
     dram_bytes: int
-    preprocessing: list[Step]
+    preprocessing: list[PreprocessingStep]
     provenance: Mapping[str, Any]
 
     def to_json(self) -> dict[str, Any]:
         fields = asdict(self)
-        return {"format": "mxq", **fields.pop("figures"), **fields}
+        return {"format": "mxq", **fields.pop("figures"), **fields, "preprocessing": steps_to_data(self.preprocessing)}
 
 
 def describe_package(package: Package) -> PackageSummary:
@@ -222,7 +222,7 @@ def print_package(summary: PackageSummary, title: str) -> None:
         ("made by", f"npumake {made.get('npumake')}"),
     ]
     if summary.preprocessing:
-        rows.append(("preprocessing", ", ".join(step["op"] for step in summary.preprocessing)))
+        rows.append(("preprocessing", ", ".join(step["op"] for step in steps_to_data(summary.preprocessing))))
     if budget := made.get("budget"):
         measured = budget["measured"]
         drop = f" and a drop of {measured['accuracy_drop']:.2f}" if "accuracy_drop" in measured else ""

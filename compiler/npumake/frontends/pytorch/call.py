@@ -35,46 +35,46 @@ class Call:
         items = [(name, tensors.get(name, value)) for name, value in self.arguments.items()]
         return network(*(value for _, value in items[: self.by_place]), **dict(items[self.by_place :]))
 
-    def settings(self, given: Mapping[str, InputSetting]) -> dict[str, InputSetting]:
-        """What is left to do once the graph is exported: to fix the tensors that have values."""
-        return {name: replace(given[name], dtype=None) for name in self.tensors if name in given}
+    def settings(self, declared: Mapping[str, InputSetting]) -> dict[str, InputSetting]:
+        """Return the input settings that remain after the export, which fix the tensors that have values."""
+        return {name: replace(declared[name], dtype=None) for name in self.tensors if name in declared}
 
 
 def call_for(source: Source, parameters: Sequence[Parameter], inputs: Mapping[str, InputSetting]) -> Call:
-    given = _examples(source, parameters) if isinstance(source, InMemory) else {}
+    arguments = _examples(source, parameters) if isinstance(source, InMemory) else {}
     problems = []
     for name, setting in inputs.items():
         try:
-            given[name] = given[name] if name in given else _made_up(name, setting)
+            arguments[name] = arguments[name] if name in arguments else _made_up(name, setting)
         except ConfigError as error:
             problems.append(f'{source.label}: input "{name}" {error}')
     if problems:
         raise ConfigError("\n".join(problems))
-    return _bound(source, parameters, given)
+    return _bound(source, parameters, arguments)
 
 
 def to_tensors(arrays: Mapping[str, Array]) -> dict[str, Any]:
-    """Copies, since a network may write to its inputs."""
+    """Copy arrays into tensors, since a network may write to its inputs."""
     return {name: torch.from_numpy(np.array(array)) for name, array in arrays.items()}
 
 
 def _examples(source: InMemory, parameters: Sequence[Parameter]) -> dict[str, Any]:
-    given = source.examples
-    if given is not None and not isinstance(given, Mapping):
-        values = list(given) if isinstance(given, tuple | list) else [given]
+    examples = source.examples
+    if examples is not None and not isinstance(examples, Mapping):
+        values = list(examples) if isinstance(examples, tuple | list) else [examples]
         places = _places(parameters, len(values))
         if len(places) < len(values):
             raise ConfigError(
                 f"{source}: takes {len(places)} input(s), but there are {len(values)} examples\n"
                 "  example_inputs holds the arguments of one call"
             )
-        given = dict(zip(places, values, strict=False))
-    if nested := [f'"{name}"' for name, value in (given or {}).items() if _holds_tensors(value)]:
+        examples = dict(zip(places, values, strict=False))
+    if nested := [f'"{name}"' for name, value in (examples or {}).items() if _holds_tensors(value)]:
         raise ConfigError(
             f"{source}: takes a list or a dict of tensors as {listing(nested)}\n"
             "  wrap it in a module whose forward takes each tensor as an argument"
         )
-    return {name: _on_cpu(value) for name, value in (given or {}).items()}
+    return {name: _on_cpu(value) for name, value in (examples or {}).items()}
 
 
 def _holds_tensors(value: Any) -> bool:
@@ -90,7 +90,7 @@ def _on_cpu(value: Any) -> Any:
 
 
 def _made_up(name: str, setting: InputSetting) -> Any:
-    """A bare number stays one, for arguments such as flags and counts."""
+    """Make up an argument from its setting. A bare number stays one, for arguments such as flags and counts."""
     if setting.value is None and setting.shape is None:
         raise ConfigError(f"has no shape\n{shape_remedy(name, ['N', 'N'])}")
     if setting.shape is None and setting.dtype is None and not isinstance(setting.value, list):
@@ -111,23 +111,23 @@ def _places(parameters: Sequence[Parameter], count: int) -> list[str]:
     return [each.name for each in parameters if each.kind in _BY_PLACE] + rest
 
 
-def _bound(source: Source, parameters: Sequence[Parameter], given: dict[str, Any]) -> Call:
-    places = _places(parameters, max(len(given), 1))
+def _bound(source: Source, parameters: Sequence[Parameter], arguments: dict[str, Any]) -> Call:
+    places = _places(parameters, max(len(arguments), 1))
     named = [each.name for each in parameters if each.kind not in _ANY_NUMBER]
     needed = [each.name for each in parameters if each.name in named and each.default is Parameter.empty]
-    needed = needed or ([] if given.keys() & named else places[:1])
-    if len(given) == len(needed) == 1 and not given.keys() & {*places, *named} and needed[0] in places:
-        warn(f'{source.label}: forward calls its input "{needed[0]}"; the package calls it "{next(iter(given))}"')
-        return Call(given, 1)
+    needed = needed or ([] if arguments.keys() & named else places[:1])
+    if len(arguments) == len(needed) == 1 and not arguments.keys() & {*places, *named} and needed[0] in places:
+        warn(f'{source.label}: forward calls its input "{needed[0]}"; the package calls it "{next(iter(arguments))}"')
+        return Call(arguments, 1)
     takes_any = any(each.kind == Parameter.VAR_KEYWORD for each in parameters)
-    unknown = [name for name in given if name not in (*places, *named) and not takes_any]
+    unknown = [name for name in arguments if name not in (*places, *named) and not takes_any]
     problems = [f'{source.label}: has no input "{name}"\n  {suggestion(name, {*named, *needed})}' for name in unknown]
     for name in needed:
-        if name not in given:
+        if name not in arguments:
             remedy = "  give  example_inputs=" if isinstance(source, InMemory) else shape_remedy(name, [*"NCHW"])
             problems.append(f'{source.label}: input "{name}" has no shape\n{remedy}')
     if problems:
         raise ConfigError("\n".join(problems))
-    count = next((place for place, name in enumerate(places) if name not in given), len(places))
-    order = dict.fromkeys((*places[:count], *named, *sorted(given)))
-    return Call({name: given[name] for name in order if name in given}, count)
+    count = next((place for place, name in enumerate(places) if name not in arguments), len(places))
+    order = dict.fromkeys((*places[:count], *named, *sorted(arguments)))
+    return Call({name: arguments[name] for name in order if name in arguments}, count)

@@ -36,24 +36,24 @@ def convert(source: Source) -> Converted:
     main = [model.main_input_name] if isinstance(model.main_input_name, str) else list(model.main_input_name)
     # A model that needs both, as CLIP does, has two towers and gives only one as its main input.
     both = hasattr(model.config, "text_config") and hasattr(model.config, "vision_config")
-    defaults, supplied = dict[str, InputSetting](), list[BundledPreprocessing | None]()
+    defaults, bundled = dict[str, InputSetting](), list[BundledPreprocessing | None]()
     for name, defaults_of in ((TOKENS, text_defaults), (PIXELS, photo_defaults)):
         if name in main or (both and name in takes):
             inputs, preprocessing = defaults_of(source, model)
             defaults |= inputs
-            supplied.append(preprocessing)
+            bundled.append(preprocessing)
     decodes = getattr(model.config, "is_encoder_decoder", False) and model.can_generate()
     inputs = _over(source, defaults, [*main, "decoder_input_ids"] if decodes else main)
     converted = convert_module(source, model, inputs, text_examples(model.config, inputs))
-    return replace(converted, metadata=supplied[0].metadata if len(supplied) == 1 and supplied[0] else {})
+    return replace(converted, metadata=bundled[0].metadata if len(bundled) == 1 and bundled[0] else {})
 
 
 def _over(source: Source, defaults: dict[str, InputSetting], needed: Collection[str]) -> dict[str, InputSetting]:
-    """The user's settings, filled in. Ids and masks are int64 throughout Transformers."""
+    """Fill in the user's input settings from the defaults. Ids and masks are int64 throughout Transformers."""
     inputs = dict(defaults)
-    for name, given in source.inputs.items():
+    for name, declared in source.inputs.items():
         default = defaults.get(name, InputSetting(dtype="int64" if name.endswith(("_ids", "attention_mask")) else None))
-        inputs[name] = InputSetting(given.shape or default.shape, given.value, given.dtype or default.dtype)
+        inputs[name] = InputSetting(declared.shape or default.shape, declared.value, declared.dtype or default.dtype)
     if missing := [n for n in needed if n not in inputs or (inputs[n].shape is None and inputs[n].value is None)]:
         remedies = {name: shape_remedy(name, _SIZES.get(name, ["1", "N"])) for name in missing}
         raise ConfigError("\n".join(f'{source.label}: input "{n}" has no shape\n{r}' for n, r in remedies.items()))
@@ -108,7 +108,7 @@ def _belongs_to_a_layer(model: Any, weight: str) -> bool:
 
 
 def _check_files(source: Source) -> None:
-    """Transformers' errors do not say which file is at fault."""
+    """Name a missing or damaged file of the model, which Transformers' errors do not."""
     for file in sorted(source.path.glob("model*.safetensors")):
         refuse_lfs_pointer(file)
         with reported(f"{source}/{file.name}: is truncated or damaged", "copy it again"), safe_open(file, "pt"):
@@ -126,7 +126,7 @@ def _check_files(source: Source) -> None:
 
 
 def _class_of(source: Source, config: Any) -> Any:
-    """The one that the weights were saved from, with its head."""
+    """Find the model class, with its head, that the weights were saved from."""
     classifies = config.model_type == "timm_wrapper" and config.num_labels  # timm's files name no class.
     name = next(iter(config.architectures or ()), "AutoModelForImageClassification" if classifies else "AutoModel")
     remote = getattr(config, "auto_map", {}) if source.trust_remote_code else {}

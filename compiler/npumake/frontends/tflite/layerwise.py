@@ -25,12 +25,14 @@ NEGLIGIBLE = 1e-3
 
 
 def check_layers(graph: Graph, values: Mapping[str, Array], label: str) -> None:
-    """`values` has every tensor of one run in LiteRT."""
+    """Check each imported layer against LiteRT. `values` has every tensor of one run there."""
     rounded = [node.output for node in graph.nodes if node.op == "QuantizeLinear"]
     cuts = [tensor for tensor in rounded if tensor.name.removesuffix(MOVED) in values]
     expected = {tensor.name: laid_out(tensor.name, values) for tensor in (*cuts, *graph.outputs)}
     feeds = {tensor.name: values[tensor.name] for tensor in graph.inputs}
-    actual = Session(_cut(graph, cuts), optimize=False).run(feeds | {_given(t.name): expected[t.name] for t in cuts})
+    actual = Session(_cut(graph, cuts), optimize=False).run(
+        feeds | {_feed_name(t.name): expected[t.name] for t in cuts}
+    )
     steps = {tensor.name: MOST_STEPS + _slack(graph, tensor) for tensor in rounded}
     wrong = [
         f'"{name.removesuffix(MOVED)}" {how}'
@@ -44,7 +46,10 @@ def check_layers(graph: Graph, values: Mapping[str, Array], label: str) -> None:
 
 
 def _slack(graph: Graph, rounded: Tensor) -> float:
-    """A result that is always about 0, such as the mean of centred values, has steps as fine as float32's error."""
+    """Return the error to allow in a layer's result.
+
+    A result that is always about 0, such as the mean of centred values, has steps as fine as float32's error.
+    """
     reached, coarsest = [graph.producer[rounded]], 0.0
     for node in reached:
         if node.op == "DequantizeLinear":
@@ -54,7 +59,7 @@ def _slack(graph: Graph, rounded: Tensor) -> float:
     return NEGLIGIBLE * coarsest / float(graph.producer[rounded].inputs[1].array.min())
 
 
-def _given(name: str) -> str:
+def _feed_name(name: str) -> str:
     return f"{name}.from_litert"
 
 
@@ -64,13 +69,15 @@ def laid_out(name: str, values: Mapping[str, Array]) -> Array:
 
 
 def _cut(graph: Graph, cuts: list[Tensor]) -> Graph:
-    """Each of these tensors becomes an output, and its readers get a new input."""
+    """Cut the graph at these tensors: each becomes an output, and its readers get a new input."""
     model = thaw(graph)
     values = ir.convenience.create_value_mapping(model.graph)
     for value in (values[tensor.name] for tensor in cuts):
-        model.graph.inputs.append(given := ir.Value(name=_given(str(value.name)), type=value.type, shape=value.shape))
+        model.graph.inputs.append(
+            feed := ir.Value(name=_feed_name(str(value.name)), type=value.type, shape=value.shape)
+        )
         for use in list(value.uses()):
-            use.node.replace_input_with(use.idx, given)
+            use.node.replace_input_with(use.idx, feed)
         if not value.is_graph_output():
             model.graph.outputs.append(value)
     return freeze(model)
