@@ -1,6 +1,7 @@
 """`npumake profile`: shows where a package's cycles go."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -39,7 +40,7 @@ def profile(
     if timeline:
         write_bytes(timeline, json.dumps(cycles.trace(events, NativeTarget.of(package.target).clock_mhz)).encode())
     if as_json:
-        return typer.echo(json.dumps(result, indent=2))
+        return typer.echo(json.dumps(asdict(result), indent=2))
     print_profile(result, file.name, top)
     return print_line(
         f"wrote {timeline}: open it in Perfetto" if timeline else "for a timeline, add  --timeline FILE.json"

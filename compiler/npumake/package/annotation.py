@@ -37,7 +37,7 @@ class Annotation:
 
     @classmethod
     def of(cls, segment: QuantizedSegment, blocks: Mapping[str, list[Block]]) -> "Annotation":
-        """`blocks` are by node name."""
+        """Annotate a segment. `blocks` say where its binary holds each node's weights, by node name."""
         nodes = {node.output.name: node.name for node in segment.graph.nodes}
         weights = {
             output: StoredWeights(each.input, each.shape, blocks[nodes[output]], each.source, each.scale, each.drift)

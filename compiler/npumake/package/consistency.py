@@ -1,4 +1,4 @@
-"""Whether a package's parts fit together. A checksum shows only that a file is as it was written, by whoever."""
+"""Checks that a package's parts fit together. Its checksum shows only that the file is as it was written."""
 
 import math
 from collections.abc import Iterator

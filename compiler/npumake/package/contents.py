@@ -165,7 +165,7 @@ class Package:
         if name not in (None, *self.entry_points):
             raise ConfigError(
                 f'the package has no entry point "{name}", only {listing(self.entry_points)}\n'
-                "  only a language model with a KV cache has a prefill and a decode program"
+                "  name one of those; only a language model with a KV cache has a decode program"
             )
         return self if name is None else replace(self, entry_points={name: self.entry_points[name]})
 

@@ -12,7 +12,7 @@ from npumake.package.segments import CpuSegment
 
 
 def language_head(head: CpuSegment) -> CpuSegment:
-    """Each row of the table becomes bytes and one scale, which takes a quarter of the room."""
+    """Open the head's sizes, and store each embedding row as bytes and one scale, in a quarter of the room."""
     graph = head.graph()
     proto, table = graph.proto.graph, graph.tensors[EMBEDDING].array
     del proto.value_info[:]

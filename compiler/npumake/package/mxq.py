@@ -166,7 +166,7 @@ def _read_program(entry: Json, payload: memoryview, bytes_at: Callable[[Json], b
 
 
 def _write_port(port: Port, payload: Payload) -> Json:
-    """Scales that change along several axes repeat themselves, so only the distinct slices are written."""
+    """Write a port. Scales that change along several axes repeat, so only their distinct slices are stored."""
     pairs = np.stack([port.scale, port.zero_point], axis=-1).astype(np.float32)
     picks = []
     for axis in range(pairs.ndim - 1):

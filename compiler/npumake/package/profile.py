@@ -30,6 +30,35 @@ class Event:
     dram_bytes: int
 
 
+@dataclass(frozen=True)
+class LayerProfile:
+    name: str
+    opcodes: list[str]
+    cycles: int
+    compute_cycles: int
+    cores: int
+    macs: int
+    utilization: float
+    dram_bytes: int
+    bottleneck: str
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What `npumake profile` shows. The layers' cycles add up to the whole."""
+
+    target: str
+    scheme: str
+    cycles: int
+    roofline_cycles: int
+    latency_ms: float | None
+    npu_latency_ms: float
+    unknown_reason: str | None
+    utilization: float
+    dram_bytes: int
+    layers: list[LayerProfile]
+
+
 def events_of(package: Package) -> list[Event]:
     """The instructions of the first entry point, in the order in which they end. Its NPU segments run back to back."""
     target, events = NativeTarget.of(package.target), list[Event]()
@@ -44,8 +73,8 @@ def events_of(package: Package) -> list[Event]:
     return sorted(events, key=lambda event: event.end)
 
 
-def profile(package: Package, events: Sequence[Event]) -> dict[str, Any]:
-    """Layers overlap, so each cycle counts for the one whose result comes next. Their cycles add up to the whole."""
+def profile(package: Package, events: Sequence[Event]) -> Profile:
+    """Attribute the cycles to layers. Layers overlap, so each cycle counts for the one whose result comes next."""
     scheme, target = SCHEMES[package.scheme], NativeTarget.of(package.target)
     peak = scheme.cores * scheme.batch * target.array_rows * target.array_columns
     transfers = [event for event in events if event.dram_bytes]
@@ -63,21 +92,21 @@ def profile(package: Package, events: Sequence[Event]) -> dict[str, Any]:
             channel[event.layer] += float(np.diff(np.interp([now, event.end], edges, busy))[0])
             now = event.end
     layers = [_layer(name, own[name], taken, channel[name], peak) for name, taken in cycles.items()]
-    return {
-        "target": target.name,
-        "scheme": scheme.name,
-        "cycles": now,
-        "roofline_cycles": package.figures.roofline_cycles,
-        "latency_ms": package.figures.latency_ms,
-        "npu_latency_ms": now / target.clock_mhz / 1000,
-        "unknown_reason": package.figures.unknown_reason,
-        "utilization": sum(layer["macs"] for layer in layers) / max(now * peak, 1),
-        "dram_bytes": sum(event.dram_bytes for event in transfers),
-        "layers": layers,
-    }
+    return Profile(
+        target=target.name,
+        scheme=scheme.name,
+        cycles=now,
+        roofline_cycles=package.figures.roofline_cycles,
+        latency_ms=package.figures.latency_ms,
+        npu_latency_ms=now / target.clock_mhz / 1000,
+        unknown_reason=package.figures.unknown_reason,
+        utilization=sum(layer.macs for layer in layers) / max(now * peak, 1),
+        dram_bytes=sum(event.dram_bytes for event in transfers),
+        layers=layers,
+    )
 
 
-def _layer(name: str, events: Sequence[Event], cycles: int, channel_cycles: float, peak: int) -> dict[str, Any]:
+def _layer(name: str, events: Sequence[Event], cycles: int, channel_cycles: float, peak: int) -> LayerProfile:
     computations = [event for event in events if event.instruction.engine == Engine.COMPUTE]
     by_core, by_opcode = Counter[int](), Counter[str]()
     for event in computations:
@@ -89,21 +118,21 @@ def _layer(name: str, events: Sequence[Event], cycles: int, channel_cycles: floa
     else:
         bottleneck = "DRAM" if channel_cycles >= BOUND_SHARE * cycles else "waits"
     macs = sum(costs.macs(event.instruction) for event in computations)
-    return {
-        "name": name,
-        "opcodes": opcodes,
-        "cycles": cycles,
-        "compute_cycles": longest,
-        "cores": len({event.instruction.core for event in events}),
-        "macs": macs,
-        "utilization": min(macs / max(cycles * peak, 1), 1.0),
-        "dram_bytes": sum(event.dram_bytes for event in events),
-        "bottleneck": bottleneck,
-    }
+    return LayerProfile(
+        name=name,
+        opcodes=opcodes,
+        cycles=cycles,
+        compute_cycles=longest,
+        cores=len({event.instruction.core for event in events}),
+        macs=macs,
+        utilization=min(macs / max(cycles * peak, 1), 1.0),
+        dram_bytes=sum(event.dram_bytes for event in events),
+        bottleneck=bottleneck,
+    )
 
 
 def trace(events: Sequence[Event], clock_mhz: float) -> dict[str, Any]:
-    """In the Trace Event format, which Perfetto opens. A core is a process, and an engine a thread."""
+    """Write the events in the Trace Event format, which Perfetto opens. A core is a process, and an engine a thread."""
     entries: list[dict[str, Any]] = []
     for core in sorted({event.instruction.core for event in events}):
         entries.append({"ph": "M", "name": "process_name", "pid": core + 1, "args": {"name": f"core {core}"}})

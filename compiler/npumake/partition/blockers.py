@@ -32,7 +32,7 @@ class Blockers:
         return sorted(gains, key=lambda each: -each[1])
 
     def by_operator(self) -> list[tuple[str, int, int]]:
-        """The operator, how many of its nodes block, and the gain from fixing them all."""
+        """For each blocking operator: its name, its count of blocking nodes, and the MACs gained by fixing them all."""
         kinds: dict[str, list[Node]] = defaultdict(list)
         for node in self._blocking:
             kinds[node.op].append(node)

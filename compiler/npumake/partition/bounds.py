@@ -34,7 +34,7 @@ def out_of_bounds(graph: Graph, body: Body) -> dict[Node, Reason]:
 
 
 def check_bounds(body: Body, inputs: tuple[Tensor, ...], outputs: tuple[Tensor, ...]) -> None:
-    """A named tensor that did not end up on the boundary is an error, so that the setting is never ignored."""
+    """Refuse tensors that `compile.body` names but that did not end up on the body's boundary."""
     problems = [
         f'compile.body.{side}: "{name}" cannot be one of the body\'s {side}, which are '
         f"{', '.join(tensor.name for tensor in actual)}\n"

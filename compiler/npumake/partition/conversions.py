@@ -1,4 +1,4 @@
-"""What of an already quantized model stays on the CPU: its integer interface, and what its scales say nothing of."""
+"""Finds the nodes of an already quantized model that stay on the CPU: its integer interface, and those unscaled."""
 
 from collections.abc import Mapping, Sequence
 
@@ -19,13 +19,13 @@ _NO_SCALE = Reason(
 
 
 def unscaled_nodes(graph: Graph) -> dict[Node, Reason]:
-    """In a model that is calibrated anyway, every node has a range."""
+    """Find the nodes for which a quantized source gives no scale. There are none if it is calibrated anyway."""
     ranges = source_ranges(graph)
     return dict.fromkeys(ranges.unranged, _NO_SCALE) if ranges and not ranges.shortfall else {}
 
 
 def unpaired_conversions(graph: Graph, reasons: Mapping[Node, Sequence[Reason]]) -> dict[Node, Reason]:
-    """The body takes and gives real numbers, so the two nodes of a pair stand or fall together."""
+    """Find the QuantizeLinear and DequantizeLinear nodes that must stay on the CPU. A pair is placed together."""
     found = {}
     for node in (each for each in graph.nodes if each.op in CONVERSIONS and not reasons[each]):
         stored = integers_of(node)

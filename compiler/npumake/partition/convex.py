@@ -25,7 +25,7 @@ class _Group:
 
 
 def heaviest_body(graph: Graph, weights: Mapping[Node, int]) -> set[Node]:
-    """`weights` has the nodes that may be in the body. Each counts a little even with a weight of 0."""
+    """Choose the convex subgraph of most weight among the nodes in `weights`. A weight of 0 still counts a little."""
     leaving = [child for node in weights for child in graph.children(node) if child not in weights]
     if graph.descendants(leaving).isdisjoint(weights):
         return set(weights)
@@ -40,7 +40,7 @@ def heaviest_body(graph: Graph, weights: Mapping[Node, int]) -> set[Node]:
 
 
 def _contract(graph: Graph, candidates: Collection[Node]) -> tuple[list[_Group], dict[Node, int]]:
-    """Sets of excluded nodes are held as the bits of an integer."""
+    """Group the nodes by their excluded ancestors and descendants, which are held as the bits of an integer."""
     own = {node: 1 << index for index, node in enumerate(n for n in graph.nodes if n not in candidates)}
     above: dict[Node, int] = {}
     below: dict[Node, int] = {}

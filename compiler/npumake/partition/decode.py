@@ -40,7 +40,7 @@ def _decodes(graph: Graph, node: Node, axes: dict[Tensor, int]) -> str | None:
 
 
 def _follows_a_slice(graph: Graph, node: Node) -> bool:
-    """Decoding works on some columns of a head, where a bias or a residual works on all of a layer's output."""
+    """Whether the node works on some columns of a head, as decoding does, and not on all of a layer's output."""
     frontier, seen = [node], {node}
     for each in frontier:
         if each.op in ("Slice", "Split", "Gather"):

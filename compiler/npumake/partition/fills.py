@@ -8,7 +8,7 @@ HUGE_FILL = -1e4
 
 
 def filled_nodes(graph: Graph) -> dict[Node, Reason]:
-    """The nodes that join such a mask to a layer's result."""
+    """Find the nodes that join a mask with a huge negative fill to a layer's result."""
     prepared = {fusion.mask_preparation for fusion in fusions(graph)}
     learned = graph.descendants(node for node in graph.nodes if is_layer(node))
     fills: dict[Tensor, float] = {}

@@ -5,7 +5,7 @@ from npumake.partition.work import Workload
 
 
 def host_latency_ms(mblt: Mblt, workload: Workload) -> float | None:
-    """For one input, or None if a node could not be counted. Without offload the application runs the same nodes.
+    """Estimate the time of the CPU's nodes for one input, with or without offload. None if one was not counted.
 
     Nodes run one after another, and each is bound by its MACs or by its memory traffic, whichever takes longer.
     """

@@ -89,7 +89,7 @@ def placed_again(mblt: Mblt, in_float: Mapping[str, Reason], constraints: Constr
 
 
 def _judge_fusions(graph: Graph, target: Target, constraints: Constraints, reasons: dict[Node, list[Reason]]) -> None:
-    """The parts of a normalization or a masked softmax would lose too much apart, so they stand or fall together."""
+    """Give all the nodes of a normalization or masked softmax the same reasons: apart, they would lose precision."""
     for fusion in (each for each in fusions(graph) if not each.optional):
         refusals = reasons[fusion.nodes[-1]] or constraints.fusion_rejections(fusion, target)
         for node in fusion.nodes:
@@ -99,7 +99,7 @@ def _judge_fusions(graph: Graph, target: Target, constraints: Constraints, reaso
 
 
 def _branches_on_inputs(graph: Graph) -> dict[Node, Reason]:
-    """Control flow that would fold away if the user fixed a few small inputs."""
+    """Find the If nodes that would fold away if the user fixed a few small inputs."""
     deciding: dict[Tensor, frozenset[str] | None] = {
         tensor: frozenset([tensor.name]) if 0 < tensor.size <= MAX_SWITCH_SIZE else None for tensor in graph.inputs
     }
@@ -117,7 +117,7 @@ def _branches_on_inputs(graph: Graph) -> dict[Node, Reason]:
 
 
 def _worthwhile(graph: Graph, nodes: set[Node]) -> set[Node]:
-    """Leaves out islands that would lose precision and save the CPU nothing."""
+    """Drop from `nodes` the islands that would lose precision on the NPU and save the CPU nothing."""
     seeds = [node for node in nodes if macs_of(node)] or [node for node in nodes if not moves_data(node)] or [*nodes]
     connected = set(seeds)
     for node in seeds:

@@ -55,7 +55,7 @@ def warnings_for(mblt: Mblt, counted: Workload) -> list[str]:
 
 
 def detector_verdict(mblt: Mblt) -> DetectorVerdict | None:
-    """None for a model that shows no sign of being a detector."""
+    """Judge how a detector is split. None for a model that shows no sign of being one."""
     graph, body = mblt.graph, set(mblt.npu_nodes)
     layers = [node for node in graph.nodes if is_layer(node)]
     feeding = graph.ancestors(parent for node in layers for parent in graph.parents(node))

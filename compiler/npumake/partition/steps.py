@@ -30,7 +30,7 @@ def check_steps(mblt: Mblt, settings: Settings, constraints: Constraints) -> Non
 
 
 def check_changed_steps(mblt: Mblt, parsed: Llm | None, settings: Settings, constraints: Constraints) -> None:
-    """For an MBLT that was parsed with other llm settings. Only the cache and the chunk can still change."""
+    """Check llm settings that differ from those the MBLT was parsed with. Only the cache and the chunk may change."""
     old, new = (
         f"llm.passage_length {each.passage_length}" if each else "no llm settings" for each in (parsed, settings.llm)
     )
@@ -64,7 +64,7 @@ def _require_whole(mblt: Mblt, remedy: str) -> None:
 
 
 def _step(graph: Graph, decoder: Decoder, tokens: int, length: int) -> Graph:
-    """Each cached tensor is joined behind an input that holds it for the earlier tokens."""
+    """Make the graph for `tokens` tokens, where each cached tensor is joined behind an input with the earlier ones."""
     proto = onnx.ModelProto()
     proto.CopyFrom(graph.proto)
     del proto.graph.value_info[:], proto.graph.node[:]

@@ -169,7 +169,7 @@ def _bytes(node: Node) -> int:
 
 
 def _made_up_input(graph: Graph) -> dict[str, Array]:
-    """Integers may be indices, sizes or masks, and 1 suits all three."""
+    """Make up a value for an input. Integers may be indices, sizes or masks, and 1 suits all three."""
     random = np.random.default_rng(0)
     return {
         t.name: np.asarray(random.random(t.shape) if t.is_float else np.ones(t.shape), t.dtype) for t in graph.inputs

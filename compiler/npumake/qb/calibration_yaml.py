@@ -54,7 +54,7 @@ _SCHEMA = _keys(
 
 
 def read_recipe(recipe: File | Mapping[str, Any]) -> Callable[[str], Array]:
-    """It may also be a pipeline, as `PreprocessingConfig` takes it."""
+    """Read a `make_calib` recipe, or a pipeline in the form that `PreprocessingConfig` takes."""
     document = read_document(Path(recipe)) if isinstance(recipe, str | os.PathLike) else document_of(recipe, "args_pre")
     data, steps = document.data, list[PreprocessingStep]()
     if isinstance(data, list) or (isinstance(data, dict) and list(data) == ["pipeline"]):

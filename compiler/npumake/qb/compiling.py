@@ -58,7 +58,7 @@ def mxq_compile_from_source(
 
 
 def mxq_compile_from_mblt(mblt: File, *, min_sqnr_db: float | None = None, **options: Any) -> str:
-    """Starts from the settings that the MBLT was parsed with."""
+    """Compile an MBLT to an MXQ, starting from the settings that it was parsed with."""
     from npumake.graph.mblt import load_mblt
 
     parsed = load_mblt(Path(mblt))

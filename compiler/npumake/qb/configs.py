@@ -38,7 +38,7 @@ __all__ = [
 
 
 class _Attributes(dict[str, Any]):
-    """For a part whose keys npumake does not look into."""
+    """A part of a config whose keys npumake stores without checking them."""
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:

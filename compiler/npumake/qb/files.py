@@ -15,7 +15,7 @@ from npumake.toolchains.mobilint.spelling import read_preset, with_defaults, wri
 
 
 def list_presets() -> list[dict[str, Any]]:
-    """Each has a `name`, a `description` and `supported`."""
+    """List the vendor's presets, each with its `name`, `description` and whether it is `supported`."""
     about = {name: read_text(file).splitlines()[0].lstrip("# ") for name, file in built_in("preset").items()}
     about |= {name: f"Refused: {reason}." for name, reason in REFUSED_PRESETS.items()}
     return [
@@ -24,7 +24,7 @@ def list_presets() -> list[dict[str, Any]]:
 
 
 def dump_default_config(output_path: File, preset: str | None = None) -> None:
-    """Leaves the target and the offload unset, so that an MBLT's apply."""
+    """Write a config with every default. The target and the offload are left unset, so that an MBLT's apply."""
     write_config(with_defaults(read_preset(preset) if preset else {}), Path(output_path))
 
 

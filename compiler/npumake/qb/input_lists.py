@@ -80,7 +80,7 @@ def _arrays(document: Document, number: int, problems: list[str]) -> Iterator[tu
 
 
 def _could_be(array: Array, shape: list[int]) -> bool:
-    """In any layout, with or without a batch axis."""
+    """Whether an array could be this input, in any layout, with or without a batch axis."""
     return min(shape, default=1) < 1 or array.size == np.prod(shape)
 
 

@@ -23,7 +23,7 @@ class Layouts:
         self._inputs_last = self._image is not None and self._ends_in_channels(self._image, False)
 
     def _ends_in_channels(self, tensor: TensorType, otherwise: bool) -> bool:
-        """An input's colours tell. Else the NPU does, which stores channels next to each other."""
+        """Whether an image's channels are last: by an input's count of colours, or else by the NPU's strides."""
         _, first, _, last = _shape(tensor)
         if tensor in self._package.inputs and (first <= MOST_COLOURS) != (last <= MOST_COLOURS):
             return last <= MOST_COLOURS
@@ -66,7 +66,7 @@ class Layouts:
         return outputs
 
     def _typed(self, array: Array, wanted: TensorType) -> Array:
-        """Floats for a uint8 input could be normalized or not, and a wrong guess would be silent."""
+        """Convert a pixel input to uint8. Floats that are not whole bytes are refused, as they may be normalized."""
         if wanted.name not in self._package.pixel_inputs or array.dtype == np.uint8:
             return array
         if array.any() and not are_bytes(array):

@@ -40,7 +40,7 @@ class CoreId:
 
 @dataclass(frozen=True)
 class Accelerator:
-    """Every number stands for the simulator."""
+    """A device to launch a model on. Every `device_id` stands for the simulator."""
 
     device_id: int = 0
 
@@ -98,11 +98,11 @@ class Model:
         return self._layouts.infer(self._launched.run, inputs)
 
     def get_model_input_shape(self) -> list[tuple[int, ...]]:
-        """Images are HWC, without the batch axis."""
+        """The shapes of the inputs. Images are HWC, without the batch axis."""
         return self._layouts.shapes(self._package.inputs)
 
     def get_model_output_shape(self) -> list[tuple[int, ...]]:
-        """As `infer` gives them for those inputs. A size that depends on the data is -1."""
+        """The shapes of the outputs that `infer` gives for HWC inputs. A size that depends on the data is -1."""
         return self._layouts.shapes(self._package.outputs)
 
     def dispose(self) -> None:

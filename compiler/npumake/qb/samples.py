@@ -28,7 +28,7 @@ _SAMPLE_LINE = re.compile(rf"(?im)({'|'.join(map(re.escape, ARRAY_SUFFIXES + PHO
 
 @contextmanager
 def calibration_samples(given: OptionValues, settings: Settings) -> Iterator[Callable[[Graph], Data | None]]:
-    """Checks the data at once. Random samples and JSON lists wait for the model."""
+    """Check the calibration data now. Random samples and JSON lists are made later, once the model is known."""
     from npumake.qb.input_lists import gather_inputs, is_input_list
 
     paths, random = as_list(value_of(given, "calibDataPaths")), value_of(given, "useRandomCalib")
@@ -61,7 +61,7 @@ def _sources(path: Path) -> list[Path]:
 
 
 def _random(graph: Graph, settings: Settings, folder: Path) -> Data:
-    """Pixels where the model takes photos. Other integers may be indices, sizes or masks, and 1 suits all three."""
+    """Write random samples: pixels where the model takes photos, and 1 for integers, which may be indices or masks."""
     import numpy as np
 
     from npumake.data.array_files import save_arrays

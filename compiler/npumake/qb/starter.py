@@ -40,7 +40,7 @@ def convert_config(file: Path) -> Conversion:
 
 
 def as_manifests_read(source: Path, folder: Path) -> Path:
-    """The vendor's JSON list becomes .npz files in `folder`."""
+    """Give calibration data in a form that manifests read: the vendor's JSON list becomes .npz files in `folder`."""
     from npumake.qb.input_lists import gather_inputs, is_input_list
 
     if not is_input_list(source):

@@ -23,7 +23,7 @@ def target_named(entry: OptionValue | None) -> Target:
 
 
 def scheme_for(entry: OptionValue, target: Target) -> str:
-    """npumake's scheme for the one that is asked for."""
+    """Translate the vendor's core mode to one of the target's schemes."""
     scheme: str = "global8" if entry.value == "global" else entry.value
     try:
         schemes_for(scheme, target)

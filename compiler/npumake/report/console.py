@@ -25,7 +25,7 @@ def console(errors: bool = False) -> Console:
 
 
 def plain(text: str, style: str = "") -> Text:
-    """With paths under the current folder shortened, and control characters spelled out."""
+    """Make text safe to print: shorten paths under the current folder, and spell out control characters."""
     text = re.sub(rf"(?<![\w./-]){re.escape(str(Path.cwd()))}/", "", text) if Path.cwd().name else text
     return Text(printable(text), style)
 
@@ -35,7 +35,7 @@ def printable(text: str) -> str:
 
 
 def print_lines(lines: Iterable[tuple[str, str, str]]) -> None:
-    """Each is printable text, more of it, and the style of that. Thousands take no time, unlike rich's tables."""
+    """Print lines, each as plain text, styled text and its style. Thousands take no time, unlike in rich's tables."""
     segments = (
         segment
         for start, end, style in lines
@@ -70,7 +70,7 @@ def shape_text(shape: Sequence[int | None] | None) -> str:
 
 
 def share_text(share: float | None) -> str:
-    """Never rounds up to all, or down to none."""
+    """Format a share as a percentage, never rounding up to all or down to none."""
     if share is None:
         return "unknown"
     return f"{share:.0%}" if share in (0, 1) else f"{min(max(share, 0.001), 0.999):.1%}"

@@ -8,7 +8,7 @@ from npumake.files import canonical_json
 
 
 def one_file(package: str, scripts: Sequence[str], data: object) -> bytes:
-    """From `package`'s assets. Each script uses only what elements.js and those before it define."""
+    """Build a page from `package`'s assets. Each script uses only what elements.js and those before it define."""
     # With no "<" left in the data, no name can end the script element that holds it.
     text = canonical_json(data).decode().replace("<", r"\u003c")
     script = "\n".join([_asset(str(__package__), "elements.js"), *(_asset(package, name) for name in scripts)])

@@ -13,7 +13,7 @@ _TRAINING_MARK = re.compile(r"(\{%-?\s*(?:end)?)generation\b")
 
 
 def chat_prompt(text: Text, message: str) -> str:
-    """The template comes with the package, so it runs in Jinja's sandbox. The message is only ever data to it."""
+    """Render a user's message in the chat template. That comes with the package, so it runs in Jinja's sandbox."""
     try:
         from jinja2 import TemplateError
         from jinja2.sandbox import ImmutableSandboxedEnvironment

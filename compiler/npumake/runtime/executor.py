@@ -41,7 +41,7 @@ def _runner(package: Package, segment: PackageSegment, threads: int) -> Runner:
 
 
 def _require_plugins(package: Package) -> None:
-    """Any plugin that runs an operator will do, whatever its name."""
+    """Refuse a package whose custom operators no active plugin runs. The plugin's name does not matter."""
     provided = {op for part in package.cpu_segments if part.plugins for op in providers(part.graph())}
     missing = {name: ops for name, every in package.plugins.items() if (ops := [o for o in every if o not in provided])}
     if missing:

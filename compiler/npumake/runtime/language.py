@@ -49,7 +49,7 @@ class LanguageModel:
             return {LOGITS: context.feed(np.asarray(inputs[TOKENS])[0].tolist())[None]}
 
     def encode(self, text: str, *, chat: bool = False) -> list[int]:
-        """With `chat`, the text is a user's message in the model's chat template."""
+        """Tokenize the text. With `chat`, it is a user's message in the model's chat template."""
         if text != text.encode(errors="replace").decode():
             raise ConfigError("the text is not valid Unicode\n  give it as UTF-8")
         if chat:
@@ -83,7 +83,10 @@ class LanguageModel:
                 yield tokens[0]
 
     def _pieces(self, prompt: list[int], tokens: Iterator[int]) -> Iterator[str]:
-        """A token may be part of a character, and its spacing depends on those before."""
+        """Decode tokens to text as they come.
+
+        A token may be part of a character, and its spacing depends on the last.
+        """
         from tokenizers.decoders import DecodeStream
 
         stream = DecodeStream(ids=prompt, skip_special_tokens=True)

@@ -9,7 +9,7 @@ from npumake.errors import warn
 
 
 def find_packages(folder: Path, target: str | None) -> dict[str, Path]:
-    """With a `target`, only those in a folder of that name, which is then no part of theirs."""
+    """Find the packages by name. With a `target`, only those in a folder of that name count, and names omit it."""
     found: dict[str, Path] = {}
     for file in sorted(_walk(folder, frozenset()), key=lambda file: (len(file.parts), file)):
         folders = list(file.relative_to(folder).parent.parts)
@@ -23,7 +23,7 @@ def find_packages(folder: Path, target: str | None) -> dict[str, Path]:
 
 
 def _walk(folder: Path, above: frozenset[str]) -> Iterator[Path]:
-    """Follows links, but not in a circle. Hidden folders, such as the store, are passed over."""
+    """Walk the folder, following links but not their cycles, and skipping hidden folders such as the store."""
     if (real := os.path.realpath(folder)) in above:
         return
     try:

@@ -25,7 +25,7 @@ Context = grpc.aio.ServicerContext[Message, Message]
 
 
 def grpc_server(service: Service) -> grpc.aio.Server:
-    """The methods of Triton's other extensions are left out, so gRPC answers that they are not implemented."""
+    """Make the gRPC server. It answers that the methods of Triton's other extensions are not implemented."""
     calls = _GrpcCalls(service)
     unary = {
         "ServerLive": calls.live,
@@ -103,7 +103,7 @@ class _GrpcCalls:
         self._service.unload(request.model_name)
 
     async def infer(self, request: Message) -> Message:
-        """Outputs are raw, as Triton's are: tritonclient reads no others."""
+        """Answer one request. Outputs are raw, as Triton's are: tritonclient reads no others."""
         with self._service.admitted():
             model = await self._model(request.model_name, request.model_version)
             answer = await self._service.infer(model, _request(request))

@@ -66,13 +66,13 @@ def http_server(service: Service, shutdown_seconds: float) -> web.AppRunner:
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
-    """A client that speaks no proper HTTP has had its answer, and earns no traceback."""
+    """Whether to log this record: a client that speaks no proper HTTP has had its answer, and needs no traceback."""
     return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError | web.RequestPayloadError))
 
 
 @web.middleware
 async def _refusing(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """The protocol wants every error as a JSON object."""
+    """Turn every error into a JSON object, as the protocol requires."""
     try:
         return await handler(request)
     except RequestError as error:
@@ -191,7 +191,7 @@ def _model_named(request: web.Request) -> tuple[str, str]:
 
 
 def _health(question: str, good: bool, **others: object) -> web.Response:
-    """Triton's clients read the status, and KServe's the body."""
+    """Answer a health check both in the status, which Triton's clients read, and in the body, which KServe's do."""
     return web.json_response({**others, question: good}, status=HTTPStatus.OK if good else HTTPStatus.BAD_REQUEST)
 
 

@@ -97,7 +97,7 @@ def parse_request(body: bytearray, end: int) -> InferenceRequest:
 
 
 def parsed(text: bytes | bytearray, kind: type[Body]) -> Body:
-    """For a small text. By way of Python's parser, which takes Infinity as Triton's clients write it."""
+    """Parse a small list whole, with Python's parser, which takes Infinity as Triton's clients write it."""
     try:
         return msgspec.convert(json.loads(text), kind)
     except msgspec.ValidationError as error:

@@ -26,7 +26,7 @@ _NUMBERS = ("BOOL", "FP16", "FP32", "FP64", *(f"{sign}INT{bits}" for sign in (""
 
 
 class ServedModel:
-    """A package's shapes are static. Where they all start with 1, a batch is run one sample after another."""
+    """A package that is being served. Where its static shapes all start with 1, a batch is run sample by sample."""
 
     def __init__(self, name: str, package: Package) -> None:
         self.name, self._model, self._fixed = name, LoadedModel(package), package.fixed_inputs
@@ -53,7 +53,7 @@ class ServedModel:
         }
 
     def warm_up(self) -> None:
-        """The first run after an install compiles the simulator's kernels, which outlasts many a client's timeout."""
+        """Run once, so that the simulator's kernels are compiled before a client waits: that outlasts many timeouts."""
         with suppress(NpumakeError):  # A CPU head or tail may refuse zeros.
             self._model.run({name: np.zeros(each.shape or (), each.dtype) for name, each in self._inputs.items()})
 

@@ -34,7 +34,7 @@ class RepositoryEntry:
 
 
 class Repository:
-    """A request keeps the model that it started with, so replacing one disturbs none."""
+    """The models that are loaded. A request keeps the one that it started with, so replacing it disturbs none."""
 
     def __init__(self, folder: Path, target: str | None, report: Callable[[str], None]) -> None:
         self._folder, self._target, self._report = folder, target, report
@@ -42,7 +42,7 @@ class Repository:
         self._scanning = asyncio.Lock()
 
     async def model(self, name: str, version: str = "") -> ServedModel:
-        """As its file is now, so that a request that follows a build is never answered by the package before."""
+        """Get a model as its file is now, so that a request that follows a build is not answered by the old package."""
         if not self._named(name):
             await self._scan()
         entries = self._named(name)
@@ -110,7 +110,7 @@ class Repository:
 
 
 def _stamp(file: Path) -> Stamp:
-    """Of the file that a link leads to. It is empty where there is none."""
+    """What shows that a file, or the one that a link leads to, has changed. It is empty for a missing file."""
     try:
         status = file.stat()
     except OSError:

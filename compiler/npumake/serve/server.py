@@ -50,7 +50,7 @@ def serve(
 
 
 def listening(host: str, port: ListeningPort) -> socket.socket | None:
-    """None for a port that cannot be had, and that nobody asked for."""
+    """Open a port. None if it cannot be had and the user did not ask for it."""
     try:
         family, *_, address = min(socket.getaddrinfo(host.strip("[]"), port.number, type=socket.SOCK_STREAM))
     except (OSError, UnicodeError) as error:
@@ -68,7 +68,7 @@ def listening(host: str, port: ListeningPort) -> socket.socket | None:
 async def _serve(
     service: Service, grpc_port: socket.socket | None, http_port: socket.socket | None, report: Callable[[str], None]
 ) -> bool:
-    """Says whether it had anything to serve. With nothing at the start, it stops at once."""
+    """Serve until a signal comes. With no package at the start, stop at once and return False."""
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
     for number in SIGNALS:
         loop.add_signal_handler(number, stop.set)

@@ -47,7 +47,7 @@ class Service:
         self._idle.set()
 
     async def is_ready(self) -> bool:
-        """The protocol asks whether every model is. A server with no model is not."""
+        """Whether the server has a model, and every model is ready."""
         entries = await self.repository.entries()
         return not self._draining and bool(entries) and all(each.model for each in entries)
 
@@ -81,7 +81,7 @@ class Service:
         )
 
     def require_running(self) -> None:
-        """For a connection that outlives the port."""
+        """Refuse a request that comes over an open connection while the server is stopping."""
         if self._draining:
             raise RequestError("the server is shutting down", Status.UNAVAILABLE)
 
@@ -108,7 +108,7 @@ class Service:
                 self._idle.set()
 
     async def infer(self, model: ServedModel, request: InferenceRequest) -> Answer:
-        """A batch's samples queue one at a time, so that it holds up no other client, and can be given up."""
+        """Run a request. Its samples queue one at a time, so that it holds up no other client, and can be given up."""
         _check_parameters(request)
         samples, loop = await self.converted(model.samples, request), asyncio.get_running_loop()
         microseconds = int(request.parameters.get("timeout", 0))

@@ -24,7 +24,7 @@ class Status(Enum):
 
 
 class RequestError(Exception):
-    """The client is told of it, and the server goes on."""
+    """A refused request. The client is told why, and the server goes on."""
 
     def __init__(self, message: str, status: Status = Status.INVALID) -> None:
         text, half = one_line(message), MAX_MESSAGE // 2

@@ -25,7 +25,7 @@ def datatype_of(dtype: np.dtype[Any]) -> str | None:
 
 
 def decode(given: RequestInput) -> Array:
-    """The datatype and the shape have been checked."""
+    """Make an array of an input's contents, whose datatype and shape have been checked."""
     dtype, count = np.dtype(triton_to_np_dtype(given.datatype)), math.prod(given.shape)
     what = f'the input "{given.name}" is {given.datatype} {given.shape}'
     if isinstance(given.data, memoryview):

@@ -20,7 +20,7 @@ VERSION = "1"
 
 
 def datatype(tensor: TensorType) -> str:
-    """As the KServe protocol spells it."""
+    """A tensor's datatype, as the KServe protocol spells it."""
     if not (name := tensor.dtype and np_to_triton_dtype(np.dtype(tensor.dtype))):
         raise NpumakeError(
             f'Triton has no type for "{tensor.name}", which is {tensor.dtype or "not a tensor of a known type"}\n'
@@ -30,12 +30,12 @@ def datatype(tensor: TensorType) -> str:
 
 
 def dims(tensor: TensorType) -> list[int]:
-    """-1 is a size that depends on the data. There is no spelling for a rank that does."""
+    """A tensor's sizes for Triton, with -1 for one that depends on the data. It cannot say that of a rank."""
     return [-1] if tensor.shape is None else [-1 if size is None else size for size in tensor.shape]
 
 
 def model_config(name: str, package: Package, max_batch_size: int = 0, **fields: Any) -> Any:
-    """With a `max_batch_size`, the first axis is the batch, and is left out."""
+    """Describe the package for Triton. With a `max_batch_size`, the first axis is the batch, and is left out."""
 
     def described(tensor: TensorType) -> dict[str, Any]:
         kind = "TYPE_" + datatype(tensor).replace("BYTES", "STRING")
@@ -48,7 +48,7 @@ def model_config(name: str, package: Package, max_batch_size: int = 0, **fields:
 
 
 def write_model(package: Package, repository: Path, name: str) -> Path:
-    """Gives the model's folder. The ONNX has static shapes, so Triton must not batch it."""
+    """Add the package to a Triton repository as QDQ ONNX, unbatched as its shapes are static. Gives its folder."""
     config, folder = model_config(name, package, platform="onnxruntime_onnx"), repository / name
     for tensor in (*config.input, *config.output):
         tensor.dims[:] = list(tensor.dims) or [1]  # Triton has no scalars: its ONNX backend takes them as [1].

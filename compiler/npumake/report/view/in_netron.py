@@ -15,7 +15,7 @@ LOOPBACK = "127.0.0.1"
 
 @contextmanager
 def served(path: Path) -> Iterator[str]:
-    """Gives the address of a copy, since Netron goes by the suffix and serves every file in the model's folder."""
+    """Serve a copy of the MBLT and give its address. Netron goes by the suffix, and serves the file's whole folder."""
     with TemporaryDirectory(prefix="npumake-netron-") as folder:
         copy = shutil.copyfile(path, Path(folder, "model.onnx"))
         for name in sidecars(path):

@@ -31,7 +31,7 @@ class GraphLayout:
 
 
 def lay_out(bands: Sequence[int], wires: Sequence[Wire]) -> GraphLayout:
-    """`bands` has each vertex's band, in rising order. Each band lies wholly below those before it."""
+    """Lay out the vertices and wires. `bands` has each vertex's band, in rising order, from top to bottom."""
     rows = _rows(bands, wires)
     fresh = count(len(bands))
     trunks = [[next(fresh) for _ in range(length)] for length in _trunk_lengths(rows, wires)]
@@ -73,7 +73,7 @@ def _rows(bands: Sequence[int], wires: Sequence[Wire]) -> list[int]:
 
 
 def _trunk_lengths(rows: Sequence[int], wires: Sequence[Wire]) -> list[int]:
-    """Past `MAX_WAYPOINTS`, the longest wires go without."""
+    """Count each wire's waypoints. Past `MAX_WAYPOINTS` in all, the longest wires get none."""
     lengths = [max(rows[target] for target in wire.targets) - rows[wire.source] - 1 for wire in wires]
     total = 0
     for index in sorted(range(len(wires)), key=lengths.__getitem__):

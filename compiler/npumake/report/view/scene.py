@@ -53,7 +53,7 @@ def _port(side: str, tensor: Tensor, inputs: list[int], outputs: list[int]) -> E
 
 
 def _wires(vertices: list[Entry]) -> dict[int, Wire]:
-    """By tensor, for those that one vertex makes and another reads."""
+    """Give a wire, by tensor number, to each tensor that one vertex makes and another reads."""
     readers = defaultdict(list)
     for index, vertex in enumerate(vertices):
         for tensor in dict.fromkeys(vertex["inputs"]):

@@ -11,7 +11,7 @@ MAX_STRING_BYTES = 120
 
 
 def tensor_text(tensor: Tensor) -> str:
-    """With the values of a short int64 constant, which is how ONNX passes shapes, axes and pads."""
+    """Describe a tensor, with its values if it is a short int64 constant, as ONNX's shapes, axes and pads are."""
     text = f"{tensor.dtype or 'unknown type'} {shape_text(tensor.dims)}"
     is_argument = tensor.is_constant and tensor.dtype == np.int64 and len(tensor.shape) < 2 and tensor.size <= MAX_ITEMS
     return f"{text} = {tensor.array.tolist()}" if is_argument else text
@@ -24,7 +24,7 @@ def edge_text(tensor: Tensor) -> str:
 
 
 def attribute_text(attribute: AttributeProto) -> str:
-    """Lists of floats and long strings are left out too: `ai.onnx.ml` and custom operators keep weights in them."""
+    """Describe an attribute, without lists of floats or long strings, where some operators keep their weights."""
     value = helper.get_attribute_value(attribute)
     match attribute.type:
         case AttributeProto.INT:
