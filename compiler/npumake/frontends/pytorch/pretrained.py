@@ -19,11 +19,12 @@ from npumake.frontends.inputs import shape_remedy
 from npumake.frontends.pytorch.causal import check_architecture, convert_causal
 from npumake.frontends.pytorch.eager import convert_module
 from npumake.frontends.pytorch.image_processor import PIXELS, photo_defaults
-from npumake.frontends.pytorch.tokenizer import TOKENS, text_defaults, text_examples
+from npumake.frontends.pytorch.tokenizer import text_defaults, text_examples
 from npumake.frontends.pytorch.weights import describe_misfits
 from npumake.frontends.source.backends import TRANSFORMERS_CONFIG
 from npumake.frontends.source.source import Source
 from npumake.graph.bundled_preprocessing import BundledPreprocessing
+from npumake.graph.language import TOKENS
 
 _SIZES = {"input_features": ["1", "bands", "frames"], PIXELS: ["1", "3", "height", "width"]}
 
