@@ -57,6 +57,7 @@ def test_sentences_go_through_the_models_own_tokenizer(bert, tmp_path):
     expected = transformers.AutoTokenizer.from_pretrained(bert)(SENTENCES[:1], padding="max_length", max_length=12)
     assert {name: array.tolist() for name, array in actual.items()} == dict(expected)
 
+    (tmp_path / "calib.txt").write_text(SENTENCES[0])
     np.savez(tmp_path / "calib.npz", **actual)
     from_text, from_arrays = (
         api.calibrate(graph, Settings(), Data((tmp_path / name,), 1), False, 1) for name in ("calib.txt", "calib.npz")
