@@ -4,6 +4,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from random import Random
 
+from npumake.fleet.keys.ingredients import read_ingredients
 from npumake.fleet.keys.provenance import Provenance
 from npumake.fleet.manifest.selection import Selection
 from npumake.fleet.stages.table import STAGES
@@ -37,37 +38,38 @@ HOSTILE = [
 
 class Fleet:
     def __init__(self, models=("net",), targets=("aries-rb",), day=0):
-        self.day, self.results, self.traces = day, {}, {}
+        self.day, self.results, self.provenance = day, {}, {}
         for model in models:
             for target in targets:
                 self.results[model, target] = PackageResult(model, [], {}, VALUES, "top1", BOUNDARY, None)
                 for stage, ingredients in INGREDIENTS.items():
                     key = model, target if STAGES[stage].per_target else None, stage
-                    self.traces[key] = Provenance(*key, dict(ingredients), {STAGES[stage].file: "0"})
+                    self.provenance[key] = Provenance(*key, read_ingredients(ingredients), {STAGES[stage].file: "0"})
 
     def _own(self, model, target):
-        return [(key, trace) for key, trace in self.traces.items() if key[0] == model and key[1] in (None, target)]
+        return [(key, step) for key, step in self.provenance.items() if key[0] == model and key[1] in (None, target)]
 
     def change(self, model="net", target="aries-rb", *, edits=None, differ=(), values=None, **fields):
         """`edits` are new ingredients, for the stages that have them. The stages in `differ` give other files."""
         result = self.results[model, target]
         values = {key: value for key, value in (result.values | (values or {})).items() if value is not None}
         self.results[model, target] = replace(result, values=values, **fields)
-        for key, trace in self._own(model, target):
-            trace.ingredients.update({name: new for name, new in (edits or {}).items() if name in trace.ingredients})
+        for key, step in self._own(model, target):
+            edited = read_ingredients(edits or {})
+            step.ingredients.update({each: new for each, new in edited.items() if each in step.ingredients})
             if key[2] in differ:
-                trace.files[STAGES[key[2]].file] = "1"
+                step.files[STAGES[key[2]].file] = "1"
         return self
 
     def fail(self, stage, model="net", target="aries-rb", error="it broke\n  mend it", **changes):
-        for key, trace in self._own(model, target):
+        for key, step in self._own(model, target):
             if list(STAGES).index(key[2]) >= list(STAGES).index(stage):
-                trace.files.clear()
+                step.files.clear()
         return self.change(model, target, values=dict.fromkeys(VALUES), failure=Failure(stage, [], error), **changes)
 
     def spoil_manifest(self, model):
         self.results = {place: result for place, result in self.results.items() if place[0] != model}
-        self.traces = {key: trace for key, trace in self.traces.items() if key[0] != model}
+        self.provenance = {key: step for key, step in self.provenance.items() if key[0] != model}
         self.results[model, None] = PackageResult(
             model, [], {}, {}, None, None, Failure("import", [], "is not valid YAML")
         )
@@ -76,7 +78,7 @@ class Fleet:
     @property
     def snapshot(self):
         time = datetime(2026, 3, 1, 2, 30, tzinfo=UTC) + timedelta(days=self.day)
-        return Snapshot(f"build-{self.day}", time, "eval", self.results, list(self.traces.values()))
+        return Snapshot(f"build-{self.day}", time, "eval", self.results, list(self.provenance.values()))
 
 
 def compared(before, now, selection=None, any_boundary=False):

@@ -1,5 +1,6 @@
 """One function for each stage, from records to a record, and the commands that join them.
 
+`compile` and a build's steps call the same functions, and each hands on only the settings declared for its stage.
 Each imports its stage when it is called, so that a build step loads only the libraries that it uses.
 """
 
@@ -80,12 +81,18 @@ def _toolchain(target: Target) -> Toolchain[Any, Any]:
     return toolchain_of(target)
 
 
+def _settings_for(stage: str, settings: Settings, graph: Graph) -> Settings:
+    """The settings that a stage reads, with the model's own preprocessing where the user gave none."""
+    return with_bundled_preprocessing(settings.for_stage(stage), graph.metadata)
+
+
 def place(graph: Graph, target: Target, settings: Settings) -> Mblt:
     from npumake.partition.place import place
     from npumake.partition.steps import check_steps
 
-    check_steps(mblt := place(graph, target, settings, _toolchain(target)), settings, _toolchain(target))
-    return mblt
+    given, toolchain = settings.for_stage("mblt"), _toolchain(target)
+    check_steps(mblt := place(graph, target, given, toolchain), given, toolchain)
+    return replace(mblt, settings=asdict(Settings()) | settings.as_data())  # `npumake quantize` starts from these.
 
 
 def report_partition(mblt: Mblt) -> dict[str, Any]:
@@ -103,12 +110,12 @@ def review_partition(mblt: Mblt) -> list[str]:
 
 
 def calibrate(
-    graph: Graph, settings: Settings, data: Data | None, hold_out: bool, threads: int, shelf: ShardCache | None = None
+    graph: Graph, settings: Settings, data: Data | None, hold_out: bool, threads: int, cache: ShardCache | None = None
 ) -> Statistics:
-    """Only a model that is already quantized can do without `data`. A `shelf` keeps partial results between calls."""
+    """Only a model that is already quantized can do without `data`. A `cache` keeps partial results between calls."""
     from npumake.quantize.calibrate.collect import collect
 
-    return collect(graph, with_bundled_preprocessing(settings, graph.metadata), data, hold_out, threads, shelf)
+    return collect(graph, _settings_for("stats", settings, graph), data, hold_out, threads, cache)
 
 
 def settled(mblt: Mblt, statistics: Statistics) -> Mblt:
@@ -132,11 +139,7 @@ def tune(mblt: Mblt, statistics: Statistics, settings: Settings, calibration: Ev
     from npumake.tune.tuner import tune
 
     return tune(
-        settled(mblt, statistics),
-        statistics,
-        with_bundled_preprocessing(settings, mblt.graph.metadata),
-        calibration,
-        threads,
+        settled(mblt, statistics), statistics, _settings_for("tune", settings, mblt.graph), calibration, threads
     )
 
 
@@ -156,6 +159,7 @@ def quantize(
 def build_package(mblt: Mblt, statistics: Statistics, settings: Settings, tuning: Tuning | None = None) -> Package:
     from npumake.package.assemble import assemble
 
+    settings = _settings_for("mxq", settings, mblt.graph)
     quantizer, quantized = quantize(mblt, statistics, settings, tuning)
     mblt = quantized.mblt
     provenance = {
@@ -165,7 +169,7 @@ def build_package(mblt: Mblt, statistics: Statistics, settings: Settings, tuning
     } | ({"budget": tuning.budget} if tuning and tuning.budget else {})
     if mblt.in_float:
         provenance["in_float"] = {name: asdict(reason) for name, reason in mblt.in_float.items()}
-    return assemble(quantized, with_bundled_preprocessing(settings, mblt.graph.metadata), provenance)
+    return assemble(quantized, settings, provenance)
 
 
 def export(package: Package) -> Graph:
@@ -178,9 +182,7 @@ def export(package: Package) -> Graph:
 def evaluate(mblt: Mblt, package: Package, settings: Settings, evaluation: Evaluation, threads: int) -> dict[str, Any]:
     from npumake.evaluate.compare import compare
 
-    result = compare(
-        as_built(mblt, package), package, with_bundled_preprocessing(settings, mblt.graph.metadata), evaluation, threads
-    )
+    result = compare(as_built(mblt, package), package, _settings_for("eval", settings, mblt.graph), evaluation, threads)
     return result | {LOWEST_OUTPUT: min(each["sqnr_db"] for each in result["outputs"].values())}
 
 

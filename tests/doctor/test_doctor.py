@@ -19,6 +19,7 @@ from npumake.doctor.consistency import check_consistency
 from npumake.doctor.installed import Installed, pip
 from npumake.doctor.libraries import EXTRAS, Extra
 from npumake.doctor.locked import check_lock
+from npumake.fleet.keys.ingredients import Ingredient, Kind
 from npumake.fleet.keys.provenance import Provenance
 from npumake.fleet.results.lock import LOCK, Lock
 from npumake.fleet.store.entries import Store
@@ -181,11 +182,13 @@ def test_every_extra_for_users_is_known():
 
 
 def lock(**models):
-    traces = [
-        Provenance(model, None, "import", {f"library {name}": version for name, version in versions.items()}, {})
+    steps = [
+        Provenance(
+            model, None, "import", {Ingredient(Kind.LIBRARY, name): version for name, version in versions.items()}, {}
+        )
         for model, versions in models.items()
     ]
-    places = {(trace.model, None, "import"): trace for trace in traces}
+    places = {(step.model, None, "import"): step for step in steps}
     Lock(dict.fromkeys(models, "net.yaml"), {model: {} for model in models}, places).write()
     return {check.name: (check.state, check.command) for check in check_lock(Installed())}
 

@@ -10,20 +10,31 @@ from projects import Project, save_with_sidecar
 
 from nets import small_cnn, write_samples
 
-RECORD_IMPORTS = """
-import atexit, json, pathlib, sys
+RECORD_CALLS = """
+import atexit, json, pathlib, sys, threading, traceback
 
-@atexit.register
+called = set()
+
+def note(frame, *_):
+    if (name := frame.f_globals.get("__name__", "")).startswith("npumake.") and name not in called:
+        if all(each.f_code.co_name != "_call_with_frames_removed" for each, _ in traceback.walk_stack(frame)):
+            called.add(name)
+
 def record():
-    if "npumake.fleet.stages.actions" in sys.modules:
-        stage = json.loads(pathlib.Path(sys.argv[1]).read_text())["stage"]
-        pathlib.Path(__file__).with_name(f"{stage}.json").write_text(json.dumps(list(sys.modules)))
+    stage = sys.modules["__main__"].JobOrder.read(pathlib.Path(sys.argv[1])).stage
+    if "npumake.graph.model" in sys.modules:
+        pathlib.Path(__file__).with_name(f"{stage}.json").write_text(json.dumps([*called]))
+
+if "npumake.fleet.execute.worker" in sys.orig_argv:
+    sys.settrace(note)
+    threading.settrace(note)
+    atexit.register(record)
 """
 
 
 @pytest.fixture(scope="session")
 def first_build(tmp_path_factory):
-    """One model, built once for all of pytest's workers. Beside it, `imports/` says what each stage loaded."""
+    """One model, built once for all of pytest's workers. Beside it, `calls/` has the modules each stage ran."""
     root = tmp_path_factory.getbasetemp()
     root = (root.parent if "PYTEST_XDIST_WORKER" in os.environ else root) / "first_build"
     project = Project(root / "project")
@@ -32,9 +43,9 @@ def first_build(tmp_path_factory):
             write_samples(project / "calib")
             save_with_sidecar(small_cnn(), project / "net.onnx")
             project.manifest()
-            (root / "imports").mkdir()
-            (root / "imports/sitecustomize.py").write_text(RECORD_IMPORTS)
-            path = os.pathsep.join(filter(None, [str(root / "imports"), os.environ.get("PYTHONPATH")]))
+            (root / "calls").mkdir()
+            (root / "calls/sitecustomize.py").write_text(RECORD_CALLS)
+            path = os.pathsep.join(filter(None, [str(root / "calls"), os.environ.get("PYTHONPATH")]))
             env = {"PYTHONPATH": path, "NPUMAKE_STORE": "", "PYTHONHASHSEED": "1"}
             tuned = Project(shutil.copytree(project.folder, root / "tuned"))
             vendor = {"command": ["sh", "-c", "echo >vendor.mxq"], "version": "1"}

@@ -185,5 +185,5 @@ def test_a_slower_compiler_is_blamed_by_its_module(built, run, tmp_path):
     built.build(env={"PYTHONPATH": str(later / "compiler")})
     printed = run(*REGRESS, status=1)
     assert "est. latency rose" in printed
-    assert re.findall(r"cause, (.*)", printed) == ["compiler: the compiler's code in sim changed"]
+    assert re.findall(r"cause, (.*)", printed) == ["compiler: the compiler's code in toolchains/native/sim changed"]
     assert "the first stage that differs is mxq" in printed

@@ -155,11 +155,11 @@ def test_an_edit_of_the_code_generator_rebuilds_only_package_and_evaluation(buil
     code = shutil.copytree(PACKAGE, tmp_path / "checkout/compiler/npumake")
     for name in ("Snakefile", "rules", "configs"):
         (tmp_path / "checkout" / name).symlink_to(ROOT / name)
-    with (code / "codegen/generate.py").open("a") as file:
+    with (code / "toolchains/native/codegen/generate.py").open("a") as file:
         file.write("EDITED = True\n")
     rebuilt = built.build(env={"PYTHONPATH": str(code.parent)})
     assert set(rebuilt) == {"mxq", "eval"}
-    assert rebuilt["mxq"] == "the compiler's code in codegen changed"
+    assert rebuilt["mxq"] == "the compiler's code in toolchains/native/codegen changed"
 
 
 def test_another_project_finds_the_results_in_a_shared_store(first_build, built, tmp_path):

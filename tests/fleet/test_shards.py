@@ -9,6 +9,7 @@ from nets import small_cnn
 from npumake import api
 from npumake.config.data import Data
 from npumake.config.settings import Settings
+from npumake.fleet.keys.ingredients import PROVIDER, Ingredient, Kind
 from npumake.fleet.store.entries import Store
 from npumake.fleet.store.shards import StoredShards
 from npumake.graph.storage import load_graph
@@ -32,13 +33,13 @@ def calibrate(tmp_path, first_build):
 
     def run(hold_out=False, inputs=None):
         (tmp_path / "aside").mkdir(exist_ok=True)
-        shelf = StoredShards(Store(tmp_path / "store"), inputs or {}, tmp_path / "aside")
-        for name, given in (("with", shelf), ("without", None)):
+        shards = StoredShards(Store(tmp_path / "store"), inputs or {}, tmp_path / "aside")
+        for name, given in (("with", shards), ("without", None)):
             statistics = api.calibrate(graph, Settings(), Data((tmp_path / "calib",)), hold_out, 2, given)
             save_statistics(statistics, tmp_path / name)
         assert (tmp_path / "with").read_bytes() == (tmp_path / "without").read_bytes()
-        count = shelf.samples_run
-        shelf.commit({})
+        count = shards.samples_run
+        shards.commit({})
         return count
 
     return run
@@ -63,7 +64,7 @@ def test_samples_renamed_repeated_and_removed_and_shards_damaged(calibrate, tmp_
     for file in tmp_path.glob("store/shards/*/shard.npz"):
         file.write_bytes(file.read_bytes()[:-1] + b"x")
     assert calibrate() == 100
-    assert calibrate(inputs={"stage import": "another"}) == 100
+    assert calibrate(inputs={Ingredient(Kind.STAGE, "import"): "another"}) == 100
 
 
 def test_a_build_says_what_it_ran_and_gc_frees_the_shards(built):
@@ -83,4 +84,4 @@ def test_the_device_is_part_of_the_key(built):
     built.manifest(compile={"device": "gpu"})
     assert 'compile.device changed from "cpu" to "gpu"' in built.stale()["stats"]
     ingredients = next(step for step in built.plan().steps if step.stage.name == "stats").ingredients
-    assert ingredients["setting onnxruntime.provider"].endswith('ExecutionProvider"')
+    assert ingredients[PROVIDER].endswith('ExecutionProvider"')

@@ -6,10 +6,12 @@ import shutil
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
-from npumake.fleet.stages.estimates import estimate
+from npumake.fleet.execute.estimates import estimate
+from npumake.fleet.execute.job_files import ListedJob
 
 CONFIGURATION = """
 ClusterName=test
@@ -62,8 +64,8 @@ OPTIONS = "--slurm-no-account --slurm-status-command squeue --slurm-init-seconds
 def test_estimates_grow_with_the_model_and_its_samples(first_build):
     (graph,) = (first_build / ".npumake").glob("import/[!.]*/")
     unbuilt = graph.with_name("not imported")
-    job = {"stage": "stats", "source_bytes": 10**8, "samples": 100, "warm": True}
-    small, large, long = estimate(job, graph), estimate(job, unbuilt), estimate(job | {"samples": 10**5}, unbuilt)
+    job = ListedJob("stats", [], str(graph), source_bytes=10**8, samples=100, is_fork_safe=True)
+    small, large, long = estimate(job, graph), estimate(job, unbuilt), estimate(replace(job, samples=10**5), unbuilt)
     assert small.mem_mb < large.mem_mb < long.mem_mb
     assert small.threads == 1 < long.threads and large.minutes < long.minutes
 

@@ -1,7 +1,10 @@
 """A key holds all that bears on its stage's result, and nothing else does."""
 
 import json
+from contextlib import chdir
+from dataclasses import dataclass, fields
 from importlib import metadata
+from pathlib import Path
 
 import grimp
 import pytest
@@ -9,18 +12,17 @@ from projects import save_with_sidecar
 
 from commands import npumake
 from nets import small_cnn
-from npumake.config.resources import PACKAGE
+from npumake.config.settings import Settings
+from npumake.errors import CompilerError
+from npumake.fleet.keys.code import module_at
+from npumake.fleet.keys.digests import Digests
+from npumake.fleet.keys.ingredients import Ingredient, Kind, by_name, read_ingredients
+from npumake.fleet.keys.inputs import KeyDeriver
+from npumake.fleet.plan import BuildRequest, plan
 from npumake.fleet.stages.table import STAGES
 
-PLUMBING = {
-    *(f"fleet/{name}" for name in ("claims", "digests", "keys", "shelf", "stages", "state", "store", "worker")),
-    *(f"fleet/dependencies/{name}" for name in ("places", "python_hooks", "values")),
-    *("data/choice", "data/find", "fleet/credentials", "hub"),
-}
+PLUMBING = ("fleet/execute/", "fleet/keys/", "fleet/store/")
 """These choose and move files, whose digests are in the key."""
-
-DISPATCHERS = {"npumake", "npumake.api", "npumake.fleet.stages.actions", "npumake.fleet.stages.model_import"}
-"""These import each stage when it is called."""
 
 WITHOUT_EFFECT = {
     "huggingface-hub",
@@ -35,7 +37,7 @@ WITHOUT_EFFECT = {
 """Fetched files and settings are in the key, no stage chats, and the simulator is exact however it is run."""
 
 ADDED_WHEN_USED = {"faster-coco-eval", "tokenizers"}
-"""A recipe adds these to the keys of the models that need them."""
+"""A spec's inputs add these to the keys of the models that need them."""
 
 
 @pytest.fixture(scope="module")
@@ -44,37 +46,94 @@ def graph():
     return grimp.build_graph("npumake", **options)
 
 
-def path_of(module):
-    return module.removeprefix("npumake.").replace(".", "/")
+@pytest.fixture(scope="module")
+def inputs(first_build):
+    """The key's inputs for each stage, of a manifest that has them all."""
+    with chdir(first_build.folder.with_name("tuned")):
+        plans = [plan(BuildRequest([Path("net.yaml")], until), Digests()) for until in ("mxq", "eval")]
+    return {step.stage.name: step.work.inputs for each in plans for step in each.steps}
 
 
-def reached(stage, first_build, graph):
-    """What the stage loaded in a real build, and all that those modules could load for another model."""
-    loaded = json.loads((first_build.folder.parent / f"imports/{stage}.json").read_text())
-    own = {name for name in loaded if name.startswith("npumake.") and path_of(name) not in PLUMBING}
-    return own.union(*map(graph.find_upstream_modules, own - DISPATCHERS))
-
-
-def has_code(module):
-    """A package's `__init__.py` that is one docstring has none."""
-    init = PACKAGE / path_of(module) / "__init__.py"
-    return not init.exists() or len(init.read_text().splitlines()) > 1
+def dotted(module):
+    return "npumake." + module.removesuffix("/__init__").replace("/", ".")
 
 
 @pytest.mark.parametrize("stage", STAGES)
-def test_a_stage_names_the_code_that_it_imports(stage, first_build, graph):
-    modules = {path_of(m) for m in reached(stage, first_build, graph) if m.startswith("npumake.") and has_code(m)}
-    covered = {path for path in modules for name in STAGES[stage].code if f"{path}/".startswith(f"{name}/")}
-    assert "fleet/work" in covered
-    assert modules - covered - PLUMBING == set()
+def test_all_the_code_that_a_stage_ran_is_in_its_key(stage, first_build, inputs):
+    names = json.loads((first_build.folder.parent / f"calls/{stage}.json").read_text())
+    ran = {module_at(name.removeprefix("npumake.").replace(".", "/")) for name in names}
+    assert STAGES[stage].module in ran
+    assert {module for module in ran - inputs[stage].code.keys() if not module.startswith(PLUMBING)} == set()
 
 
 @pytest.mark.parametrize("stage", STAGES)
-def test_a_stage_names_the_libraries_that_it_imports(stage, first_build, graph, distributions):
-    modules = reached(stage, first_build, graph) - {"npumake"}
-    used = {name.lower().replace("_", "-") for module in modules for name in distributions.get(module, [])}
+def test_all_the_code_that_a_stage_could_import_is_in_its_key(stage, graph, inputs):
+    own = set(map(dotted, inputs[stage].code))
+    imported = {name for module in own - {"npumake.api"} for name in graph.find_modules_directly_imported_by(module)}
+    left_out = tuple(map(dotted, ("fleet", *STAGES[stage].never_runs)))
+    assert {name for name in imported - own if name.startswith("npumake.") and not name.startswith(left_out)} == set()
+
+
+@pytest.mark.parametrize(
+    ("module", "stages"),
+    [
+        ("toolchains/native/codegen/generate", {"tune", "mxq"}),
+        ("quantize/ranges", {"tune", "mxq", "export", "check", "eval"}),
+        ("evaluate/compare", {"tune", "check", "eval"}),
+        ("toolchains/qdq/writer", {"export"}),
+        ("toolchains/mobilint/hand_over", {"vendor"}),
+        ("frontends/importer", {"import"}),
+        ("frontends/pytorch/eager", set()),
+    ],
+)
+def test_code_is_in_the_keys_of_no_other_stages(module, stages, inputs):
+    assert module_at(module)
+    assert {stage for stage, each in inputs.items() if module in each.code} <= stages
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_a_stage_names_the_libraries_that_it_imports(stage, graph, inputs, distributions):
+    modules = {name for each in inputs[stage].code for name in graph.find_modules_directly_imported_by(dotted(each))}
+    used = {
+        name.lower().replace("_", "-") for module in modules - {"npumake"} for name in distributions.get(module, [])
+    }
     assert "numpy" in used
     assert used - WITHOUT_EFFECT - ADDED_WHEN_USED - set(STAGES[stage].libraries) == set()
+
+
+def test_every_setting_names_stages_that_exist():
+    for declared in (*fields(Settings), *fields(Settings().body)):
+        assert set() < set(declared.metadata["read_by"]) <= STAGES.keys(), declared.name
+
+
+def test_a_setting_that_a_stage_is_not_given_is_an_error_and_not_a_default():
+    given = Settings(device="gpu").for_stage("stats")
+    assert (given.device, given.body.inputs, given.replaced(device="cpu").device) == ("gpu", [], "cpu")
+    with pytest.raises(CompilerError, match="the setting scheme"):
+        _ = given.scheme
+    with pytest.raises(CompilerError, match="the setting float_decode"):
+        _ = given.body.float_decode
+
+
+def test_a_new_field_of_a_spec_is_in_its_key_or_is_refused():
+    @dataclass(frozen=True)
+    class NewSpec:
+        level: object
+
+    def derived(level):
+        return KeyDeriver(Digests()).derive(NewSpec(level), (), (), ())
+
+    assert derived(1).digest == derived(1).digest != derived(2).digest
+    assert derived(2).ingredients == {Ingredient(Kind.SETTING, "level"): "2"}
+    with pytest.raises(TypeError):
+        derived(Path("a file whose contents no key would have"))
+
+
+def test_ingredients_keep_their_kinds_through_their_written_names(inputs):
+    ingredients = {Ingredient(kind, "a name"): "1" for kind in Kind}
+    for each in inputs.values():
+        ingredients |= each.all_ingredients()
+    assert read_ingredients(by_name(ingredients)) == ingredients
 
 
 @pytest.fixture(scope="module")

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from fake_fleets import LIMITS
+from npumake.fleet.keys.ingredients import Kind
 from npumake.fleet.manifest.selection import Selection
 from npumake.fleet.results.last_build import last_report
 from npumake.fleet.results.lock import Lock
@@ -20,9 +21,9 @@ def test_a_version_1_lock_file_is_read():
     lock = Lock.read(V1 / "npumake.lock")
     assert (lock.manifests, lock.pins) == ({"net": "net.yaml"}, {"net": {}})
     assert (lock.versions["npumake"], lock.versions["onnx"]) == ({"0.1.0"}, {"1.24.0"})
-    assert "calibration sample 003.npy" in lock.traces["net", None, "stats"].ingredients
-    package = lock.traces[*NET, "mxq"]
-    assert package.ingredients["setting compile.quantization.weight_bits"] == "8"
+    assert (Kind.CALIBRATION_SAMPLE, "003.npy") in lock.provenance["net", None, "stats"].ingredients
+    package = lock.provenance[*NET, "mxq"]
+    assert package.ingredients[Kind.SETTING, "compile.quantization.weight_bits"] == "8"
     assert len(package.files["model.mxq"]) == 64
 
 
@@ -32,7 +33,7 @@ def test_a_version_1_baseline_is_read_and_can_be_compared():
     assert (net.tags, net.gates, net.metric) == (["vision"], {"max_latency_ms": 1}, "top1")
     assert net.values.keys() == LIMITS.keys() - {"latency"}  # Its latency was the NPU's alone.
     assert net.boundary == ['input "image" [1, 3, 16, 16]', 'output "logits" [1, 10]']
-    assert baseline.steps(NET)["mxq"] == Lock.read(V1 / "npumake.lock").traces[*NET, "mxq"]
+    assert baseline.steps(NET)["mxq"] == Lock.read(V1 / "npumake.lock").provenance[*NET, "mxq"]
     verdicts = judge(baseline, baseline, Selection(), Tolerances(LIMITS))
     assert {each.name: each.outcome for each in verdicts} == {"wrong": "failing", "net/aries-rb": "same"}
 

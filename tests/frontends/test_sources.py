@@ -1,6 +1,5 @@
 """What a source is, which backend takes it and which files it consists of. None of this needs a framework."""
 
-import json
 import sys
 import zipfile
 from pathlib import Path
@@ -21,7 +20,7 @@ from npumake.frontends.converted import Reference
 from npumake.frontends.source.backends import backend_of
 from npumake.frontends.source.factory import Factory
 from npumake.frontends.source.model_files import model_files
-from npumake.frontends.source.source import Nms, Source, checked_options, source_of
+from npumake.frontends.source.source import Nms, checked_options, source_of
 from npumake.graph.session import Session
 
 
@@ -52,17 +51,9 @@ def test_the_backend_follows_from_the_file_or_folder():
             backend_of(Path(name))
 
 
-def test_a_source_survives_json():
-    write(["net.py"])
+def test_darknet_options_imply_weights_and_decoding():
     darknet = source_of(Path("a.cfg"), None, {"data": InputSetting([1, 3, 8, 8])}, {"nms": {"iou_threshold": 0.5}})
     assert (darknet.weights, darknet.decode, darknet.nms) == (Path("a.weights"), True, Nms(iou_threshold=0.5))
-    factory = Factory.find("net:build", Path())
-    for source in (
-        darknet,
-        source_of(factory.file, factory=factory),
-        source_of(Path("a.pb"), options={"outputs": "y"}),
-    ):
-        assert Source.from_data(json.loads(json.dumps(source.to_data()))) == source
 
 
 def test_options_that_have_no_use_are_all_refused():

@@ -18,7 +18,7 @@ from npumake.report.console import print_line, print_warning
 from npumake.tune.analyze.scope import Scope
 
 if TYPE_CHECKING:
-    from npumake.fleet.manifest.reader import Manifest
+    from npumake.fleet.manifest.manifest import Manifest
 
 
 def analyze(
@@ -42,7 +42,7 @@ def analyze(
     """Ranks layers by the noise that they add, and tries the settings that might lessen it."""
     from npumake.fleet.analysis_inputs import built_files, stored_evaluation
     from npumake.fleet.results.state import BUILD
-    from npumake.fleet.stages.specs import tuning_samples
+    from npumake.fleet.stages.tune import tuning_samples
     from npumake.graph.mblt import load_mblt
     from npumake.quantize.calibrate.statistics import load_statistics
     from npumake.quantize.tuning import load_tuning

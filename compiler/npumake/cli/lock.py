@@ -33,7 +33,7 @@ def lock(
         execute(job, scheduling)
         verdict = job.finish()
     print_build(verdict.report)
-    if (after := before.updated(job.plan, verdict)).traces:
+    if (after := before.updated(job.plan, verdict)).provenance:
         after.write()
         print_line(f"wrote {LOCK}, with {len(after.manifests)} model{'s' * (len(after.manifests) != 1)}")
     if verdict.report.exit_status:

@@ -41,7 +41,7 @@ def verify(
     request = fleet_options.request(paths, until or last, fleet_options.selection(models, tags, targets))
     with scratch_folder() as scratch:
         job = Build(replace(request, pins=record.pins if record else {}), store=Store(scratch.absolute()))
-        expected = record.traces if record else published(job.plan, store)
+        expected = record.provenance if record else published(job.plan, store)
         with job:
             execute(job, scheduling, with_reasons=False)
             results = reproductions(job.plan, job.judge(), expected, store)

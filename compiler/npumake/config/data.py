@@ -1,9 +1,7 @@
 """Which samples are used, and how a package is scored on them."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 CHECKED_SAMPLES = 4
 BOX_METRICS = ("map", "map50")
@@ -55,14 +53,3 @@ class Evaluation:
     @property
     def scores_boxes(self) -> bool:
         return self.metric in BOX_METRICS
-
-    @classmethod
-    def from_data(cls, data: Data, options: Mapping[str, Any]) -> "Evaluation":
-        metric, labels, postprocess = (options.get(key) for key in ("metric", "labels", "postprocess"))
-        return cls(
-            data,
-            options.get("held_out", False),
-            Function.parse(metric) if metric and metric not in METRICS else metric,
-            Path(labels) if labels else None,
-            Function.parse(postprocess) if postprocess else None,
-        )

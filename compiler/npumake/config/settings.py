@@ -1,14 +1,15 @@
 """Compile settings: a manifest's `compile` section, a `--compile-config` file and a preset share these keys."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from copy import copy, deepcopy
+from dataclasses import Field, asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
 from npumake.config.document import Document, KeyPath, Location, merged, read_document
 from npumake.config.named import find
 from npumake.config.schema import validate
-from npumake.errors import ConfigError, suggestion
+from npumake.errors import CompilerError, ConfigError, suggestion
 from npumake.hub import PREFIX, HubFile
 
 DTYPES = ("float32", "float16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool")
@@ -68,18 +69,62 @@ class Quantization:
         return self.effort == "high" or bool(self.budget)
 
 
+def _setting(default: object, *read_by: str) -> Any:
+    """Declare a setting, and the stages that read it. It is in the keys of those, and no other stage is given it."""
+    return field(default_factory=lambda: deepcopy(default), metadata={"read_by": read_by})
+
+
+class _Section:
+    """A dataclass whose fields are declared with `_setting`. A stage gets a copy that lacks those it does not read."""
+
+    def for_stage(self, stage: str) -> Self:
+        given = object.__new__(type(self))
+        for name, value in vars(self).items():
+            if stage in self.__dataclass_fields__[name].metadata["read_by"]:
+                vars(given)[name] = value.for_stage(stage) if isinstance(value, _Section) else value
+        return given
+
+    def replaced(self, **changes: object) -> Self:
+        """As `dataclasses.replace`, which would read every setting."""
+        vars(changed := copy(self)).update(changes)
+        return changed
+
+    def as_data(self) -> dict[str, Any]:
+        """The settings that it has, as JSON values."""
+        return {name: _as_data(value) for name, value in vars(self).items()}
+
+    if TYPE_CHECKING:
+        __dataclass_fields__: ClassVar[dict[str, Field[Any]]]
+    else:
+
+        def __getattr__(self, name: str) -> NoReturn:
+            if name not in self.__dataclass_fields__:
+                raise AttributeError(name)
+            raise CompilerError(f"a stage read the setting {name}, which config/settings.py does not declare for it")
+
+
+def _as_data(value: Any) -> Any:
+    if isinstance(value, _Section):
+        return value.as_data()
+    return asdict(value) if isinstance(value, Quantization | Llm) else deepcopy(value)
+
+
+_PLACING = ("mblt", "vendor")
+_SAMPLING = ("stats", "tune", "vendor", "check", "eval")
+
+
 @dataclass(frozen=True)
-class Body:
+class Body(_Section):
     """Limits on what goes to the NPU."""
 
-    inputs: list[str] = field(default_factory=list)
-    outputs: list[str] = field(default_factory=list)
-    float_decode: bool = True
+    inputs: list[str] = _setting([], *_PLACING, "stats")
+    outputs: list[str] = _setting([], *_PLACING, "stats")
+    float_decode: bool = _setting(True, *_PLACING)
 
 
 @dataclass(frozen=True)
 class Llm:
-    """In tokens."""
+    """The lengths of a language model's KV cache, prefill chunk and calibration passages, in tokens."""
 
     cache_length: int = 1024
     prefill_chunk: int = 64
@@ -87,17 +132,17 @@ class Llm:
 
 
 @dataclass(frozen=True)
-class Settings:
-    cpu_offload: bool = True
-    scheme: str = "single"
-    body: Body = field(default_factory=Body)
-    preprocessing: list[Step] = field(default_factory=list)
-    tokenizer: str | None = None
+class Settings(_Section):
+    cpu_offload: bool = _setting(True, *_PLACING)
+    scheme: str = _setting("single", "mxq")
+    body: Body = _setting(Body(), *_PLACING, "stats")
+    preprocessing: list[Step] = _setting([], *_SAMPLING, "mxq")
+    tokenizer: str | None = _setting(None, *_SAMPLING)
     """Where the tokenize step's file is. The step keeps only its name, since steps go into the package."""
-    sample_layout: str = "auto"
-    device: str = "cpu"
-    quantization: Quantization = field(default_factory=Quantization)
-    llm: Llm | None = None
+    sample_layout: str = _setting("auto", *_SAMPLING)
+    device: str = _setting("cpu", "stats")
+    quantization: Quantization = _setting(Quantization(), "tune", "mxq")
+    llm: Llm | None = _setting(None, "mblt", "tune", "mxq")
     """Set for a language model that is to be compiled with a KV cache."""
 
     def __post_init__(self) -> None:
@@ -142,7 +187,7 @@ class Settings:
 
 
 def changed_settings(settings: Settings) -> dict[str, Any]:
-    """Those that differ from the defaults."""
+    """The settings that differ from the defaults, as JSON values."""
 
     def changed(given: Mapping[str, Any], plain: Mapping[str, Any]) -> dict[str, Any]:
         return {

@@ -6,7 +6,7 @@ from typing import Any
 
 from npumake.fleet.build import Build
 from npumake.fleet.execute.snakemake_options import Scheduling
-from npumake.fleet.manifest.reader import Manifest
+from npumake.fleet.manifest.manifest import Manifest
 from npumake.fleet.manifest.selection import Selection
 from npumake.fleet.plan import BuildRequest
 

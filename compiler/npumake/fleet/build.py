@@ -18,7 +18,7 @@ from npumake.fleet.plan import BuildRequest, Step, plan
 from npumake.fleet.results.build_folder import BuildFolder
 from npumake.fleet.results.lock import Lock
 from npumake.fleet.results.publish import Files, fit_files, obstacles_in, publish, remove_outdated
-from npumake.fleet.results.staleness import Staleness, survey
+from npumake.fleet.results.staleness import Staleness, find_stale
 from npumake.fleet.results.state import REPORT, State
 from npumake.fleet.results.status import package_statuses
 from npumake.fleet.results.verdict import BuildVerdict, Events, Obstacle, judge
@@ -34,14 +34,14 @@ Watcher = Callable[[list[StepRecord], list[Step]], None]
 
 
 def withdraw_report() -> None:
-    """The first act of a command that builds: whatever stops it, the last build's report is not taken for its own."""
+    """Remove the last build's report, so that it is not taken for that of a build which then stops early."""
     if REPORT.exists():
         with BuildFolder.opened(Store.here()) as folder:
             folder.withdraw_report()
 
 
 class Build:
-    """Making one only plans. Entering it takes a lease on its keys, and fetches what the remote cache has."""
+    """One build. Making it only plans; entering it leases its keys, and fetches what the remote cache has."""
 
     def __init__(
         self, request: BuildRequest, remote: Remote | None = None, lock: Lock | None = None, store: Store | None = None
@@ -55,14 +55,14 @@ class Build:
         self._held = ExitStack()
 
     def preview(self) -> list[PackageStatus]:
-        found = self._survey()
+        found = self._staleness()
         held = self._remote.held() if self._remote and found.missing else ()
         return package_statuses(self.plan, found, {key for _, key in held})
 
     def __enter__(self) -> Self:
         with ExitStack() as held:
             self._lease = held.enter_context(leased(self.store, {step.key for step in self.plan.steps}))
-            found, fetched = self._survey(), set[str]()
+            found, fetched = self._staleness(), set[str]()
             if self._remote and found.missing:
                 fetched = self._remote.fetch({(step.stage.name, step.key) for step in found.missing}, self.store)
             self._events, self._held = Events(found, fetched, None), held.pop_all()
@@ -78,7 +78,7 @@ class Build:
     def missing(self) -> list[Step]:
         """One step for each key that has to be computed."""
         steps = {
-            step.key: step for step in reversed(self._events.survey.missing) if step.key not in self._events.fetched
+            step.key: step for step in reversed(self._events.staleness.missing) if step.key not in self._events.fetched
         }
         return [*reversed(steps.values())]
 
@@ -88,7 +88,7 @@ class Build:
         return run
 
     def execute(self, scheduling: Scheduling, watch: Watcher) -> None:
-        """Snakemake takes seconds to start, so it is left alone when nothing is missing."""
+        """Run the missing steps. Snakemake takes seconds to start, so it is left alone when there are none."""
         if not (waiting := {step.key: step for step in self.missing}):
             return
         run = self.hand_over()
@@ -106,11 +106,11 @@ class Build:
             )
 
     def judge(self, obstacle: Obstacle | None = None) -> BuildVerdict:
-        """Whether or not steps have failed. Nothing is published."""
+        """Check the gates and make the report, whether or not steps have failed. Nothing is published."""
         self._digests.save()
-        for step in self._events.survey.missing:
+        for step in self._events.staleness.missing:
             if self._events.run and (outcome := self._events.run.outcome(step.job)):
-                step.key, step.dependencies = outcome["key"], outcome["dependencies"]
+                step.key, step.dependencies = outcome.key, outcome.dependencies
         return judge(self.plan, self._events, self.store, self._lock.objection if self._lock else None, obstacle)
 
     def files(self) -> dict[str, Path]:
@@ -146,8 +146,8 @@ class Build:
     def _up_to_date(self, models: Collection[str]) -> Files:
         request = replace(self.plan.request, until="eval", selection=Selection(sorted(models)), evaluates=False)
         whole = plan(request, self._digests, [self.store])
-        found = survey(whole, self.store, State(), self._digests)
+        found = find_stale(whole, self.store, State(), self._digests)
         return fit_files(judge(whole, Events(found, (), None), self.store), self.store)
 
-    def _survey(self) -> Staleness:
-        return survey(self.plan, self.store, State.read(), self._digests)
+    def _staleness(self) -> Staleness:
+        return find_stale(self.plan, self.store, State.read(), self._digests)

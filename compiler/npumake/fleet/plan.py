@@ -1,22 +1,26 @@
 """Decides which steps a fleet has, and their keys."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from npumake.config.gates import need_evaluation
 from npumake.config.target import Target
 from npumake.errors import ConfigError, NpumakeError
-from npumake.fleet.keys.dependencies.values import Dependencies, dependencies_among, value_now
+from npumake.fleet.keys.code import toolchain_module
+from npumake.fleet.keys.dependencies.values import dependencies_among, value_now
 from npumake.fleet.keys.derivation import Cache, EarlierRuns, declared_key, watched_key
 from npumake.fleet.keys.digests import Digests
-from npumake.fleet.keys.ingredients import Recipe
+from npumake.fleet.keys.ingredients import Ingredient, Ingredients, Kind
+from npumake.fleet.keys.inputs import KeyDeriver, KeyInputs
 from npumake.fleet.keys.provenance import Provenance
 from npumake.fleet.manifest.discover import find_manifests
-from npumake.fleet.manifest.reader import Manifest, Readers, read_variant, read_variants
+from npumake.fleet.manifest.manifest import Manifest
+from npumake.fleet.manifest.reader import Readers, read_variant, read_variants
 from npumake.fleet.manifest.selection import Selection
-from npumake.fleet.stages.specs import Recipes
-from npumake.fleet.stages.table import STAGES, Stage, stages_until
+from npumake.fleet.stages.stage import Context, PluginFiles, Spec, Stage
+from npumake.fleet.stages.table import STAGES, stages_until
 
 Pins = Mapping[str, Mapping[str, str]]
 """For each model, the commits that its hub revisions are to stand for."""
@@ -46,41 +50,53 @@ class FleetModel:
     manifest: Manifest | NpumakeError
 
 
+@dataclass(frozen=True)
+class Work:
+    """A step's spec, and what follows from it."""
+
+    spec: Spec
+    inputs: KeyInputs
+    revisions: Mapping[str, str]
+    """The commits that hub revisions stood for."""
+
+
 @dataclass(eq=False)
 class Step:
+    """One stage of one model, for one target if the stage depends on it."""
+
     model: str
     target: str | None
     stage: Stage
     upstream: list["Step"] = field(default_factory=list)
     gates: Mapping[str, float] = field(default_factory=dict)
-    recipe: Recipe | None = None
+    work: Work | None = None
     key: str = ""
     """Empty where this step, or one that it needs, could not be planned."""
     job: str = ""
     """The key as it was planned. Running a watched step changes its key, and those of the steps after it."""
-    dependencies: Dependencies = field(default_factory=dict)
+    dependencies: Ingredients = field(default_factory=dict)
     """What the user's code read, where a run has shown it."""
     problem: NpumakeError | None = None
 
-    def trace(self, files: Mapping[str, str]) -> Provenance:
+    def provenance(self, files: Mapping[str, str]) -> Provenance:
         return Provenance(*self.where, self.declared | self.dependencies, dict(files))
 
     @property
     def is_watched(self) -> bool:
-        return bool(self.recipe and self.recipe.all_user_code()) and not self.stage.is_opaque
+        return bool(self.work and self.work.inputs.all_user_code()) and not self.stage.is_opaque
 
     @property
-    def declared(self) -> dict[str, str]:
+    def declared(self) -> Ingredients:
         """The ingredients that follow from the manifest."""
-        return self.recipe.all_ingredients() if self.recipe else {}
+        return self.work.inputs.all_ingredients() if self.work else {}
 
-    def ingredients_now(self, earlier: Mapping[str, str]) -> dict[str, str]:
+    def ingredients_now(self, earlier: Ingredients) -> Ingredients:
         """The step's ingredients, to compare with an `earlier` run's: with that run's dependencies, as they are now."""
         ingredients = {name: value for name, value in self.ingredients.items() if name not in self.dependencies}
-        if not (self.recipe and self.is_watched):
+        if not (self.work and self.is_watched):
             return ingredients
         names = dependencies_among(earlier, self.declared)
-        return ingredients | {name: value_now(name, self.recipe.digests) for name in names}
+        return ingredients | {name: value_now(name, self.work.inputs.digests) for name in names}
 
     @property
     def first(self) -> "Step":
@@ -96,8 +112,12 @@ class Step:
         return self.model, self.target, self.stage.name
 
     @property
-    def ingredients(self) -> dict[str, str]:
-        return self.declared | self.dependencies | {f"stage {step.stage.name}": step.key for step in self.upstream}
+    def ingredients(self) -> Ingredients:
+        return (
+            self.declared
+            | self.dependencies
+            | {Ingredient(Kind.STAGE, step.stage.name): step.key for step in self.upstream}
+        )
 
 
 @dataclass(frozen=True)
@@ -136,7 +156,7 @@ def plan(request: BuildRequest, digests: Digests, caches: Sequence[Cache] = ()) 
     `caches` hold earlier runs of the steps that run users' code, which tell what that code reads.
     """
     models, selection = find_models(request.paths), request.selection
-    planner, steps = _Planner(request, Recipes(digests), EarlierRuns(caches, digests)), []
+    planner, steps = _Planner(request, digests, KeyDeriver(digests), EarlierRuns(caches, digests)), []
     _check(selection, list(models.values()))
     for model in models.values():
         manifest = model.manifest
@@ -191,8 +211,10 @@ def _check(selection: Selection, models: list[FleetModel]) -> None:
 @dataclass(frozen=True)
 class _Planner:
     request: BuildRequest
-    recipes: Recipes
+    digests: Digests
+    keys: KeyDeriver
     earlier: EarlierRuns
+    memo: dict[object, Any] = field(default_factory=dict)
 
     def steps(self, manifest: Manifest, targets: list[Target]) -> Iterator[Step]:
         stages, made = self._stages(manifest), dict[str, Step]()
@@ -201,7 +223,7 @@ class _Planner:
             for stage in own:
                 made[stage.name] = step = self._step(manifest, target, stage, made)
                 if stage.name == "eval" and not self._must_evaluate(manifest) and not self._is_stored(step):
-                    if not manifest.calibration:
+                    if not STAGES["check"].applies_to(manifest):
                         break
                     made["check"] = step = self._step(manifest, target, STAGES["check"], made)
                 step.gates = manifest.gates if target else {}
@@ -214,7 +236,7 @@ class _Planner:
             wanted.update(stages_until("mxq"))
         if STAGES["mxq"] in wanted:
             wanted.add(STAGES["eval"])
-        return [stage for stage in STAGES.values() if stage in wanted and manifest.has_stage(stage)]
+        return [stage for stage in STAGES.values() if stage in wanted and stage.applies_to(manifest)]
 
     def _must_evaluate(self, manifest: Manifest) -> bool:
         return (self.request.until == "eval" and self.request.evaluates) or need_evaluation(manifest.gates)
@@ -224,22 +246,33 @@ class _Planner:
 
     def _step(self, manifest: Manifest, target: Target | None, stage: Stage, made: Mapping[str, Step]) -> Step:
         """`made` has the model's latest step of each stage."""
-        upstream, sibling = [made[name] for name in stage.needs if name in made], made.get(stage.name)
+        upstream = [made[name] for name in stage.needs if name in made]
         step = Step(manifest.name, target.name if target else None, stage, upstream)
         if not all(each.key for each in upstream):
             return step
         try:
-            # Only the placement and the vendor are told the target. The other stages read it from the MBLT.
-            same = sibling.recipe if sibling and stage.name not in ("mblt", "vendor") else None
-            step.recipe = same or self.recipes.recipe(stage, manifest, target, self.request.pins.get(manifest.name, {}))
+            step.work = self._work(manifest, target, stage)
         except (NpumakeError, OSError) as error:
             step.problem = _problem(error)
             return step
-        key = declared_key(stage.name, step.recipe.digest, (each.key for each in upstream))
+        key = declared_key(stage.name, step.work.inputs.digest, (each.key for each in upstream))
         if step.is_watched and (known := self.earlier.dependencies(stage.name, key, step.declared)) is not None:
             step.dependencies, key = known, watched_key(key, known)
         step.key = step.job = key
         return step
+
+    def _work(self, manifest: Manifest, target: Target | None, stage: Stage) -> Work:
+        """Targets of one toolchain share the work of a stage that is not told the target."""
+        toolchains = (toolchain_module(target.toolchain),) if target else ()
+        if (known := (stage, manifest.name, target if stage.is_told_target else toolchains)) not in self.memo:
+            pins = self.request.pins.get(manifest.name, {})
+            context = Context(stage.name, manifest, target, self.digests, pins, self.memo)
+            plugins = context.shared(PluginFiles, tuple(file.absolute() for file in manifest.plugins))
+            spec = replace(stage.spec.of(context), plugins=plugins)
+            inputs = self.keys.derive(spec, (stage.module, *toolchains), stage.never_runs, stage.libraries)
+            self.memo[known] = Work(spec, inputs, context.revisions)
+        work: Work = self.memo[known]
+        return work
 
 
 def _problem(error: NpumakeError | OSError) -> NpumakeError:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 
 from npumake.config.settings import Settings, Step
 from npumake.files import canonical_json
@@ -34,5 +34,5 @@ def with_bundled_preprocessing(settings: Settings, metadata: Mapping[str, str]) 
     return (
         settings
         if settings.preprocessing
-        else replace(settings, preprocessing=BundledPreprocessing.from_metadata(metadata).steps)
+        else settings.replaced(preprocessing=BundledPreprocessing.from_metadata(metadata).steps)
     )

@@ -1,7 +1,7 @@
 """Places every node in the CPU head, the NPU body or the CPU tail, with the reasons."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Protocol
 
 from npumake.config.settings import Settings
@@ -66,7 +66,7 @@ def place(
         segment: Kind = "npu_body" if node in body else "cpu_head" if node in head else "cpu_tail"
         stranded = [] if node in body or reasons[node] else [_stranded(blockers.get(node), segment)]
         placements[node] = Placement(segment, tuple(reasons[node] + stranded))
-    mblt = Mblt(graph, target, asdict(settings), placements)
+    mblt = Mblt(graph, target, settings.as_data(), placements)
     check_bounds(settings.body, mblt.body.inputs, mblt.body.outputs)
     return mblt
 

@@ -42,7 +42,7 @@ def installed() -> list[EntryPoint]:
 
 def plugin_files(named: Sequence[Path]) -> dict[str, Path]:
     """Every file whose contents bear on a result, under names that hold no folder of this machine."""
-    own = {f"plugin {number}, {file.name}": file for number, file in enumerate(named_files(named), 1)}
+    own = {f"{number}, {file.name}": file for number, file in enumerate(named_files(named), 1)}
     return own | _installed_files()
 
 
@@ -51,7 +51,7 @@ def _installed_files() -> dict[str, Path]:
     """The whole of each top-level package, since a plugin may import any part of it."""
     found: dict[str, Path] = {}
     for entry in installed():
-        spec, label = find_spec(entry.module.partition(".")[0]), f"plugin {entry.name} ({entry.value})"
+        spec, label = find_spec(entry.module.partition(".")[0]), f"{entry.name} ({entry.value})"
         if spec and spec.submodule_search_locations:
             for folder in map(Path, spec.submodule_search_locations):
                 files = sorted(f for f in folder.rglob("*") if f.is_file() and f.parent.name != "__pycache__")

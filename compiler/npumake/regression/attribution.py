@@ -1,12 +1,19 @@
 """Says which changes since the baseline can explain what one package's stages now give."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from npumake.fleet.keys.changes import changes
 from npumake.fleet.keys.dependencies.values import dependencies_among
+from npumake.fleet.keys.ingredients import (
+    CALIBRATION,
+    EVALUATION,
+    HELD_OUT_FOR_EVALUATION,
+    Ingredient,
+    Ingredients,
+    Kind,
+)
 from npumake.fleet.keys.provenance import Provenance
 from npumake.fleet.stages.table import STAGES
 from npumake.report.regression.records import Cause
@@ -25,8 +32,6 @@ MEASURED_BY = {
     "min_sqnr_db": "eval",
 }
 """The stage of each of a package's figures."""
-
-_HELD_OUT = re.compile(r"^(|order of the |setting )evaluation(?=[ .]sample)")
 
 
 @dataclass(frozen=True)
@@ -52,24 +57,33 @@ class Lineage:
         return bool(before or now) and not (before and now and before.files and before.files == now.files)
 
     def _changes(self, stage: str) -> Iterator[Cause]:
-        """Nothing for a step that is on one side only, or could not be planned: all its ingredients would show."""
+        """One stage's own changes. A step that is on one side only, or unplanned, has none: all would show."""
         before, now = _own_ingredients(self.before.get(stage)), _own_ingredients(self.now.get(stage))
         if now and not self.now[stage].files:  # A step that failed never came to read the rest.
             now = dependencies_among(before, now) | now
         for change in changes(before, now) if before and now else ():
-            yield Cause(change.kind, change.text.removeprefix("setting "))
+            yield Cause(change.category, change.text.removeprefix(Kind.SETTING))
 
     def unplanned(self, stage: str) -> bool:
         """Whether the step's sources could not even be read now."""
         return not _own_ingredients(self.now.get(stage))
 
 
-def _own_ingredients(trace: Provenance | None) -> dict[str, str]:
-    """An evaluation on held-out samples reads the calibration's, which are then one cause and not two."""
-    own = {name: value for name, value in trace.ingredients.items() if not name.startswith("stage ")} if trace else {}
-    if own.get("setting evaluation.held_out") != "true":
+def _own_ingredients(step: Provenance | None) -> Ingredients:
+    """A step's ingredients without its upstream keys, and with held-out samples named as the calibration's.
+
+    A changed sample is then one cause and not two.
+    """
+    own = {each: value for each, value in step.ingredients.items() if each.kind is not Kind.STAGE} if step else {}
+    if own.get(HELD_OUT_FOR_EVALUATION) != "true":
         return own
-    return {_HELD_OUT.sub(r"\1calibration", name): value for name, value in own.items()}
+    return {_as_calibration(each): value for each, value in own.items()}
+
+
+def _as_calibration(ingredient: Ingredient) -> Ingredient:
+    if ingredient.kind is EVALUATION.sample:
+        return Ingredient(CALIBRATION.sample, ingredient.subject)
+    return {EVALUATION.order: CALIBRATION.order, EVALUATION.limit: CALIBRATION.limit}.get(ingredient, ingredient)
 
 
 def _abridged(causes: Iterable[Cause]) -> tuple[Cause, ...]:

@@ -18,7 +18,7 @@ def write_baseline(path: Path, build: Snapshot) -> None:
         _check_replacing(path, build)
     packages = [{"model": model, "target": target} | _data(result) for (model, target), result in build.results.items()]
     head = {"id": build.id, "time": build.time.isoformat(), "until": build.until}
-    FORMAT.write(path, head | {"packages": packages, "traces": pack(build.traces)})
+    FORMAT.write(path, head | {"packages": packages, "traces": pack(build.provenance)})
 
 
 def read_baseline(path: Path) -> Snapshot:

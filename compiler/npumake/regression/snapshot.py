@@ -49,7 +49,7 @@ class Snapshot:
     time: datetime
     until: str
     results: Mapping[Place, PackageResult]
-    traces: Sequence[Provenance] = field(repr=False)
+    provenance: Sequence[Provenance] = field(repr=False)
 
     @classmethod
     def of(cls, build: LastBuild) -> "Snapshot":
@@ -61,7 +61,7 @@ class Snapshot:
             (p.model, p.target): _result(p, failed.get((p.model, None)) or failed.get((p.model, p.target)))
             for p in build.report.packages
         }
-        return cls(build.id, build.time, build.until, results, build.traces)
+        return cls(build.id, build.time, build.until, results, build.provenance)
 
     def result(self, place: Place, manifest: str) -> PackageResult | None:
         """A manifest or a variant that could not be read fails for whichever of its packages it is asked."""
@@ -69,7 +69,7 @@ class Snapshot:
         return self.results.get(place, unread[0] if unread else None)
 
     def steps(self, place: Place) -> dict[str, Provenance]:
-        """One package's, by stage, with those that the model's targets share."""
+        """The provenance of one package's steps, by stage, with those that the model's targets share."""
         return self._steps.get((place[0], None), {}) | self._steps.get(place, {})
 
     @cached_property
@@ -83,8 +83,8 @@ class Snapshot:
     @cached_property
     def _steps(self) -> dict[Place, dict[str, Provenance]]:
         steps: dict[Place, dict[str, Provenance]] = defaultdict(dict)
-        for trace in self.traces:
-            steps[trace.model, trace.target][trace.stage] = trace
+        for step in self.provenance:
+            steps[step.model, step.target][step.stage] = step
         return steps
 
 

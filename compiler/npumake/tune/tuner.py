@@ -45,7 +45,7 @@ def tune(mblt: Mblt, statistics: Statistics, settings: Settings, calibration: Ev
         with collected_warnings():
             plan = quantizer.planner.plan(quantizer.mixer_with(overrides).least)
             fitted = fit_weights(quantizer, plan, half, threads) if half else ()
-            package = assemble(quantizer.quantized(plan, fitted), replace(settings, scheme="single"), {})
+            package = assemble(quantizer.quantized(plan, fitted), settings.replaced(scheme="single"), {})
             found = compare(mblt, package, settings, judging, threads)
         figures = {"cycles": package.figures.cycles, "samples": found["samples"], "min_sqnr_db": found["min_sqnr_db"]}
         return figures | ({"accuracy_drop": found["metric"]["drop"]} if scored else {})

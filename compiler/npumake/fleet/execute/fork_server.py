@@ -17,6 +17,7 @@ from pathlib import Path
 
 from npumake.fleet.execute import worker
 from npumake.fleet.execute.job_folder import JobFolder
+from npumake.fleet.keys.code import imported_by
 from npumake.fleet.stages.table import STAGES
 
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
@@ -40,7 +41,10 @@ class _Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
 
 @contextmanager
 def warm_workers(run: JobFolder) -> Iterator[None]:
-    """For a process that has no threads yet. Steps that come while the compiler loads wait at the socket."""
+    """Serve the run's steps from a forked child. The caller must have no threads yet.
+
+    Steps that come while the compiler loads wait at the socket.
+    """
     try:
         server = _Server(str(run.socket), _StepHandler)
     except OSError:  # Some network file systems take no sockets. Each step then starts a process of its own.
@@ -62,9 +66,9 @@ def warm_workers(run: JobFolder) -> Iterator[None]:
 
 def _serve(server: _Server, run: JobFolder, parent: int) -> None:
     os.environ.update(dict.fromkeys(_THREAD_COUNTS, "1"))  # Stages run samples side by side, with BLAS on one thread.
-    for module in ("fleet.stages.actions", *{STAGES[job["stage"]].entry for job in run.jobs.values()}):
+    for module in {module for job in run.jobs.values() for module in imported_by(STAGES[job.stage].module)}:
         with suppress(Exception):  # The step that needs it meets the same error, and reports it.
-            import_module(f"npumake.{module}")
+            import_module(f"npumake.{module.removesuffix('/__init__').replace('/', '.')}")
     gc.freeze()  # Or each child's first collection would copy every page.
     server.timeout = 1
     while os.getppid() == parent:

@@ -11,18 +11,20 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from npumake.files import canonical_json, locked, read_json
+from npumake.fleet.execute.job_files import JobOrder, ListedJob, Outcome
 from npumake.fleet.plan import Step
-from npumake.fleet.stages.estimates import samples_in
+from npumake.fleet.stages.model_files import ModelFiles
+from npumake.fleet.stages.samples import Samples
 from npumake.fleet.store.entries import Store
 
 RUNS = Path(".snakemake/npumake")
 RUN_KEY = "npumake_run"
 """The entry of Snakemake's config that names the run, when the plan is already made."""
 
-Kind = Literal["spec", "started", "outcome", "log"]
+FileKind = Literal["spec", "started", "outcome", "log"]
 
 
 @dataclass(frozen=True)
@@ -40,32 +42,9 @@ class JobFolder:
     def _write_specs(self, missing: dict[str, Step], store: Store, lease: Path) -> None:
         for kind in ("spec", "started", "outcome"):
             (self.folder / kind).mkdir()
-        jobs = {}
         for key, step in missing.items():
-            assert step.recipe, "a step with a key has a recipe"
-            spec = {
-                "store": str(store.root),
-                "lease": str(lease),
-                "stage": step.stage.name,
-                "recipe": step.recipe.digest,
-            }
-            spec_of_work = {
-                "arguments": step.recipe.arguments,
-                "ingredients": step.declared,
-                "user_code": [str(path) for path in step.recipe.all_user_code()] if step.is_watched else [],
-                "sources": step.recipe.all_sources(),
-                "upstream": [[each.stage.name, each.key] for each in step.upstream],
-            }
-            self.file("spec", key).write_bytes(canonical_json(spec | spec_of_work))
-            jobs[key] = {
-                "stage": step.stage.name,
-                "needs": [each.key for each in step.upstream if each.key in missing],
-                "imports": str(store.root / "import"),
-                "import": step.first.key,
-                "source_bytes": sum(map(_size, step.first.recipe.sources)) if step.first.recipe else 0,
-                "samples": samples_in(step.recipe.arguments),
-                "warm": step.recipe.arguments.get("backend", "onnx") in ("onnx", "darknet"),
-            }
+            _order(step, store, lease).write(self.file("spec", key))
+        jobs = {key: vars(_listed(step, missing, store)) for key, step in missing.items()}
         (self.folder / "jobs.json").write_bytes(canonical_json(jobs))
 
     @property
@@ -82,21 +61,21 @@ class JobFolder:
         return self.folder / "socket"
 
     @cached_property
-    def jobs(self) -> dict[str, dict[str, Any]]:
-        return dict(read_json(self.folder / "jobs.json"))
+    def jobs(self) -> dict[str, ListedJob]:
+        return {key: ListedJob(**job) for key, job in read_json(self.folder / "jobs.json").items()}
 
-    def file(self, kind: Kind, key: str) -> Path:
+    def file(self, kind: FileKind, key: str) -> Path:
         return self.folder / kind / key
 
     def marker(self, stage: str, key: str) -> Path:
         return self.folder / stage / f"{key}.done"
 
-    def keys_with(self, kind: Kind) -> set[str]:
+    def keys_with(self, kind: FileKind) -> set[str]:
         return set(os.listdir(self.folder / kind))  # noqa: PTH208 (asked five times a second, of thousands)
 
-    def outcome(self, key: str) -> dict[str, Any] | None:
+    def outcome(self, key: str) -> Outcome | None:
         file = self.file("outcome", key)
-        return dict(read_json(file)) if file.exists() else None
+        return Outcome.read(file) if file.exists() else None
 
     def last_words(self, key: str | None = None) -> str:
         """The end of the step's log or, if it never started, of Snakemake's."""
@@ -128,5 +107,31 @@ def _sweep() -> None:
                 shutil.rmtree(folder, ignore_errors=True)
 
 
-def _size(path: str) -> int:
-    return Path(path).stat().st_size if Path(path).is_file() else 0
+def _order(step: Step, store: Store, lease: Path) -> JobOrder:
+    assert step.work, "a step with a key has been planned"
+    inputs = step.work.inputs
+    return JobOrder(
+        store=store.root,
+        lease=lease,
+        stage=step.stage.name,
+        spec=step.work.spec,
+        upstream={each.stage.name: each.key for each in step.upstream},
+        ingredients=step.declared,
+        digest=inputs.digest,
+        sources=inputs.all_sources(),
+        code=inputs.code,
+        user_code=tuple(map(str, inputs.all_user_code())) if step.is_watched else (),
+    )
+
+
+def _listed(step: Step, missing: Collection[str], store: Store) -> ListedJob:
+    assert step.work and step.first.work
+    spec, (model,) = step.work.spec, step.first.work.spec.inputs(ModelFiles)
+    return ListedJob(
+        stage=step.stage.name,
+        needs=[each.key for each in step.upstream if each.key in missing],
+        import_entry=str(store.entry("import", step.first.key)),
+        source_bytes=sum(file.stat().st_size for file in model.files.values() if file.is_file()),
+        samples=sum(each.count for each in spec.inputs(Samples)),
+        is_fork_safe=not any(each.backend.imports for each in spec.inputs(ModelFiles)),
+    )

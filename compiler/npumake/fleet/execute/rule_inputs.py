@@ -8,8 +8,8 @@ from functools import cache
 from pathlib import Path
 from typing import Protocol
 
+from npumake.fleet.execute.estimates import Resources, estimate
 from npumake.fleet.execute.job_folder import JobFolder
-from npumake.fleet.stages.estimates import Resources, estimate
 from npumake.fleet.stages.table import STAGES
 
 _CLIENT = Path(__file__).with_name("fork_client.py")
@@ -22,10 +22,10 @@ class Wildcards(Protocol):
 
 
 def markers(name: str, keys: Iterable[str] | None = None) -> list[str]:
-    """Of all a run's jobs, or of those among `keys`."""
+    """The marker files of all a run's jobs, or of those among `keys`."""
     run = _run(name)
     return [
-        str(run.marker(run.jobs[key]["stage"], key)) for key in (run.jobs if keys is None else keys) if key in run.jobs
+        str(run.marker(run.jobs[key].stage, key)) for key in (run.jobs if keys is None else keys) if key in run.jobs
     ]
 
 
@@ -35,16 +35,18 @@ def listing(name: str) -> str:
 
 
 def upstream(job: Wildcards) -> list[str]:
-    return markers(job.run, _run(job.run).jobs[job.key]["needs"])
+    return markers(job.run, _run(job.run).jobs[job.key].needs)
 
 
 def threads(job: Wildcards, cores: int | None) -> int:
-    """`cores` is None on a cluster. On one machine, jobs side by side use the cores better than threads in one job, so
-    threads only fill what is left."""
+    """A job's threads. `cores` is None on a cluster.
+
+    On one machine, jobs side by side use the cores better than threads in one job, so threads only fill what is left.
+    """
     listed = _run(job.run).jobs[job.key]
     if cores is None:
         return _needs(job).threads
-    return max(cores // _counts(job.run)[listed["stage"]], 1) if STAGES[listed["stage"]].threaded else 1
+    return max(cores // _counts(job.run)[listed.stage], 1) if STAGES[listed.stage].threaded else 1
 
 
 def mem_mb(job: Wildcards, attempt: int) -> int:
@@ -58,7 +60,7 @@ def runtime(job: Wildcards, attempt: int) -> int:
 def worker(job: Wildcards) -> str:
     """The start of the command. A framework is not safe to load after a fork, so its imports get a fresh process."""
     run = _run(job.run)
-    if run.jobs[job.key]["warm"] and run.socket.exists():
+    if run.jobs[job.key].is_fork_safe and run.socket.exists():
         return shlex.join([sys.executable, "-I", "-S", str(_CLIENT), str(run.socket)])
     return shlex.join([sys.executable, "-P", "-m", "npumake.fleet.execute.worker"])
 
@@ -66,10 +68,11 @@ def worker(job: Wildcards) -> str:
 def _needs(job: Wildcards) -> Resources:
     run = _run(job.run)
     listed = run.jobs[job.key]
-    imported = run.outcome(listed["import"])
-    return estimate(listed, Path(listed["imports"], imported["key"] if imported else listed["import"]))
+    planned = Path(listed.import_entry)
+    imported = run.outcome(planned.name)
+    return estimate(listed, planned.with_name(imported.key) if imported else planned)
 
 
 @cache
 def _counts(name: str) -> Counter[str]:
-    return Counter(job["stage"] for job in _run(name).jobs.values())
+    return Counter(job.stage for job in _run(name).jobs.values())

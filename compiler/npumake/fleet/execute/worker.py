@@ -7,46 +7,35 @@ import shutil
 import sys
 import time
 import traceback
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
 
-from npumake.data.find import find_files
 from npumake.errors import CompilerError, NpumakeError, collected_warnings, listing
-from npumake.files import digest_file, digest_json, read_json, write_json
-from npumake.fleet.keys.dependencies.values import Dependencies, dependencies_among, still_hold
+from npumake.files import digest_file, digest_json
+from npumake.fleet.execute.job_files import JobOrder, Outcome
+from npumake.fleet.keys.code import file_of
+from npumake.fleet.keys.dependencies.values import dependencies_among, still_hold
 from npumake.fleet.keys.derivation import EarlierRuns, declared_key, watched_key
 from npumake.fleet.keys.digests import Digests, signature
+from npumake.fleet.keys.ingredients import Ingredient, Ingredients, Kind, by_name
+from npumake.fleet.stages.samples import Samples
+from npumake.fleet.stages.stage import Job
 from npumake.fleet.stages.table import STAGES
 from npumake.fleet.store.entries import Receipt, Store, sign
 from npumake.fleet.store.leases import extend_lease
 from npumake.fleet.store.shards import SHARDS, StoredShards
 
 
-@dataclass
-class Outcome:
-    """What a step tells the build that started it."""
-
-    key: str
-    """Of its entry in the store. It differs from the job's name where a watched step had to run first."""
-    status: Literal["built", "shared", "unchanged", "failed"] = "failed"
-    dependencies: Dependencies = field(default_factory=dict)
-    error: str | None = None
-    exit_status: int = 1
-    seconds: float = 0
-
-
 def main(spec_file: Path, threads: int) -> int:
     start, run, outcome = time.monotonic(), spec_file.parents[1], Outcome(spec_file.name)
     try:
         (run / "started" / spec_file.name).touch()
-        _Worker(read_json(spec_file), run, outcome, threads).run()
+        _Worker(JobOrder.read(spec_file), run, outcome, threads).run()
     except Exception as failure:
         error = _explained(failure)
         outcome.status, outcome.error, outcome.exit_status = "failed", str(error), error.exit_status
     outcome.seconds = time.monotonic() - start
-    write_json(run / "outcome" / spec_file.name, asdict(outcome))
+    outcome.write(run / "outcome" / spec_file.name)
     return 1 if outcome.error else 0
 
 
@@ -65,11 +54,11 @@ def _explained(failure: Exception) -> NpumakeError:
 class _Worker:
     """Puts one step's result in the store, and fills in its outcome on the way."""
 
-    def __init__(self, spec: Mapping[str, Any], run: Path, outcome: Outcome, threads: int) -> None:
-        self._spec, self._run, self._outcome, self._threads = spec, run, outcome, threads
-        self._store, self._stage, self._declared = Store(Path(spec["store"])), spec["stage"], spec["ingredients"]
-        self._upstream = {stage: self._stored_key(job) for stage, job in spec["upstream"]}
-        self._declared_key = declared_key(self._stage, spec["recipe"], self._upstream.values())
+    def __init__(self, order: JobOrder, run: Path, outcome: Outcome, threads: int) -> None:
+        self._order, self._run, self._outcome, self._threads = order, run, outcome, threads
+        self._store, self._stage, self._declared = Store(order.store), order.stage, order.ingredients
+        self._upstream = {stage: self._stored_key(job) for stage, job in order.upstream.items()}
+        self._declared_key = declared_key(self._stage, order.digest, self._upstream.values())
 
     def run(self) -> None:
         store, stage, outcome = self._store, self._stage, self._outcome
@@ -81,9 +70,9 @@ class _Worker:
                 return
             actual = self._actual_inputs()
             with store.aside(stage, self._declared_key) as folder:
-                reused = self._reused(inputs := digest_json(actual), folder)
+                reused = self._reused(inputs := digest_json(by_name(actual)), folder)
                 receipt = reused or self._computed(folder, StoredShards(store, actual, folder))
-                upstream = {f"stage {name}": key for name, key in self._upstream.items()}
+                upstream = {Ingredient(Kind.STAGE, name): key for name, key in self._upstream.items()}
                 sign(folder, outcome.key, receipt, self._declared | outcome.dependencies | upstream)
                 store.commit(folder, stage, outcome.key)
             store.note_inputs(stage, inputs, outcome.key)
@@ -91,33 +80,33 @@ class _Worker:
 
     def _stored_key(self, job: str) -> str:
         outcome = self._run / "outcome" / job
-        return str(read_json(outcome)["key"]) if outcome.exists() else job
+        return Outcome.read(outcome).key if outcome.exists() else job
 
     def _lease(self, key: str) -> None:
         if key != self._outcome.key:
-            extend_lease(self._store, Path(self._spec["lease"]), key)
+            extend_lease(self._store, self._order.lease, key)
             self._outcome.key = key
 
-    def _depend_on(self, dependencies: Dependencies) -> None:
-        if self._spec["user_code"]:
+    def _depend_on(self, dependencies: Ingredients) -> None:
+        if self._order.user_code:
             self._outcome.dependencies = {k: v for k, v in dependencies.items() if k not in self._declared}
             self._lease(watched_key(self._declared_key, self._outcome.dependencies))
 
     def _is_stored(self) -> bool:
-        if self._spec["user_code"]:
+        if self._order.user_code:
             known = EarlierRuns([self._store], Digests()).dependencies(self._stage, self._declared_key, self._declared)
             if known is None:
                 return False
             self._depend_on(known)
         return bool(self._store.whole(self._stage, self._outcome.key))
 
-    def _actual_inputs(self) -> dict[str, object]:
+    def _actual_inputs(self) -> Ingredients:
         """The declared ingredients, with what the upstream steps wrote in place of their keys."""
         actual = dict(self._declared)
         for stage, key in self._upstream.items():
             if (receipt := self._store.whole(stage, key)) is None:
                 raise NpumakeError(f"{self._store.entry(stage, key)}: changed during the build\n  build again")
-            actual[f"stage {stage}"] = receipt.files
+            actual[Ingredient(Kind.STAGE, stage)] = digest_json(receipt.files)
         return actual
 
     def _reused(self, inputs: str, folder: Path) -> Receipt | None:
@@ -135,62 +124,55 @@ class _Worker:
         self._depend_on(dependencies)
         return receipt
 
-    def _computed(self, folder: Path, shelf: StoredShards) -> Receipt:
-        from npumake.fleet.stages.actions import Job, work  # Only now: a step that finds its result needs no compiler.
-
-        spec, before = self._spec, _signatures(self._spec)
-        if edited := [path for path, d in spec["sources"].items() if not before[path] or digest_file(path) != d]:
+    def _computed(self, folder: Path, shards: StoredShards) -> Receipt:
+        order, before = self._order, _signatures(self._order)
+        if edited := [path for path, d in order.sources.items() if not before[path] or digest_file(path) != d]:
             raise _edited(edited)
         upstream = {stage: self._store.entry(stage, key) / STAGES[stage].file for stage, key in self._upstream.items()}
-        job = Job(spec["arguments"], upstream, folder / STAGES[self._stage].file, self._threads, shelf)
+        job = Job(upstream, folder / STAGES[self._stage].file, self._threads, shards)
 
         def attempt() -> Receipt | NpumakeError:
             try:
                 with collected_warnings() as warnings:
-                    return Receipt({}, work(self._stage, job), warnings)
+                    return Receipt({}, order.spec.perform(job), warnings)
             except Exception as failure:
                 return _explained(failure)
 
-        result = self._watched(attempt, shelf) if spec["user_code"] else attempt()
+        result = self._watched(attempt, shards) if order.user_code else attempt()
         if isinstance(result, NpumakeError):
             raise result
-        after = _signatures(spec)
+        after = _signatures(order)
         if edited := [path for path in {**before, **after} if before.get(path) != after.get(path)]:
             raise _edited(edited)
-        _check_code(spec)
-        shelf.commit(self._outcome.dependencies)
+        _check_code(order)
+        shards.commit(self._outcome.dependencies)
         files = {file.name: digest_file(file) for file in sorted(folder.iterdir())}
         return Receipt(files, result.summary, result.warnings)
 
-    def _watched(self, attempt: Callable[[], Receipt | NpumakeError], shelf: StoredShards) -> Receipt | NpumakeError:
+    def _watched(self, attempt: Callable[[], Receipt | NpumakeError], shards: StoredShards) -> Receipt | NpumakeError:
         """A step that fails has dependencies too, which tell the nightly run why it began to."""
         from npumake.fleet.keys.dependencies.recording import record
         from npumake.fleet.keys.dependencies.watch import watch
 
-        result, accesses = watch(attempt, tuple(self._spec["user_code"]))
+        result, accesses = watch(attempt, self._order.user_code)
         entries = [self._store.root / stage for stage in (*STAGES, SHARDS)]
-        recording = record(accesses, self._spec["sources"], [*entries, self._run.absolute().parent])
-        self._depend_on(shelf.dependencies | recording.dependencies)
+        recording = record(accesses, self._order.sources, [*entries, self._run.absolute().parent])
+        self._depend_on(shards.dependencies | recording.dependencies)
         return _edited(recording.edited) if recording.edited else result
 
 
-def _check_code(spec: Mapping[str, Any]) -> None:
+def _check_code(order: JobOrder) -> None:
     """An upgrade or an edit since the plan would put the new code's result under the old code's key."""
     digests = Digests()
-    planned = {name[5:]: digest for name, digest in spec["ingredients"].items() if name.startswith("code ")}
-    if edited := [module for module, digest in planned.items() if digests.of_code(module) != digest]:
+    if edited := [module for module, digest in order.code.items() if digests.of(file_of(module)) != digest]:
         raise _edited([f"the compiler's code in {listing(edited)}"])
 
 
-def _signatures(spec: Mapping[str, Any]) -> dict[str, list[int]]:
-    """Of every source. Fails if the folders no longer hold just the samples that were planned."""
-    if "files" in (arguments := spec["arguments"]):
-        found = [
-            str(file) for file in find_files([*map(Path, arguments["data"])], arguments["limit"], arguments["text"])
-        ]
-        if found != arguments["files"]:
-            raise _edited(sorted(set(found) ^ set(arguments["files"])) or arguments["data"])
-    return {path: signature(Path(path)) if Path(path).is_file() else [] for path in spec["sources"]}
+def _signatures(order: JobOrder) -> dict[str, list[int]]:
+    """The signature of every source. Fails if the folders no longer hold just the samples that were planned."""
+    if changed := [file for samples in order.spec.inputs(Samples) for file in samples.changed_since_planned()]:
+        raise _edited(changed)
+    return {path: signature(Path(path)) if Path(path).is_file() else [] for path in order.sources}
 
 
 def _edited(paths: list[str]) -> NpumakeError:

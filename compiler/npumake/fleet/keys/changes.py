@@ -1,48 +1,63 @@
 """Says what differs between two sets of a step's ingredients."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from npumake.fleet.keys.dependencies.values import MISSING, PLACE
+from npumake.fleet.keys.dependencies.values import MISSING
+from npumake.fleet.keys.ingredients import (
+    CLASS_FOLDERS,
+    HELD_OUT_FOR_EVALUATION,
+    HELD_OUT_OF_CALIBRATION,
+    PROVIDER,
+    Ingredient,
+    Ingredients,
+    Kind,
+)
 
 MAX_NAMED = 4
 MAX_VALUE_LENGTH = 40
 
 _DERIVED = {
-    "setting calibration.held_out": "whether calibration samples are held out for the evaluation",
-    "setting evaluation.held_out": "whether calibration samples are held out for the evaluation",
-    "setting evaluation.class_folders": "the list of class folders",
-    "setting onnxruntime.provider": "the device that calibrates",
+    HELD_OUT_OF_CALIBRATION: "whether calibration samples are held out for the evaluation",
+    HELD_OUT_FOR_EVALUATION: "whether calibration samples are held out for the evaluation",
+    CLASS_FOLDERS: "the list of class folders",
+    PROVIDER: "the device that calibrates",
 }
 """Words for the settings that npumake works out, and that no manifest holds."""
 
-Kind = Literal["model", "data", "setting", "compiler"]
+Category = Literal["model", "data", "setting", "compiler"]
+
+_OF_ONE_SAMPLE = (Kind.CALIBRATION_SAMPLE, Kind.EVALUATION_SAMPLE, Kind.SAMPLE_LABELS)
+_CATEGORIES: dict[Category, tuple[Kind, ...]] = {
+    "compiler": (Kind.CODE, Kind.LIBRARY, Kind.PLUGIN),
+    "setting": (Kind.SETTING, Kind.METRIC, Kind.POSTPROCESS, Kind.VARIABLE),
+    "data": (*_OF_ONE_SAMPLE, Kind.SAMPLE_ORDER, Kind.LABEL_FILE, Kind.LABELS, Kind.TOKENIZER),
+}
 
 
 @dataclass(frozen=True)
 class Change:
-    kind: Kind
-    name: str
+    ingredient: Ingredient
     text: str
+    """A phrase such as:  calibration sample 000.npy was added"""
+
+    @property
+    def category(self) -> Category:
+        return category_of(self.ingredient.kind)
 
 
-def kind_of(ingredient: str) -> Kind:
-    first = ingredient.partition(" ")[0]
-    if first in ("code", "library", "plugin", "installed"):
-        return "compiler"
-    if first in ("setting", "metric", "postprocess", "variable"):
-        return "setting"
-    return "data" if first in ("calibration", "evaluation", "order", "label", "labels", "tokenizer") else "model"
+def category_of(kind: Kind) -> Category:
+    return next((category for category, kinds in _CATEGORIES.items() if kind in kinds), "model")
 
 
-def changes(before: Mapping[str, str], now: Mapping[str, str]) -> list[Change]:
-    """In a step's own ingredients, not those that it inherits from the stages before it."""
-    changed = sorted(n for n in {**now, **before} if now.get(n) != before.get(n) and not n.startswith("stage "))
-    if any(" sample " in name for name in changed):  # A new order goes without saying then.
-        changed = [name for name in changed if not name.startswith("order of ")]
-    found = [Change(kind_of(name), name, _text(name, before.get(name), now.get(name))) for name in changed]
-    return sorted(found, key=lambda change: (change.name.startswith("code "), change.kind == "data"))
+def changes(before: Ingredients, now: Ingredients) -> list[Change]:
+    """The changes in a step's own ingredients, without those that it inherits from the stages before it."""
+    changed = [each for each in now | before if now.get(each) != before.get(each) and each.kind is not Kind.STAGE]
+    if any(each.kind in _OF_ONE_SAMPLE for each in changed):  # A new order goes without saying then.
+        changed = [each for each in changed if each.kind is not Kind.SAMPLE_ORDER]
+    changed.sort(key=lambda each: (each.kind is Kind.CODE, category_of(each.kind) == "data", str(each)))
+    return [Change(each, _text(each, before.get(each), now.get(each))) for each in changed]
 
 
 def summary(texts: Sequence[str]) -> str:
@@ -50,20 +65,20 @@ def summary(texts: Sequence[str]) -> str:
     return "; ".join(texts[:MAX_NAMED]) + more
 
 
-def _text(name: str, old: str | None, new: str | None) -> str:
-    kind, _, rest = name.partition(" ")
-    if name in _DERIVED:
-        return f"{_DERIVED[name]} changed"
-    if name.startswith(PLACE):
-        return f"the {name} changed"
+def _text(ingredient: Ingredient, old: str | None, new: str | None) -> str:
+    kind, subject = ingredient
+    if ingredient in _DERIVED:
+        return f"{_DERIVED[ingredient]} changed"
+    if kind is Kind.PLACE:
+        return f"the {ingredient} changed"
     if old is None or new is None:
-        return f"{name} was {'added' if old is None else 'removed'}"
-    if kind == "code":
-        return f"the compiler's code in {rest} changed"
-    if kind in ("setting", "library") and max(len(old), len(new)) <= MAX_VALUE_LENGTH:
-        return f"{name} changed from {old} to {new}"
-    if kind == "variable":
-        return f"environment variable {rest} {'was unset' if new == MISSING else 'changed'}"
-    if kind == "presence":
-        return f"{rest.removeprefix('of ')} {'is gone' if new == MISSING else 'has appeared'}"
-    return f"{name} {'is gone' if new == MISSING else 'changed'}"
+        return f"{ingredient} was {'added' if old is None else 'removed'}"
+    if kind is Kind.CODE:
+        return f"the compiler's code in {subject} changed"
+    if kind in (Kind.SETTING, Kind.LIBRARY) and max(len(old), len(new)) <= MAX_VALUE_LENGTH:
+        return f"{ingredient} changed from {old} to {new}"
+    if kind is Kind.VARIABLE:
+        return f"environment variable {subject} {'was unset' if new == MISSING else 'changed'}"
+    if kind is Kind.PRESENCE:
+        return f"{subject} {'is gone' if new == MISSING else 'has appeared'}"
+    return f"{ingredient} {'is gone' if new == MISSING else 'changed'}"

@@ -6,14 +6,15 @@ its dependencies. Until it has run, the declared key names its job.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from hashlib import sha256
 from typing import Protocol
 
 from npumake.files import digest_json
-from npumake.fleet.keys.dependencies.values import Dependencies, dependencies_among, value_now
+from npumake.fleet.keys.dependencies.values import dependencies_among, value_now
 from npumake.fleet.keys.digests import Digests
+from npumake.fleet.keys.ingredients import Ingredients, by_name
 
 _DECLARED_LENGTH = 32
 
@@ -23,15 +24,15 @@ class Cache(Protocol):
 
     def keys(self, stage: str) -> Iterable[str]: ...
 
-    def ingredients(self, stage: str, key: str) -> dict[str, str] | None: ...
+    def ingredients(self, stage: str, key: str) -> Ingredients | None: ...
 
 
-def declared_key(stage: str, recipe_digest: str, upstream_keys: Iterable[str]) -> str:
-    return sha256(" ".join([stage, recipe_digest, *upstream_keys]).encode()).hexdigest()[:_DECLARED_LENGTH]
+def declared_key(stage: str, inputs_digest: str, upstream_keys: Iterable[str]) -> str:
+    return sha256(" ".join([stage, inputs_digest, *upstream_keys]).encode()).hexdigest()[:_DECLARED_LENGTH]
 
 
-def watched_key(declared: str, dependencies: Dependencies) -> str:
-    return declared + digest_json(dependencies)[:16]
+def watched_key(declared: str, dependencies: Ingredients) -> str:
+    return declared + digest_json(by_name(dependencies))[:16]
 
 
 class EarlierRuns:
@@ -45,8 +46,8 @@ class EarlierRuns:
         declared = key[:_DECLARED_LENGTH]
         return any(key in self._listed(number, stage)[declared] for number in range(len(self._caches)))
 
-    def dependencies(self, stage: str, key: str, declared: Mapping[str, str]) -> Dependencies | None:
-        """Those of a run of the step with this declared key and these ingredients, if none has changed since."""
+    def dependencies(self, stage: str, key: str, declared: Ingredients) -> Ingredients | None:
+        """The dependencies of a stored run with this declared key and these ingredients, if none has changed since."""
         for number, each in enumerate(self._caches):
             for candidate in self._listed(number, stage)[key]:
                 dependencies = dependencies_among(each.ingredients(stage, candidate) or {}, declared)

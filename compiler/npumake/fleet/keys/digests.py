@@ -10,9 +10,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from npumake.config.resources import PACKAGE
 from npumake.errors import NpumakeError
-from npumake.files import canonical_json, digest_file, digest_json, write_bytes
+from npumake.files import canonical_json, digest_file, write_bytes
 
 SETTLED_NS = 2 * 10**9
 """A file this young could change again without its times changing, so its digest is not remembered."""
@@ -57,13 +56,6 @@ class Digests:
         if name not in self._known:
             self._known[name], self._changed = compute(), True
         return self._known[name]
-
-    def of_code(self, module: str) -> str:
-        if (name := f"code {module}") not in self._this_run:
-            path = PACKAGE / module
-            files = sorted(path.rglob("*.py")) if path.is_dir() else [path.with_suffix(".py")]
-            self._this_run[name] = digest_json({file.relative_to(PACKAGE).as_posix(): self.of(file) for file in files})
-        return self._this_run[name]
 
     def save(self) -> None:
         """The index only saves time, so a store that cannot be written is no reason to fail."""

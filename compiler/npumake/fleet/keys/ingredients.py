@@ -1,86 +1,87 @@
-"""What a step is told, and all that its result depends on."""
+"""An ingredient is one named thing in a step's key, such as a setting, a sample or a library's version."""
 
-import os
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from pathlib import Path
-from typing import Any
-
-from npumake.errors import NpumakeError
-from npumake.files import canonical_json, digest_json
-from npumake.fleet.keys.dependencies.places import name_of
-from npumake.fleet.keys.dependencies.python_hooks import is_installed
-from npumake.fleet.keys.dependencies.values import PLACE
-from npumake.fleet.keys.digests import Digests, library_version
-from npumake.hub import HubFile, commit_of
-
-_IN_THE_HUB_CACHE = "/snapshots/"
-
-Fetch = Callable[[HubFile], tuple[HubFile, Path]]
+from collections.abc import Mapping
+from enum import StrEnum
+from functools import cache
+from typing import NamedTuple
 
 
-@dataclass
-class Recipe:
-    digests: Digests
-    download: Fetch = HubFile.fetch
-    pins: Mapping[str, str] = field(default_factory=dict)
-    """Commits to take in place of the hub revisions that the manifest gives."""
-    arguments: dict[str, Any] = field(default_factory=dict)
-    ingredients: dict[str, str] = field(default_factory=dict)
-    """Named for the person who asks why a step was rebuilt. They hold no path, so a project can move."""
-    sources: dict[str, str] = field(default_factory=dict)
-    """Digests by path, for the step to check."""
-    revisions: dict[str, str] = field(default_factory=dict)
-    """The commits that hub revisions stood for. They are no ingredient, since a commit may leave our files alone."""
-    parts: list["Recipe"] = field(default_factory=list)
-    """What many steps have in common, such as a folder's samples, and is digested once for them all."""
-    user_code: list[Path] = field(default_factory=list)
-    """The user's files and installed packages whose code the step runs. A step that has any is watched."""
+class Kind(StrEnum):
+    """What an ingredient is. Each value is how its name starts in messages, the store, lock files and baselines."""
 
-    @cached_property
-    def digest(self) -> str:
-        """For a recipe that is complete."""
-        return digest_json([self.ingredients, *(part.digest for part in self.parts)])
+    SETTING = "setting "
+    METRIC = "metric file"
+    POSTPROCESS = "postprocess file"
+    CODE = "code "
+    LIBRARY = "library "
+    PLUGIN = "plugin "
+    CALIBRATION_SAMPLE = "calibration sample "
+    EVALUATION_SAMPLE = "evaluation sample "
+    SAMPLE_ORDER = "order of "
+    SAMPLE_LABELS = "label file of "
+    LABEL_FILE = "label file "
+    LABELS = "labels file"
+    TOKENIZER = "tokenizer file"
+    STAGE = "stage "
+    """The key of a step before this one."""
+    PLACE = "place of "
+    """Where a file is, for users' code, which finds other files from there."""
+    FILE = "file "
+    GENERATED = "generated file "
+    FOLDER = "folder "
+    PRESENCE = "presence of "
+    VARIABLE = "variable "
+    MODEL = ""
+    """A file that the model is made from. It is last, since every name starts so."""
 
-    def all_ingredients(self) -> dict[str, str]:
-        return {name: value for each in (*self.parts, self) for name, value in each.ingredients.items()}
 
-    def all_sources(self) -> dict[str, str]:
-        return {path: digest for each in (*self.parts, self) for path, digest in each.sources.items()}
+class Ingredient(NamedTuple):
+    """Its name holds no absolute path, so that a project can move."""
 
-    def all_user_code(self) -> list[Path]:
-        return [path for each in (*self.parts, self) for path in each.user_code]
+    kind: Kind
+    subject: str = ""
 
-    def add_places(self) -> None:
-        """Users' code finds other files from where its own and the given ones are, so the key covers their folders."""
-        folders = set(map(os.path.dirname, self.all_sources()))
-        local = (folder for folder in folders if not (is_installed(f"{folder}/") or _IN_THE_HUB_CACHE in folder))
-        self.ingredients[f"{PLACE}the step's files"] = digest_json(sorted(name_of(Path(each)) for each in local))
+    def __str__(self) -> str:
+        return self.kind + self.subject
 
-    def add_values(self, name: str, value: object) -> None:
-        if isinstance(value, dict):
-            for key, item in value.items():
-                self.add_values(f"{name}.{key}", item)
-        else:
-            self.ingredients[f"setting {name}"] = canonical_json(value).decode()
 
-    def add_library(self, name: str) -> None:
-        self.ingredients[f"library {name}"] = library_version(name)
+Ingredients = dict[Ingredient, str]
+"""The value of each: a digest, a version, or a setting as JSON."""
 
-    def add_file(self, name: str, source: Path | HubFile) -> str:
-        """Gives the path at which the step will find it."""
-        path = (self.fetch(source)[1] if isinstance(source, HubFile) else source).absolute()
-        if path.is_dir():
-            raise NpumakeError(f"{path}: is a folder, but the {name} must be a file\n  name the file in it")
-        self.ingredients[name] = self.sources[str(path)] = self.digests.of(path)
-        return str(path)
+HELD_OUT_OF_CALIBRATION = Ingredient(Kind.SETTING, "calibration.held_out")
+HELD_OUT_FOR_EVALUATION = Ingredient(Kind.SETTING, "evaluation.held_out")
+CLASS_FOLDERS = Ingredient(Kind.SETTING, "evaluation.class_folders")
+PROVIDER = Ingredient(Kind.SETTING, "onnxruntime.provider")
+SCRIPT = Ingredient(Kind.MODEL, "script")
+FACTORY = Ingredient(Kind.SETTING, "model.factory")
 
-    def pinned(self, source: HubFile) -> HubFile:
-        return replace(source, revision=self.pins.get(source.origin, source.revision))
 
-    def fetch(self, source: HubFile) -> tuple[HubFile, Path]:
-        """Also gives the reference as it was fetched, with its file filled in."""
-        reference, path = self.download(self.pinned(source))
-        self.revisions[source.origin] = commit_of(path)
-        return reference, path
+class SampleSet(NamedTuple):
+    """The ingredients that describe the calibration's samples, or the evaluation's."""
+
+    sample: Kind
+    order: Ingredient
+    limit: Ingredient
+
+
+CALIBRATION, EVALUATION = (
+    SampleSet(kind, Ingredient(Kind.SAMPLE_ORDER, f"the {name} samples"), Ingredient(Kind.SETTING, f"{name}.samples"))
+    for name, kind in (("calibration", Kind.CALIBRATION_SAMPLE), ("evaluation", Kind.EVALUATION_SAMPLE))
+)
+
+
+def by_name(ingredients: Mapping[Ingredient, str]) -> dict[str, str]:
+    """The form in which ingredients are written to files."""
+    return {kind + subject: value for (kind, subject), value in ingredients.items()}
+
+
+def read_ingredients(written: Mapping[str, str]) -> Ingredients:
+    """The inverse of `by_name`."""
+    return {read_ingredient(name): str(value) for name, value in written.items()}
+
+
+@cache
+def read_ingredient(name: str) -> Ingredient:
+    """Parse an ingredient's written name. No other code looks at the wording."""
+    kind = next(each for each in Kind if name.startswith(each))
+    return Ingredient(kind, name.removeprefix(kind))

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from npumake.files import canonical_json, digest_json
-from npumake.fleet.keys.changes import kind_of
+from npumake.fleet.keys.changes import category_of
+from npumake.fleet.keys.ingredients import Ingredient, Ingredients, Kind, read_ingredients
 from npumake.fleet.stages.table import STAGES
 
 _LISTED = ("tools", "data")
@@ -18,42 +19,45 @@ class Provenance:
     model: str
     target: str | None
     stage: str
-    ingredients: dict[str, str]
+    ingredients: Ingredients
     files: dict[str, str]
     """Digests by name. Empty where the step gave no result."""
 
 
 def first_difference(before: Sequence[Provenance], now: Sequence[Provenance]) -> str | None:
     """Of one package's stages, the first whose files differ. A stage that only one side has differs."""
-    old, new = ({trace.stage: trace.files for trace in side} for side in (before, now))
+    old, new = ({step.stage: step.files for step in side} for side in (before, now))
     return next((stage for stage in STAGES if old.get(stage) != new.get(stage)), None)
 
 
-def pack(traces: Iterable[Provenance]) -> dict[str, Any]:
+def pack(provenance: Iterable[Provenance]) -> dict[str, Any]:
+    """The JSON form that lock files and baselines hold."""
     steps, lists = [], {}
-    for trace in traces:
+    for step in provenance:
         groups: dict[str, Any] = {}
-        for name, value in sorted(trace.ingredients.items()):
-            if name.startswith("setting "):
-                groups.setdefault("settings", {})[name.removeprefix("setting ")] = json.loads(value)
-            elif not name.startswith("stage "):
-                group = {"compiler": "tools", "data": "data"}.get(kind_of(name), "sources")
-                groups.setdefault(group, {})[name] = value
+        for each, value in sorted(step.ingredients.items(), key=lambda item: str(item[0])):
+            if each.kind is Kind.SETTING:
+                groups.setdefault("settings", {})[each.subject] = json.loads(value)
+            elif each.kind is not Kind.STAGE:
+                group = {"compiler": "tools", "data": "data"}.get(category_of(each.kind), "sources")
+                groups.setdefault(group, {})[str(each)] = value
         for group in groups.keys() & _LISTED:
             listed, groups[group] = groups[group], digest_json(groups[group])[:16]
             lists[groups[group]] = listed
-        where = {"model": trace.model, "target": trace.target, "stage": trace.stage}
-        steps.append(where | dict(sorted(groups.items())) | {"files": trace.files})
+        where = {"model": step.model, "target": step.target, "stage": step.stage}
+        steps.append(where | dict(sorted(groups.items())) | {"files": step.files})
     return {"steps": steps, "lists": dict(sorted(lists.items()))}
 
 
 def unpack(packed: Mapping[str, Any]) -> list[Provenance]:
     """Raises LookupError, TypeError, ValueError or AttributeError for what `pack` did not write."""
-    traces = []
+    provenance = []
     for step in packed["steps"]:
-        ingredients = {f"setting {k}": canonical_json(v).decode() for k, v in step.get("settings", {}).items()}
+        ingredients = {
+            Ingredient(Kind.SETTING, k): canonical_json(v).decode() for k, v in step.get("settings", {}).items()
+        }
         for group in (step.get("sources", {}), *(packed["lists"][step[each]] for each in _LISTED if each in step)):
-            ingredients |= {name: str(value) for name, value in group.items()}
+            ingredients |= read_ingredients(group)
         target = None if step["target"] is None else str(step["target"])
-        traces.append(Provenance(str(step["model"]), target, str(step["stage"]), ingredients, dict(step["files"])))
-    return traces
+        provenance.append(Provenance(str(step["model"]), target, str(step["stage"]), ingredients, dict(step["files"])))
+    return provenance

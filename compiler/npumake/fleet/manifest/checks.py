@@ -1,26 +1,23 @@
 """Keys of a manifest that are each right, but do not go together."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from npumake.config.data import PERPLEXITY
 from npumake.config.document import Document, KeyPath
 from npumake.errors import ConfigError
-
-if TYPE_CHECKING:
-    from npumake.fleet.manifest.reader import Manifest
+from npumake.fleet.manifest.manifest import Manifest
 
 Problems = Iterator[tuple[KeyPath, str, str]]
 """Where, what, and the remedy."""
 
 
-def check_manifest(document: Document, manifest: "Manifest") -> None:
+def check_manifest(document: Document, manifest: Manifest) -> None:
     by_kind = _language_model(document, manifest) if manifest.settings.llm else _other_model(manifest)
     if problems := [document.problem(*each) for each in (*by_kind, *_gates(manifest), *_budget(manifest))]:
         raise ConfigError("\n".join(problems))
 
 
-def _language_model(document: Document, manifest: "Manifest") -> Problems:
+def _language_model(document: Document, manifest: Manifest) -> Problems:
     evaluation = document.data.get("evaluation", {})
     for key in ("labels", "postprocess", "metric"):
         if evaluation.get(key, PERPLEXITY) != PERPLEXITY:
@@ -34,7 +31,7 @@ def _language_model(document: Document, manifest: "Manifest") -> Problems:
             yield (key,), "is not for a model with a KV cache", "remove it"
 
 
-def _other_model(manifest: "Manifest") -> Problems:
+def _other_model(manifest: Manifest) -> Problems:
     metric, remedy = manifest.evaluation and manifest.evaluation.metric, "add  preset: llm,  or remove it"
     if metric == PERPLEXITY:
         yield ("evaluation", "metric"), "perplexity is for a language model with a KV cache", remedy
@@ -45,13 +42,13 @@ def _other_model(manifest: "Manifest") -> Problems:
         yield ("gates", "max_accuracy_drop"), "there is no accuracy to check", remedy
 
 
-def _gates(manifest: "Manifest") -> Problems:
+def _gates(manifest: Manifest) -> Problems:
     for gate in ("min_sqnr_db", "max_perplexity_increase"):
         if gate in manifest.gates and not manifest.evaluation:
             yield ("gates", gate), "there are no samples to check it on", "add  evaluation: {data: FOLDER}"
 
 
-def _budget(manifest: "Manifest") -> Problems:
+def _budget(manifest: Manifest) -> Problems:
     scored, evaluation = "max_accuracy_drop" in manifest.settings.quantization.budget, manifest.evaluation
     if manifest.calibration_labels and not scored:
         remedy = "remove it, or set  compile: {quantization: {budget: {max_accuracy_drop: 1}}}"

@@ -1,6 +1,6 @@
-"""A manifest: one model, its targets, its data and its gates."""
+"""Reads a manifest's YAML file, with the files that it extends, its preset and its targets."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -15,10 +15,10 @@ from npumake.config.target import Target, read_target
 from npumake.data.label_files import is_coco
 from npumake.errors import ConfigError, suggestion
 from npumake.fleet.manifest.checks import check_manifest
-from npumake.fleet.manifest.model_source import ModelSource, read_model
+from npumake.fleet.manifest.manifest import Manifest
+from npumake.fleet.manifest.model_source import read_model
 from npumake.fleet.manifest.variants import variants
-from npumake.fleet.manifest.vendor import Vendor, read_vendor
-from npumake.fleet.stages.table import Stage
+from npumake.fleet.manifest.vendor import read_vendor
 
 
 @dataclass(frozen=True)
@@ -28,29 +28,6 @@ class Readers:
     document: Callable[[Path], Document] = field(default_factory=lambda: cache(read_document))
     preset: Callable[[Path], dict[str, Any]] = field(default_factory=lambda: cache(read_settings))
     target: Callable[[Path], Target] = field(default_factory=lambda: cache(read_target))
-
-
-@dataclass(frozen=True)
-class Manifest:
-    name: str
-    file: Path
-    tags: tuple[str, ...]
-    source: ModelSource
-    plugins: tuple[Path, ...]
-    targets: tuple[Target, ...]
-    settings: Settings
-    """The preset's keys, under those of `compile`."""
-    calibration: Data | None
-    evaluation: Evaluation | None
-    gates: Mapping[str, float]
-    calibration_labels: Path | None
-    export: str | None
-    vendor: Vendor | None
-
-    def has_stage(self, stage: Stage) -> bool:
-        tunes = self.settings.quantization.needs_tuning and self.calibration
-        optional = {"tune": tunes, "export": self.export, "vendor": self.vendor, "eval": self.evaluation}
-        return bool(optional.get(stage.name, True))
 
 
 def read_variants(file: Path, readers: Readers) -> list[tuple[str, Document]]:

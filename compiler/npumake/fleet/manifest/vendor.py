@@ -8,9 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from npumake.config.document import Document
-from npumake.config.settings import Settings
 from npumake.errors import ConfigError
-from npumake.fleet.keys.ingredients import Recipe
 
 OLDEST_VERSION = (1, 3)
 """Before this, the vendor's `compile` command failed on every model."""
@@ -45,13 +43,3 @@ def read_vendor(document: Document) -> Vendor | None:
     module = ("-m", "qbcompiler") if re.fullmatch(r"python[\d.]*", Path(words[-1]).name) else ()
     program = str(document.file_at(at, words[0]).absolute()) if "/" in words[0] else words[0]
     return Vendor((*words, *module), program, given["version"], given.get("config", {}), document.data.get("preset"))
-
-
-def add_vendor(recipe: Recipe, vendor: Vendor, settings: Settings, target: str) -> None:
-    """The key has the config as it will be written, so a setting that the vendor is not told rebuilds nothing."""
-    from npumake.toolchains.mobilint.config import vendor_config
-
-    config, withheld = vendor_config(settings, vendor.config, vendor.preset)
-    told = {"version": vendor.version, "target": target, "config": config, "withheld": withheld}
-    recipe.add_values("vendor", told | {"command": vendor.command})
-    recipe.arguments["vendor"] = told | {"command": [vendor.program, *vendor.command[1:]]}

@@ -19,7 +19,7 @@ class LastBuild:
     time: datetime
     until: str
     report: BuildReport
-    traces: list[Provenance]
+    provenance: list[Provenance]
 
 
 def last_report() -> BuildReport:
@@ -38,20 +38,20 @@ def last_build() -> LastBuild:
     with _readable():
         unfinished = {(each.model, each.target, each.stage): each for each in unpack(State.read().unfinished)}
         time = datetime.fromisoformat(report.time)
-    store, traces = Store.here(), []
+    store, provenance = Store.here(), []
     for step in report.steps:
         if (where := (step.model, step.target, step.stage)) in unfinished:
-            traces.append(unfinished[where])
+            provenance.append(unfinished[where])
         elif step.key:
             receipt, ingredients = store.receipt(step.stage, step.key), store.ingredients(step.stage, step.key)
             if receipt and ingredients:
-                traces.append(Provenance(*where, ingredients, receipt.files))
+                provenance.append(Provenance(*where, ingredients, receipt.files))
             elif step.status in ("built", "cached"):
                 raise ConfigError(
                     f"{store.entry(step.stage, step.key)}: the last build's result is not in the store\n"
                     "  set NPUMAKE_STORE as that build did, or build again"
                 )
-    return LastBuild(report.id, time, report.until, report, traces)
+    return LastBuild(report.id, time, report.until, report, provenance)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from typing import Self
 from npumake.errors import ConfigError, NpumakeError
 from npumake.files import read_text, write_json
 from npumake.fleet.keys.changes import changes, summary
-from npumake.fleet.keys.dependencies.values import FILE, FOLDER, GENERATED, PLACE, PRESENCE, VARIABLE
+from npumake.fleet.keys.ingredients import Ingredient, Kind
 from npumake.fleet.keys.provenance import Provenance, first_difference, pack, unpack
 from npumake.fleet.plan import BuildPlan, Pins, Step
 from npumake.fleet.results.verdict import BuildVerdict
@@ -20,11 +20,7 @@ from npumake.fleet.store.entries import Receipt
 LOCK = Path("npumake.lock")
 VERSION = 1
 MAX_LISTED = 20
-_NOT_LOCKED = re.compile(rf"{PLACE}|{VARIABLE}|{GENERATED}|({FILE}|{FOLDER}|{PRESENCE})(~/\.|(.*/)?\.git(/|$))")
-"""What differs between clones: where files lie, variables, generated and downloaded files, and Git's own.
-
-The package's digest is still checked.
-"""
+_HIDDEN_PATH = re.compile(r"~/\.|(.*/)?\.git(/|$)")
 
 Place = tuple[str, str | None, str]
 
@@ -34,7 +30,7 @@ class Lock:
     manifests: dict[str, str] = field(default_factory=dict)
     """Each model's file."""
     pins: Pins = field(default_factory=dict)
-    traces: dict[Place, Provenance] = field(default_factory=dict)
+    provenance: dict[Place, Provenance] = field(default_factory=dict)
 
     @classmethod
     def read(cls, file: Path = LOCK) -> Self:
@@ -61,31 +57,31 @@ class Lock:
         models = {
             name: {"manifest": path, "revisions": self.pins[name]} for name, path in sorted(self.manifests.items())
         }
-        traces = sorted(self.traces.values(), key=lambda trace: (trace.model, trace.target or ""))
-        write_json(file, {"format": "npumake lock", "version": VERSION, "models": models} | pack(traces))
+        provenance = sorted(self.provenance.values(), key=lambda each: (each.model, each.target or ""))
+        write_json(file, {"format": "npumake lock", "version": VERSION, "models": models} | pack(provenance))
 
     @property
     def versions(self) -> dict[str, set[str]]:
-        """Of each library. There are several where parts of the fleet were locked at different times."""
+        """Each library's locked versions: several where parts of the fleet were locked at different times."""
         found: dict[str, set[str]] = {}
-        for name, version in (item for trace in self.traces.values() for item in trace.ingredients.items()):
-            if name.startswith("library "):
-                found.setdefault(name.removeprefix("library "), set()).add(version)
+        for (kind, name), version in (item for each in self.provenance.values() for item in each.ingredients.items()):
+            if kind is Kind.LIBRARY:
+                found.setdefault(name, set()).add(version)
         return found
 
     def updated(self, plan: BuildPlan, verdict: BuildVerdict) -> "Lock":
-        """Models that failed, or were not selected, keep what they had."""
+        """The lock with this build's steps in it. Models that failed, or were not selected, keep what they had."""
         failed = {package.model for package in verdict.report.packages if package.status == "failed"}
         steps = [step for step in plan.steps if step.model not in failed]
         gone = {place for place in self._unplanned(plan) if place[0] not in failed}
-        traces = {place: trace for place, trace in self.traces.items() if place not in gone}
-        traces |= {step.where: step.trace(verdict.receipts[step.key].files) for step in steps}
+        provenance = {place: each for place, each in self.provenance.items() if place not in gone}
+        provenance |= {step.where: step.provenance(verdict.receipts[step.key].files) for step in steps}
         manifests = self.manifests | {step.model: _relative(plan.models[step.model].file) for step in steps}
         pins: dict[str, dict[str, str]] = {}
         for step in steps:
-            pins.setdefault(step.model, {}).update(step.recipe.revisions if step.recipe else {})
-        models = {model for model, _, _ in traces}
-        return Lock({name: manifests[name] for name in models}, {**self.pins, **pins}, traces)
+            pins.setdefault(step.model, {}).update(step.work.revisions if step.work else {})
+        models = {model for model, _, _ in provenance}
+        return Lock({name: manifests[name] for name in models}, {**self.pins, **pins}, provenance)
 
     def refuse_drift(self, plan: BuildPlan) -> None:
         drift: dict[str, list[str]] = {}
@@ -100,12 +96,12 @@ class Lock:
             )
 
     def objection(self, steps: Sequence[Step], receipts: Mapping[str, Receipt]) -> str | None:
-        """To a package that was made from the locked inputs."""
-        if all(receipts[s.key].files == self.traces[s.where].files for s in steps if s.stage.name == "mxq"):
+        """Why a package that was made from the locked inputs must be withheld, if its bytes are not the locked ones."""
+        if all(receipts[s.key].files == self.provenance[s.where].files for s in steps if s.stage.name == "mxq"):
             return None
         steps = [step for step in steps if not step.stage.is_stand_in]
         made = [Provenance(*step.where, {}, receipts[step.key].files) for step in steps]
-        stage = first_difference([self.traces[step.where] for step in steps], made)
+        stage = first_difference([self.provenance[step.where] for step in steps], made)
         return (
             f"the package is not the one in {LOCK}, though its inputs are: the {stage} stage differs first\n"
             "  the package is withheld: build on the kind of CPU that wrote the lock file, or from its remote cache"
@@ -113,11 +109,11 @@ class Lock:
 
     def _drift(self, plan: BuildPlan) -> Iterator[tuple[str, str]]:
         for step in (step for step in plan.steps if step.key and not step.stage.is_stand_in):
-            if locked := self.traces.get(step.where):
+            if locked := self.provenance.get(step.where):
                 found = changes(locked.ingredients, step.ingredients_now(locked.ingredients))
-                yield from ((step.model, change.text) for change in found if not _NOT_LOCKED.match(change.name))
+                yield from ((step.model, change.text) for change in found if _is_locked(change.ingredient))
             else:
-                yield step.model, f"{_part(step.where, self.traces)} is not in the lock file"
+                yield step.model, f"{_part(step.where, self.provenance)} is not in the lock file"
         planned = {step.where for step in plan.steps}
         yield from ((place[0], f"{_part(place, planned)} was removed") for place in self._unplanned(plan))
 
@@ -128,11 +124,21 @@ class Lock:
         vanished = set() if request.selection else set(plan.vanished(self.manifests))
         return [
             place
-            for place in self.traces
+            for place in self.provenance
             if place not in planned
             and request.selection.takes_target(place[1])
             and (place[0] in vanished or (place[0] in whole and request.until == "eval"))
         ]
+
+
+def _is_locked(ingredient: Ingredient) -> bool:
+    """False for what differs between clones: where files lie, variables, generated and downloaded files, and Git's own.
+
+    The package's digest is still checked.
+    """
+    if ingredient.kind in (Kind.FILE, Kind.FOLDER, Kind.PRESENCE):
+        return not _HIDDEN_PATH.match(ingredient.subject)
+    return ingredient.kind not in (Kind.PLACE, Kind.VARIABLE, Kind.GENERATED)
 
 
 def _relative(file: Path) -> str:

@@ -13,7 +13,7 @@ from npumake.fleet.results.state import BUILD, REPORT
 from npumake.fleet.results.verdict import BuildVerdict, Obstacle
 from npumake.fleet.stages.table import STAGES
 from npumake.fleet.store.entries import Receipt, Store
-from npumake.fleet.store.leases import claim
+from npumake.fleet.store.leases import record_use
 
 Files = dict[tuple[str, str], StoredFile]
 """By model, and by path within its folder."""
@@ -22,7 +22,7 @@ UpToDate = Callable[[Collection[str]], Files]
 
 
 def fit_files(verdict: BuildVerdict, store: Store) -> Files:
-    """Where two stages write a file of one name, the later one's is taken."""
+    """The stored files that belong in the build folder. Of two with one name, the later stage's is taken."""
     order = {name: place for place, name in enumerate(STAGES)}
     return {
         (step.model, path): StoredFile(f"{store.root}/{step.stage.name}/{step.key}/{name}", digest)
@@ -37,8 +37,8 @@ def obstacles_in(folder: BuildFolder, plan: BuildPlan) -> Obstacle:
 
     @cache
     def sources(model: str) -> set[str]:
-        recipes = (step.recipe for step in plan.steps if step.model == model and step.recipe)
-        return {os.path.realpath(path) for recipe in recipes for path in recipe.sources}
+        works = (step.work for step in plan.steps if step.model == model and step.work)
+        return {os.path.realpath(path) for work in works for path in work.inputs.all_sources()}
 
     def obstacle(step: Step, receipt: Receipt) -> str | None:
         for path, _, digest in _outputs(step, receipt):
@@ -67,11 +67,13 @@ def publish(plan: BuildPlan, verdict: BuildVerdict, folder: BuildFolder, store: 
     for model, steps in planned.items():
         state.manifests[model] = str(plan.models[model].file)
         state.keys[model] = _keys(plan, steps, verdict, state.keys.get(model, {}))
-    state.unfinished = pack(step.trace({}) for step in plan.steps if step.recipe and step.key not in verdict.receipts)
+    state.unfinished = pack(
+        step.provenance({}) for step in plan.steps if step.work and step.key not in verdict.receipts
+    )
     folder.copy_in(files)
     state.write()
     write_bytes(REPORT, verdict.report.as_text().encode())
-    claim(store, state.all_keys())
+    record_use(store, state.all_keys())
 
 
 def remove_outdated(folder: BuildFolder, models: Collection[str], coming: Files, up_to_date: UpToDate) -> Files:

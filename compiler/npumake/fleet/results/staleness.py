@@ -1,18 +1,21 @@
 """Which of a plan's steps the store lacks, and what has changed since each was last built."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
 from npumake.fleet.keys.changes import changes, summary
 from npumake.fleet.keys.digests import Digests
+from npumake.fleet.keys.ingredients import Ingredient, Ingredients, Kind
 from npumake.fleet.plan import BuildPlan, Step
 from npumake.fleet.results.state import State
 from npumake.fleet.store.entries import Receipt, Store
 
 
 @dataclass(frozen=True)
-class Why:
+class Rebuild:
+    """Why a step has to run."""
+
     reason: str
     causes: tuple[str, ...]
     """What changed in the step's own inputs, or in those of the stages before it."""
@@ -22,10 +25,10 @@ class Why:
 class Staleness:
     receipts: dict[str, Receipt]
     """By key."""
-    missing: dict[Step, Why]
+    missing: dict[Step, Rebuild]
 
 
-def survey(plan: BuildPlan, store: Store, state: State, digests: Digests) -> Staleness:
+def find_stale(plan: BuildPlan, store: Store, state: State, digests: Digests) -> Staleness:
     stages = {step.key: step.stage.name for step in plan.steps if step.key}
     receipts = {key: receipt for key, stage in stages.items() if (receipt := store.whole(stage, key, digests.current))}
     history = _History(store)
@@ -41,14 +44,14 @@ class _History:
     def __init__(self, store: Store) -> None:
         self._store, self._since = store, cache(self._compared)
 
-    def why(self, step: Step, last_key: str | None) -> Why:
+    def why(self, step: Step, last_key: str | None) -> Rebuild:
         if last_key is None:
             return _plainly("it was not built before")
         if last_key == step.key:
             return _plainly("its stored result is missing or damaged")
         return self._since(step, last_key)
 
-    def _compared(self, step: Step, last_key: str) -> Why:
+    def _compared(self, step: Step, last_key: str) -> Rebuild:
         if (before := self._store.ingredients(step.stage.name, last_key)) is None:
             return _plainly("its inputs changed, and the last result is gone")
         own = [change.text for change in changes(before, step.ingredients_now(before))]
@@ -58,13 +61,13 @@ class _History:
         if stages and (inherited or not own):
             named = f"the {' and '.join(stages)} stage{'s' * (len(stages) > 1)} before it changed"
             said.append(f"{named} ({summary(inherited)})" if inherited else named)
-        return Why("; ".join(said), (*own, *inherited))
+        return Rebuild("; ".join(said), (*own, *inherited))
 
-    def _changed_stages(self, step: Step, before: Mapping[str, str]) -> Iterator[tuple[str, tuple[str, ...]]]:
+    def _changed_stages(self, step: Step, before: Ingredients) -> Iterator[tuple[str, tuple[str, ...]]]:
         for each in step.upstream:
-            if (last_key := before.get(f"stage {each.stage.name}")) != each.key:
+            if (last_key := before.get(Ingredient(Kind.STAGE, each.stage.name))) != each.key:
                 yield each.stage.name, self._since(each, last_key).causes if last_key else ()
 
 
-def _plainly(reason: str) -> Why:
-    return Why(reason, (reason,))
+def _plainly(reason: str) -> Rebuild:
+    return Rebuild(reason, (reason,))

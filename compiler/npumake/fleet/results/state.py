@@ -22,7 +22,7 @@ class State:
     keys: dict[str, dict[str, str]] = field(default_factory=dict)
     """The keys of each model's last results, by the path of the step's file within the model's folder."""
     unfinished: dict[str, Any] = field(default_factory=lambda: {"steps": []})
-    """The packed traces of the last build's steps that left nothing in the store."""
+    """The packed provenance of the last build's steps that left nothing in the store."""
     files: dict[str, dict[str, Written]] | None = None
     """The files that npumake wrote, by model and path. None where they were not recorded, or the record is lost."""
 

@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from npumake.config.gates import failed_gates, need_evaluation, unchecked_gates
+from npumake.fleet.execute.job_files import Outcome
 from npumake.fleet.execute.job_folder import JobFolder
-from npumake.fleet.manifest.reader import Manifest
+from npumake.fleet.manifest.manifest import Manifest
 from npumake.fleet.plan import BuildPlan, Step
 from npumake.fleet.results.staleness import Staleness
+from npumake.fleet.stages.stats import SampleCounts, StatsSpec
 from npumake.fleet.store.entries import Receipt, Store
 from npumake.report.records import BuildReport, PackageRecord, Status, StepRecord
 
@@ -43,16 +45,16 @@ class BuildVerdict:
 class Events:
     """What has happened to the steps that were missing."""
 
-    survey: Staleness
+    staleness: Staleness
     fetched: Collection[str]
     run: JobFolder | None
     all_requested: bool = True
     """False under a user's own Snakemake command, which may ask for only some files."""
 
-    def record_of(self, step: Step, outcome: Mapping[str, Any]) -> StepRecord:
-        status: Status = "cached" if outcome["status"] in _FOUND else outcome["status"]
-        reason = outcome["error"] or _FOUND.get(outcome["status"], self.survey.missing[step].reason)
-        return StepRecord(*step.where, status, reason, round(outcome["seconds"], 3), key=step.key)
+    def record_of(self, step: Step, outcome: Outcome) -> StepRecord:
+        status: Status = outcome.status if outcome.status in ("built", "failed") else "cached"
+        reason = outcome.error or _FOUND.get(outcome.status, self.staleness.missing[step].reason)
+        return StepRecord(*step.where, status, reason, round(outcome.seconds, 3), key=step.key)
 
 
 def judge(
@@ -89,9 +91,9 @@ def _settle(
     steps: Sequence[Step], events: Events, store: Store
 ) -> tuple[dict[Step, StepRecord], dict[str, Receipt], dict[Step, int]]:
     records: dict[Step, StepRecord] = {}
-    receipts, exit_statuses, makers = dict(events.survey.receipts), dict[Step, int](), dict[str, Step]()
+    receipts, exit_statuses, makers = dict(events.staleness.receipts), dict[Step, int](), dict[str, Step]()
     for step in steps:
-        outcome = events.run.outcome(step.job) if events.run and step in events.survey.missing else None
+        outcome = events.run.outcome(step.job) if events.run and step in events.staleness.missing else None
         status, reason = _status(step, [records[each] for each in step.upstream], events, outcome)
         if status == "built" and (maker := makers.setdefault(step.key, step)) is not step:
             status, reason, outcome = "cached", f"it has the same inputs as in {maker.model}", None
@@ -100,20 +102,19 @@ def _settle(
                 receipts[step.key] = receipt
             else:
                 status, reason = "failed", "its result left the store\n  build again"
-        if step.problem or outcome:
-            exit_statuses[step] = step.problem.exit_status if step.problem else (outcome or {})["exit_status"]
-        summary = receipts[step.key].summary if status == "built" else {}
-        if summary.get("samples_run", 0) < summary.get("samples", 0):
-            reason += f"; {summary['samples_run']} of {summary['samples']} samples were run"
+        if ending := step.problem or outcome:
+            exit_statuses[step] = ending.exit_status
+        if status == "built" and step.stage.spec is StatsSpec:
+            counts = SampleCounts(**receipts[step.key].summary)
+            if counts.samples_run < counts.samples:
+                reason += f"; {counts.samples_run} of {counts.samples} samples were run"
         warnings = receipts[step.key].warnings if status in ("built", "cached") else []
-        seconds = round(outcome["seconds"], 3) if outcome else 0.0
+        seconds = round(outcome.seconds, 3) if outcome else 0.0
         records[step] = StepRecord(*step.where, status, reason, seconds, warnings, step.key)
     return records, receipts, exit_statuses
 
 
-def _status(
-    step: Step, upstream: list[StepRecord], events: Events, outcome: Mapping[str, Any] | None
-) -> tuple[Status, str]:
+def _status(step: Step, upstream: list[StepRecord], events: Events, outcome: Outcome | None) -> tuple[Status, str]:
     if step.problem:
         return "failed", str(step.problem)
     for each in upstream:
@@ -121,7 +122,7 @@ def _status(
             return "skipped", each.reason if each.status == "skipped" else f"the {each.stage} stage failed"
     if step.key in events.fetched:
         return "cached", "it was fetched from the remote cache"
-    if step not in events.survey.missing:
+    if step not in events.staleness.missing:
         return "cached", "nothing that it depends on has changed"
     if events.run is None:
         return "skipped", "it was not run"

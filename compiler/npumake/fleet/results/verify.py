@@ -5,6 +5,7 @@ from functools import cache
 
 from npumake.files import digest_file
 from npumake.fleet.keys.changes import changes, summary
+from npumake.fleet.keys.ingredients import FACTORY, SCRIPT
 from npumake.fleet.keys.provenance import Provenance
 from npumake.fleet.plan import BuildPlan, Step
 from npumake.fleet.results.lock import Place
@@ -16,20 +17,20 @@ from npumake.report.records import Reproduction
 
 def published(plan: BuildPlan, store: Store) -> dict[Place, Provenance]:
     """The files in the build folder as they are now, whatever their receipts say. A step gets all in its folder."""
-    keys, traces, digest = State.read().keys, {}, cache(digest_file)
+    keys, provenance, digest = State.read().keys, {}, cache(digest_file)
     for step in plan.steps:
         path = BUILD / step.model / step.path
         files = {file.name: digest(file) for file in path.parent.glob("*") if file.is_file()}
         key = keys.get(step.model, {}).get(step.path, step.key)
         ingredients = step.ingredients if key == step.key else store.ingredients(step.stage.name, key)
-        traces[step.where] = Provenance(*step.where, ingredients or {}, files)
-    return traces
+        provenance[step.where] = Provenance(*step.where, ingredients or {}, files)
+    return provenance
 
 
 def reproductions(
     plan: BuildPlan, rebuilt: BuildVerdict, expected: Mapping[Place, Provenance], store: Store
 ) -> list[Reproduction]:
-    """`store` is the project's own."""
+    """Whether each package came out as expected, and if not why. `store` is the project's own, not the rebuild's."""
     errors = {
         (each.model, each.target, each.stage): each.reason for each in rebuilt.report.steps if each.status == "failed"
     }
@@ -38,10 +39,10 @@ def reproductions(
         if failed := next((step for step in steps if step.where in errors), None):
             return Reproduction(model, target, "failed", failed.stage.name, errors[failed.where])
         for step in (each for each in steps if not (each.stage.is_opaque or each.stage.is_stand_in)):
-            files, trace = rebuilt.receipts[step.key].files, expected.get(step.where)
+            files, recorded = rebuilt.receipts[step.key].files, expected.get(step.where)
             later = {name for each in steps[steps.index(step) + 1 :] for name in rebuilt.receipts[each.key].files}
-            if trace is None or any(trace.files.get(name) != files[name] for name in files.keys() - later):
-                return Reproduction(model, target, "differs", step.stage.name, _cause(step, files, trace, store))
+            if recorded is None or any(recorded.files.get(name) != files[name] for name in files.keys() - later):
+                return Reproduction(model, target, "differs", step.stage.name, _cause(step, files, recorded, store))
         return Reproduction(model, target, "identical")
 
     return [compared(*package, steps) for package, steps in plan.packages().items()]
@@ -56,6 +57,6 @@ def _cause(step: Step, files: Mapping[str, str], expected: Provenance | None, st
         return summary([change.text for change in changed])
     if (receipt := store.receipt(step.stage.name, step.key)) and receipt.files == files:
         return f"{step.stage.file} is not the file that was built here: it was changed since, or came from elsewhere"
-    if "script" in step.ingredients or "setting model.factory" in step.ingredients:
+    if SCRIPT in step.ingredients or FACTORY in step.ingredients:
         return "the same inputs gave other bytes, so the model's code has unseeded randomness or reads the network"
     return "the same inputs gave other bytes, as another kind of CPU can"

@@ -12,6 +12,7 @@ from typing import Any
 
 from npumake.errors import NpumakeError
 from npumake.files import canonical_json, digest_file, digest_json, locked, write_bytes
+from npumake.fleet.keys.ingredients import Ingredients, by_name, read_ingredients
 
 RECEIPT = "receipt.json"
 INGREDIENTS = "ingredients.json"
@@ -51,8 +52,9 @@ class Store:
     def receipt(self, stage: str, key: str) -> Receipt | None:
         return read_receipt(f"{self.root}/{stage}/{key}", key)
 
-    def ingredients(self, stage: str, key: str) -> dict[str, str] | None:
-        return _unsealed(f"{self.root}/{stage}/{key}/{INGREDIENTS}", key)
+    def ingredients(self, stage: str, key: str) -> Ingredients | None:
+        written = _unsealed(f"{self.root}/{stage}/{key}/{INGREDIENTS}", key)
+        return None if written is None else read_ingredients(written)
 
     def whole(self, stage: str, key: str, digest: Callable[[str], str] = digest_file) -> Receipt | None:
         return whole(f"{self.root}/{stage}/{key}", key, digest)
@@ -88,9 +90,9 @@ def project_id() -> str:
     return digest_json(str(Path.cwd()))[:16]
 
 
-def sign(folder: Path, key: str, receipt: Receipt, ingredients: Mapping[str, str]) -> None:
+def sign(folder: Path, key: str, receipt: Receipt, ingredients: Ingredients) -> None:
     """Makes a folder of results an entry."""
-    _seal(folder / INGREDIENTS, key, ingredients)
+    _seal(folder / INGREDIENTS, key, by_name(ingredients))
     files = receipt.files | {INGREDIENTS: digest_file(folder / INGREDIENTS)}
     _seal(folder / RECEIPT, key, vars(receipt) | {"files": files})
 

@@ -1,4 +1,4 @@
-"""Which of a store's entries are in use: leased by a running build, or claimed by a project's build folder."""
+"""Which of a store's entries are in use: leased by a running build, or recorded as used by a project's build folder."""
 
 import json
 import os
@@ -16,8 +16,10 @@ from npumake.fleet.results.state import BUILD
 from npumake.fleet.stages.table import STAGES
 from npumake.fleet.store.entries import Store, project_id
 
-CLAIM_DAYS = 30
-"""Whether another machine's build folder still exists cannot be seen, so its claim lasts this long after a build."""
+_USES = "claims"
+"""The store's folder with a record for each build folder."""
+USE_DAYS = 30
+"""Whether another machine's build folder still exists cannot be seen, so its record lasts this long after a build."""
 
 
 @contextmanager
@@ -40,10 +42,10 @@ def extend_lease(store: Store, lease: Path, key: str) -> None:
                 file.write(f" {key}")
 
 
-def claim(store: Store, keys: Collection[str]) -> None:
-    """For the holder of a lease on the new ones among them."""
+def record_use(store: Store, keys: Collection[str]) -> None:
+    """Record the entries that this build folder uses, so that gc keeps them. The caller must lease any new key."""
     host = socket.gethostname()
-    file = store.root / "claims" / f"{project_id()}-{host.encode().hex()[:64]}.json"
+    file = store.root / _USES / f"{project_id()}-{host.encode().hex()[:64]}.json"
     with suppress(OSError, NpumakeError):
         _last_used(store, set(_read(file)["keys"]).difference(keys), time.time())
         write_bytes(file, canonical_json({"host": host, "folder": str(BUILD.absolute()), "keys": sorted(keys)}))
@@ -54,17 +56,17 @@ def no_new_leases(store: Store) -> AbstractContextManager[bool]:
 
 
 def keys_in_use(store: Store, tidy: bool) -> set[str]:
-    """For the holder of `no_new_leases`. `tidy` removes the leases and claims that have ended."""
+    """The keys that gc must keep. The caller must hold `no_new_leases`. `tidy` removes the records that have ended."""
     keys, ended = set[str](), []
-    for file in store.root.glob("leases/*"):  # First, since a build writes its claim before its lease ends.
+    for file in store.root.glob("leases/*"):  # First, since a build records its use before its lease ends.
         with suppress(FileNotFoundError), locked(file, wait=False) as abandoned:
             if abandoned:
                 ended.append(file)
             else:
                 keys.update(file.read_text().split())
-    for file in store.root.glob("claims/*.json"):
+    for file in store.root.glob(f"{_USES}/*.json"):
         made, written = _read(file), file.stat().st_mtime
-        lapsed = time.time() - written > CLAIM_DAYS * 86400
+        lapsed = time.time() - written > USE_DAYS * 86400
         if Path(made["folder"]).is_dir() if made["host"] == socket.gethostname() else not lapsed:
             keys.update(made["keys"])
         elif tidy:
@@ -84,7 +86,7 @@ def _read(file: Path) -> dict[str, Any]:
 
 
 def _last_used(store: Store, keys: Iterable[str], when: float) -> None:
-    """An entry's age is that of its folder."""
+    """Date these entries' folders, from which gc takes their age, no earlier than `when`."""
     for entry in (store.entry(stage, key) for key in keys for stage in STAGES):
         with suppress(OSError):
             if entry.stat().st_mtime < when:

@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from npumake.errors import ConfigError, listing, warn
+from npumake.fleet.keys.ingredients import Ingredients, read_ingredients
 from npumake.fleet.store.credentials import safe_cause, without_credentials
 from npumake.fleet.store.entries import INGREDIENTS, Store, unseal, whole
 
@@ -63,18 +64,19 @@ class Remote:
     def keys(self, stage: str) -> list[str]:
         return [key for held, key in self.held() if held == stage]
 
-    def ingredients(self, stage: str, key: str) -> dict[str, str] | None:
+    def ingredients(self, stage: str, key: str) -> Ingredients | None:
         """Reads that one member of the entry's archive."""
 
-        def read() -> dict[str, str] | None:
+        def read() -> Ingredients | None:
             try:
                 with self._files.open(self._path((stage, key))) as stream, zipfile.ZipFile(stream) as archive:
                     is_plain = archive.getinfo(INGREDIENTS).compress_type == zipfile.ZIP_STORED
-                    return unseal(archive.read(INGREDIENTS), key) if is_plain else None
+                    written = unseal(archive.read(INGREDIENTS), key) if is_plain else None
+                    return None if written is None else read_ingredients(written)
             except (FileNotFoundError, zipfile.BadZipFile, KeyError):
                 return None
 
-        found: dict[str, str] | None = self._guarded(read)
+        found: Ingredients | None = self._guarded(read)
         return found
 
     def fetch(self, wanted: Iterable[Name], store: Store) -> set[str]:

@@ -1,21 +1,28 @@
 """The store's shards: partial results of calibration, with which a change to the samples runs only the new ones."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import TypeVar
 
 from npumake.files import digest_file, digest_json, read_json, write_json
-from npumake.fleet.keys.dependencies.values import PLACE, Dependencies, still_hold
+from npumake.fleet.keys.dependencies.values import still_hold
 from npumake.fleet.keys.digests import Digests
+from npumake.fleet.keys.ingredients import CALIBRATION, HELD_OUT_OF_CALIBRATION, Ingredient, Ingredients, Kind
 from npumake.fleet.store.entries import Receipt, Store, sign
 
 SHARDS = "shards"
 """Their folder in the store, beside the stages'."""
 FILE = "shard.npz"
 _SAMPLES = "samples.json"
-_OF_THE_SAMPLES = ("calibration sample ", "order of ", "setting calibration.", "setting compile.device", PLACE)
+_NO_BEARING = {
+    CALIBRATION.order,
+    CALIBRATION.limit,
+    HELD_OUT_OF_CALIBRATION,
+    Ingredient(Kind.SETTING, "compile.device"),
+}
+"""These choose the samples and the provider, and leave what one sample gives on one provider alone."""
 
 Loaded = TypeVar("Loaded")
 
@@ -23,11 +30,12 @@ Loaded = TypeVar("Loaded")
 class StoredShards:
     """New shards wait in `aside` until the step has seen that none of its sources changed under it."""
 
-    def __init__(self, store: Store, inputs: Mapping[str, object], aside: Path) -> None:
+    def __init__(self, store: Store, inputs: Ingredients, aside: Path) -> None:
         """`inputs` are the step's ingredients, with the upstream files' digests."""
         self._store, self._aside = store, aside
-        self._family = digest_json({k: v for k, v in inputs.items() if not k.startswith(_OF_THE_SAMPLES)})[:32]
-        self.dependencies: Dependencies = {}
+        bearing = (each for each in inputs.keys() - _NO_BEARING if each.kind not in (CALIBRATION.sample, Kind.PLACE))
+        self._family = digest_json({str(each): inputs[each] for each in bearing})[:32]
+        self.dependencies: Ingredients = {}
         """What plugins read to compute the stored shards. A step that takes those depends on it too."""
         self._usable: list[list[str]] = []
         digests = Digests()
@@ -59,7 +67,7 @@ class StoredShards:
         save(folder / FILE)
         write_json(folder / _SAMPLES, sorted(samples))
 
-    def commit(self, dependencies: Dependencies) -> None:
+    def commit(self, dependencies: Ingredients) -> None:
         for folder in self._waiting():
             samples = read_json(folder / _SAMPLES)
             (folder / _SAMPLES).unlink()

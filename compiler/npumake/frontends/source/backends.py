@@ -24,8 +24,6 @@ class Backend:
     """The versions of those that are installed go in the import's key."""
     options: tuple[str, ...] = ()
     """The keys of `model:` that it has a use for."""
-    code: tuple[str, ...] = ()
-    """What its front end uses of npumake, beyond what every import does. It too goes in the key."""
 
     @property
     def install_command(self) -> str:
@@ -52,7 +50,6 @@ BACKENDS = {
             imports=("torch",),
             distributions=("pillow", "safetensors", "tokenizers", "torch", "transformers"),
             options=("weights", "trust_remote_code"),
-            code=("data/geometry", "data/photos"),
         ),
         Backend(
             "torchscript",

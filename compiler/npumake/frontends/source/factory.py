@@ -2,10 +2,9 @@
 
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from npumake.errors import ConfigError
 
@@ -19,10 +18,6 @@ class Factory:
     file: Path
     folders: tuple[Path, ...]
     """Where the project's own modules are found. There are none for a factory in an installed library."""
-
-    @classmethod
-    def from_data(cls, data: Mapping[str, Any]) -> "Factory":
-        return cls(data["module"], data["function"], Path(data["file"]), tuple(map(Path, data["folders"])))
 
     @staticmethod
     def is_named_by(written: str) -> bool:

@@ -1,9 +1,8 @@
 """What to import: where the model is, its backend, and what the user says about it."""
 
-import json
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -50,21 +49,6 @@ class Source:
     def label(self) -> str:
         """For messages that are stored with a result, and so must hold no folder."""
         return self.origin or Path(str(self)).name
-
-    def to_data(self) -> dict[str, Any]:
-        return dict(json.loads(json.dumps(asdict(self), default=os.fspath)))
-
-    @classmethod
-    def from_data(cls, data: Mapping[str, Any]) -> "Source":
-        typed = {
-            "path": Path(data["path"]),
-            "inputs": {name: InputSetting(**setting) for name, setting in data["inputs"].items()},
-            "factory": data["factory"] and Factory.from_data(data["factory"]),
-            "weights": data["weights"] and Path(data["weights"]),
-            "outputs": tuple(data["outputs"]),
-            "nms": data["nms"] and Nms(**data["nms"]),
-        }
-        return cls(**{**data, **typed})
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ SAMPLES_TRACED = 8
 
 
 def collect(
-    graph: Graph, settings: Settings, data: Data | None, hold_out: bool, threads: int, shelf: ShardCache | None
+    graph: Graph, settings: Settings, data: Data | None, hold_out: bool, threads: int, cache: ShardCache | None
 ) -> Statistics:
     """Gathers the graph's statistics: from the samples, or from its own scales if it is quantized throughout."""
     require_known_operators(graph)
@@ -52,7 +52,7 @@ def collect(
         )
     if partly:
         warn(f"{partly}\n  it keeps the scales that it has; the samples and the quantization settings decide the rest")
-    return replace(_observe(graph, settings, data, hold_out, threads, shelf), work=_work(graph, settings, data))
+    return replace(_observe(graph, settings, data, hold_out, threads, cache), work=_work(graph, settings, data))
 
 
 def _work(graph: Graph, settings: Settings, data: Data | None) -> dict[str, Work]:
@@ -70,7 +70,7 @@ def _work(graph: Graph, settings: Settings, data: Data | None) -> dict[str, Work
 
 
 def _observe(
-    graph: Graph, settings: Settings, data: Data, hold_out: bool, threads: int, shelf: ShardCache | None
+    graph: Graph, settings: Settings, data: Data, hold_out: bool, threads: int, cache: ShardCache | None
 ) -> Statistics:
     """Runs the float model on the samples. Those that are held out are checked and digested, but not observed."""
     axes, reader = channel_axes(graph), Reader(graph, settings)
@@ -92,9 +92,9 @@ def _observe(
         return prepared, digest.hexdigest()
 
     total, numbers = Tally.empty(observer.channels), list(range(used))
-    if shelf and (kept := shelf.shards()):
-        numbers = reuse(shelf, kept, [name for _, name in ordered_map(identified, samples[:used], threads)], total)
-    sharder, provider = Sharder(numbers, total, shelf), calibration_provider(settings.device)
+    if cache and (kept := cache.shards()):
+        numbers = reuse(cache, kept, [name for _, name in ordered_map(identified, samples[:used], threads)], total)
+    sharder, provider = Sharder(numbers, total, cache), calibration_provider(settings.device)
     # One thread runs one sample, so the count of threads changes no bit.
     stretches = Stretches(graph, watched, provider) if numbers else None
 

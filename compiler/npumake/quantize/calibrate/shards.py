@@ -30,12 +30,12 @@ class ShardCache(Protocol):
         """Stores the shard of these samples. Any thread may call this."""
 
 
-def reuse(shelf: ShardCache, shards: Sequence[Sequence[str]], samples: Sequence[str], total: Tally) -> list[int]:
+def reuse(cache: ShardCache, shards: Sequence[Sequence[str]], samples: Sequence[str], total: Tally) -> list[int]:
     """Merges the shards that hold only wanted samples into `total`, and gives the numbers of the samples left."""
     left = Counter(samples)
     for shard in sorted(shards, key=len, reverse=True):
         if all(left[name] >= count for name, count in Counter(shard).items()) and (
-            tally := shelf.read(shard, load_tally)
+            tally := cache.read(shard, load_tally)
         ):
             total.merge(tally)
             left.subtract(shard)
@@ -56,12 +56,12 @@ class _Shard:
 class Sharder:
     """Takes glances from any thread, and merges each shard into `total` when it is full."""
 
-    def __init__(self, numbers: Sequence[int], total: Tally, shelf: ShardCache | None) -> None:
-        size = max(SMALLEST_SHARD, -(-len(numbers) // MOST_SHARDS)) if shelf else len(numbers)
+    def __init__(self, numbers: Sequence[int], total: Tally, cache: ShardCache | None) -> None:
+        size = max(SMALLEST_SHARD, -(-len(numbers) // MOST_SHARDS)) if cache else len(numbers)
         self._shard_of = {number: position // size for position, number in enumerate(numbers)}
         self._sizes = Counter(self._shard_of.values())
         self._open: dict[int, _Shard] = {}
-        self._total, self._shelf, self._lock = total, shelf, threading.Lock()
+        self._total, self._cache, self._lock = total, cache, threading.Lock()
 
     def wants(self, number: int) -> bool:
         return number in self._shard_of
@@ -83,5 +83,5 @@ class Sharder:
             if shard.binned < self._sizes[index]:
                 return
             self._total.merge(self._open.pop(index).tally)
-        if self._shelf:
-            self._shelf.write(shard.samples, lambda path: save_tally(shard.tally, path))
+        if self._cache:
+            self._cache.write(shard.samples, lambda path: save_tally(shard.tally, path))

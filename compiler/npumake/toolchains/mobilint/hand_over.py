@@ -3,7 +3,7 @@
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -110,7 +110,7 @@ def _cut_body(graph: Graph, target: Target, settings: Settings, has_samples: boo
     With the offload off, the vendor calibrates on the body's inputs. Its body may start elsewhere than npumake's, so
     samples that have been through a CPU head fit only a model that starts where they do.
     """
-    mblt = place(graph, target, replace(settings, cpu_offload=False), toolchain_of(target))
+    mblt = place(graph, target, settings.replaced(cpu_offload=False), toolchain_of(target))
     has_head = not set(mblt.body.inputs) <= set(mblt.graph.inputs)
     return body_alone(mblt).graph if (has_head and has_samples) or settings.body != Body() else None
 

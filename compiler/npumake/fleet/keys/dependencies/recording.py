@@ -18,18 +18,10 @@ from npumake.fleet.keys.dependencies.python_hooks import (
     is_installed,
     signature_or_none,
 )
-from npumake.fleet.keys.dependencies.values import (
-    FILE,
-    FOLDER,
-    GENERATED,
-    LIBRARY,
-    PRESENCE,
-    VARIABLE,
-    Dependencies,
-    value_now,
-)
+from npumake.fleet.keys.dependencies.values import value_now
 from npumake.fleet.keys.dependencies.watch import Access
 from npumake.fleet.keys.digests import Digests
+from npumake.fleet.keys.ingredients import Ingredient, Ingredients, Kind
 
 _SYSTEM = ("bin", "dev", "etc", "lib", "lib64", "nix", "proc", "run", "sbin", "sys", "usr")
 """The top-level folders of the operating system, which differ between machines that build the same packages."""
@@ -50,7 +42,7 @@ _MACHINE_VARIABLE = re.compile(
 
 @dataclass(frozen=True)
 class Recording:
-    dependencies: Dependencies
+    dependencies: Ingredients
     edited: list[str]
     """Files that something else changed after the step had read them."""
 
@@ -65,28 +57,28 @@ def record(accesses: Iterable[Access], declared: Iterable[str], scratch: Iterabl
     absent = (path for (kind, path), before in first.items() if kind == "test" and not before)
     generated = [Path(path) for path in absent if os.path.isfile(path) and _may_matter(Path(path), ignored)]
     known.update(map(os.path.realpath, generated))
-    names, edited = {GENERATED + name_of(path) for path in generated}, []
+    names, edited = {Ingredient(Kind.GENERATED, name_of(path)) for path in generated}, []
     for (kind, path), before in first.items():
         if kind == "variable":
-            names.update(() if _MACHINE_VARIABLE.search(path) else [VARIABLE + path])
+            names.update(() if _MACHINE_VARIABLE.search(path) else [Ingredient(Kind.VARIABLE, path)])
         elif path.startswith(ANYWHERE_ON_THE_PATH):
-            names.add(PRESENCE + path)
+            names.add(Ingredient(Kind.PRESENCE, path))
         elif is_installed(path):
             names.update(_installed(Path(path)) if kind == "read" else ())
         elif kind != "write" and _may_matter(Path(path), ignored) and os.path.realpath(path) not in known:
             now = signature_or_none(path)
             if kind == "list":
-                names.update([FOLDER + name_of(Path(path))] if now else ())
+                names.update([Ingredient(Kind.FOLDER, name_of(Path(path)))] if now else ())
             elif kind == "read" and os.path.isfile(path):
                 names.update(_user_file(Path(path)))
                 edited += [path] if now != before and is_near_project(Path(path)) else []
             elif bool(now) == bool(before) and not os.path.isdir(path):
                 is_users = is_near_project(Path(path)) or _MODEL_FILE.search(path)
-                names.update([PRESENCE + name_of(Path(path))] if is_users else ())
+                names.update([Ingredient(Kind.PRESENCE, name_of(Path(path)))] if is_users else ())
     for loaded in [{*_installed(Path(path))} for kind, path in first if kind == "load" and is_installed(path)]:
-        if any(name.startswith(LIBRARY) for name in loaded & names):
+        if any(name.kind is Kind.LIBRARY for name in loaded & names):
             names |= loaded
-    names -= {PRESENCE + name.removeprefix(FILE) for name in names if name.startswith(FILE)}
+    names -= {Ingredient(Kind.PRESENCE, subject) for kind, subject in names if kind is Kind.FILE}
     digests = Digests()
     return Recording({name: value_now(name, digests) for name in sorted(names)}, edited)
 
@@ -127,17 +119,17 @@ def _may_matter(path: Path, ignored: Iterable[Path]) -> bool:
     return not is_system and (path.name not in _CREDENTIALS or path.is_relative_to(Path.cwd()))
 
 
-def _user_file(path: Path) -> Iterator[str]:
+def _user_file(path: Path) -> Iterator[Ingredient]:
     """One that is found through PYTHONPATH is named so, since another value of that variable finds another file."""
-    yield FILE + name_of(path)
+    yield Ingredient(Kind.FILE, name_of(path))
     if root := max((each for each in module_path() if path.is_relative_to(each)), default=None):
         if path.suffix in (".py", ".so"):
-            yield f"{FILE}{ANYWHERE_ON_THE_PATH}{path.relative_to(root)}"
+            yield Ingredient(Kind.FILE, f"{ANYWHERE_ON_THE_PATH}{path.relative_to(root)}")
         if library := _owner(root, path):
-            yield LIBRARY + _name(library)
+            yield Ingredient(Kind.LIBRARY, _name(library))
 
 
-def _installed(path: Path) -> Iterator[str]:
+def _installed(path: Path) -> Iterator[Ingredient]:
     """A release is known by its version. A library installed from a folder can change within one, so files count."""
     root = next(folder for folder in path.parents if folder.name in INSTALL_FOLDERS)
     if path.parent.name == "__pycache__":
@@ -146,12 +138,15 @@ def _installed(path: Path) -> Iterator[str]:
         return
     library = _owner(root, path)
     if root not in module_path():  # It belongs to another Python, which the user's code started.
-        yield FILE + name_of(next(root.glob(f"{_name(library).replace('-', '_')}-*/RECORD"), path) if library else path)
+        yield Ingredient(
+            Kind.FILE,
+            name_of(next(root.glob(f"{_name(library).replace('-', '_')}-*/RECORD"), path) if library else path),
+        )
         return
     if library:
-        yield LIBRARY + _name(library)
+        yield Ingredient(Kind.LIBRARY, _name(library))
     if not library or _is_from_a_folder(library):
-        yield f"{FILE}{ANYWHERE_ON_THE_PATH}{path.relative_to(root)}"
+        yield Ingredient(Kind.FILE, f"{ANYWHERE_ON_THE_PATH}{path.relative_to(root)}")
 
 
 def _source_of(bytecode: Path) -> Path:

@@ -13,7 +13,6 @@ A dependency is an ingredient of a step's key that only running the step reveals
 """
 
 import os
-from collections.abc import Mapping
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -23,40 +22,35 @@ from npumake.errors import NpumakeError
 from npumake.files import digest_json
 from npumake.fleet.keys.dependencies.places import path_named
 from npumake.fleet.keys.digests import Digests
+from npumake.fleet.keys.ingredients import Ingredient, Ingredients, Kind
 from npumake.fleet.store.credentials import without_credentials
 
-FILE, FOLDER, PRESENCE, LIBRARY, VARIABLE = "file ", "folder ", "presence of ", "library ", "variable "
-GENERATED = "generated file "
-KINDS = (FILE, FOLDER, PRESENCE, LIBRARY, VARIABLE, GENERATED)
-PLACE = "place of "
-"""Starts a declared ingredient that says where a file is. Code finds other files from there."""
+KINDS = {Kind.FILE, Kind.GENERATED, Kind.FOLDER, Kind.PRESENCE, Kind.LIBRARY, Kind.VARIABLE}
 MISSING = "missing"
 _WRITTEN_BY_NPUMAKE = ("build", "npumake.lock", "npumake-history")
 
-Dependencies = dict[str, str]
 
-
-def dependencies_among(recorded: Mapping[str, str], declared: Mapping[str, str]) -> Dependencies:
+def dependencies_among(recorded: Ingredients, declared: Ingredients) -> Ingredients:
     """Those of a past run's ingredients that the manifest does not give."""
-    return {name: value for name, value in recorded.items() if name.startswith(KINDS) and name not in declared}
+    return {name: value for name, value in recorded.items() if name.kind in KINDS and name not in declared}
 
 
-def still_hold(dependencies: Mapping[str, str], digests: Digests) -> bool:
+def still_hold(dependencies: Ingredients, digests: Digests) -> bool:
     return all(value_now(name, digests) == value for name, value in dependencies.items())
 
 
-def value_now(name: str, digests: Digests) -> str:
-    kind = next(each for each in KINDS if name.startswith(each))
-    if kind == LIBRARY:
-        return _version(name.removeprefix(kind))
-    if kind == VARIABLE:
-        value = os.environ.get(name.removeprefix(kind))
+def value_now(dependency: Ingredient, digests: Digests) -> str:
+    kind, subject = dependency
+    if kind is Kind.LIBRARY:
+        return _version(subject)
+    if kind is Kind.VARIABLE:
+        value = os.environ.get(subject)
         return MISSING if value is None else digest_json(ascii(without_credentials(value) if "://" in value else value))
-    path = path_named(name.removeprefix(kind))
+    path = path_named(subject)
     try:
-        if kind in (FILE, GENERATED):
+        if kind in (Kind.FILE, Kind.GENERATED):
             return digests.of(path) if path.is_file() else MISSING
-        return _listing(path) if kind == FOLDER else "present" if path.exists() else MISSING
+        return _listing(path) if kind is Kind.FOLDER else "present" if path.exists() else MISSING
     except (OSError, NpumakeError):
         return MISSING
 

@@ -1,0 +1,51 @@
+"""The check stage: runs a few calibration samples, to show a ruined package where no evaluation is run."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+from npumake import api
+from npumake.config.gates import LOWEST_OUTPUT
+from npumake.config.settings import Settings
+from npumake.files import write_json
+from npumake.fleet.keys.ingredients import CALIBRATION
+from npumake.fleet.stages.samples import Samples
+from npumake.fleet.stages.stage import CODE_GENERATOR, FLOAT_LIBRARIES, Context, Cost, Job, Spec, Stage
+
+
+@dataclass(frozen=True)
+class CheckFigures:
+    lowest_output_sqnr_db: float
+
+
+@dataclass(frozen=True)
+class CheckSpec(Spec):
+    settings: Settings
+    samples: Samples
+
+    @classmethod
+    def of(cls, context: Context) -> Self:
+        data, is_language = context.manifest.calibration, context.manifest.settings.llm is not None
+        assert data, "the stage applies only to a manifest that has calibration samples"
+        return cls(context.settings(), Samples.of(context, CALIBRATION, data.for_check(is_language)))
+
+    def run(self, job: Job) -> Iterator[CheckFigures]:
+        from npumake.graph.mblt import load_mblt
+        from npumake.package.mxq import load_mxq
+
+        mblt, package = load_mblt(job.upstream["mblt"]), load_mxq(job.upstream["mxq"])
+        write_json(job.output, result := api.check(mblt, package, self.settings, self.samples.data, job.threads))
+        yield CheckFigures(result[LOWEST_OUTPUT])
+
+
+STAGE = Stage(
+    name="check",
+    file="check.json",
+    spec=CheckSpec,
+    needs=("mblt", "mxq"),
+    libraries=(*FLOAT_LIBRARIES, "pillow", "scipy"),
+    never_runs=CODE_GENERATOR,
+    cost=Cost(weight_copies=8, activation_bytes=16, passes=12),
+    applies_to=lambda manifest: manifest.calibration,
+    is_stand_in=True,
+)

@@ -1,0 +1,41 @@
+"""The mblt stage: places each node of the graph on the target's NPU or on the CPU."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from npumake import api
+from npumake.config.schemes import schemes_for
+from npumake.config.settings import Settings
+from npumake.config.target import Target
+from npumake.fleet.stages.stage import AFTER_PLACEMENT, FLOAT_LIBRARIES, Context, Cost, Job, Spec, Stage
+
+
+@dataclass(frozen=True)
+class MbltSpec(Spec):
+    settings: Settings
+    target: Target
+
+    @classmethod
+    def of(cls, context: Context) -> Self:
+        assert context.target
+        schemes_for(context.manifest.settings.scheme, context.target)  # A wrong one fails now, for this target alone.
+        return cls(context.settings(), context.target)
+
+    def run(self, job: Job) -> tuple[()]:
+        from npumake.graph.mblt import save_mblt
+        from npumake.graph.storage import load_graph
+
+        save_mblt(api.place(load_graph(job.upstream["import"]), self.target, self.settings), job.output)
+        return ()
+
+
+STAGE = Stage(
+    name="mblt",
+    file="model.mblt",
+    spec=MbltSpec,
+    needs=("import",),
+    libraries=(*FLOAT_LIBRARIES, "scipy"),
+    never_runs=AFTER_PLACEMENT,
+    cost=Cost(weight_copies=4),
+    is_light=True,
+)

@@ -1,0 +1,50 @@
+"""The mxq stage: quantizes the placed model, and has the target's toolchain make the package."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+from npumake import api
+from npumake.config.settings import Settings
+from npumake.fleet.stages import partition
+from npumake.fleet.stages.stage import FLOAT_LIBRARIES, Context, Cost, Job, Spec, Stage
+
+
+@dataclass(frozen=True)
+class PackageSize:
+    bytes: int
+
+
+@dataclass(frozen=True)
+class MxqSpec(Spec):
+    settings: Settings
+
+    @classmethod
+    def of(cls, context: Context) -> Self:
+        return cls(context.settings())
+
+    def run(self, job: Job) -> Iterator[object]:
+        from npumake.graph.mblt import load_mblt, save_mblt
+        from npumake.package.mxq import save_mxq
+        from npumake.quantize.calibrate.statistics import load_statistics
+        from npumake.quantize.tuning import load_tuning
+
+        mblt, statistics = load_mblt(job.upstream["mblt"]), load_statistics(job.upstream["stats"])
+        tuning = load_tuning(job.upstream["tune"]) if "tune" in job.upstream else None
+        save_mxq(package := api.build_package(mblt, statistics, self.settings, tuning), job.output)
+        if (built := api.as_built(mblt, package)) is not mblt:  # Its files then replace those of the earlier stages.
+            save_mblt(built, job.output.with_name(job.upstream["mblt"].name))
+            yield partition.write_report(built, job.output.with_name(partition.STAGE.file))
+        yield package.figures
+        yield PackageSize(job.output.stat().st_size)
+
+
+STAGE = Stage(
+    name="mxq",
+    file="model.mxq",
+    spec=MxqSpec,
+    needs=("mblt", "stats", "tune"),
+    libraries=(*FLOAT_LIBRARIES, "scipy"),
+    cost=Cost(weight_copies=8, activation_bytes=4),
+    is_package=True,
+)

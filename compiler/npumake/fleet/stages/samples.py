@@ -1,0 +1,122 @@
+"""The inputs of the stages that run samples: the samples' files, and how results on them are scored."""
+
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
+
+from npumake.config.data import Data, Evaluation, Function
+from npumake.data.find import choose_files, class_folders, files_under, find_files, is_text
+from npumake.data.label_files import is_coco, label_files
+from npumake.files import digest_json
+from npumake.fleet.keys.ingredients import CLASS_FOLDERS, HELD_OUT_FOR_EVALUATION, Ingredient, Kind, SampleSet
+from npumake.fleet.keys.inputs import KeyedInput, KeyInputs
+from npumake.fleet.stages.stage import Context
+
+_SAMPLES_IN_TEXT = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Samples(KeyedInput):
+    """The files that were chosen from `data` when the build was planned."""
+
+    role: SampleSet
+    data: Data
+    are_text: bool | None
+    """None where the files' suffixes decide."""
+    files: dict[Ingredient, Path]
+    order: str
+    """A digest of the order in which they are run."""
+
+    @classmethod
+    def of(cls, context: Context, role: SampleSet, data: Data) -> "Samples":
+        settings = context.manifest.settings  # With no steps given, the model's own may make the samples sentences.
+        are_text = settings.tokenizes if settings.preprocessing else bool(settings.llm) or None
+        return context.shared(cls._chosen, role, data, are_text)
+
+    @classmethod
+    def _chosen(cls, role: SampleSet, data: Data, are_text: bool | None) -> "Samples":
+        chosen, files = choose_files(data.sources, data.limit, are_text), dict[Ingredient, Path]()
+        for file in chosen.files:
+            root = next((source for source in data.sources if file.is_relative_to(source)), file.parent.parent)
+            name = file.name if file == root else str(file.relative_to(root))
+            is_taken = Ingredient(role.sample, name) in files
+            files[Ingredient(role.sample, f"{name} #{len(files)}" if is_taken else name)] = file.absolute()
+        absolute = replace(data, sources=tuple(source.absolute() for source in data.sources))
+        return cls(role, absolute, are_text, files, digest_json([[*map(str, files)], chosen.order]))
+
+    def add_to(self, key: KeyInputs) -> None:
+        for ingredient, file in self.files.items():
+            key.add_file(ingredient, file)
+        key.ingredients[self.role.order] = self.order
+        key.add_setting(self.role.limit.subject, self.data.limit)
+        if is_text(next(iter(self.files.values()))) and find_spec("tokenizers"):  # Else the step says to install it.
+            key.add_library("tokenizers")
+
+    @property
+    def count(self) -> int:
+        """An estimate, since a file of text holds many samples, which only the step itself counts."""
+        return max(len(self.files), self.data.limit or _SAMPLES_IN_TEXT) if self.are_text else len(self.files)
+
+    def changed_since_planned(self) -> list[str]:
+        """The files that have come or gone, or the folders if only the order differs."""
+        planned, found = [*self.files.values()], [*find_files(self.data.sources, self.data.limit, self.are_text)]
+        return [] if found == planned else sorted(map(str, set(found) ^ set(planned) or self.data.sources))
+
+
+@dataclass(frozen=True, eq=False)
+class Scoring(KeyedInput):
+    """An evaluation's metric, labels and post-processing."""
+
+    evaluation: Evaluation
+    files: dict[Ingredient, Path]
+    """Those that hold the labels."""
+
+    @classmethod
+    def of(cls, context: Context, samples: Samples, evaluation: Evaluation) -> "Scoring":
+        options = evaluation.held_out, evaluation.metric, evaluation.labels, evaluation.postprocess
+        return context.shared(cls._found, samples, *options)
+
+    @classmethod
+    def _found(
+        cls,
+        samples: Samples,
+        held_out: bool,
+        metric: str | Function | None,
+        labels: Path | None,
+        postprocess: Function | None,
+    ) -> "Scoring":
+        labels, postprocess = labels and labels.absolute(), postprocess and _absolute(postprocess)
+        metric = _absolute(metric) if isinstance(metric, Function) else metric
+        evaluation = Evaluation(samples.data, held_out, metric, labels, postprocess)
+        if evaluation.scores_boxes and not is_coco(labels):
+            found = label_files(labels, [*samples.files.values()])
+            labelled = ((sample, photo) for sample, photo in samples.files.items() if photo in found)
+            files = {Ingredient(Kind.SAMPLE_LABELS, str(sample)): found[photo] for sample, photo in labelled}
+        elif labels and labels.is_dir() and isinstance(metric, Function):
+            files = {Ingredient(Kind.LABEL_FILE, str(file.relative_to(labels))): file for file in files_under(labels)}
+        else:
+            files = {Ingredient(Kind.LABELS): labels} if labels else {}
+        return cls(evaluation, files)
+
+    def add_to(self, key: KeyInputs) -> None:
+        evaluation = self.evaluation
+        for ingredient, file in self.files.items():
+            key.add_file(ingredient, file)
+        if evaluation.metric == "top1" and not evaluation.labels:
+            key.add_setting(CLASS_FOLDERS.subject, class_folders(evaluation.data.sources))
+        key.add_setting(HELD_OUT_FOR_EVALUATION.subject, evaluation.held_out)
+        _add_choice(key, "evaluation.metric", Kind.METRIC, evaluation.metric)
+        _add_choice(key, "evaluation.postprocess", Kind.POSTPROCESS, evaluation.postprocess)
+        if evaluation.scores_boxes:
+            key.add_library("faster-coco-eval")
+
+
+def _absolute(function: Function) -> Function:
+    return replace(function, file=function.file.absolute())
+
+
+def _add_choice(key: KeyInputs, setting: str, kind: Kind, choice: str | Function | None) -> None:
+    key.add_setting(setting, f"{choice.file.name}:{choice.name}" if isinstance(choice, Function) else choice)
+    if isinstance(choice, Function):
+        key.add_file(Ingredient(kind), choice.file)
+        key.user_code.append(choice.file)
