@@ -112,7 +112,10 @@ def review_partition(mblt: Mblt) -> list[str]:
 def calibrate(
     graph: Graph, settings: Settings, data: Data | None, hold_out: bool, threads: int, cache: ShardCache | None = None
 ) -> Statistics:
-    """Only a model that is already quantized can do without `data`. A `cache` keeps partial results between calls."""
+    """Collect each tensor's statistics on the samples.
+
+    Only a model that is already quantized can do without `data`. A `cache` keeps partial results between calls.
+    """
     from npumake.quantize.calibrate.collect import collect
 
     return collect(graph, _settings_for("stats", settings, graph), data, hold_out, threads, cache)
@@ -135,7 +138,7 @@ def as_built(mblt: Mblt, package: Package) -> Mblt:
 
 
 def tune(mblt: Mblt, statistics: Statistics, settings: Settings, calibration: Evaluation, threads: int) -> Tuning:
-    """For settings that need it: high effort, or a budget."""
+    """Fit weights and search for widths on the calibration samples, as high effort or a budget asks."""
     from npumake.tune.tuner import tune
 
     return tune(

@@ -85,7 +85,7 @@ class _Section:
         return given
 
     def replaced(self, **changes: object) -> Self:
-        """As `dataclasses.replace`, which would read every setting."""
+        """A copy with some settings changed. `dataclasses.replace` would read every setting."""
         vars(changed := copy(self)).update(changes)
         return changed
 
@@ -246,7 +246,7 @@ def source_at(document: Document, at: KeyPath, written: str) -> Path | HubFile:
 
 
 def read_settings(file: Path) -> dict[str, Any]:
-    """Only the keys that the file sets."""
+    """Read a preset or a compile config. The result has only the keys that the file sets."""
     document = read_document(file)
     validate(document, "compile")
     return located(document, document.data)

@@ -17,7 +17,10 @@ AREA = "install"
 
 
 def check_consistency(installed: Installed, roots: Sequence[str], extras: Sequence[str]) -> list[Check]:
-    """`roots` are the distributions that npumake uses directly, and `extras` those of its extras that are there."""
+    """Check that the installed distributions meet each other's requirements.
+
+    `roots` are the distributions that npumake uses directly, and `extras` those of its extras that are there.
+    """
     used = installed.closure(["npumake", *roots])
     found = [
         *_requirements(installed, used, extras),
@@ -56,7 +59,10 @@ def _requirement(name: str, version: str | None, users: Mapping[str, Requirement
 
 
 def _tf_keras(installed: Installed) -> Iterator[Check]:
-    """Each tf-keras works with the TensorFlow of its own number, which not every release of it declares."""
+    """Check that tf-keras matches TensorFlow.
+
+    Each tf-keras works with the TensorFlow of its own number, which not every release of it declares.
+    """
     tensorflow, keras = installed.provider("tensorflow"), installed.versions.get("tf-keras")
     if tensorflow and keras and installed.series("tf-keras") != (series := installed.series(tensorflow)):
         detail = f"is {keras}, which does not match {installed.described([tensorflow])}"

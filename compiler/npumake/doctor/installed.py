@@ -103,5 +103,8 @@ class Installed:
         return Path(spec.origin).parent if spec.submodule_search_locations else Path(spec.origin)
 
     def reinstall(self, name: str) -> str:
-        """A label such as +cpu is left on: without it, pip would fetch another build."""
+        """Give the command that installs a library afresh.
+
+        A label such as +cpu is left on: without it, pip would fetch another build.
+        """
         return pip("install", "--force-reinstall", "--no-deps", f"{name}=={self.versions[name]}")

@@ -59,7 +59,10 @@ def check_libraries(installed: Installed) -> list[Check]:
 
 
 def _culprits(installed: Installed, failed: Mapping[str, str]) -> list[str]:
-    """Not those that require a broken library, or fail just as an earlier one did: they are mended along with it."""
+    """Pick the broken libraries to report.
+
+    Not those that require a broken library, or fail just as an earlier one did: they are mended along with it.
+    """
     first: dict[str, str] = {}
     for name, why in failed.items():
         if failed.keys().isdisjoint(installed.closure([name])[1:]):
@@ -68,7 +71,7 @@ def _culprits(installed: Installed, failed: Mapping[str, str]) -> list[str]:
 
 
 def _optional_parts(installed: Installed) -> Iterator[Check]:
-    """A process for each, since a build step loads no two frameworks either."""
+    """Check the optional parts, each in its own process, since a build step loads no two frameworks either."""
     present = [backend for backend in BACKENDS.values() if not _absent(backend)]
     plugins = installed_plugins()
     jobs: dict[object, list[str]] = {}

@@ -38,5 +38,8 @@ def _drift(installed: Installed, locked: Mapping[str, set[str]]) -> Iterator[Che
 
 
 def _provider(installed: Installed, name: str) -> str:
-    """A key names onnxruntime whichever build of it is installed, but any other library by its own name."""
+    """Find the installed distribution that a locked library's name stands for.
+
+    A key names onnxruntime whichever build of it is installed, but any other library by its own name.
+    """
     return (installed.provider(name) if name == "onnxruntime" else None) or canonicalize_name(name)

@@ -72,7 +72,7 @@ def check_store(store: Store) -> Iterator[Check]:
 
 
 def _unusable(folder: Path) -> str | None:
-    """Only trying tells: permissions say nothing of a read-only mount or a quota."""
+    """Say why a folder cannot be written, by trying: permissions say nothing of a read-only mount or a quota."""
     try:
         with TemporaryDirectory(prefix=".doctor", dir=folder) as scratch:
             Path(scratch, "file").write_bytes(b"npumake")

@@ -37,7 +37,7 @@ def _run(names: Sequence[str]) -> tuple[list[str | None], str | None]:
 
 
 def _answers(printed: bytes) -> list[str | None]:
-    """A start-up hook may have printed before the probe did."""
+    """Read the probe's answers from its output, in which a start-up hook may have printed first."""
     return [
         json.loads(line.removeprefix(MARK))
         for line in printed.decode(errors="replace").split("\n")

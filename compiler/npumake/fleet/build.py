@@ -114,7 +114,7 @@ class Build:
         return judge(self.plan, self._events, self.store, self._lock.objection if self._lock else None, obstacle)
 
     def files(self) -> dict[str, Path]:
-        """For one model and target: its files in the store, by stage. A failed gate does not withhold them."""
+        """The stored files of a build of one model and target, by stage. A failed gate does not withhold them."""
         verdict = self.judge()
         report = verdict.report
         if failures := [s.reason for s in report.steps if s.status == "failed" and s.key not in verdict.receipts]:

@@ -144,14 +144,16 @@ class BuildPlan:
         return packages
 
     def vanished(self, manifests: Mapping[str, str]) -> list[str]:
-        """Of models recorded with their files, those whose file is gone or no longer gives them."""
+        """Of the models in `manifests`, list those whose file is gone or no longer defines them."""
         absent = {name: Path(file).absolute() for name, file in manifests.items() if name not in self.models}
         read = {model.file.absolute() for model in self.models.values()} if absent else set()
         return [name for name, file in absent.items() if file in read or not file.exists()]
 
 
 def plan(request: BuildRequest, digests: Digests, caches: Sequence[Cache] = ()) -> BuildPlan:
-    """One model's problem becomes its own step's, so that the others go on.
+    """Find the fleet's steps and their keys.
+
+    One model's problem becomes its own step's, so that the others go on.
 
     `caches` hold earlier runs of the steps that run users' code, which tell what that code reads.
     """
@@ -230,7 +232,10 @@ class _Planner:
                 yield step
 
     def _stages(self, manifest: Manifest) -> list[Stage]:
-        """A package needs the stages that measure what its gates read, wherever the build was asked to stop."""
+        """List the stages to run for a manifest.
+
+        A package needs the stages that measure what its gates read, wherever the build was asked to stop.
+        """
         wanted = set(stages_until(self.request.until))
         if manifest.gates and any(stage.is_package for stage in wanted):
             wanted.update(stages_until("mxq"))
@@ -245,7 +250,7 @@ class _Planner:
         return bool(step.key) and self.earlier.has(step.stage.name, step.key)
 
     def _step(self, manifest: Manifest, target: Target | None, stage: Stage, made: Mapping[str, Step]) -> Step:
-        """`made` has the model's latest step of each stage."""
+        """Plan one step. `made` has the model's latest step of each stage."""
         upstream = [made[name] for name in stage.needs if name in made]
         step = Step(manifest.name, target.name if target else None, stage, upstream)
         if not all(each.key for each in upstream):

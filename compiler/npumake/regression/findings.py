@@ -53,7 +53,7 @@ class Pair:
             yield Finding("status", "better", f"no longer fails {before.where}", self._behind(before))
 
     def _unreadable(self, failure: Failure) -> tuple[Cause, ...]:
-        """A step that could not be planned has no ingredients to compare."""
+        """Name what could not be read, for a step that was not planned and so has no ingredients to compare."""
         if not self.lineage.unplanned(failure.stage):
             return ()
         if failure.stage != "import":

@@ -1,7 +1,7 @@
 """A build as a comparison sees it. The last build and a baseline take the same form."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -30,7 +30,7 @@ class Failure:
 
 @dataclass(frozen=True)
 class PackageResult:
-    """One model on one target."""
+    """The figures, gates and failure of one model on one target."""
 
     manifest: str
     """The model's name, unless it is a variant."""
@@ -57,14 +57,18 @@ class Snapshot:
         for step in build.report.steps:
             if step.status == "failed":
                 failed.setdefault((step.model, step.target), step)
+        stored = {(step.model, step.target, step.stage) for step in build.provenance if step.files}
         results = {
-            (p.model, p.target): _result(p, failed.get((p.model, None)) or failed.get((p.model, p.target)))
+            (p.model, p.target): _result(p, failed.get((p.model, None)) or failed.get((p.model, p.target)), stored)
             for p in build.report.packages
         }
         return cls(build.id, build.time, build.until, results, build.provenance)
 
     def result(self, place: Place, manifest: str) -> PackageResult | None:
-        """A manifest or a variant that could not be read fails for whichever of its packages it is asked."""
+        """Find one package's result.
+
+        A manifest or a variant that could not be read fails for whichever of its packages it is asked.
+        """
         unread = [each for name in (place[0], manifest) if (each := self.results.get((name, None))) and each.failure]
         return self.results.get(place, unread[0] if unread else None)
 
@@ -88,11 +92,12 @@ class Snapshot:
         return steps
 
 
-def _result(package: PackageRecord, failed: StepRecord | None) -> PackageResult:
+def _result(package: PackageRecord, failed: StepRecord | None, stored: Container[object]) -> PackageResult:
+    """`stored` has the model, target and stage of each step that gave a result. Only such a step can fail a gate."""
     figures, failure = package.figures, None
     if failed:
-        gates = list(failed_gates(package.gates, figures))
-        failure = Failure(failed.stage, gates if failed.reason.startswith("gate ") else [], failed.reason)
+        was_gated = (failed.model, failed.target, failed.stage) in stored
+        failure = Failure(failed.stage, list(failed_gates(package.gates, figures)) if was_gated else [], failed.reason)
     boundary = figures.get("boundary") and [
         f'{side} "{tensor["name"]}" {shape_text(tensor["shape"])}'
         for side in ("input", "output")

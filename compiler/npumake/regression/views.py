@@ -53,7 +53,10 @@ def _mblt_files(build: Snapshot, place: Place) -> dict[str, str]:
 
 
 def _draw(place: Place, build: Snapshot, file: Path) -> bool:
-    """Only from the very MBLT that the build made, since the view is kept under its digest."""
+    """Write a package's graph view.
+
+    Only from the very MBLT that the build made, since the view is kept under its digest.
+    """
     from npumake.graph.mblt import load_mblt  # ONNX is slow to import, and most nights have nothing to draw.
     from npumake.report.view.page import render_page
 

@@ -17,7 +17,10 @@ class Deliveries:
         self._packages, self._published = build.plan.packages(), State.read().keys
 
     def inputs(self, file: str) -> list[str]:
-        """A file that must not stay also gets a file as new as the run, or Snakemake would keep it."""
+        """List the Snakemake inputs of a file in the build folder.
+
+        A file that must not stay also gets a file as new as the run, or Snakemake would keep it.
+        """
         if (step := self._steps.get(file)) is None:
             return [f"{file}, which no manifest gives"]
         last, published = self._last(step), self._published.get(step.model, {}).get(step.path)
@@ -26,7 +29,7 @@ class Deliveries:
         return [*jobs.markers(self._run, sorted(needed)), *([jobs.listing(self._run)] if stale else [])]
 
     def command(self, file: str | None) -> str:
-        """A build that finds its steps done, so it only checks gates and publishes: one file, or all."""
+        """The command that checks gates and publishes one file, or all: a build that finds its steps done."""
         request = self._build.plan.request
         options = ["--until", request.until]
         if file in self._steps:
@@ -40,7 +43,7 @@ class Deliveries:
         return shlex.join([sys.executable, "-P", "-m", "npumake", "build", *options, "--", *map(str, request.paths)])
 
     def _last(self, step: Step) -> Step:
-        """A package is delivered only once its gates are checked."""
+        """The step that must end before this one's file is delivered. A package waits for its gates."""
         return self._packages[step.where[:2]][-1] if step.stage.is_package else step
 
     @cached_property

@@ -30,7 +30,10 @@ class Resources:
 
 
 def estimate(job: ListedJob, graph: Path) -> Resources:
-    """`graph` is the store's entry for the job's import. Until that exists, the size of the model's files has to do."""
+    """Estimate a job's threads, memory and time.
+
+    `graph` is the store's entry for the job's import. Until that exists, the size of the model's files has to do.
+    """
     receipt, cost = read_receipt(graph, graph.name), STAGES[job.stage].cost
     size = GraphSize(**receipt.summary) if receipt else GraphSize(job.source_bytes, job.source_bytes)
     weights, activations = size.graph_bytes, size.activations

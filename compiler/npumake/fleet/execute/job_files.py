@@ -11,7 +11,7 @@ from npumake.fleet.stages.stage import Spec
 
 
 class _Message:
-    """It is pickled, since it lasts for one build and only that build's own processes read it."""
+    """A record in a file. It is pickled, since it lasts for one build, whose own processes alone read it."""
 
     def write(self, file: Path) -> None:
         write_bytes(file, pickle.dumps(self))

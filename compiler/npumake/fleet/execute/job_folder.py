@@ -86,7 +86,10 @@ class JobFolder:
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """Its lock tells other builds that it is in use. The next build removes one that a killed build left."""
+    """Make a temporary folder for one run.
+
+    Its lock tells other builds that it is in use. The next build removes one that a killed build left.
+    """
     folder, sweeping = RUNS / secrets.token_hex(6), RUNS / "sweep.lock"
     with ExitStack() as in_use:
         with locked(sweeping):

@@ -55,6 +55,6 @@ class Scheduling:
 
     @property
     def _shipped_profile(self) -> str | None:
-        """A folder of that name comes first."""
+        """Find a profile among those that come with npumake, unless there is a folder of that name."""
         name = self.profile
         return name if name and not Path(name).is_dir() and name in (each.name for each in PROFILES.iterdir()) else None

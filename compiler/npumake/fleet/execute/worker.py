@@ -150,7 +150,7 @@ class _Worker:
         return Receipt(files, result.summary, result.warnings)
 
     def _watched(self, attempt: Callable[[], Receipt | NpumakeError], shards: StoredShards) -> Receipt | NpumakeError:
-        """A step that fails has dependencies too, which tell the nightly run why it began to."""
+        """Run the step and record what users' code read, even if it fails, so that a nightly run can say why."""
         from npumake.fleet.keys.dependencies.recording import record
         from npumake.fleet.keys.dependencies.watch import watch
 
@@ -162,7 +162,7 @@ class _Worker:
 
 
 def _check_code(order: JobOrder) -> None:
-    """An upgrade or an edit since the plan would put the new code's result under the old code's key."""
+    """Fail if npumake was upgraded or edited since the plan, which would store new results under an old key."""
     digests = Digests()
     if edited := [module for module, digest in order.code.items() if digests.of(file_of(module)) != digest]:
         raise _edited([f"the compiler's code in {listing(edited)}"])

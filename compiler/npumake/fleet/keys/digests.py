@@ -18,7 +18,7 @@ SETTLED_NS = 2 * 10**9
 
 
 def signature(path: Path | str) -> list[int]:
-    """No one can set ctime, so a file that was replaced keeping its size and mtime still shows."""
+    """A file's size, times and inode. No one can set ctime, so a replacement that keeps size and mtime shows."""
     status = os.stat(path)  # noqa: PTH116 (a no-op build makes thousands, and Path is slow)
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
 
@@ -41,7 +41,7 @@ class Digests:
         return self._this_run[path]
 
     def current(self, path: str) -> str:
-        """Of a file that may change during the build, as a stored one does when it is mended. `path` is absolute."""
+        """Digest a file that may change during the build, as a mended store entry does. `path` is absolute."""
         before = signature(path)
         if self._known.get(path, [None])[0] == before:
             return str(self._known[path][1])

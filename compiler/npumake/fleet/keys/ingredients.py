@@ -36,7 +36,7 @@ class Kind(StrEnum):
 
 
 class Ingredient(NamedTuple):
-    """Its name holds no absolute path, so that a project can move."""
+    """The name of one thing in a key. It holds no absolute path, so that a project can move."""
 
     kind: Kind
     subject: str = ""

@@ -41,7 +41,7 @@ class KeyInputs:
 
     @cached_property
     def digest(self) -> str:
-        """Of all the ingredients. Nothing may be added once it is read."""
+        """The digest of all the ingredients. Nothing may be added once it is read."""
         return digest_json([by_name(self.ingredients), *(part.digest for part in self.parts)])
 
     def all_ingredients(self) -> Ingredients:

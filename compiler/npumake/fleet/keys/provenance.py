@@ -25,7 +25,7 @@ class Provenance:
 
 
 def first_difference(before: Sequence[Provenance], now: Sequence[Provenance]) -> str | None:
-    """Of one package's stages, the first whose files differ. A stage that only one side has differs."""
+    """The first of one package's stages whose files differ. A stage that only one side has differs."""
     old, new = ({step.stage: step.files for step in side} for side in (before, now))
     return next((stage for stage in STAGES if old.get(stage) != new.get(stage)), None)
 

@@ -13,7 +13,7 @@ _OWN_KEYS = {"extends", "model", "targets", "calibration", "evaluation", "gates"
 
 
 def find_manifests(paths: Sequence[Path], read: Callable[[Path], Document]) -> list[Path]:
-    """With no paths: those in configs/models if there is such a folder, else in the current one."""
+    """List the manifests at `paths`: by default in configs/models if that exists, else in the current folder."""
     files: dict[Path, Path] = {}
     for path in paths or [USUAL_FOLDER if USUAL_FOLDER.is_dir() else Path()]:
         if not path.exists():

@@ -23,7 +23,7 @@ from npumake.fleet.manifest.vendor import read_vendor
 
 @dataclass(frozen=True)
 class Readers:
-    """They read each file once, since a fleet's manifests name the same few defaults, presets and targets."""
+    """File readers that read each file once, since a fleet's manifests name the same defaults, presets and targets."""
 
     document: Callable[[Path], Document] = field(default_factory=lambda: cache(read_document))
     preset: Callable[[Path], dict[str, Any]] = field(default_factory=lambda: cache(read_settings))
@@ -35,7 +35,7 @@ def read_variants(file: Path, readers: Readers) -> list[tuple[str, Document]]:
 
 
 def read_manifest(file: Path, variant: str | None = None) -> Manifest:
-    """By default its first variant, where it has a matrix."""
+    """Read one variant of a manifest: by default the first, where it has a matrix."""
     documents = dict(read_variants(file, readers := Readers()))
     if (name := variant or next(iter(documents))) not in documents:
         raise ConfigError(f'{file}: has no variant "{name}"\n  {suggestion(name, documents)}')

@@ -9,7 +9,10 @@ from npumake.errors import ConfigError, suggestion
 
 @dataclass(frozen=True)
 class Selection:
-    """A package is taken if it fits one entry of each list that is not empty."""
+    """The models, tags and targets that a command is limited to.
+
+    A package is taken if it fits one entry of each list that is not empty.
+    """
 
     models: Sequence[str] = ()
     """Names or globs. A manifest's name stands for all its variants."""

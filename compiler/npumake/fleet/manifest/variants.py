@@ -14,7 +14,7 @@ _LABEL = re.compile(r"[^/\\\x00-\x1f]{1,80}")
 
 
 def variants(name: str, document: Document) -> list[tuple[str, Document]]:
-    """Each is named for its choices, as in net-320-w4, and is a whole manifest with no matrix."""
+    """Expand a manifest's matrix into whole manifests, each named for its choices, as in net-320-w4."""
     if not isinstance(document.data, dict) or "matrix" not in document.data:
         return [(name, document)]
     validate(Document({"matrix": document.data["matrix"]}, document.locations), "matrix")
@@ -33,7 +33,10 @@ def variants(name: str, document: Document) -> list[tuple[str, Document]]:
 
 
 def _choices(document: Document, axis: str, given: list[Any] | dict[str, Any]) -> dict[str, Document]:
-    """An axis is named choices of manifest keys, or a list of values for the key that it spells with dots."""
+    """List the choices along one axis of the matrix.
+
+    An axis is named choices of manifest keys, or a list of values for the key that it spells with dots.
+    """
     choices: dict[str, Document] = {}
     for place, value in enumerate(given) if isinstance(given, list) else given.items():
         at: KeyPath = ("matrix", axis, place)
@@ -52,7 +55,7 @@ def _choices(document: Document, axis: str, given: list[Any] | dict[str, Any]) -
 
 
 def _key_path(axis: str) -> tuple[str, ...]:
-    """An input's name may have dots of its own."""
+    """Split a dotted key into its parts. An input's name may have dots of its own."""
     of_input = re.fullmatch(r"(inputs)\.(.+)\.(shape|value)", axis)
     return of_input.groups() if of_input else tuple(axis.split("."))
 

@@ -50,7 +50,7 @@ class BuildFolder:
             yield cls(store)
 
     def digests(self, model: str) -> dict[str, str]:
-        """Of the files that npumake wrote for this model."""
+        """The digests of the files that npumake wrote for this model, by path."""
         return {path: digests[0] for path, (digests, _) in self._files.get(model, {}).items()}
 
     def is_foreign(self, model: str, path: str, digest: str) -> bool:
@@ -63,7 +63,7 @@ class BuildFolder:
         return digests[0] == digest and _signature(f"{BUILD}/{model}/{path}") == signature
 
     def remove(self, model: str, path: str) -> None:
-        """A file that the user has changed since is theirs, and stays."""
+        """Delete a file that npumake wrote, unless the user has changed it since."""
         file = f"{BUILD}/{model}/{path}"
         if _is_unchanged(file, self._files[model].pop(path)):
             os.unlink(file)
@@ -75,7 +75,10 @@ class BuildFolder:
             del self._files[model]
 
     def copy_in(self, files: Mapping[tuple[str, str], StoredFile]) -> None:
-        """`files` are by model and path. They are recorded first, so that a killed build leaves none unrecorded."""
+        """Copy stored files into the build folder.
+
+        `files` are by model and path. They are recorded first, so that a killed build leaves none unrecorded.
+        """
         stale = {place: file for place, file in files.items() if not self.is_current(*place, file.digest)}
         for (model, path), stored in stale.items():
             digests, signature = self._files.setdefault(model, {}).get(path, ([], []))
@@ -88,7 +91,7 @@ class BuildFolder:
             self._files[model][path] = [stored.digest], _signature(file)
 
     def withdraw_report(self) -> None:
-        """So that a build which is refused, killed or out of space leaves no earlier one's to be taken for its own."""
+        """Delete report.json, so that a build which is refused, killed or out of space leaves no earlier one's."""
         if not os.path.lexists(REPORT):
             return
         if not _has_mark(str(REPORT), _REPORT_START) and REPORT.stat().st_size:

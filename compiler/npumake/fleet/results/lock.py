@@ -132,9 +132,10 @@ class Lock:
 
 
 def _is_locked(ingredient: Ingredient) -> bool:
-    """False for what differs between clones: where files lie, variables, generated and downloaded files, and Git's own.
+    """Whether a change in an ingredient counts as drift from the lock file.
 
-    The package's digest is still checked.
+    What differs between clones does not: where files lie, variables, generated and downloaded files, and Git's own. The
+    package's digest is still checked.
     """
     if ingredient.kind in (Kind.FILE, Kind.FOLDER, Kind.PRESENCE):
         return not _HIDDEN_PATH.match(ingredient.subject)

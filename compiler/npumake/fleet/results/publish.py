@@ -33,7 +33,7 @@ def fit_files(verdict: BuildVerdict, store: Store) -> Files:
 
 
 def obstacles_in(folder: BuildFolder, plan: BuildPlan) -> Obstacle:
-    """A user's file in the place of one of npumake's fails that step. So does a file that the model is built from."""
+    """Make the check that fails a step whose output would replace a user's file, or a source of the model."""
 
     @cache
     def sources(model: str) -> set[str]:
@@ -97,7 +97,10 @@ def _outputs(step: Step, receipt: Receipt) -> list[tuple[str, str, str]]:
 
 
 def _keys(plan: BuildPlan, steps: Sequence[Step], verdict: BuildVerdict, before: Mapping[str, str]) -> dict[str, str]:
-    """A step that gave no result keeps its last key, for the next build to compare with."""
+    """The keys to remember for one model, by the path of each step's file.
+
+    A step that gave no result keeps its last key, for the next build to compare with.
+    """
     whole = not plan.request.is_partial and all(step.key for step in steps)
     paths = {step.path for step in steps}
     kept = {path: key for path, key in before.items() if not whole or path in paths}

@@ -54,7 +54,7 @@ class Samples(KeyedInput):
 
     @property
     def count(self) -> int:
-        """An estimate, since a file of text holds many samples, which only the step itself counts."""
+        """The number of samples: a guess for a file of text, whose samples only the step itself counts."""
         return max(len(self.files), self.data.limit or _SAMPLES_IN_TEXT) if self.are_text else len(self.files)
 
     def changed_since_planned(self) -> list[str]:

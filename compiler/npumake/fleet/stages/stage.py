@@ -83,7 +83,7 @@ class Job:
 
 @dataclass(frozen=True)
 class PluginFiles(KeyedInput):
-    """They are in every key: an edited kernel changes results even where it leaves the graph's bytes alone."""
+    """The plugins' files, which are in every key: an edited kernel changes results without changing the graph."""
 
     named: tuple[Path, ...] = ()
 
@@ -163,5 +163,5 @@ class Stage:
 
     @cached_property
     def is_told_target(self) -> bool:
-        """False for the stages that read the target from the MBLT, whose targets can share one spec."""
+        """Whether the spec holds the target. Stages that read it from the MBLT share one spec among targets."""
         return any(each.name == "target" for each in fields(self.spec))

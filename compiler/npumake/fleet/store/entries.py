@@ -37,7 +37,7 @@ class Store:
 
     @property
     def digest_index(self) -> Path:
-        """One for each project, so that projects which share a store do not write over each other's."""
+        """The file of remembered digests. Each project has its own, since projects may share a store."""
         return self.root / "index" / f"{project_id()}.json"
 
     def entry(self, stage: str, key: str) -> Path:

@@ -56,7 +56,7 @@ class Remote:
             self._give_up(error)
 
     def held(self) -> set[Name]:
-        """From one listing, which is quicker than asking for each key."""
+        """The stage and key of every remote entry, from one listing, which is quicker than asking for each."""
         if self._held is None:
             self._held = self._guarded(self._list) or set()
         return self._held
@@ -107,7 +107,7 @@ class Remote:
         return {(file.parent.name, file.stem) for file in files if file.suffix == ".zip"}
 
     def _fetch(self, name: Name, store: Store) -> bool | None:
-        """None if it has gone since the listing."""
+        """Download one entry into the store. Return None if it has gone since the listing."""
         with store.lock(*name), store.aside(*name) as folder:
             try:
                 self._files.get_file(self._path(name), str(packed := folder / ".zip"))

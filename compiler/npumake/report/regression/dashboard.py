@@ -13,7 +13,10 @@ _SCRIPTS = ("state.js", "charts.js", "overview.js", "matrix.js", "details.js", "
 
 
 def render_dashboard(comparison: Comparison, runs: Sequence[NightlyRun], views: Mapping[Place, str]) -> bytes:
-    """`runs` are oldest first. `views` are the addresses of graph views, relative to the page."""
+    """Make the dashboard's HTML.
+
+    `runs` are oldest first. `views` are the addresses of graph views, relative to the page.
+    """
     numbers = {verdict.place: number for number, verdict in enumerate(comparison.verdicts)}
     models = {verdict.model for verdict in comparison.verdicts}
     data = {
@@ -84,6 +87,6 @@ def _figure(figure: Figure, verdict: Verdict, runs: Sequence[NightlyRun]) -> dic
 
 
 def _at_changes(figure: Figure, trend: Sequence[float | None]) -> dict[int, str]:
-    """By run, and only where the value moved: on most nights most figures stay as they were."""
+    """A figure's values by run, kept only where they moved: on most nights most figures stay as they were."""
     steps = enumerate(zip(trend, [None, *trend], strict=False))
     return {run: figure.text(value) for run, (value, last) in steps if value is not None and value != last}

@@ -63,6 +63,6 @@ FIGURES = {
 
 
 def values_of(figures: Mapping[str, Any]) -> dict[str, float]:
-    """By key, those that a package's stages have measured."""
+    """The values that a package's stages have measured, by the figure's key."""
     read = {key: f.read(figures[f.source]) for key, f in FIGURES.items() if figures.get(f.source) is not None}
     return {key: value for key, value in read.items() if value is not None}

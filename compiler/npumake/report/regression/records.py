@@ -51,7 +51,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Verdict:
-    """One model on one target."""
+    """How one model on one target compares with the baseline."""
 
     model: str
     target: str | None

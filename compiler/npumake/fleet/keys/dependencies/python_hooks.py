@@ -105,7 +105,7 @@ class Hooks:
             self._note("list", arguments[0] or ".")
 
     def _probing_stat(self, path: Any, **options: Any) -> os.stat_result:
-        """`os.path.exists` and its like raise no audit event."""
+        """Log the use of `os.stat`, since `os.path.exists` and its like raise no audit event."""
         if options.get("dir_fd") is None and self._for_user(during_imports=False):
             self._note("probe", path)
             if self._is_called_by_user(through=_PATH_TESTS):

@@ -48,7 +48,10 @@ class Recording:
 
 
 def record(accesses: Iterable[Access], declared: Iterable[str], scratch: Iterable[Path]) -> Recording:
-    """`declared` are the files that the key has already, and `scratch` the folders that hold nothing of the user's."""
+    """Turn a watched step's accesses into its dependencies.
+
+    `declared` are the files that the key has already, and `scratch` the folders that hold nothing of the user's.
+    """
     first = _first_accesses(accesses)
     opened_to_write = {path: before for (kind, path), before in first.items() if kind == "write"}
     written = {path for path, before in opened_to_write.items() if not before or signature_or_none(path) != before}
@@ -104,7 +107,7 @@ def _interpreter_folders() -> list[Path]:
 
 
 def _may_matter(path: Path, ignored: Iterable[Path]) -> bool:
-    """False for the system's files, and for the settings and credentials in the home folder's hidden files."""
+    """Whether a file can bear on a result. The system's cannot, nor the home folder's settings and credentials."""
     if any(map(path.is_relative_to, ignored)) or "__pycache__" in path.parts or path.name.startswith("<"):
         return False
     if _MACHINE_FILE.search(str(path)):
@@ -120,7 +123,10 @@ def _may_matter(path: Path, ignored: Iterable[Path]) -> bool:
 
 
 def _user_file(path: Path) -> Iterator[Ingredient]:
-    """One that is found through PYTHONPATH is named so, since another value of that variable finds another file."""
+    """Name the dependencies on a user's file.
+
+    One that is found through PYTHONPATH is named so, since another value of that variable finds another file.
+    """
     yield Ingredient(Kind.FILE, name_of(path))
     if root := max((each for each in module_path() if path.is_relative_to(each)), default=None):
         if path.suffix in (".py", ".so"):
@@ -130,7 +136,10 @@ def _user_file(path: Path) -> Iterator[Ingredient]:
 
 
 def _installed(path: Path) -> Iterator[Ingredient]:
-    """A release is known by its version. A library installed from a folder can change within one, so files count."""
+    """Name the dependencies on an installed file.
+
+    A release is known by its version. A library installed from a folder can change within one, so files count.
+    """
     root = next(folder for folder in path.parents if folder.name in INSTALL_FOLDERS)
     if path.parent.name == "__pycache__":
         path = _source_of(path)

@@ -31,7 +31,7 @@ _WRITTEN_BY_NPUMAKE = ("build", "npumake.lock", "npumake-history")
 
 
 def dependencies_among(recorded: Ingredients, declared: Ingredients) -> Ingredients:
-    """Those of a past run's ingredients that the manifest does not give."""
+    """The dependencies of a past run: those of its ingredients that the manifest does not give."""
     return {name: value for name, value in recorded.items() if name.kind in KINDS and name not in declared}
 
 

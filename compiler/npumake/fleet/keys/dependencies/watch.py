@@ -42,7 +42,10 @@ class Access:
 
 
 def watch(function: Callable[[], Result], user_packages: tuple[str, ...]) -> tuple[Result, list[Access]]:
-    """`function` must raise nothing. `user_packages` are the paths of installed code that counts as the user's."""
+    """Call `function`, and list the files and variables that users' code accessed meanwhile.
+
+    `function` must raise nothing. `user_packages` are the paths of installed code that counts as the user's.
+    """
     context, (ours, theirs) = multiprocessing.get_context("fork"), socket.socketpair()
     results, sender = context.Pipe(duplex=False)
     with NamedTemporaryFile(prefix="npumake-") as log, ours, results:
@@ -85,7 +88,10 @@ def _run(
 
 
 def _readable(descriptors: list[int]) -> list[int]:
-    """A listener hangs up when its last process has ended, and reading it then would block."""
+    """List the listeners that have something to read.
+
+    A listener hangs up when its last process has ended, and reading it then would block.
+    """
     poll = select.poll()
     for descriptor in descriptors:
         poll.register(descriptor, select.POLLIN)
