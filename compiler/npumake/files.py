@@ -1,6 +1,5 @@
 """Atomic writes, locks and content digests."""
 
-import codecs
 import fcntl
 import hashlib
 import json
@@ -17,7 +16,7 @@ LFS_POINTER = b"version https://git-lfs"
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file to write, which takes the place of `path` only once it is complete."""
+    """Open a file to write, which atomically replaces `path` once it is complete."""
     partial = path.with_name(f".{secrets.token_hex(6)}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -35,7 +34,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def locked(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[bool]:
-    """Gives whether the lock is held, which it always is after waiting. It ends with its process, however that ends."""
+    """Lock a file, and yield whether the lock is held: always, with `wait`. The lock dies with its process."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a+b") as file:
         try:
@@ -66,16 +65,16 @@ def read_bytes(path: Path) -> bytes:
 
 
 def refuse_lfs_pointer(path: Path) -> None:
-    """For a file that could not be parsed: raises if this is why."""
+    """Raise an error if a file that could not be parsed is a Git LFS pointer."""
     if path.is_file() and path.stat().st_size < 1024:
         read_bytes(path)
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, or the UTF-16 that PowerShell and Excel write."""
+    """Read UTF-8 text, or the UTF-16 that PowerShell and Excel write."""
     try:
         data = read_bytes(path)
-        return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         raise NpumakeError(f"{path}: is not UTF-8 text\n  save it as UTF-8") from error
 
@@ -85,7 +84,7 @@ def read_json(path: Path) -> Any:
 
 
 def canonical_json(document: object) -> bytes:
-    """The same bytes for equal documents."""
+    """Serialize a document so that equal documents give equal bytes."""
     return json.dumps(document, sort_keys=True, separators=(",", ":"), allow_nan=False).encode()
 
 

@@ -8,14 +8,19 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
 from npumake.config.document import Document, KeyPath, Location, merged, read_document
 from npumake.config.named import find
+from npumake.config.preprocessing import (
+    PreprocessingStep,
+    StepData,
+    TokenizeStep,
+    fused_step,
+    steps_from_data,
+    steps_of_kind,
+)
 from npumake.config.schema import validate
 from npumake.errors import CompilerError, ConfigError, suggestion
 from npumake.hub import PREFIX, HubFile
 
 DTYPES = ("float32", "float16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool")
-
-Step = Mapping[str, Any]
-"""One preprocessing step, keyed by `op`."""
 
 
 @dataclass(frozen=True)
@@ -89,9 +94,9 @@ class _Section:
         vars(changed := copy(self)).update(changes)
         return changed
 
-    def as_data(self) -> dict[str, Any]:
+    def to_data(self) -> dict[str, Any]:
         """The settings that it has, as JSON values."""
-        return {name: _as_data(value) for name, value in vars(self).items()}
+        return {name: _to_data(value) for name, value in vars(self).items()}
 
     if TYPE_CHECKING:
         __dataclass_fields__: ClassVar[dict[str, Field[Any]]]
@@ -103,10 +108,12 @@ class _Section:
             raise CompilerError(f"a stage read the setting {name}, which config/settings.py does not declare for it")
 
 
-def _as_data(value: Any) -> Any:
-    if isinstance(value, _Section):
-        return value.as_data()
-    return asdict(value) if isinstance(value, Quantization | Llm) else deepcopy(value)
+def _to_data(value: Any) -> Any:
+    if isinstance(value, list):
+        return [*map(_to_data, value)]
+    if hasattr(value, "to_data"):
+        return value.to_data()
+    return asdict(value) if isinstance(value, Quantization | Llm) else value
 
 
 _PLACING = ("mblt", "vendor")
@@ -136,7 +143,7 @@ class Settings(_Section):
     cpu_offload: bool = _setting(True, *_PLACING)
     scheme: str = _setting("single", "mxq")
     body: Body = _setting(Body(), *_PLACING, "stats")
-    preprocessing: list[Step] = _setting([], *_SAMPLING, "mxq")
+    preprocessing: list[PreprocessingStep] = _setting([], *_SAMPLING, "mxq")
     tokenizer: str | None = _setting(None, *_SAMPLING)
     """Where the tokenize step's file is. The step keeps only its name, since steps go into the package."""
     sample_layout: str = _setting("auto", *_SAMPLING)
@@ -164,12 +171,12 @@ class Settings(_Section):
 
     @property
     def tokenizes(self) -> bool:
-        return any(step["op"] == "tokenize" for step in self.preprocessing)
+        return bool(steps_of_kind(TokenizeStep, self.preprocessing))
 
     @property
     def fuses(self) -> bool:
         """Whether the package is to take uint8 pixels."""
-        return any(step.get("fuse") for step in self.preprocessing)
+        return fused_step(self.preprocessing) is not None
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> "Settings":
@@ -182,8 +189,9 @@ class Settings(_Section):
             "quantization": Quantization(**{**effort, **quantization}),
             "llm": None if llm is None else Llm(**llm),
         }
-        steps = {"preprocessing": [_with_defaults(step) for step in data.get("preprocessing", ())]}
-        return cls(**{**data, **sections, **steps, **_tokenizing(data)})
+        fields: dict[str, Any] = {**data, **sections, **_tokenizing(data)}
+        fields["preprocessing"] = steps_from_data(map(_with_defaults, fields.get("preprocessing", ())))
+        return cls(**fields)
 
 
 def changed_settings(settings: Settings) -> dict[str, Any]:
@@ -196,13 +204,13 @@ def changed_settings(settings: Settings) -> dict[str, Any]:
             if value != plain[key]
         }
 
-    data = changed(asdict(settings), asdict(Settings()))
+    data = changed(settings.to_data(), Settings().to_data())
     if settings.llm and Settings.from_data(data).quantization != settings.quantization:
         data["quantization"]["effort"] = settings.quantization.effort  # Its default depends on the bits.
     return data
 
 
-def _with_defaults(step: Step) -> Step:
+def _with_defaults(step: StepData) -> StepData:
     """Write out a letterbox's interpolation, so that the package tells the application which one was used."""
     return {**step, "interpolation": step.get("interpolation", "opencv")} if step["op"] == "letterbox" else step
 

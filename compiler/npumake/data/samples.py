@@ -11,6 +11,7 @@ from pathlib import Path, PurePath
 import numpy as np
 
 from npumake.config.data import Data
+from npumake.config.preprocessing import NormalizeStep, TokenizeStep, steps_of_kind
 from npumake.config.settings import Settings
 from npumake.data.array_files import UNNAMED, ArrayFile
 from npumake.data.arrays import Input, conformed, pixel_stack, stacked
@@ -89,7 +90,7 @@ class Reader:
         self.pixels = pixel_inputs(self.inputs, self._steps)
         self._tokenizes, self._metadata = settings.tokenizes, graph.metadata
         self._named = Tokenizer(tokenizer_source(settings.tokenizer), self.inputs) if settings.tokenizer else None
-        self._range_is_known = unscaled_photos or any(step["op"] == "normalize" for step in self._steps)
+        self._range_is_known = unscaled_photos or bool(steps_of_kind(NormalizeStep, self._steps))
         self._lock = threading.Lock()
         self._open: ArrayFile | None = None
 
@@ -98,7 +99,7 @@ class Reader:
         return self._named or Tokenizer(BundledPreprocessing.from_metadata(self._metadata), self.inputs)
 
     def samples(self, data: Data) -> list[Sample]:
-        """The samples of `choose`, in the order of their files and rows."""
+        """Return the samples that `choose` picks, in the order of their files and rows."""
         return self.choose(data).samples
 
     def choose(self, data: Data) -> Choice:
@@ -131,8 +132,8 @@ class Reader:
 
     def _samples_in(self, file: Path) -> list[Sample]:
         if is_text(file):
-            columns = self._steps[0].get("column", [])
-            if not (sentences := read_sentences(file, [columns] if isinstance(columns, str) else columns)):
+            (step,) = steps_of_kind(TokenizeStep, self._steps)
+            if not (sentences := read_sentences(file, step.columns)):
                 raise NpumakeError("holds no sentences\n  fill it in or remove it")
             return [Sample(file, row, sentence) for row, sentence in enumerate(sentences)]
         count = 1 if is_photo(file) else len(next(iter(self._stacks(file).values())))
@@ -174,9 +175,9 @@ class Reader:
         return Prepared(tensors, brightness, self._array_frame())
 
     def _array_frame(self) -> Frame | None:
-        """A prepared image shows its whole photo and no more, unless the steps crop or pad."""
+        """Return the frame of a prepared image, which shows its whole photo unless the steps crop or pad."""
         images = [each for each in self.inputs if len(each.shape) == 4]
-        if len(images) != 1 or any(step["op"] in ("crop", "letterbox") for step in self._steps):
+        if len(images) != 1 or any(step.crops_or_pads for step in self._steps):
             return None
         height, width = images[0].shape[1:3] if images[0].channels_last else images[0].shape[2:]
         return frame_of((height, width), ())
@@ -191,7 +192,7 @@ class Reader:
         return self.inputs[0]
 
     def _are_pixels(self, arrays: Mapping[str, Array]) -> bool:
-        """Bytes for a float or int8 input stand for a photo, so the preprocessing applies to them."""
+        """Whether the arrays are a photo that the steps apply to: bytes for a float or quantized input."""
         (first, *others), wanted = arrays.values(), self.inputs[0]
         takes_others = wanted.dtype.kind == "f" or (wanted.encoding is not None and wanted.dtype != np.uint8)
         return bool(self._steps) and not others and first.dtype == np.uint8 and takes_others
@@ -211,11 +212,11 @@ class Reader:
                 "  name the arrays after the inputs:  numpy.savez(file, **{name: array})"
             )
         for name in self._fixed.keys() & arrays.keys():
-            given, fixed = np.ravel(arrays[name]), np.ravel(self._fixed[name])
+            stored, fixed = np.ravel(arrays[name]), np.ravel(self._fixed[name])
             if (
-                given.size % fixed.size
-                or given.dtype.kind not in "fiub"
-                or not np.allclose(given.reshape(-1, fixed.size), fixed)
+                stored.size % fixed.size
+                or stored.dtype.kind not in "fiub"
+                or not np.allclose(stored.reshape(-1, fixed.size), fixed)
             ):
                 raise NpumakeError(f'gives "{name}" another value than its fixed {self._fixed[name]}\n  remove it')
         return {each.name: arrays[each.name] for each in self.inputs}
@@ -239,7 +240,7 @@ def _row_order(rows: Sequence[Sample], first: int) -> Iterator[int]:
 
 
 def _input(tensor: Tensor, channel_axis: int, encoding: Encoding | None) -> Input:
-    """Where only one end of an image's shape could be colours, that outweighs what the graph suggests."""
+    """Describe a graph input. If only one end of an image's shape could be colours, that decides its layout."""
     shape = tensor.shape
     channels_last = channel_axis == len(shape) - 1
     if len(shape) == 3 or (len(shape) == 4 and shape[3] == 3 and min(shape[1:3]) > 16):
@@ -249,7 +250,7 @@ def _input(tensor: Tensor, channel_axis: int, encoding: Encoding | None) -> Inpu
 
 @contextmanager
 def naming(sample: Sample | Path) -> Iterator[None]:
-    """Puts the sample's name before any error."""
+    """Put the sample's name before any error that the block raises."""
     try:
         yield
     except NpumakeError as error:

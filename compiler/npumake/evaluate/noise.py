@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from npumake.errors import NpumakeError, listing
+from npumake.evaluate.result import OutputSqnr
 from npumake.graph.mblt import Mblt
 from npumake.graph.model import Graph, Node, Tensor
 from npumake.graph.session import Session
@@ -30,7 +30,7 @@ class Gauge:
     """For integers that stand for real numbers. Their zero point is no signal."""
 
     def measure(self, expected: Array, actual: Array) -> Array:
-        """[signal or noise, bin], as sums of squares. Where the float model is not finite, nothing counts."""
+        """Return sums of squares as [signal or noise, slice], leaving out where the float model is not finite."""
         if self.encoding:
             expected, actual = self.encoding.real(expected), self.encoding.real(actual)
         counted = np.isfinite(expected).reshape(-1)
@@ -40,9 +40,9 @@ class Gauge:
             return np.asarray(squares.sum(1, keepdims=True))
         return np.array([np.bincount(self.which, each, len(self.slices) + 1) for each in squares])
 
-    def summary(self, sums: Array) -> dict[str, Any]:
+    def summary(self, sums: Array) -> OutputSqnr:
         slices = {name: sqnr_db(*each) for name, each in zip(self.slices, sums.T[1:], strict=True) if each[0] > 0}
-        return {"sqnr_db": sqnr_db(*sums.sum(1))} | ({"slices": slices} if slices else {})
+        return OutputSqnr(sqnr_db(*sums.sum(1)), slices)
 
 
 def check_signal(energies: Mapping[str, float], not_finite: list[str]) -> None:
@@ -59,7 +59,9 @@ def check_signal(energies: Mapping[str, float], not_finite: list[str]) -> None:
 
 
 def gauges_for(mblt: Mblt) -> list[Gauge]:
-    """An output that is a selection, such as the boxes that NMS keeps, cannot be compared element by element.
+    """Make a gauge for each tensor whose noise is measured.
+
+    An output that is a selection, such as the boxes that NMS keeps, cannot be compared element by element.
 
     Where there is one, the body's outputs are measured as well.
     """

@@ -72,7 +72,7 @@ class Node:
 
     @property
     def operands(self) -> tuple[Tensor, ...]:
-        """Everything read that is computed at run time."""
+        """The tensors that the node reads, other than constants."""
         return tuple(tensor for tensor in self.inputs + self.captures if not tensor.is_constant)
 
     @cached_property
@@ -82,8 +82,8 @@ class Node:
 
     def input(self, formal_name: str) -> Tensor | None:
         """The input that ONNX's schema calls `formal_name`, if it is given."""
-        given = dict(zip(_formal_inputs(self.op, self.opset), self.proto.input, strict=False)).get(formal_name)
-        return next((tensor for tensor in self.inputs if tensor.name == given), None)
+        actual_name = dict(zip(_formal_inputs(self.op, self.opset), self.proto.input, strict=False)).get(formal_name)
+        return next((tensor for tensor in self.inputs if tensor.name == actual_name), None)
 
     def argument(self, name: str, default: Any = None) -> Any:
         """An attribute or, as later opsets pass many of them, the constant input of that name."""
@@ -97,7 +97,7 @@ def _formal_inputs(op: str, opset: int) -> tuple[str, ...]:
 
 
 class Graph:
-    """`weights` holds the initializers that `proto` marks as external."""
+    """An ONNX model, indexed by tensor and node. `weights` holds the initializers that `proto` marks as external."""
 
     def __init__(self, proto: onnx.ModelProto, weights: Mapping[str, Array]) -> None:
         self.proto, self.weights = proto, weights

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from npumake.config.preprocessing import TokenizeStep, steps_of_kind
 from npumake.config.settings import Settings
 from npumake.data.find import is_photo, is_text
 from npumake.data.samples import Reader
@@ -18,7 +19,7 @@ from npumake.package.mxq import Package
 
 
 def reader_for(package: Package, tokenizer: str | None, files: Sequence[Path]) -> Reader:
-    """A package names its tokenizer, but does not hold it."""
+    """Make the reader of a package's samples. `tokenizer` locates the file that the package only names."""
     steps, sentences = package.preprocessing, any(map(is_text, files))
     if lacks_head := package.provenance.get("lacks_cpu_head"):
         if raw := [file for file in files if is_photo(file) or is_text(file)]:
@@ -32,7 +33,7 @@ def reader_for(package: Package, tokenizer: str | None, files: Sequence[Path]) -
             "the package was built without cpu_offload, so any CPU head or tail of the model is not run\n"
             "  if it has a head, give arrays that have been through it"
         )
-    named = next((step.get("name", "") for step in steps if step["op"] == "tokenize"), None)
+    named = next((step.name or "" for step in steps_of_kind(TokenizeStep, steps)), None)
     if named is None:
         if tokenizer:
             raise ConfigError("--tokenizer: the package has no tokenize step\n  leave it out")
@@ -48,7 +49,7 @@ def reader_for(package: Package, tokenizer: str | None, files: Sequence[Path]) -
 
 
 def _outline(package: Package) -> Graph:
-    """The model's inputs and its nodes, which tell a reader each input's layout and encoding. It cannot be run."""
+    """Build a graph, not to be run, of the package's inputs and nodes, which tell each input's layout and encoding."""
     parts = [each.graph() for each in (package.head, package.annotation.graph, package.tail) if each]
     proto = onnx.ModelProto(ir_version=parts[0].proto.ir_version, opset_import=parts[0].proto.opset_import)
     for each in package.inputs:

@@ -120,7 +120,7 @@ class KeyDeriver:
     def _new_part(self, value: KeyedInput | Settings | Target) -> KeyInputs:
         part = KeyInputs(self._digests)
         if isinstance(value, Settings):
-            values = value.as_data()  # With defaults filled in, so that writing a default out rebuilds nothing.
+            values = value.to_data()  # With defaults filled in, so that writing a default out rebuilds nothing.
             if tokenizer := values.pop("tokenizer", None):
                 part.add_file(Ingredient(Kind.TOKENIZER), Path(tokenizer))
             part.add_setting("compile", values)

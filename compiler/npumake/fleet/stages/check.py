@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Self
 
 from npumake import api
-from npumake.config.gates import LOWEST_OUTPUT
 from npumake.config.settings import Settings
 from npumake.files import write_json
 from npumake.fleet.keys.ingredients import CALIBRATION
@@ -34,8 +33,9 @@ class CheckSpec(Spec):
         from npumake.package.mxq import load_mxq
 
         mblt, package = load_mblt(job.upstream["mblt"]), load_mxq(job.upstream["mxq"])
-        write_json(job.output, result := api.check(mblt, package, self.settings, self.samples.data, job.threads))
-        yield CheckFigures(result[LOWEST_OUTPUT])
+        result = api.check(mblt, package, self.settings, self.samples.data, job.threads)
+        write_json(job.output, result.to_data())
+        yield CheckFigures(result.lowest_output_sqnr_db)
 
 
 STAGE = Stage(

@@ -1,11 +1,12 @@
 """The eval stage: compares the package with the float model on the evaluation samples."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, Self
 
 from npumake import api
 from npumake.config.settings import Settings
+from npumake.evaluate.result import SampleSqnr
 from npumake.files import write_json
 from npumake.fleet.keys.ingredients import EVALUATION
 from npumake.fleet.stages.samples import Samples, Scoring
@@ -18,10 +19,11 @@ WORST_SAMPLES_LISTED = 3
 class EvalFigures:
     sqnr_db: float
     min_sqnr_db: float
-    median_sqnr_db: float
+    median_sqnr_db: float | None
     lowest_output_sqnr_db: float
-    metric: Any
-    worst_samples: Any
+    metric: dict[str, Any] | None
+    """As in eval.json."""
+    worst_samples: list[SampleSqnr]
 
 
 @dataclass(frozen=True)
@@ -43,9 +45,15 @@ class EvalSpec(Spec):
 
         mblt, package = load_mblt(job.upstream["mblt"]), load_mxq(job.upstream["mxq"])
         result = api.evaluate(mblt, package, self.settings, self.scoring.evaluation, job.threads)
-        write_json(job.output, result)
-        figures = {each.name: result[each.name] for each in fields(EvalFigures)}
-        yield EvalFigures(**figures | {"worst_samples": result["worst_samples"][:WORST_SAMPLES_LISTED]})
+        write_json(job.output, result.to_data())
+        yield EvalFigures(
+            result.sqnr_db,
+            result.min_sqnr_db,
+            result.median_sqnr_db,
+            result.lowest_output_sqnr_db,
+            result.metric.to_data() if result.metric else None,
+            result.worst_samples[:WORST_SAMPLES_LISTED],
+        )
 
 
 STAGE = Stage(

@@ -1,4 +1,4 @@
-"""The torchscript front end, for traced and scripted modules."""
+"""Loads and converts traced and scripted modules."""
 
 from dataclasses import replace
 from functools import partial
@@ -15,20 +15,18 @@ from npumake.frontends.converted import Converted
 from npumake.frontends.framework_errors import reported
 from npumake.frontends.pytorch.archive import require_archive
 from npumake.frontends.pytorch.call import Call, call_for
-from npumake.frontends.pytorch.eager import Flat, convert_module, evaluating, reference_for
 from npumake.frontends.pytorch.exporter import OPSET, export
+from npumake.frontends.pytorch.module_run import Flat, evaluating, reference_for
 from npumake.frontends.source.source import InMemory, Source
 from npumake.graph.model import Graph
 from npumake.graph.storage import load_graph
 
 
-def convert(source: Source) -> Converted:
-    if isinstance(source, InMemory):
-        return convert_module(source, source.module, source.inputs)
+def load_script(source: Source) -> Any:
     require_archive(source, "script")
     with reported(f"{source}: cannot be loaded", "copy it again, or save it again with torch.jit.save"):
         module = torch.jit.load(source.path, map_location="cpu", _restore_shapes=True)
-    return convert_script(source, module.float())
+    return module.float()
 
 
 def convert_script(source: Source, module: Any) -> Converted:
@@ -56,7 +54,7 @@ def convert_script(source: Source, module: Any) -> Converted:
 
 
 def _translated(source: Source, module: Any, call: Call, outputs: list[str], parameters: int) -> Graph:
-    """By the TorchScript exporter, which keeps the weights' names, and branches and loops that depend on values."""
+    """Export by the TorchScript exporter, which keeps the weights' names and value-dependent control flow."""
     tensors, remedy = tuple(call.tensors.values()), "rewrite that part, or give the network as a factory"
     with TemporaryDirectory() as folder, reported(f"{source}: PyTorch cannot export it", remedy):
         # The exporter would make inputs of the other arguments, and one sequence of a list.
@@ -69,28 +67,28 @@ def _translated(source: Source, module: Any, call: Call, outputs: list[str], par
 
 
 def _recorded(source: Source, module: Any, call: Call, outputs: list[str]) -> Graph:
-    """By torch.export, from the operators that one run calls. It takes dicts, lists and more operators."""
+    """Export by torch.export, from the operators that one run calls. It takes dicts, lists and more operators."""
     # Behind a function, the module's weights are plain constants: torch.export refuses them as parameters.
     # It is the compiled method, since the export would put a layer's Python source in the place of `forward`.
     forward = partial(module._c._get_method("forward"))
     with torch.enable_grad():  # The one switch that keeps scripted attention from its fused kernels.
         program = torch.export.export(Flat(forward, call), tuple(call.tensors.values()))
     aten = torch.ops.aten  # A trace holds a private form of the convolution, with four more flags.
-    program = program.run_decompositions({aten._convolution.default: lambda *given: aten.convolution(*given[:9])})
+    program = program.run_decompositions({aten._convolution.default: lambda *args: aten.convolution(*args[:9])})
     return export(source, program, (), [*call.tensors], outputs)
 
 
 def _with_traced(source: Source, module: Any, names: list[str]) -> dict[str, InputSetting]:
-    """A trace remembers the sizes and types of its examples, which stand where the user gives none."""
+    """Fill in the user's input settings with the sizes and types that a trace remembers of its examples."""
     inputs = dict(source.inputs)
     if isinstance(source, InMemory) and source.examples is not None:
         return inputs
     if len(names) == len(inputs) == 1:
         names = list(inputs)
     for name, value in zip(names, list(module.graph.inputs())[1:], strict=True):
-        kind, given = value.type(), inputs.get(name, InputSetting())
+        kind, setting = value.type(), inputs.get(name, InputSetting())
         if isinstance(kind, torch.TensorType) and kind.sizes() is not None:
             dtype = str(kind.dtype()).removeprefix("torch.") if not kind.dtype().is_floating_point else "float32"
-            shape = kind.sizes() if given.shape is None else given.shape
-            inputs[name] = replace(given, shape=shape, dtype=given.dtype or dtype)
+            shape = kind.sizes() if setting.shape is None else setting.shape
+            inputs[name] = replace(setting, shape=shape, dtype=setting.dtype or dtype)
     return inputs

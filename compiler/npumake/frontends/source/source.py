@@ -42,12 +42,12 @@ class Source:
     """What the user calls the model, where `path` is in a cache or a temporary folder."""
 
     def __str__(self) -> str:
-        """For messages."""
+        """Name the source in messages."""
         return self.origin or (f"{self.path}:{self.factory.function}" if self.factory else str(self.path))
 
     @property
     def label(self) -> str:
-        """For messages that are stored with a result, and so must hold no folder."""
+        """The source's name without its folder, for messages that are stored with a result."""
         return self.origin or Path(str(self)).name
 
 
@@ -77,11 +77,11 @@ def in_memory(
 
 
 def checked_options(options: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Options that were given on the command line or in Python, where no manifest's schema has seen them."""
-    given = {key: os.fspath(v) if isinstance(v, os.PathLike) else v for key, v in (options or {}).items()}
-    if given:
-        validate(Document(given, {(): Location(Path("<model options>"), 1)}), "model_options")
-    return given
+    """Validate model options from the command line or Python, which no manifest's schema has seen."""
+    written = {key: os.fspath(v) if isinstance(v, os.PathLike) else v for key, v in (options or {}).items()}
+    if written:
+        validate(Document(written, {(): Location(Path("<model options>"), 1)}), "model_options")
+    return written
 
 
 def source_of(
@@ -92,34 +92,34 @@ def source_of(
     factory: Factory | None = None,
     origin: str | None = None,
 ) -> Source:
-    """`options` are keys of `model:` that the schema has passed, with `weights` as a path on this machine."""
+    """Describe a model. `options` are validated keys of `model:`, with `weights` as a path on this machine."""
     name = backend_named(backend).name if backend else "torch" if factory else backend_of(path).name
-    given = {key: value for key, value in (options or {}).items() if value is not None}
+    written = {key: value for key, value in (options or {}).items() if value is not None}
     if name == "tf" and path.name == SAVED_MODEL:
         path = path.parent
     if name == "darknet":
-        given.setdefault("weights", path.with_suffix(".WEIGHTS" if path.suffix.isupper() else ".weights"))
-    nms = given.get("nms", False)
+        written.setdefault("weights", path.with_suffix(".WEIGHTS" if path.suffix.isupper() else ".weights"))
+    nms = written.get("nms", False)
     source = Source(
         name,
         path,
         inputs or {},
         factory,
-        weights=Path(given["weights"]) if "weights" in given else None,
-        outputs=tuple([given["outputs"]] if isinstance(given.get("outputs"), str) else given.get("outputs", ())),
-        signature=given.get("signature"),
-        decode=given.get("decode", nms is not False),
+        weights=Path(written["weights"]) if "weights" in written else None,
+        outputs=tuple([written["outputs"]] if isinstance(written.get("outputs"), str) else written.get("outputs", ())),
+        signature=written.get("signature"),
+        decode=written.get("decode", nms is not False),
         nms=None if nms is False else Nms() if nms is True else Nms(**nms),
-        trust_remote_code=given.get("trust_remote_code", False),
+        trust_remote_code=written.get("trust_remote_code", False),
         origin=origin,
     )
-    if problems := [f"{source}: {problem}" for problem in _unused(source, given)]:
+    if problems := [f"{source}: {problem}" for problem in _unused(source, written)]:
         raise ConfigError("\n".join(problems))
     return source
 
 
-def _unused(source: Source, given: Iterable[str]) -> Iterable[str]:
-    for key in given:
+def _unused(source: Source, written: Iterable[str]) -> Iterable[str]:
+    for key in written:
         if key not in BACKENDS[source.backend].options:
             users = listing(backend.name for backend in BACKENDS.values() if key in backend.options)
             yield f'the {source.backend} backend has no use for "{key}", which is for {users}\n  remove it'

@@ -11,7 +11,7 @@ from npumake.numerics import Array
 
 
 def fold_batch_norms(model: ir.Model) -> dict[ir.Node, list[str]]:
-    """Gives the names that each layer has absorbed."""
+    """Fold each batch norm into the layer before it, and return the names that each layer has absorbed."""
     absorbed: dict[ir.Node, list[str]] = defaultdict(list)
     for norm in model.graph:
         if norm.op_type == "BatchNormalization" and len(norm.outputs) == 1 and (source := norm.inputs[0]):
@@ -26,9 +26,9 @@ def fold_batch_norms(model: ir.Model) -> dict[ir.Node, list[str]]:
 def _fold(graph: ir.Graph, layer: ir.Node, norm: ir.Node) -> bool:
     if layer.op_type not in ("Conv", "ConvTranspose", "Gemm") or has_integer_weights(layer):
         return False
-    given = [value for value in (*norm.inputs[1:], *layer.inputs[1:]) if value is not None]
-    constants = [array for value in given if (array := constant_of(value)) is not None]
-    if len(constants) < len(given) or constants[0].ndim != 1:
+    operands = [value for value in (*norm.inputs[1:], *layer.inputs[1:]) if value is not None]
+    constants = [array for value in operands if (array := constant_of(value)) is not None]
+    if len(constants) < len(operands) or constants[0].ndim != 1:
         return False
     gamma, beta, mean, variance = (array.astype(np.float64) for array in constants[:4])
     weights, *bias = constants[4:]

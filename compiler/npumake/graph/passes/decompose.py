@@ -72,9 +72,9 @@ class OperatorBuilder:
             )
         return partial(self._apply, onnx.defs.get_schema(op_type, self.opset))
 
-    def _apply(self, schema: onnx.defs.OpSchema, /, *given: Any, outputs: int = 0, **named: Any) -> Any:
-        """A keyword is an attribute or an input, as this opset has it, so one decomposition serves many opsets."""
-        inputs = [*given, *(named.pop(formal.name, None) for formal in schema.inputs[len(given) :])]
+    def _apply(self, schema: onnx.defs.OpSchema, /, *positional: Any, outputs: int = 0, **named: Any) -> Any:
+        """Add a node. A keyword is an attribute or an input, as the opset has it, so a decomposition serves many."""
+        inputs = [*positional, *(named.pop(formal.name, None) for formal in schema.inputs[len(positional) :])]
         while inputs and inputs[-1] is None:
             inputs.pop()
         attributes = [_attribute(schema, name, value) for name, value in named.items() if value is not None]
@@ -84,7 +84,7 @@ class OperatorBuilder:
         return results[0] if len(results) == 1 else results
 
     def _values(self, schema: onnx.defs.OpSchema, inputs: Sequence[Any]) -> list[ir.Value | None]:
-        """Numbers and arrays become constants, of the type of the tensor that they must match."""
+        """Turn numbers and arrays among the inputs into constants, of the type of the tensor that they must match."""
         kinds = [schema.inputs[min(index, len(schema.inputs) - 1)].type_str for index in range(len(inputs))]
         dtypes = {kind: each.dtype for kind, each in zip(kinds, inputs, strict=True) if isinstance(each, TracedValue)}
         dtypes["tensor(float)"] = np.float32
@@ -97,10 +97,10 @@ class OperatorBuilder:
             for kind, each in zip(kinds, inputs, strict=True)
         ]
 
-    def _constant(self, given: Any, dtype: Any) -> ir.Value:
-        array = np.asarray(given)
+    def _constant(self, numbers: Any, dtype: Any) -> ir.Value:
+        array = np.asarray(numbers)
         if array.dtype.kind not in "biuf":
-            raise TypeError(f"an input is a tensor, a number or an array, not {given!r:.60}")
+            raise TypeError(f"an input is a tensor, a number or an array, not {numbers!r:.60}")
         array = array.astype(dtype or (np.float32 if array.dtype == np.float64 else array.dtype), casting="same_kind")
         value = self._add("Constant", [], [ir.AttrTensor("value", ir.tensor(array))], 1).outputs[0]
         value.dtype, value.shape = ir.DataType.from_numpy(array.dtype), ir.Shape(array.shape)
