@@ -1,4 +1,4 @@
-"""A rule for each stage: import, stats, mblt, partition, tune, mxq, export, vendor, check and eval.
+"""A rule for each stage in npumake.fleet.stages.table.
 
 A job is one key. It reads its spec, puts its result in the store, and leaves a marker for the jobs that need it.
 """

@@ -309,7 +309,7 @@ def write_package(
     output: Path,
     threads: int | None,
     min_sqnr_db: float | None = None,
-) -> Package:
+) -> None:
     """The second half of `compile`."""
     from npumake.package.mxq import save_mxq
 
@@ -334,7 +334,6 @@ def write_package(
             "  to accept the noise, lower the limit:  --min-sqnr-db DB,  or  min_sqnr_db=DB  in Python"
         )
     save_mxq(package, output)
-    return package
 
 
 def read_options(
