@@ -151,15 +151,15 @@ def test_a_new_target_builds_only_its_own_stages_and_a_dropped_one_leaves(built)
     assert [file.name for file in (built / "build/net/aries-rb").iterdir()] == ["notes.txt"]
 
 
-def test_an_edit_of_the_code_generator_rebuilds_only_package_and_evaluation(built, tmp_path):
+def test_an_edit_of_the_code_generator_rebuilds_only_the_package(built, tmp_path):
     code = shutil.copytree(PACKAGE, tmp_path / "checkout/compiler/npumake")
     for name in ("Snakefile", "rules", "configs"):
         (tmp_path / "checkout" / name).symlink_to(ROOT / name)
     with (code / "toolchains/native/codegen/generate.py").open("a") as file:
         file.write("EDITED = True\n")
     rebuilt = built.build(env={"PYTHONPATH": str(code.parent)})
-    assert set(rebuilt) == {"mxq", "eval"}
-    assert rebuilt["mxq"] == "the compiler's code in toolchains/native/codegen changed"
+    assert rebuilt == {"mxq": "the compiler's code in toolchains/native/codegen changed"}
+    assert built.steps("cached")["eval"] == "the stages before it ran again, but gave the same files"
 
 
 def test_another_project_finds_the_results_in_a_shared_store(first_build, built, tmp_path):

@@ -9,7 +9,6 @@ from typer import Argument, Option
 
 from npumake.errors import ConfigError, suggestion
 from npumake.fleet.manifest.selection import Selection
-from npumake.fleet.stages.table import STOPS
 
 if TYPE_CHECKING:
     from npumake.fleet.plan import BuildRequest
@@ -22,7 +21,7 @@ _BYTES = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 Paths = Annotated[
     list[Path] | None, Argument(help="Manifests or folders of them. By default configs/models, else here.")
 ]
-Until = Annotated[str, Option("--until", help=f"The last stage: {', '.join(STOPS)}.")]
+Until = Annotated[str, Option("--until", help="The last stage to run, such as import, stats, partition or mxq.")]
 Models = Annotated[list[str] | None, Option("--model", "-m", help="Only this model, variant or glob. Repeatable.")]
 Tags = Annotated[list[str] | None, Option("--tag", help="Only models with this tag. Repeatable.")]
 Targets = Annotated[list[str] | None, Option("--target", help="Only this target. Repeatable.")]
@@ -48,6 +47,7 @@ def selection(models: list[str] | None, tags: list[str] | None, targets: list[st
 
 def request(paths: list[Path] | None, until: str, selected: Selection) -> "BuildRequest":
     from npumake.fleet.plan import BuildRequest
+    from npumake.fleet.stages.table import STOPS
 
     if until not in STOPS:
         raise ConfigError(f'--until: there is no stage "{until}"\n  {suggestion(until, STOPS)}')
