@@ -9,7 +9,7 @@ import typer
 
 from npumake import api
 from npumake.cli import options
-from npumake.cli.compile import write_and_summarize
+from npumake.cli.compile import summarize
 from npumake.errors import ConfigError
 from npumake.plugins.scope import activated
 
@@ -44,6 +44,6 @@ def quantize(
         if old != new:
             raise ConfigError(f"{mblt}: was parsed with {name} {old}, but {new} is asked for\n  parse the model again")
     with activated(plugin):
-        write_and_summarize(
-            parsed, api.calibration_data(calib_data_path, settings), settings, output, cores, min_sqnr_db
-        )
+        data = api.calibration_data(calib_data_path, settings)
+        api.write_package(parsed, data, settings, output, cores, min_sqnr_db)
+    summarize(output)

@@ -18,18 +18,10 @@ from npumake.fleet.keys.dependencies.python_hooks import (
     is_installed,
     signature_or_none,
 )
-from npumake.fleet.keys.dependencies.values import (
-    FILE,
-    FOLDER,
-    GENERATED,
-    LIBRARY,
-    PRESENCE,
-    VARIABLE,
-    Dependencies,
-    value_now,
-)
+from npumake.fleet.keys.dependencies.values import value_now
 from npumake.fleet.keys.dependencies.watch import Access
 from npumake.fleet.keys.digests import Digests
+from npumake.fleet.keys.ingredients import Ingredient, Ingredients, Kind
 
 _SYSTEM = ("bin", "dev", "etc", "lib", "lib64", "nix", "proc", "run", "sbin", "sys", "usr")
 """The top-level folders of the operating system, which differ between machines that build the same packages."""
@@ -50,13 +42,16 @@ _MACHINE_VARIABLE = re.compile(
 
 @dataclass(frozen=True)
 class Recording:
-    dependencies: Dependencies
+    dependencies: Ingredients
     edited: list[str]
     """Files that something else changed after the step had read them."""
 
 
 def record(accesses: Iterable[Access], declared: Iterable[str], scratch: Iterable[Path]) -> Recording:
-    """`declared` are the files that the key has already, and `scratch` the folders that hold nothing of the user's."""
+    """Turn a watched step's accesses into its dependencies.
+
+    `declared` are the files that the key has already, and `scratch` the folders that hold nothing of the user's.
+    """
     first = _first_accesses(accesses)
     opened_to_write = {path: before for (kind, path), before in first.items() if kind == "write"}
     written = {path for path, before in opened_to_write.items() if not before or signature_or_none(path) != before}
@@ -65,28 +60,28 @@ def record(accesses: Iterable[Access], declared: Iterable[str], scratch: Iterabl
     absent = (path for (kind, path), before in first.items() if kind == "test" and not before)
     generated = [Path(path) for path in absent if os.path.isfile(path) and _may_matter(Path(path), ignored)]
     known.update(map(os.path.realpath, generated))
-    names, edited = {GENERATED + name_of(path) for path in generated}, []
+    names, edited = {Ingredient(Kind.GENERATED, name_of(path)) for path in generated}, []
     for (kind, path), before in first.items():
         if kind == "variable":
-            names.update(() if _MACHINE_VARIABLE.search(path) else [VARIABLE + path])
+            names.update(() if _MACHINE_VARIABLE.search(path) else [Ingredient(Kind.VARIABLE, path)])
         elif path.startswith(ANYWHERE_ON_THE_PATH):
-            names.add(PRESENCE + path)
+            names.add(Ingredient(Kind.PRESENCE, path))
         elif is_installed(path):
             names.update(_installed(Path(path)) if kind == "read" else ())
         elif kind != "write" and _may_matter(Path(path), ignored) and os.path.realpath(path) not in known:
             now = signature_or_none(path)
             if kind == "list":
-                names.update([FOLDER + name_of(Path(path))] if now else ())
+                names.update([Ingredient(Kind.FOLDER, name_of(Path(path)))] if now else ())
             elif kind == "read" and os.path.isfile(path):
                 names.update(_user_file(Path(path)))
                 edited += [path] if now != before and is_near_project(Path(path)) else []
             elif bool(now) == bool(before) and not os.path.isdir(path):
                 is_users = is_near_project(Path(path)) or _MODEL_FILE.search(path)
-                names.update([PRESENCE + name_of(Path(path))] if is_users else ())
+                names.update([Ingredient(Kind.PRESENCE, name_of(Path(path)))] if is_users else ())
     for loaded in [{*_installed(Path(path))} for kind, path in first if kind == "load" and is_installed(path)]:
-        if any(name.startswith(LIBRARY) for name in loaded & names):
+        if any(name.kind is Kind.LIBRARY for name in loaded & names):
             names |= loaded
-    names -= {PRESENCE + name.removeprefix(FILE) for name in names if name.startswith(FILE)}
+    names -= {Ingredient(Kind.PRESENCE, subject) for kind, subject in names if kind is Kind.FILE}
     digests = Digests()
     return Recording({name: value_now(name, digests) for name in sorted(names)}, edited)
 
@@ -112,7 +107,7 @@ def _interpreter_folders() -> list[Path]:
 
 
 def _may_matter(path: Path, ignored: Iterable[Path]) -> bool:
-    """False for the system's files, and for the settings and credentials in the home folder's hidden files."""
+    """Whether a file can bear on a result. The system's cannot, nor the home folder's settings and credentials."""
     if any(map(path.is_relative_to, ignored)) or "__pycache__" in path.parts or path.name.startswith("<"):
         return False
     if _MACHINE_FILE.search(str(path)):
@@ -127,18 +122,24 @@ def _may_matter(path: Path, ignored: Iterable[Path]) -> bool:
     return not is_system and (path.name not in _CREDENTIALS or path.is_relative_to(Path.cwd()))
 
 
-def _user_file(path: Path) -> Iterator[str]:
-    """One that is found through PYTHONPATH is named so, since another value of that variable finds another file."""
-    yield FILE + name_of(path)
+def _user_file(path: Path) -> Iterator[Ingredient]:
+    """Name the dependencies on a user's file.
+
+    One that is found through PYTHONPATH is named so, since another value of that variable finds another file.
+    """
+    yield Ingredient(Kind.FILE, name_of(path))
     if root := max((each for each in module_path() if path.is_relative_to(each)), default=None):
         if path.suffix in (".py", ".so"):
-            yield f"{FILE}{ANYWHERE_ON_THE_PATH}{path.relative_to(root)}"
+            yield Ingredient(Kind.FILE, f"{ANYWHERE_ON_THE_PATH}{path.relative_to(root)}")
         if library := _owner(root, path):
-            yield LIBRARY + _name(library)
+            yield Ingredient(Kind.LIBRARY, _name(library))
 
 
-def _installed(path: Path) -> Iterator[str]:
-    """A release is known by its version. A library installed from a folder can change within one, so files count."""
+def _installed(path: Path) -> Iterator[Ingredient]:
+    """Name the dependencies on an installed file.
+
+    A release is known by its version. A library installed from a folder can change within one, so files count.
+    """
     root = next(folder for folder in path.parents if folder.name in INSTALL_FOLDERS)
     if path.parent.name == "__pycache__":
         path = _source_of(path)
@@ -146,12 +147,15 @@ def _installed(path: Path) -> Iterator[str]:
         return
     library = _owner(root, path)
     if root not in module_path():  # It belongs to another Python, which the user's code started.
-        yield FILE + name_of(next(root.glob(f"{_name(library).replace('-', '_')}-*/RECORD"), path) if library else path)
+        yield Ingredient(
+            Kind.FILE,
+            name_of(next(root.glob(f"{_name(library).replace('-', '_')}-*/RECORD"), path) if library else path),
+        )
         return
     if library:
-        yield LIBRARY + _name(library)
+        yield Ingredient(Kind.LIBRARY, _name(library))
     if not library or _is_from_a_folder(library):
-        yield f"{FILE}{ANYWHERE_ON_THE_PATH}{path.relative_to(root)}"
+        yield Ingredient(Kind.FILE, f"{ANYWHERE_ON_THE_PATH}{path.relative_to(root)}")
 
 
 def _source_of(bytecode: Path) -> Path:
