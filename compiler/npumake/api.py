@@ -1,5 +1,6 @@
 """One function for each stage, from records to a record, and the commands that join them.
 
+`compile` and a build's steps call the same functions, and each hands on only the settings declared for its stage.
 Each imports its stage when it is called, so that a build step loads only the libraries that it uses.
 """
 
@@ -20,7 +21,6 @@ from npumake.config.schemes import schemes_for
 from npumake.config.settings import InputSetting, Llm, Settings, given_settings, input_settings
 from npumake.config.target import Target, read_target
 from npumake.errors import ConfigError, NpumakeError, collected_warnings, warn
-from npumake.evaluate.result import EvaluationResult
 from npumake.frontends.source.source import Source, checked_options, in_memory
 from npumake.graph.bundled_preprocessing import with_bundled_preprocessing
 from npumake.plugins.scope import activated
@@ -28,6 +28,7 @@ from npumake.plugins.sources import Named
 from npumake.version import __version__
 
 if TYPE_CHECKING:
+    from npumake.evaluate.result import EvaluationResult
     from npumake.graph.mblt import Mblt
     from npumake.graph.model import Graph
     from npumake.package.contents import Package
@@ -82,12 +83,18 @@ def _toolchain(target: Target) -> Toolchain[Any, Any]:
     return toolchain_of(target)
 
 
+def _settings_for(stage: str, settings: Settings, graph: Graph) -> Settings:
+    """The settings that a stage reads, with the model's own preprocessing where the user gave none."""
+    return with_bundled_preprocessing(settings.for_stage(stage), graph.metadata)
+
+
 def place(graph: Graph, target: Target, settings: Settings) -> Mblt:
     from npumake.partition.place import place
     from npumake.partition.steps import check_steps
 
-    check_steps(mblt := place(graph, target, settings, _toolchain(target)), settings, _toolchain(target))
-    return mblt
+    given, toolchain = settings.for_stage("mblt"), _toolchain(target)
+    check_steps(mblt := place(graph, target, given, toolchain), given, toolchain)
+    return replace(mblt, settings=Settings().to_data() | settings.to_data())  # `npumake quantize` starts from these.
 
 
 def report_partition(mblt: Mblt) -> PartitionReport:
@@ -105,12 +112,15 @@ def review_partition(mblt: Mblt) -> list[str]:
 
 
 def calibrate(
-    graph: Graph, settings: Settings, data: Data | None, hold_out: bool, threads: int, shelf: ShardCache | None = None
+    graph: Graph, settings: Settings, data: Data | None, hold_out: bool, threads: int, cache: ShardCache | None = None
 ) -> Statistics:
-    """Only a model that is already quantized can do without `data`. A `shelf` keeps partial results between calls."""
+    """Collect each tensor's statistics on the samples.
+
+    Only a model that is already quantized can do without `data`. A `cache` keeps partial results between calls.
+    """
     from npumake.quantize.calibrate.collect import collect
 
-    return collect(graph, with_bundled_preprocessing(settings, graph.metadata), data, hold_out, threads, shelf)
+    return collect(graph, _settings_for("stats", settings, graph), data, hold_out, threads, cache)
 
 
 def settled(mblt: Mblt, statistics: Statistics) -> Mblt:
@@ -128,15 +138,11 @@ def as_built(mblt: Mblt, package: Package) -> Mblt:
 
 
 def tune(mblt: Mblt, statistics: Statistics, settings: Settings, calibration: Evaluation, threads: int) -> Tuning:
-    """For settings that need it: high effort, or a budget."""
+    """Fit weights and search for widths on the calibration samples, as high effort or a budget asks."""
     from npumake.tune.tuner import tune
 
     return tune(
-        settled(mblt, statistics),
-        statistics,
-        with_bundled_preprocessing(settings, mblt.graph.metadata),
-        calibration,
-        threads,
+        settled(mblt, statistics), statistics, _settings_for("tune", settings, mblt.graph), calibration, threads
     )
 
 
@@ -156,6 +162,7 @@ def quantize(
 def build_package(mblt: Mblt, statistics: Statistics, settings: Settings, tuning: Tuning | None = None) -> Package:
     from npumake.package.assemble import assemble
 
+    settings = _settings_for("mxq", settings, mblt.graph)
     quantizer, quantized = quantize(mblt, statistics, settings, tuning)
     mblt = quantized.mblt
     provenance = {
@@ -163,7 +170,7 @@ def build_package(mblt: Mblt, statistics: Statistics, settings: Settings, tuning
         "quantization": asdict(quantizer.planner.settings),
         "calibration": {"samples": statistics.samples, "sha256": statistics.digest},
     } | ({"budget": tuning.budget} if tuning and tuning.budget else {})
-    return assemble(quantized, with_bundled_preprocessing(settings, mblt.graph.metadata), provenance)
+    return assemble(quantized, settings, provenance)
 
 
 def export(package: Package) -> Graph:
@@ -178,9 +185,7 @@ def evaluate(
 ) -> EvaluationResult:
     from npumake.evaluate.compare import compare
 
-    return compare(
-        as_built(mblt, package), package, with_bundled_preprocessing(settings, mblt.graph.metadata), evaluation, threads
-    )
+    return compare(as_built(mblt, package), package, _settings_for("eval", settings, mblt.graph), evaluation, threads)
 
 
 def check(mblt: Mblt, package: Package, settings: Settings, calibration: Data, threads: int) -> EvaluationResult:
@@ -301,7 +306,7 @@ def write_package(
     output: Path,
     threads: int | None,
     min_sqnr_db: float | None = None,
-) -> Package:
+) -> None:
     """The second half of `compile`."""
     from npumake.package.mxq import save_mxq
 
@@ -326,7 +331,6 @@ def write_package(
             "  to accept the noise, lower the limit:  --min-sqnr-db DB,  or  min_sqnr_db=DB  in Python"
         )
     save_mxq(package, output)
-    return package
 
 
 def read_options(

@@ -1,19 +1,9 @@
 """`npumake compile`: compiles one model in one process, with no manifest and no store."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from npumake import api
 from npumake.cli import options
-from npumake.errors import warn
-from npumake.plugins.scope import activated
-
-if TYPE_CHECKING:
-    from npumake.config.data import Data
-    from npumake.config.settings import Settings
-    from npumake.graph.mblt import Mblt
 
 
 def compile(
@@ -35,24 +25,29 @@ def compile(
     cores: options.Cores = None,
 ) -> None:
     """Compiles one model to an MXQ package."""
-    api.check_output(output, model)
-    settings = api.read_options(config_preset, compile_config, cpu_offload)
-    inputs = options.input_settings(input_shape, input_value, input_dtype)
-    data = api.calibration_data(calib_data_path, settings)
-    with activated(plugin):
-        mblt = api.parse(
-            model, target_device, backend, inputs, settings, cores, options.model_options(weights, model_option)
-        )
-        for warning in api.review_partition(mblt):
-            warn(warning)
-        write_and_summarize(mblt, data, settings, output, cores, min_sqnr_db)
+    shapes, values, dtypes = options.input_options(input_shape, input_value, input_dtype)
+    api.compile(
+        model,
+        calib_data_path=calib_data_path,
+        target_device=target_device,
+        output=output,
+        backend=backend,
+        model_options=options.model_options(weights, model_option),
+        plugins=plugin,
+        input_shapes=shapes,
+        input_dtypes=dtypes,
+        input_values=values,
+        config_preset=config_preset,
+        compile_config=compile_config,
+        cpu_offload=cpu_offload,
+        min_sqnr_db=min_sqnr_db,
+        threads=cores,
+    )
+    summarize(output)
 
 
-def write_and_summarize(
-    mblt: Mblt, data: Data | None, settings: Settings, output: Path, cores: int | None, min_sqnr_db: float | None
-) -> None:
+def summarize(output: Path) -> None:
+    from npumake.package.mxq import load_mxq
     from npumake.report.package import describe_package, print_package
 
-    print_package(
-        describe_package(api.write_package(mblt, data, settings, output, cores, min_sqnr_db)), f"wrote {output}"
-    )
+    print_package(describe_package(load_mxq(output)), f"wrote {output}")

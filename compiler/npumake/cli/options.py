@@ -67,13 +67,21 @@ MinSqnr = Annotated[
 Cores = Annotated[int | None, Option("--cores", "-c", min=1, help="By default, all.")]
 
 
+def input_options(
+    shapes: list[str] | None, values: list[str] | None, types: list[str] | None
+) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+    """Parses --input-shape, --input-value and --input-dtype, each into a mapping by the input's name."""
+    return (
+        _by_name("--input-shape", shapes, _shape, "images=1,3,640,640"),
+        _by_name("--input-value", values, _value, "sr=16000"),
+        _by_name("--input-dtype", types, str, "input_ids=int64"),
+    )
+
+
 def input_settings(
     shapes: list[str] | None, values: list[str] | None, types: list[str] | None = None
 ) -> dict[str, InputSetting]:
-    sizes = _by_name("--input-shape", shapes, _shape, "images=1,3,640,640")
-    constants = _by_name("--input-value", values, _value, "sr=16000")
-    dtypes = _by_name("--input-dtype", types, str, "input_ids=int64")
-    return settings.input_settings(sizes, constants, dtypes)
+    return settings.input_settings(*input_options(shapes, values, types))
 
 
 def model_options(weights: str | None, given: list[str] | None) -> dict[str, Any]:

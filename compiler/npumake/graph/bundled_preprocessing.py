@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 
 from npumake.config.preprocessing import PreprocessingStep, steps_from_data, steps_to_data
 from npumake.config.settings import Settings
@@ -36,5 +36,5 @@ def with_bundled_preprocessing(settings: Settings, metadata: Mapping[str, str]) 
     return (
         settings
         if settings.preprocessing
-        else replace(settings, preprocessing=BundledPreprocessing.from_metadata(metadata).steps)
+        else settings.replaced(preprocessing=BundledPreprocessing.from_metadata(metadata).steps)
     )

@@ -10,16 +10,15 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from npumake.config.resources import PACKAGE
 from npumake.errors import NpumakeError
-from npumake.files import canonical_json, digest_file, digest_json, write_bytes
+from npumake.files import canonical_json, digest_file, write_bytes
 
 SETTLED_NS = 2 * 10**9
 """A file this young could change again without its times changing, so its digest is not remembered."""
 
 
 def signature(path: Path | str) -> list[int]:
-    """No one can set ctime, so a file that was replaced keeping its size and mtime still shows."""
+    """A file's size, times and inode. No one can set ctime, so a replacement that keeps size and mtime shows."""
     status = os.stat(path)  # noqa: PTH116 (a no-op build makes thousands, and Path is slow)
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
 
@@ -42,7 +41,7 @@ class Digests:
         return self._this_run[path]
 
     def current(self, path: str) -> str:
-        """Of a file that may change during the build, as a stored one does when it is mended. `path` is absolute."""
+        """Digest a file that may change during the build, as a mended store entry does. `path` is absolute."""
         before = signature(path)
         if self._known.get(path, [None])[0] == before:
             return str(self._known[path][1])
@@ -57,13 +56,6 @@ class Digests:
         if name not in self._known:
             self._known[name], self._changed = compute(), True
         return self._known[name]
-
-    def of_code(self, module: str) -> str:
-        if (name := f"code {module}") not in self._this_run:
-            path = PACKAGE / module
-            files = sorted(path.rglob("*.py")) if path.is_dir() else [path.with_suffix(".py")]
-            self._this_run[name] = digest_json({file.relative_to(PACKAGE).as_posix(): self.of(file) for file in files})
-        return self._this_run[name]
 
     def save(self) -> None:
         """The index only saves time, so a store that cannot be written is no reason to fail."""
