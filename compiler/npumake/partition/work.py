@@ -34,7 +34,7 @@ _DEPENDS_ON_DATA = "depend on the data, so only a run on calibration samples can
 _NO_FORMULA = "are not known, unless a plugin gives them with @macs"
 
 
-class Work(NamedTuple):
+class NodeWork(NamedTuple):
     """What one node does for one sample."""
 
     macs: int
@@ -44,7 +44,7 @@ class Work(NamedTuple):
 
 @dataclass(frozen=True)
 class Workload:
-    work: Mapping[Node, Work]
+    work: Mapping[Node, NodeWork]
     """Of the nodes that could be counted."""
     uncounted: Mapping[Node, str]
     """The others, each with the end of a sentence that starts "its MACs"."""
@@ -70,12 +70,12 @@ class Workload:
         return "; ".join(f"the MACs of {listing(each, most=3)} {reason}" for reason, each in names.items()) or None
 
 
-def workload(graph: Graph, measured: Mapping[str, Work] | None = None) -> Workload:
+def workload(graph: Graph, measured: Mapping[str, NodeWork] | None = None) -> Workload:
     """Count every node. `measured` is what `measure_work` gave for the calibration samples.
 
     Without it only the MACs are wanted, so a node that has none and whose shapes are open is given no bytes.
     """
-    work, uncounted, open_nodes = dict[Node, Work](), dict[Node, str](), list[Node]()
+    work, uncounted, open_nodes = dict[Node, NodeWork](), dict[Node, str](), list[Node]()
     for node in graph.nodes:
         if not _has_formula(node):
             uncounted[node] = _NO_FORMULA
@@ -98,7 +98,7 @@ def workload(graph: Graph, measured: Mapping[str, Work] | None = None) -> Worklo
         elif node in multiplying and node.name not in probed:
             uncounted[node] = f"could not be counted in a run on a made-up input{failure}"
         else:
-            work[node] = probed.get(node.name, Work(0, 0))
+            work[node] = probed.get(node.name, NodeWork(0, 0))
     return Workload(work, uncounted)
 
 
@@ -107,7 +107,7 @@ def needs_a_run(graph: Graph) -> bool:
     return not all(map(_is_static, graph.nodes))
 
 
-def measure_work(graph: Graph, samples: Sequence[Mapping[str, Array]]) -> dict[str, Work]:
+def measure_work(graph: Graph, samples: Sequence[Mapping[str, Array]]) -> dict[str, NodeWork]:
     """The mean work over the samples, by name, of the nodes whose static shapes do not give it."""
     found = {}
     for node, runs in trace(graph, samples).items():
@@ -115,7 +115,7 @@ def measure_work(graph: Graph, samples: Sequence[Mapping[str, Array]]) -> dict[s
             continue
         if runs:
             total = _work_of(runs)
-            found[node.name] = Work(round(total.macs / len(samples)), round(total.bytes / len(samples)))
+            found[node.name] = NodeWork(round(total.macs / len(samples)), round(total.bytes / len(samples)))
         elif _declared(node.proto, node.opset):  # A NumPy kernel runs outside onnxruntime.
             found[node.name] = _work_of([node])
     return found
@@ -141,8 +141,8 @@ def _declared(node: onnx.NodeProto, opset: int) -> Definition | None:
     return definitions(node, opset).get("macs")
 
 
-def _work_of(nodes: Sequence[Node]) -> Work:
-    return Work(sum(map(_macs, nodes)), sum(map(_bytes, nodes)))
+def _work_of(nodes: Sequence[Node]) -> NodeWork:
+    return NodeWork(sum(map(_macs, nodes)), sum(map(_bytes, nodes)))
 
 
 def _macs(node: Node) -> int:

@@ -49,7 +49,7 @@ class _Attributes(dict[str, Any]):
         self[name] = value
 
 
-class _Section(type):
+class _ConfigSection(type):
     """`BitConfig.Transformer.Weight` is the class of the section bit.transformer.weight."""
 
     _section: str
@@ -65,10 +65,10 @@ class _Section(type):
 def _class_of(key: str) -> Any:
     last = key.rpartition(".")[2]
     name = last[0].upper() + last[1:] + "Config" * (last == key)
-    return _Attributes if key in OPTIONS else _Section(name, (_Config,), {"_section": f"{key}."})
+    return _Attributes if key in OPTIONS else _ConfigSection(name, (_Config,), {"_section": f"{key}."})
 
 
-class _Config(metaclass=_Section):
+class _Config(metaclass=_ConfigSection):
     """Fields may be written in snake_case or camelCase. A section that is read from it is a view of it."""
 
     _section: ClassVar[str] = ""

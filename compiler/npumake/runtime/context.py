@@ -36,7 +36,7 @@ class _CachedRunner:
         return {p.name: numerics.dequantize(results[p.name], p.scale, p.zero_point) for p in self._outputs}
 
 
-class Context:
+class TextContext:
     """One text's KV cache, which holds `length` tokens. Setting that lower forgets the later ones."""
 
     def __init__(self, package: Package, sessions: Runners, threads: int) -> None:

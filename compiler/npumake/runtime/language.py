@@ -15,7 +15,7 @@ from npumake.graph.session import Session
 from npumake.numerics import Array
 from npumake.package.contents import Package
 from npumake.runtime.chat import chat_prompt
-from npumake.runtime.context import Context, too_long
+from npumake.runtime.context import TextContext, too_long
 from npumake.runtime.executor import Runners
 
 if TYPE_CHECKING:
@@ -29,13 +29,13 @@ class LanguageModel:
         assert package.language and package.kv_cache, "a language model's package has both"
         self._package, self._text, self._threads = package, package.language, threads
         self._sessions: Runners = {each: Session(each.graph()) for each in package.cpu_segments}
-        self._idle, self._lock = list[Context](), threading.Lock()
+        self._idle, self._lock = list[TextContext](), threading.Lock()
         self.cache_length = package.kv_cache.length
         self.inputs, self.outputs = package.interface
 
-    def context(self) -> Context:
+    def context(self) -> TextContext:
         """An empty KV cache, whose `feed(tokens)` gives the logits after each token."""
-        return Context(self._package, self._sessions, self._threads)
+        return TextContext(self._package, self._sessions, self._threads)
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """From `input_ids`, as [1, any count of tokens], to the `logits` of one prefill."""
@@ -104,7 +104,7 @@ class LanguageModel:
         return self._text.load_tokenizer()
 
     @contextmanager
-    def _borrowed(self) -> Iterator[Context]:
+    def _borrowed(self) -> Iterator[TextContext]:
         with self._lock:
             context = self._idle.pop() if self._idle else self.context()
         context.length = 0

@@ -19,7 +19,7 @@ from npumake.graph.model import Graph, Tensor
 from npumake.graph.session import require_known_operators
 from npumake.lowering.axes import channel_axes
 from npumake.lowering.source_ranges import source_ranges
-from npumake.partition.work import Work, measure_work, needs_a_run
+from npumake.partition.work import NodeWork, measure_work, needs_a_run
 from npumake.quantize.calibrate.derivable import derivable_tensors
 from npumake.quantize.calibrate.from_scales import derived_statistics
 from npumake.quantize.calibrate.observer import Observer
@@ -55,7 +55,7 @@ def collect(
     return replace(_observe(graph, settings, data, hold_out, threads, cache), work=_work(graph, settings, data))
 
 
-def _work(graph: Graph, settings: Settings, data: Data | None) -> dict[str, Work]:
+def _work(graph: Graph, settings: Settings, data: Data | None) -> dict[str, NodeWork]:
     """Count the nodes whose work only a run can tell, on a few representative samples."""
     if data is None or not needs_a_run(graph):
         return {}

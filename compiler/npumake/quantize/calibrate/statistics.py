@@ -8,7 +8,7 @@ import numpy as np
 
 from npumake.lowering.network.pixels import Pixels
 from npumake.numerics import Array
-from npumake.partition.work import Work
+from npumake.partition.work import NodeWork
 from npumake.quantize.calibrate.archive import load_archive, save_archive
 
 VERSION = 1
@@ -59,7 +59,7 @@ class Statistics:
     """Of the prepared samples."""
     pixels: Mapping[str, Pixels] = field(default_factory=dict)
     """The inputs that the preprocessing makes from bytes, in a step that is to be fused."""
-    work: Mapping[str, Work] = field(default_factory=dict)
+    work: Mapping[str, NodeWork] = field(default_factory=dict)
     """By name, the mean work of the nodes whose static shapes do not give it."""
 
 
@@ -88,5 +88,5 @@ def load_statistics(path: Path) -> Statistics:
         tensors[name] = Observed(axis, positions, *per_channel, *per_bin)
         channel, bin_ = channel + channels, bin_ + bins
     pixels = {name: Pixels(**each) for name, each in header.get("pixels", {}).items()}
-    work = {name: Work(*each) for name, each in header.get("work", {}).items()}
+    work = {name: NodeWork(*each) for name, each in header.get("work", {}).items()}
     return Statistics(tensors, header["samples"], header["digest"], pixels, work)
