@@ -41,11 +41,11 @@ def check_changed_steps(mblt: Mblt, parsed: Llm | None, settings: Settings, cons
 
 def placed_steps(mblt: Mblt, decoder: Decoder, settings: Settings, constraints: Constraints) -> dict[str, Mblt]:
     """Place the prefill's graph and the decode's, each with the KV cache as its state."""
-    llm = settings.llm or Llm()
+    llm, parsed_with = settings.llm or Llm(), Settings.from_data(mblt.settings)
     length, steps = min(llm.cache_length, decoder.positions), {}
     _require_whole(mblt, "choose a target with a multi-function unit, such as aries-rb or regulus-rb")
     for name, tokens in ((PREFILL, min(llm.prefill_chunk, length // 2)), (DECODE, 1)):
-        step = place(_step(mblt.graph, decoder, tokens, length), mblt.target, settings, constraints)
+        step = place(_step(mblt.graph, decoder, tokens, length), mblt.target, parsed_with, constraints)
         _require_whole(step, f"lower llm.cache_length from {length}")
         cached = [tensor.name for tensor in step.graph.inputs if tensor.is_float]
         steps[name] = replace(step, state=(KvCache(cached, TOKEN_AXIS, length),))
