@@ -117,7 +117,7 @@ def test_a_script_depends_on_the_variables_that_it_reads_but_not_on_credentials_
 def test_what_onnxruntime_reads_of_the_machine_is_in_no_key(empty):
     scripted(empty, "import onnxruntime; onnxruntime.InferenceSession('net.onnx')")
     empty.build("--until", "import")
-    dependencies = empty.plan().steps[0].dependencies
+    dependencies = [*map(str, empty.plan().steps[0].dependencies)]
     assert [name for name in dependencies if name.startswith(("file /", "file ~", "folder "))] == []
     assert "file net.onnx" in dependencies
 
