@@ -19,7 +19,7 @@ from npumake.doctor.consistency import check_consistency
 from npumake.doctor.installed import Installed, pip
 from npumake.doctor.libraries import EXTRAS, Extra
 from npumake.doctor.locked import check_lock
-from npumake.fleet.keys.ingredients import Ingredient, Kind
+from npumake.fleet.keys.ingredients import Ingredient, IngredientKind
 from npumake.fleet.keys.provenance import Provenance
 from npumake.fleet.results.lock import LOCK, Lock
 from npumake.fleet.store.entries import Store
@@ -184,7 +184,11 @@ def test_every_extra_for_users_is_known():
 def lock(**models):
     steps = [
         Provenance(
-            model, None, "import", {Ingredient(Kind.LIBRARY, name): version for name, version in versions.items()}, {}
+            model,
+            None,
+            "import",
+            {Ingredient(IngredientKind.LIBRARY, name): version for name, version in versions.items()},
+            {},
         )
         for model, versions in models.items()
     ]

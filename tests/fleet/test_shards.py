@@ -9,7 +9,7 @@ from nets import small_cnn
 from npumake import api
 from npumake.config.data import Data
 from npumake.config.settings import Settings
-from npumake.fleet.keys.ingredients import PROVIDER, Ingredient, Kind
+from npumake.fleet.keys.ingredients import PROVIDER, Ingredient, IngredientKind
 from npumake.fleet.store.entries import Store
 from npumake.fleet.store.shards import StoredShards
 from npumake.graph.storage import load_graph
@@ -64,7 +64,7 @@ def test_samples_renamed_repeated_and_removed_and_shards_damaged(calibrate, tmp_
     for file in tmp_path.glob("store/shards/*/shard.npz"):
         file.write_bytes(file.read_bytes()[:-1] + b"x")
     assert calibrate() == 100
-    assert calibrate(inputs={Ingredient(Kind.STAGE, "import"): "another"}) == 100
+    assert calibrate(inputs={Ingredient(IngredientKind.STAGE, "import"): "another"}) == 100
 
 
 def test_a_build_says_what_it_ran_and_gc_frees_the_shards(built):

@@ -16,7 +16,7 @@ from npumake.config.settings import Settings
 from npumake.errors import CompilerError
 from npumake.fleet.keys.code import module_at
 from npumake.fleet.keys.digests import Digests
-from npumake.fleet.keys.ingredients import Ingredient, Kind, by_name, read_ingredients
+from npumake.fleet.keys.ingredients import Ingredient, IngredientKind, by_name, read_ingredients
 from npumake.fleet.keys.inputs import KeyDeriver
 from npumake.fleet.plan import BuildRequest, plan
 from npumake.fleet.stages.table import STAGES
@@ -124,13 +124,13 @@ def test_a_new_field_of_a_spec_is_in_its_key_or_is_refused():
         return KeyDeriver(Digests()).derive(NewSpec(level), (), (), ())
 
     assert derived(1).digest == derived(1).digest != derived(2).digest
-    assert derived(2).ingredients == {Ingredient(Kind.SETTING, "level"): "2"}
+    assert derived(2).ingredients == {Ingredient(IngredientKind.SETTING, "level"): "2"}
     with pytest.raises(TypeError):
         derived(Path("a file whose contents no key would have"))
 
 
 def test_ingredients_keep_their_kinds_through_their_written_names(inputs):
-    ingredients = {Ingredient(kind, "a name"): "1" for kind in Kind}
+    ingredients = {Ingredient(kind, "a name"): "1" for kind in IngredientKind}
     for each in inputs.values():
         ingredients |= each.all_ingredients()
     assert read_ingredients(by_name(ingredients)) == ingredients

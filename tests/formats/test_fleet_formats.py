@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from fake_fleets import LIMITS
-from npumake.fleet.keys.ingredients import Kind
+from npumake.fleet.keys.ingredients import IngredientKind
 from npumake.fleet.manifest.selection import Selection
 from npumake.fleet.results.last_build import last_report
 from npumake.fleet.results.lock import Lock
@@ -21,9 +21,9 @@ def test_a_version_1_lock_file_is_read():
     lock = Lock.read(V1 / "npumake.lock")
     assert (lock.manifests, lock.pins) == ({"net": "net.yaml"}, {"net": {}})
     assert (lock.versions["npumake"], lock.versions["onnx"]) == ({"0.1.0"}, {"1.24.0"})
-    assert (Kind.CALIBRATION_SAMPLE, "003.npy") in lock.provenance["net", None, "stats"].ingredients
+    assert (IngredientKind.CALIBRATION_SAMPLE, "003.npy") in lock.provenance["net", None, "stats"].ingredients
     package = lock.provenance[*NET, "mxq"]
-    assert package.ingredients[Kind.SETTING, "compile.quantization.weight_bits"] == "8"
+    assert package.ingredients[IngredientKind.SETTING, "compile.quantization.weight_bits"] == "8"
     assert len(package.files["model.mxq"]) == 64
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from fake_fleets import BOUNDARY, LIMITS, Fleet, compared
 from npumake.errors import ConfigError
-from npumake.fleet.keys.ingredients import Ingredient, Kind
+from npumake.fleet.keys.ingredients import Ingredient, IngredientKind
 from npumake.fleet.manifest.selection import Selection
 from npumake.regression.findings import Tolerances
 from npumake.regression.snapshot import Failure
@@ -167,7 +167,7 @@ def test_a_package_that_failed_a_gate_can_still_get_worse():
 def test_a_new_data_set_is_one_cause_and_a_shared_cause_is_counted():
     before, now = Fleet(targets=TWO), Fleet(targets=TWO)
     now.provenance["net", None, "stats"].ingredients.update(
-        {Ingredient(Kind.CALIBRATION_SAMPLE, f"{n}.npy"): "1" for n in range(100)}
+        {Ingredient(IngredientKind.CALIBRATION_SAMPLE, f"{n}.npy"): "1" for n in range(100)}
     )
     for target in TWO:
         now.change(target=target, differ=["stats", "mxq", "eval"], values={"accuracy": 80, "sqnr": 20})

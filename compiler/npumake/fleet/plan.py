@@ -12,7 +12,7 @@ from npumake.fleet.keys.code import toolchain_module
 from npumake.fleet.keys.dependencies.values import dependencies_among, value_now
 from npumake.fleet.keys.derivation import Cache, EarlierRuns, declared_key, watched_key
 from npumake.fleet.keys.digests import Digests
-from npumake.fleet.keys.ingredients import Ingredient, Ingredients, Kind
+from npumake.fleet.keys.ingredients import Ingredient, IngredientKind, Ingredients
 from npumake.fleet.keys.inputs import KeyDeriver, KeyInputs
 from npumake.fleet.keys.provenance import Provenance
 from npumake.fleet.manifest.discover import find_manifests
@@ -116,7 +116,7 @@ class Step:
         return (
             self.declared
             | self.dependencies
-            | {Ingredient(Kind.STAGE, step.stage.name): step.key for step in self.upstream}
+            | {Ingredient(IngredientKind.STAGE, step.stage.name): step.key for step in self.upstream}
         )
 
 

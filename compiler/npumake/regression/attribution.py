@@ -11,8 +11,8 @@ from npumake.fleet.keys.ingredients import (
     EVALUATION,
     HELD_OUT_FOR_EVALUATION,
     Ingredient,
+    IngredientKind,
     Ingredients,
-    Kind,
 )
 from npumake.fleet.keys.provenance import Provenance
 from npumake.fleet.stages.table import STAGES
@@ -62,7 +62,7 @@ class Lineage:
         if now and not self.now[stage].files:  # A step that failed never came to read the rest.
             now = dependencies_among(before, now) | now
         for change in changes(before, now) if before and now else ():
-            yield Cause(change.category, change.text.removeprefix(Kind.SETTING))
+            yield Cause(change.category, change.text.removeprefix(IngredientKind.SETTING))
 
     def unplanned(self, stage: str) -> bool:
         """Whether the step's sources could not even be read now."""
@@ -74,7 +74,11 @@ def _own_ingredients(step: Provenance | None) -> Ingredients:
 
     A changed sample is then one cause and not two.
     """
-    own = {each: value for each, value in step.ingredients.items() if each.kind is not Kind.STAGE} if step else {}
+    own = (
+        {each: value for each, value in step.ingredients.items() if each.kind is not IngredientKind.STAGE}
+        if step
+        else {}
+    )
     if own.get(HELD_OUT_FOR_EVALUATION) != "true":
         return own
     return {_as_calibration(each): value for each, value in own.items()}

@@ -17,7 +17,7 @@ from npumake.fleet.keys.code import file_of
 from npumake.fleet.keys.dependencies.values import dependencies_among, still_hold
 from npumake.fleet.keys.derivation import EarlierRuns, declared_key, watched_key
 from npumake.fleet.keys.digests import Digests, signature
-from npumake.fleet.keys.ingredients import Ingredient, Ingredients, Kind, by_name
+from npumake.fleet.keys.ingredients import Ingredient, IngredientKind, Ingredients, by_name
 from npumake.fleet.stages.samples import Samples
 from npumake.fleet.stages.stage import Job
 from npumake.fleet.stages.table import STAGES
@@ -72,7 +72,7 @@ class _Worker:
             with store.aside(stage, self._declared_key) as folder:
                 reused = self._reused(inputs := digest_json(by_name(actual)), folder)
                 receipt = reused or self._computed(folder, StoredShards(store, actual, folder))
-                upstream = {Ingredient(Kind.STAGE, name): key for name, key in self._upstream.items()}
+                upstream = {Ingredient(IngredientKind.STAGE, name): key for name, key in self._upstream.items()}
                 sign(folder, outcome.key, receipt, self._declared | outcome.dependencies | upstream)
                 store.commit(folder, stage, outcome.key)
             store.note_inputs(stage, inputs, outcome.key)
@@ -106,7 +106,7 @@ class _Worker:
         for stage, key in self._upstream.items():
             if (receipt := self._store.whole(stage, key)) is None:
                 raise NpumakeError(f"{self._store.entry(stage, key)}: changed during the build\n  build again")
-            actual[Ingredient(Kind.STAGE, stage)] = digest_json(receipt.files)
+            actual[Ingredient(IngredientKind.STAGE, stage)] = digest_json(receipt.files)
         return actual
 
     def _reused(self, inputs: str, folder: Path) -> Receipt | None:

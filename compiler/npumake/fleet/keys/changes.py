@@ -11,8 +11,8 @@ from npumake.fleet.keys.ingredients import (
     HELD_OUT_OF_CALIBRATION,
     PROVIDER,
     Ingredient,
+    IngredientKind,
     Ingredients,
-    Kind,
 )
 
 MAX_NAMED = 4
@@ -28,11 +28,17 @@ _DERIVED = {
 
 Category = Literal["model", "data", "setting", "compiler"]
 
-_OF_ONE_SAMPLE = (Kind.CALIBRATION_SAMPLE, Kind.EVALUATION_SAMPLE, Kind.SAMPLE_LABELS)
-_CATEGORIES: dict[Category, tuple[Kind, ...]] = {
-    "compiler": (Kind.CODE, Kind.LIBRARY, Kind.PLUGIN),
-    "setting": (Kind.SETTING, Kind.METRIC, Kind.POSTPROCESS, Kind.VARIABLE),
-    "data": (*_OF_ONE_SAMPLE, Kind.SAMPLE_ORDER, Kind.LABEL_FILE, Kind.LABELS, Kind.TOKENIZER),
+_OF_ONE_SAMPLE = (IngredientKind.CALIBRATION_SAMPLE, IngredientKind.EVALUATION_SAMPLE, IngredientKind.SAMPLE_LABELS)
+_CATEGORIES: dict[Category, tuple[IngredientKind, ...]] = {
+    "compiler": (IngredientKind.CODE, IngredientKind.LIBRARY, IngredientKind.PLUGIN),
+    "setting": (IngredientKind.SETTING, IngredientKind.METRIC, IngredientKind.POSTPROCESS, IngredientKind.VARIABLE),
+    "data": (
+        *_OF_ONE_SAMPLE,
+        IngredientKind.SAMPLE_ORDER,
+        IngredientKind.LABEL_FILE,
+        IngredientKind.LABELS,
+        IngredientKind.TOKENIZER,
+    ),
 }
 
 
@@ -47,16 +53,18 @@ class Change:
         return category_of(self.ingredient.kind)
 
 
-def category_of(kind: Kind) -> Category:
+def category_of(kind: IngredientKind) -> Category:
     return next((category for category, kinds in _CATEGORIES.items() if kind in kinds), "model")
 
 
 def changes(before: Ingredients, now: Ingredients) -> list[Change]:
     """The changes in a step's own ingredients, without those that it inherits from the stages before it."""
-    changed = [each for each in now | before if now.get(each) != before.get(each) and each.kind is not Kind.STAGE]
+    changed = [
+        each for each in now | before if now.get(each) != before.get(each) and each.kind is not IngredientKind.STAGE
+    ]
     if any(each.kind in _OF_ONE_SAMPLE for each in changed):  # A new order goes without saying then.
-        changed = [each for each in changed if each.kind is not Kind.SAMPLE_ORDER]
-    changed.sort(key=lambda each: (each.kind is Kind.CODE, category_of(each.kind) == "data", str(each)))
+        changed = [each for each in changed if each.kind is not IngredientKind.SAMPLE_ORDER]
+    changed.sort(key=lambda each: (each.kind is IngredientKind.CODE, category_of(each.kind) == "data", str(each)))
     return [Change(each, _text(each, before.get(each), now.get(each))) for each in changed]
 
 
@@ -69,16 +77,16 @@ def _text(ingredient: Ingredient, old: str | None, new: str | None) -> str:
     kind, subject = ingredient
     if ingredient in _DERIVED:
         return f"{_DERIVED[ingredient]} changed"
-    if kind is Kind.PLACE:
+    if kind is IngredientKind.PLACE:
         return f"the {ingredient} changed"
     if old is None or new is None:
         return f"{ingredient} was {'added' if old is None else 'removed'}"
-    if kind is Kind.CODE:
+    if kind is IngredientKind.CODE:
         return f"the compiler's code in {subject} changed"
-    if kind in (Kind.SETTING, Kind.LIBRARY) and max(len(old), len(new)) <= MAX_VALUE_LENGTH:
+    if kind in (IngredientKind.SETTING, IngredientKind.LIBRARY) and max(len(old), len(new)) <= MAX_VALUE_LENGTH:
         return f"{ingredient} changed from {old} to {new}"
-    if kind is Kind.VARIABLE:
+    if kind is IngredientKind.VARIABLE:
         return f"environment variable {subject} {'was unset' if new == MISSING else 'changed'}"
-    if kind is Kind.PRESENCE:
+    if kind is IngredientKind.PRESENCE:
         return f"{subject} {'is gone' if new == MISSING else 'has appeared'}"
     return f"{ingredient} {'is gone' if new == MISSING else 'changed'}"

@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 
-class Kind(StrEnum):
+class IngredientKind(StrEnum):
     """What an ingredient is. Each value is how its name starts in messages, the store, lock files and baselines."""
 
     SETTING = "setting "
@@ -38,7 +38,7 @@ class Kind(StrEnum):
 class Ingredient(NamedTuple):
     """The name of one thing in a key. It holds no absolute path, so that a project can move."""
 
-    kind: Kind
+    kind: IngredientKind
     subject: str = ""
 
     def __str__(self) -> str:
@@ -48,25 +48,32 @@ class Ingredient(NamedTuple):
 Ingredients = dict[Ingredient, str]
 """The value of each: a digest, a version, or a setting as JSON."""
 
-HELD_OUT_OF_CALIBRATION = Ingredient(Kind.SETTING, "calibration.held_out")
-HELD_OUT_FOR_EVALUATION = Ingredient(Kind.SETTING, "evaluation.held_out")
-CLASS_FOLDERS = Ingredient(Kind.SETTING, "evaluation.class_folders")
-PROVIDER = Ingredient(Kind.SETTING, "onnxruntime.provider")
-SCRIPT = Ingredient(Kind.MODEL, "script")
-FACTORY = Ingredient(Kind.SETTING, "model.factory")
+HELD_OUT_OF_CALIBRATION = Ingredient(IngredientKind.SETTING, "calibration.held_out")
+HELD_OUT_FOR_EVALUATION = Ingredient(IngredientKind.SETTING, "evaluation.held_out")
+CLASS_FOLDERS = Ingredient(IngredientKind.SETTING, "evaluation.class_folders")
+PROVIDER = Ingredient(IngredientKind.SETTING, "onnxruntime.provider")
+SCRIPT = Ingredient(IngredientKind.MODEL, "script")
+FACTORY = Ingredient(IngredientKind.SETTING, "model.factory")
 
 
 class SampleSet(NamedTuple):
     """The ingredients that describe the calibration's samples, or the evaluation's."""
 
-    sample: Kind
+    sample: IngredientKind
     order: Ingredient
     limit: Ingredient
 
 
 CALIBRATION, EVALUATION = (
-    SampleSet(kind, Ingredient(Kind.SAMPLE_ORDER, f"the {name} samples"), Ingredient(Kind.SETTING, f"{name}.samples"))
-    for name, kind in (("calibration", Kind.CALIBRATION_SAMPLE), ("evaluation", Kind.EVALUATION_SAMPLE))
+    SampleSet(
+        kind,
+        Ingredient(IngredientKind.SAMPLE_ORDER, f"the {name} samples"),
+        Ingredient(IngredientKind.SETTING, f"{name}.samples"),
+    )
+    for name, kind in (
+        ("calibration", IngredientKind.CALIBRATION_SAMPLE),
+        ("evaluation", IngredientKind.EVALUATION_SAMPLE),
+    )
 )
 
 
@@ -83,5 +90,5 @@ def read_ingredients(written: Mapping[str, str]) -> Ingredients:
 @cache
 def read_ingredient(name: str) -> Ingredient:
     """Parse an ingredient's written name. No other code looks at the wording."""
-    kind = next(each for each in Kind if name.startswith(each))
+    kind = next(each for each in IngredientKind if name.startswith(each))
     return Ingredient(kind, name.removeprefix(kind))

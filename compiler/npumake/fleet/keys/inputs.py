@@ -16,7 +16,7 @@ from npumake.fleet.keys.code import file_of, modules_reached
 from npumake.fleet.keys.dependencies.places import name_of
 from npumake.fleet.keys.dependencies.python_hooks import is_installed
 from npumake.fleet.keys.digests import Digests, library_version
-from npumake.fleet.keys.ingredients import Ingredient, Ingredients, Kind, by_name
+from npumake.fleet.keys.ingredients import Ingredient, IngredientKind, Ingredients, by_name
 from npumake.version import __version__
 
 _IN_THE_HUB_CACHE = "/snapshots/"
@@ -62,10 +62,10 @@ class KeyInputs:
             for key, item in value.items():
                 self.add_setting(f"{name}.{key}", item)
         else:
-            self.ingredients[Ingredient(Kind.SETTING, name)] = canonical_json(value).decode()
+            self.ingredients[Ingredient(IngredientKind.SETTING, name)] = canonical_json(value).decode()
 
     def add_library(self, name: str) -> None:
-        self.ingredients[Ingredient(Kind.LIBRARY, name)] = library_version(name)
+        self.ingredients[Ingredient(IngredientKind.LIBRARY, name)] = library_version(name)
 
     def add_file(self, ingredient: Ingredient, file: Path) -> None:
         if (path := file.absolute()).is_dir():
@@ -106,7 +106,9 @@ class KeyDeriver:
         if key.all_user_code():  # It finds other files from where its own and the given ones are.
             folders = set(map(os.path.dirname, key.all_sources()))
             local = (Path(each) for each in folders if not (is_installed(f"{each}/") or _IN_THE_HUB_CACHE in each))
-            key.ingredients[Ingredient(Kind.PLACE, "the step's files")] = digest_json(sorted(map(name_of, local)))
+            key.ingredients[Ingredient(IngredientKind.PLACE, "the step's files")] = digest_json(
+                sorted(map(name_of, local))
+            )
         return key
 
     def _add_field(self, key: KeyInputs, declared: Field[Any], value: object) -> None:
@@ -122,7 +124,7 @@ class KeyDeriver:
         if isinstance(value, Settings):
             values = value.to_data()  # With defaults filled in, so that writing a default out rebuilds nothing.
             if tokenizer := values.pop("tokenizer", None):
-                part.add_file(Ingredient(Kind.TOKENIZER), Path(tokenizer))
+                part.add_file(Ingredient(IngredientKind.TOKENIZER), Path(tokenizer))
             part.add_setting("compile", values)
         elif isinstance(value, Target):
             part.add_setting("target", asdict(value))
@@ -133,11 +135,13 @@ class KeyDeriver:
     def _new_tools(
         self, modules: tuple[str, ...], never_runs: tuple[str, ...], libraries: tuple[str, ...]
     ) -> KeyInputs:
-        part = KeyInputs(self._digests, {Ingredient(Kind.LIBRARY, "npumake"): __version__})
+        part = KeyInputs(self._digests, {Ingredient(IngredientKind.LIBRARY, "npumake"): __version__})
         folders: dict[str, dict[str, str]] = defaultdict(dict)
         for module in sorted(modules_reached(modules, never_runs)):
             part.code[module] = folders[module.rpartition("/")[0] or module][module] = self._digests.of(file_of(module))
-        part.ingredients |= {Ingredient(Kind.CODE, folder): digest_json(own) for folder, own in folders.items()}
+        part.ingredients |= {
+            Ingredient(IngredientKind.CODE, folder): digest_json(own) for folder, own in folders.items()
+        }
         for name in libraries:
             part.add_library(name)
         return part

@@ -7,7 +7,7 @@ from typing import Any
 
 from npumake.files import canonical_json, digest_json
 from npumake.fleet.keys.changes import category_of
-from npumake.fleet.keys.ingredients import Ingredient, Ingredients, Kind, read_ingredients
+from npumake.fleet.keys.ingredients import Ingredient, IngredientKind, Ingredients, read_ingredients
 from npumake.fleet.stages.table import STAGES
 
 _LISTED = ("tools", "data")
@@ -36,9 +36,9 @@ def pack(provenance: Iterable[Provenance]) -> dict[str, Any]:
     for step in provenance:
         groups: dict[str, Any] = {}
         for each, value in sorted(step.ingredients.items(), key=lambda item: str(item[0])):
-            if each.kind is Kind.SETTING:
+            if each.kind is IngredientKind.SETTING:
                 groups.setdefault("settings", {})[each.subject] = json.loads(value)
-            elif each.kind is not Kind.STAGE:
+            elif each.kind is not IngredientKind.STAGE:
                 group = {"compiler": "tools", "data": "data"}.get(category_of(each.kind), "sources")
                 groups.setdefault(group, {})[str(each)] = value
         for group in groups.keys() & _LISTED:
@@ -54,7 +54,8 @@ def unpack(packed: Mapping[str, Any]) -> list[Provenance]:
     provenance = []
     for step in packed["steps"]:
         ingredients = {
-            Ingredient(Kind.SETTING, k): canonical_json(v).decode() for k, v in step.get("settings", {}).items()
+            Ingredient(IngredientKind.SETTING, k): canonical_json(v).decode()
+            for k, v in step.get("settings", {}).items()
         }
         for group in (step.get("sources", {}), *(packed["lists"][step[each]] for each in _LISTED if each in step)):
             ingredients |= read_ingredients(group)

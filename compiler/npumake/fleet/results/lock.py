@@ -11,7 +11,7 @@ from typing import Self
 from npumake.errors import ConfigError, NpumakeError
 from npumake.files import read_text, write_json
 from npumake.fleet.keys.changes import changes, summary
-from npumake.fleet.keys.ingredients import Ingredient, Kind
+from npumake.fleet.keys.ingredients import Ingredient, IngredientKind
 from npumake.fleet.keys.provenance import Provenance, first_difference, pack, unpack
 from npumake.fleet.plan import BuildPlan, Pins, Step
 from npumake.fleet.results.verdict import BuildVerdict
@@ -65,7 +65,7 @@ class Lock:
         """Each library's locked versions: several where parts of the fleet were locked at different times."""
         found: dict[str, set[str]] = {}
         for (kind, name), version in (item for each in self.provenance.values() for item in each.ingredients.items()):
-            if kind is Kind.LIBRARY:
+            if kind is IngredientKind.LIBRARY:
                 found.setdefault(name, set()).add(version)
         return found
 
@@ -137,9 +137,9 @@ def _is_locked(ingredient: Ingredient) -> bool:
     What differs between clones does not: where files lie, variables, generated and downloaded files, and Git's own. The
     package's digest is still checked.
     """
-    if ingredient.kind in (Kind.FILE, Kind.FOLDER, Kind.PRESENCE):
+    if ingredient.kind in (IngredientKind.FILE, IngredientKind.FOLDER, IngredientKind.PRESENCE):
         return not _HIDDEN_PATH.match(ingredient.subject)
-    return ingredient.kind not in (Kind.PLACE, Kind.VARIABLE, Kind.GENERATED)
+    return ingredient.kind not in (IngredientKind.PLACE, IngredientKind.VARIABLE, IngredientKind.GENERATED)
 
 
 def _relative(file: Path) -> str:

@@ -6,7 +6,7 @@ from functools import cache
 
 from npumake.fleet.keys.changes import changes, summary
 from npumake.fleet.keys.digests import Digests
-from npumake.fleet.keys.ingredients import Ingredient, Ingredients, Kind
+from npumake.fleet.keys.ingredients import Ingredient, IngredientKind, Ingredients
 from npumake.fleet.plan import BuildPlan, Step
 from npumake.fleet.results.state import State
 from npumake.fleet.store.entries import Receipt, Store
@@ -65,7 +65,7 @@ class _History:
 
     def _changed_stages(self, step: Step, before: Ingredients) -> Iterator[tuple[str, tuple[str, ...]]]:
         for each in step.upstream:
-            if (last_key := before.get(Ingredient(Kind.STAGE, each.stage.name))) != each.key:
+            if (last_key := before.get(Ingredient(IngredientKind.STAGE, each.stage.name))) != each.key:
                 yield each.stage.name, self._since(each, last_key).causes if last_key else ()
 
 

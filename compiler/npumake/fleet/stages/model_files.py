@@ -11,7 +11,7 @@ from npumake.errors import NpumakeError
 from npumake.fleet.keys.code import module_at
 from npumake.fleet.keys.dependencies.places import name_of
 from npumake.fleet.keys.digests import Digests
-from npumake.fleet.keys.ingredients import FACTORY, SCRIPT, Ingredient, Kind
+from npumake.fleet.keys.ingredients import FACTORY, SCRIPT, Ingredient, IngredientKind
 from npumake.fleet.keys.inputs import KeyedInput, KeyInputs
 from npumake.fleet.manifest.model_source import ModelSource, Script
 from npumake.fleet.stages.stage import Context
@@ -61,19 +61,21 @@ class ModelFiles(KeyedInput):
         key.add_setting("inputs", self.declared.inputs)
         key.add_setting("model", {name: value for name, value in self.declared.options.items() if name != "weights"})
         for name, file in self.files.items():
-            key.add_file(Ingredient(Kind.MODEL, name), file)
+            key.add_file(Ingredient(IngredientKind.MODEL, name), file)
         _add_backend(key, self.backend)
         if isinstance(origin := self.origin, Script):
             key.add_setting("model.args", origin.args)
             key.user_code.append(origin.file)
-            key.ingredients[Ingredient(Kind.PLACE, "the script's working folder")] = name_of(origin.folder)
+            key.ingredients[Ingredient(IngredientKind.PLACE, "the script's working folder")] = name_of(origin.folder)
             return
         if origin.passage_length:
             key.add_setting("compile.llm.passage_length", origin.passage_length)
         if factory := origin.factory:
             key.add_setting(FACTORY.subject, f"{factory.module}:{factory.function}")
             key.user_code.append(factory.top_level)
-            key.ingredients[Ingredient(Kind.PLACE, "the factory's modules")] = " ".join(map(name_of, factory.folders))
+            key.ingredients[Ingredient(IngredientKind.PLACE, "the factory's modules")] = " ".join(
+                map(name_of, factory.folders)
+            )
         if origin.trust_remote_code:
             key.user_code.append(origin.path)
 
@@ -87,7 +89,7 @@ def _add_backend(key: KeyInputs, backend: Backend) -> None:
     key.modules += filter(None, [module_at(f"frontends/{backend.front_end.replace('.', '/')}")])
     for name in backend.distributions:
         with suppress(metadata.PackageNotFoundError):
-            key.ingredients[Ingredient(Kind.LIBRARY, name.lower().replace("_", "-"))] = _version(name)
+            key.ingredients[Ingredient(IngredientKind.LIBRARY, name.lower().replace("_", "-"))] = _version(name)
 
 
 def _sidecars(digests: Digests, model: Path) -> list[str]:

@@ -8,7 +8,7 @@ from npumake.config.data import Data, Evaluation, Function
 from npumake.data.find import choose_files, class_folders, files_under, find_files, is_text
 from npumake.data.label_files import is_coco, label_files
 from npumake.files import digest_json
-from npumake.fleet.keys.ingredients import CLASS_FOLDERS, HELD_OUT_FOR_EVALUATION, Ingredient, Kind, SampleSet
+from npumake.fleet.keys.ingredients import CLASS_FOLDERS, HELD_OUT_FOR_EVALUATION, Ingredient, IngredientKind, SampleSet
 from npumake.fleet.keys.inputs import KeyedInput, KeyInputs
 from npumake.fleet.stages.stage import Context
 
@@ -91,11 +91,14 @@ class Scoring(KeyedInput):
         if evaluation.scores_boxes and not is_coco(labels):
             found = label_files(labels, [*samples.files.values()])
             labelled = ((sample, photo) for sample, photo in samples.files.items() if photo in found)
-            files = {Ingredient(Kind.SAMPLE_LABELS, str(sample)): found[photo] for sample, photo in labelled}
+            files = {Ingredient(IngredientKind.SAMPLE_LABELS, str(sample)): found[photo] for sample, photo in labelled}
         elif labels and labels.is_dir() and isinstance(metric, Function):
-            files = {Ingredient(Kind.LABEL_FILE, str(file.relative_to(labels))): file for file in files_under(labels)}
+            files = {
+                Ingredient(IngredientKind.LABEL_FILE, str(file.relative_to(labels))): file
+                for file in files_under(labels)
+            }
         else:
-            files = {Ingredient(Kind.LABELS): labels} if labels else {}
+            files = {Ingredient(IngredientKind.LABELS): labels} if labels else {}
         return cls(evaluation, files)
 
     def add_to(self, key: KeyInputs) -> None:
@@ -105,8 +108,8 @@ class Scoring(KeyedInput):
         if evaluation.metric == "top1" and not evaluation.labels:
             key.add_setting(CLASS_FOLDERS.subject, class_folders(evaluation.data.sources))
         key.add_setting(HELD_OUT_FOR_EVALUATION.subject, evaluation.held_out)
-        _add_choice(key, "evaluation.metric", Kind.METRIC, evaluation.metric)
-        _add_choice(key, "evaluation.postprocess", Kind.POSTPROCESS, evaluation.postprocess)
+        _add_choice(key, "evaluation.metric", IngredientKind.METRIC, evaluation.metric)
+        _add_choice(key, "evaluation.postprocess", IngredientKind.POSTPROCESS, evaluation.postprocess)
         if evaluation.scores_boxes:
             key.add_library("faster-coco-eval")
 
@@ -115,7 +118,7 @@ def _absolute(function: Function) -> Function:
     return replace(function, file=function.file.absolute())
 
 
-def _add_choice(key: KeyInputs, setting: str, kind: Kind, choice: str | Function | None) -> None:
+def _add_choice(key: KeyInputs, setting: str, kind: IngredientKind, choice: str | Function | None) -> None:
     key.add_setting(setting, f"{choice.file.name}:{choice.name}" if isinstance(choice, Function) else choice)
     if isinstance(choice, Function):
         key.add_file(Ingredient(kind), choice.file)

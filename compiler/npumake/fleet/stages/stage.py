@@ -11,7 +11,7 @@ from npumake.config.settings import Settings
 from npumake.config.target import Target
 from npumake.data.find import tokenizer_source
 from npumake.fleet.keys.digests import Digests
-from npumake.fleet.keys.ingredients import Ingredient, Kind
+from npumake.fleet.keys.ingredients import Ingredient, IngredientKind
 from npumake.fleet.keys.inputs import KeyedInput, KeyInputs
 from npumake.fleet.manifest.manifest import Manifest
 from npumake.fleet.store.shards import StoredShards
@@ -89,7 +89,7 @@ class PluginFiles(KeyedInput):
 
     def add_to(self, key: KeyInputs) -> None:
         for name, file in plugin_files(self.named).items():
-            key.add_file(Ingredient(Kind.PLUGIN, name), file)
+            key.add_file(Ingredient(IngredientKind.PLUGIN, name), file)
             key.user_code.append(file.absolute())
 
 

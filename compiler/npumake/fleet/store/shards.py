@@ -9,7 +9,7 @@ from typing import TypeVar
 from npumake.files import digest_file, digest_json, read_json, write_json
 from npumake.fleet.keys.dependencies.values import still_hold
 from npumake.fleet.keys.digests import Digests
-from npumake.fleet.keys.ingredients import CALIBRATION, HELD_OUT_OF_CALIBRATION, Ingredient, Ingredients, Kind
+from npumake.fleet.keys.ingredients import CALIBRATION, HELD_OUT_OF_CALIBRATION, Ingredient, IngredientKind, Ingredients
 from npumake.fleet.store.entries import Receipt, Store, sign
 
 SHARDS = "shards"
@@ -20,7 +20,7 @@ _NO_BEARING = {
     CALIBRATION.order,
     CALIBRATION.limit,
     HELD_OUT_OF_CALIBRATION,
-    Ingredient(Kind.SETTING, "compile.device"),
+    Ingredient(IngredientKind.SETTING, "compile.device"),
 }
 """These choose the samples and the provider, and leave what one sample gives on one provider alone."""
 
@@ -33,7 +33,9 @@ class StoredShards:
     def __init__(self, store: Store, inputs: Ingredients, aside: Path) -> None:
         """`inputs` are the step's ingredients, with the upstream files' digests."""
         self._store, self._aside = store, aside
-        bearing = (each for each in inputs.keys() - _NO_BEARING if each.kind not in (CALIBRATION.sample, Kind.PLACE))
+        bearing = (
+            each for each in inputs.keys() - _NO_BEARING if each.kind not in (CALIBRATION.sample, IngredientKind.PLACE)
+        )
         self._family = digest_json({str(each): inputs[each] for each in bearing})[:32]
         self.dependencies: Ingredients = {}
         """What plugins read to compute the stored shards. A step that takes those depends on it too."""

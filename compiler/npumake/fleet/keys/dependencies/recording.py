@@ -21,7 +21,7 @@ from npumake.fleet.keys.dependencies.python_hooks import (
 from npumake.fleet.keys.dependencies.values import value_now
 from npumake.fleet.keys.dependencies.watch import Access
 from npumake.fleet.keys.digests import Digests
-from npumake.fleet.keys.ingredients import Ingredient, Ingredients, Kind
+from npumake.fleet.keys.ingredients import Ingredient, IngredientKind, Ingredients
 
 _SYSTEM = ("bin", "dev", "etc", "lib", "lib64", "nix", "proc", "run", "sbin", "sys", "usr")
 """The top-level folders of the operating system, which differ between machines that build the same packages."""
@@ -60,28 +60,28 @@ def record(accesses: Iterable[Access], declared: Iterable[str], scratch: Iterabl
     absent = (path for (kind, path), before in first.items() if kind == "test" and not before)
     generated = [Path(path) for path in absent if os.path.isfile(path) and _may_matter(Path(path), ignored)]
     known.update(map(os.path.realpath, generated))
-    names, edited = {Ingredient(Kind.GENERATED, name_of(path)) for path in generated}, []
+    names, edited = {Ingredient(IngredientKind.GENERATED, name_of(path)) for path in generated}, []
     for (kind, path), before in first.items():
         if kind == "variable":
-            names.update(() if _MACHINE_VARIABLE.search(path) else [Ingredient(Kind.VARIABLE, path)])
+            names.update(() if _MACHINE_VARIABLE.search(path) else [Ingredient(IngredientKind.VARIABLE, path)])
         elif path.startswith(ANYWHERE_ON_THE_PATH):
-            names.add(Ingredient(Kind.PRESENCE, path))
+            names.add(Ingredient(IngredientKind.PRESENCE, path))
         elif is_installed(path):
             names.update(_installed(Path(path)) if kind == "read" else ())
         elif kind != "write" and _may_matter(Path(path), ignored) and os.path.realpath(path) not in known:
             now = signature_or_none(path)
             if kind == "list":
-                names.update([Ingredient(Kind.FOLDER, name_of(Path(path)))] if now else ())
+                names.update([Ingredient(IngredientKind.FOLDER, name_of(Path(path)))] if now else ())
             elif kind == "read" and os.path.isfile(path):
                 names.update(_user_file(Path(path)))
                 edited += [path] if now != before and is_near_project(Path(path)) else []
             elif bool(now) == bool(before) and not os.path.isdir(path):
                 is_users = is_near_project(Path(path)) or _MODEL_FILE.search(path)
-                names.update([Ingredient(Kind.PRESENCE, name_of(Path(path)))] if is_users else ())
+                names.update([Ingredient(IngredientKind.PRESENCE, name_of(Path(path)))] if is_users else ())
     for loaded in [{*_installed(Path(path))} for kind, path in first if kind == "load" and is_installed(path)]:
-        if any(name.kind is Kind.LIBRARY for name in loaded & names):
+        if any(name.kind is IngredientKind.LIBRARY for name in loaded & names):
             names |= loaded
-    names -= {Ingredient(Kind.PRESENCE, subject) for kind, subject in names if kind is Kind.FILE}
+    names -= {Ingredient(IngredientKind.PRESENCE, subject) for kind, subject in names if kind is IngredientKind.FILE}
     digests = Digests()
     return Recording({name: value_now(name, digests) for name in sorted(names)}, edited)
 
@@ -127,12 +127,12 @@ def _user_file(path: Path) -> Iterator[Ingredient]:
 
     One that is found through PYTHONPATH is named so, since another value of that variable finds another file.
     """
-    yield Ingredient(Kind.FILE, name_of(path))
+    yield Ingredient(IngredientKind.FILE, name_of(path))
     if root := max((each for each in module_path() if path.is_relative_to(each)), default=None):
         if path.suffix in (".py", ".so"):
-            yield Ingredient(Kind.FILE, f"{ANYWHERE_ON_THE_PATH}{path.relative_to(root)}")
+            yield Ingredient(IngredientKind.FILE, f"{ANYWHERE_ON_THE_PATH}{path.relative_to(root)}")
         if library := _owner(root, path):
-            yield Ingredient(Kind.LIBRARY, _name(library))
+            yield Ingredient(IngredientKind.LIBRARY, _name(library))
 
 
 def _installed(path: Path) -> Iterator[Ingredient]:
@@ -148,14 +148,14 @@ def _installed(path: Path) -> Iterator[Ingredient]:
     library = _owner(root, path)
     if root not in module_path():  # It belongs to another Python, which the user's code started.
         yield Ingredient(
-            Kind.FILE,
+            IngredientKind.FILE,
             name_of(next(root.glob(f"{_name(library).replace('-', '_')}-*/RECORD"), path) if library else path),
         )
         return
     if library:
-        yield Ingredient(Kind.LIBRARY, _name(library))
+        yield Ingredient(IngredientKind.LIBRARY, _name(library))
     if not library or _is_from_a_folder(library):
-        yield Ingredient(Kind.FILE, f"{ANYWHERE_ON_THE_PATH}{path.relative_to(root)}")
+        yield Ingredient(IngredientKind.FILE, f"{ANYWHERE_ON_THE_PATH}{path.relative_to(root)}")
 
 
 def _source_of(bytecode: Path) -> Path:

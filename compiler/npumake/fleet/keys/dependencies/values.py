@@ -22,10 +22,17 @@ from npumake.errors import NpumakeError
 from npumake.files import digest_json
 from npumake.fleet.keys.dependencies.places import path_named
 from npumake.fleet.keys.digests import Digests
-from npumake.fleet.keys.ingredients import Ingredient, Ingredients, Kind
+from npumake.fleet.keys.ingredients import Ingredient, IngredientKind, Ingredients
 from npumake.fleet.store.credentials import without_credentials
 
-KINDS = {Kind.FILE, Kind.GENERATED, Kind.FOLDER, Kind.PRESENCE, Kind.LIBRARY, Kind.VARIABLE}
+KINDS = {
+    IngredientKind.FILE,
+    IngredientKind.GENERATED,
+    IngredientKind.FOLDER,
+    IngredientKind.PRESENCE,
+    IngredientKind.LIBRARY,
+    IngredientKind.VARIABLE,
+}
 MISSING = "missing"
 _WRITTEN_BY_NPUMAKE = ("build", "npumake.lock", "npumake-history")
 
@@ -41,16 +48,16 @@ def still_hold(dependencies: Ingredients, digests: Digests) -> bool:
 
 def value_now(dependency: Ingredient, digests: Digests) -> str:
     kind, subject = dependency
-    if kind is Kind.LIBRARY:
+    if kind is IngredientKind.LIBRARY:
         return _version(subject)
-    if kind is Kind.VARIABLE:
+    if kind is IngredientKind.VARIABLE:
         value = os.environ.get(subject)
         return MISSING if value is None else digest_json(ascii(without_credentials(value) if "://" in value else value))
     path = path_named(subject)
     try:
-        if kind in (Kind.FILE, Kind.GENERATED):
+        if kind in (IngredientKind.FILE, IngredientKind.GENERATED):
             return digests.of(path) if path.is_file() else MISSING
-        return _listing(path) if kind is Kind.FOLDER else "present" if path.exists() else MISSING
+        return _listing(path) if kind is IngredientKind.FOLDER else "present" if path.exists() else MISSING
     except (OSError, NpumakeError):
         return MISSING
 
