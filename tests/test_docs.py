@@ -62,6 +62,14 @@ def test_every_page_that_the_source_mentions_exists():
     assert broken((ROOT / page, anchor) for page, anchor in mentions) == []
 
 
+def test_every_file_that_the_internals_name_exists():
+    text = "".join(map(prose, DOCS.glob("internals/*.md")))
+    named = [path for path in re.findall(r"`(\w+/[\w/.]*)`", text) if "NAME" not in path]
+    assert named
+    folders = [ROOT, ROOT / "compiler/npumake"]
+    assert [path for path in named if not any((folder / path).exists() for folder in folders)] == []
+
+
 def test_the_readme_lists_the_guide_and_the_index_lists_every_page():
     assert set(GUIDE) == set(DOCS.glob("guide/*.md"))
     assert set(GUIDE) - {file for file, _ in links(ROOT / "README.md")} == set()
