@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from npumake.config.data import Data, Evaluation, Function
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = Path(os.environ.get("NPUMAKE_SHARED") or ROOT.parent / "shared")
 CACHE = ROOT / ".cache"
-CALIBRATION_SENTENCES = 100
+CASES = ("log_of_softmax", "log_spectrogram_in_the_model", "unit_length_of_unequal_vectors")
 
 _CROP = {"op": "crop", "height": 224, "width": 224}
 _WORDPIECE = [{"op": "tokenize", "tokenizer": "hf://Xenova/all-MiniLM-L6-v2/tokenizer.json"}]  # BERT's vocabulary
@@ -30,39 +31,78 @@ class Reference:
     preprocessing: list[dict[str, Any]]
     input_shapes: dict[str, list[int]] = field(default_factory=dict)
     scored: int | None = None
-    """How many evaluation samples are used, if not all."""
+    """How many evaluation samples are used, from the first on, if not all."""
+    calibrated: int | None = None
+    """The same for calibration."""
+    classifies: bool = True
+    from_timm: bool = False
 
     @property
     def file(self) -> Path:
         """A model that is not shipped as ONNX is exported on first use, which needs torch."""
-        shipped, exported = SHARED / "models/onnx" / f"{self.name}.onnx", CACHE / "models" / f"{self.name}.onnx"
-        if shipped.exists():
-            return shipped
-        with FileLock(exported.with_suffix(".lock")):
-            if not exported.exists():
-                command = [sys.executable, SHARED / "tools/export_models.py", exported.parent, self.name]
+        if self._shipped.exists():
+            return self._shipped
+        with FileLock(self._exported.with_suffix(".lock")):
+            if not self._exported.exists():
+                command = [sys.executable, SHARED / "tools/export_models.py", self._exported.parent, self.name]
                 subprocess.run(command, check=True, capture_output=True)
-        return exported
+        return self._exported
+
+    @property
+    def lacking(self) -> str | None:
+        """Why `file` cannot be made here, if it cannot."""
+        if self.from_timm and not self._exported.exists() and not find_spec("timm"):
+            return f"exporting {self.name} needs  pip install --no-deps timm"
+        return None
+
+    @property
+    def _shipped(self) -> Path:
+        return SHARED / ("cases" if self.data == "cases" else "models/onnx") / f"{self.name}.onnx"
+
+    @property
+    def _exported(self) -> Path:
+        return CACHE / "models" / f"{self.name}.onnx"
 
     def samples(self, part: str) -> Path:
         """`part` is calib or eval."""
-        return SHARED / "data" / self.data / ("dev.tsv" if self.data == "sst2" else part)
+        if self.data == "cases":
+            return self._shipped.with_suffix(f".{part}.npz")
+        if self.data == "sst2":
+            first = self.calibrated if part == "eval" else 0
+            return _sentences(first, first + (self.scored if part == "eval" else self.calibrated))
+        return SHARED / "data" / self.data / part
+
+    def _first(self, part: str, count: int | None) -> Data:
+        """Named one by one, since a `limit` would choose across the data."""
+        source = self.samples(part)
+        return Data(tuple(sorted(source.iterdir())[:count]) if count and source.is_dir() else (source,))
 
     @property
     def calibration(self) -> Data:
-        return Data((self.samples("calib"),), CALIBRATION_SENTENCES if self.data == "sst2" else None)
+        return self._first("calib", self.calibrated)
 
     @property
     def evaluation(self) -> Evaluation:
         folder = SHARED / "data" / self.data
-        first = CALIBRATION_SENTENCES if self.data == "sst2" else 0
-        plain = Evaluation(Data((self.samples("eval"),), self.scored and first + self.scored), part=slice(first, None))
+        plain = Evaluation(self._first("eval", self.scored))
         if self.name == "yolox_nano_416":
             postprocess = Function(ROOT / "examples/yolox_postprocess.py", "detections")
             return replace(plain, metric="map50", labels=folder / "eval_labels", postprocess=postprocess)
-        if self.data == "imagenet":
+        if self.data == "imagenet" and self.classifies:
             return replace(plain, metric="top1", labels=folder / "eval.csv")
         return replace(plain, metric="top1") if self.data == "sst2" else plain
+
+
+def _sentences(start: int, stop: int) -> Path:
+    """A table of these rows of SST-2."""
+    file = CACHE / "data" / f"sst2_{start}_{stop}.tsv"
+    with FileLock(file.with_suffix(".lock")):
+        if not file.exists():
+            header, *rows = (SHARED / "data/sst2/dev.tsv").read_text(encoding="utf-8").splitlines(keepends=True)
+            partial = file.with_suffix(".partial")
+            partial.write_text("".join([header, *rows[start:stop]]), encoding="utf-8")
+            partial.replace(file)
+    return file
 
 
 def _stretched(
@@ -79,7 +119,11 @@ MODELS = {
         Reference(
             "vit_base", "imagenet", [_CROP, {"op": "normalize", "divide": 255, "mean": 0.5, "std": 0.5}], scored=150
         ),
-        Reference("distilbert_sst2", "sst2", _WORDPIECE, scored=400),
+        Reference("distilbert_sst2", "sst2", _WORDPIECE, scored=400, calibrated=100),
+        Reference("efficientnet_b0", "imagenet", _IMAGENET, scored=200, from_timm=True),
+        Reference("mobilenetv3_small", "imagenet", _IMAGENET, scored=200, from_timm=True),
+        Reference("dinov2_small", "imagenet", _IMAGENET, scored=50, classifies=False),
+        *(Reference(name, "cases", []) for name in CASES),
         Reference("yolox_nano_416", "coco", _YOLOX),
         Reference("yolox_nano_416_nms", "coco", _YOLOX),
         Reference(

@@ -39,8 +39,8 @@ class Bench:
         self.graph = load_graph(model.file)
         self._reader = Reader(self.graph, self.settings)
         self._prepared = self._save(folder / "prepared", self.tensors(Evaluation(model.calibration)))
-        # npumake reads photos itself. Sentences come prepared, since a command cannot take only a file's first rows.
-        self._photos = model.data != "sst2"
+        # npumake reads a whole folder of photos itself. Other samples come prepared.
+        self._photos = model.samples("calib").is_dir() and not model.calibrated
         self.calibration = model.samples("calib") if self._photos else self._prepared
 
     def tensors(self, samples: Evaluation) -> Iterator[dict[str, Any]]:
@@ -61,7 +61,9 @@ class Bench:
     def config(self, quantization: Mapping[str, Any]) -> dict[str, Any]:
         return {"preprocessing": self.model.preprocessing * self._photos, "quantization": quantization}
 
-    def npumake(self, quantization: Mapping[str, Any], samples: Path | None = None) -> tuple[Path, Cost]:
+    def npumake(
+        self, quantization: Mapping[str, Any], samples: Path | None = None, preset: str | None = None
+    ) -> tuple[Path, Cost]:
         config, output = self.folder / "config.json", self.folder / "model.mxq"
         config.write_text(json.dumps(self.config(quantization)))
         options = {
@@ -70,7 +72,7 @@ class Bench:
             "--target-device": TARGET,
             "--compile-config": config,
             "--output": output,
-        }
+        } | ({"--config-preset": preset} if preset else {})
         return output, cost_of(["-m", "npumake", "compile", *(word for pair in options.items() for word in pair)])
 
     def peer(self, tool: str) -> tuple[Path, Cost]:
