@@ -1,13 +1,12 @@
 """The reference models, from their source inputs to their source outputs."""
 
-import itertools
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import npumake
-from harness import onnxruntime_of, sqnr
+from harness import ALL_WIDE, onnxruntime_of, sqnr
 from npumake import api
 from npumake.config.data import Evaluation
 from npumake.config.settings import InputSetting, Settings
@@ -21,53 +20,87 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::npumake.erro
 BEAR = 21
 
 
-def compiled(name, **quantization):
-    model = MODELS[name]
-    settings = Settings.from_data({"preprocessing": model.preprocessing, "quantization": quantization})
+def calibrated(model, preset=None, **quantization):
+    if model.lacking:
+        pytest.skip(model.lacking)
+    settings = api.read_options(preset, {"preprocessing": model.preprocessing, "quantization": quantization}, None)
     inputs = {name: InputSetting(shape) for name, shape in model.input_shapes.items()}
     mblt = api.parse(model.file, "aries-rb", None, inputs, settings, 1)
-    return (
-        mblt,
-        api.build_package(mblt, api.calibrate(mblt.graph, settings, model.calibration, False, 1), settings),
-        settings,
+    return mblt, api.calibrate(mblt.graph, settings, model.calibration, False, 1), settings
+
+
+def compiled(model, preset=None, **quantization):
+    mblt, statistics, settings = calibrated(model, preset, **quantization)
+    return mblt, api.build_package(mblt, statistics, settings), settings
+
+
+def all_and_worst_db(model, samples, mblt, package, settings):
+    """The SQNR of the first output on some evaluation samples, and that of the worst one's noisiest output."""
+    result = api.evaluate(mblt, package, settings, Evaluation(model.evaluation.data, part=slice(samples)), 1)
+    measured = result["sqnr_db"], result["worst_samples"][0]["sqnr_db"]
+    print(
+        f"\n{model.name}: {measured[0]:.1f} dB, at worst {measured[1]:.1f}; {package.figures.int8_mac_share:.1%} at 8x8"
     )
+    return measured
 
 
 @pytest.mark.parametrize(
-    ("name", "samples", "least_db", "npu_share", "int8_share"),
+    ("name", "samples", "least_db", "worst_db", "npu_share", "int8_share"),
     [
-        ("resnet18", 100, 30.9, 1, 0.9),
-        ("resnet50", 100, 28.2, 1, 0.9),
-        ("fastestdet_352", 32, 16, 0.99, 0.9),
-        ("yolox_nano_416", 16, 13.5, 0.99, 0.9),
-        ("ultraface_rfb_320", 16, 25, 0.99, 0.9),
-        ("ppocr_cls", 64, 20, 0.99, 0.9),
-        ("mnist", 16, 25, 1, 0.9),
-        ("vit_base", 12, 22, 0.98, 0.5),
-        ("distilbert_sst2", 100, 30.6, 0.98, 0.5),
+        ("resnet18", 100, 39.5, 30.5, 1, 0.9),
+        ("resnet50", 100, 36.5, 25, 1, 0.9),
+        ("fastestdet_352", 32, 18, 13, 0.99, 0.6),
+        ("yolox_nano_416", 16, 23, 21, 0.99, 0.6),
+        ("ultraface_rfb_320", 16, 53, 45.2, 0.99, 0.6),
+        ("ppocr_cls", 64, 29.5, 20, 0.99, 0.6),
+        ("mnist", 16, 39.5, 33, 1, 0.9),
+        ("vit_base", 12, 34, 29.5, 0.98, 0.5),
+        ("distilbert_sst2", 100, 40.5, 12.5, 0.98, 0.15),
+        ("mobilenetv3_small", 50, 25, 18, 1, 0.6),
+        ("efficientnet_b0", 50, 24.5, 20.5, 1, 0.6),
+        pytest.param("dinov2_small", 16, 22, 21, 0.98, 0.5, marks=pytest.mark.long),
     ],
 )
-def test_accuracy_and_shares(shared, tmp_path, name, samples, least_db, npu_share, int8_share):
-    mblt, package, settings = compiled(name)
-    given = MODELS[name].evaluation
-    evaluation = Evaluation(given.data, part=slice(given.part.start, given.part.start + samples))
-    measured = api.evaluate(mblt, package, settings, evaluation, 1)["sqnr_db"]
-    assert measured >= least_db
+def test_accuracy_shares_and_cycles(shared, tmp_path, name, samples, least_db, worst_db, npu_share, int8_share):
+    mblt, statistics, settings = calibrated(model := MODELS[name])
+    package = api.build_package(mblt, statistics, settings)
+    overall, worst = all_and_worst_db(model, samples, mblt, package, settings)
+    assert overall >= least_db and worst >= worst_db
     assert package.figures.npu_mac_share >= npu_share
     assert package.figures.int8_mac_share >= int8_share
+    plain = replace(settings, quantization=replace(settings.quantization, mixed_precision=False))
+    assert package.figures.cycles <= 1.5 * api.build_package(mblt, statistics, plain).figures.cycles
 
     save_graph(qdq_graph(package), tmp_path / "qdq.onnx")
     reader, first = Reader(mblt.graph, settings), package.outputs[0].name
-    inputs = [
-        reader.prepare(each).tensors for each in itertools.islice(reader.samples(replace(given.data, limit=4)), 4)
-    ]
-    runs = onnxruntime_of(MODELS[name].file), Model(package).run, onnxruntime_of(tmp_path / "qdq.onnx")
+    inputs = [reader.prepare(each).tensors for each in reader.samples(replace(model.evaluation.data, limit=4))]
+    runs = onnxruntime_of(model.file), Model(package).run, onnxruntime_of(tmp_path / "qdq.onnx")
     source, simulated, exported = ([run(each)[first] for each in inputs] for run in runs)
     assert sqnr(source, exported) > min(sqnr(source, simulated) - 6, least_db)
 
 
+@pytest.mark.long
+def test_16_bits_everywhere(shared):
+    """One photo in 200 still clips, and the next worst has over 40 dB."""
+    model = MODELS["efficientnet_b0"]
+    overall, worst = all_and_worst_db(model, 200, *compiled(model, **ALL_WIDE))
+    assert overall >= 51 and worst >= 30.5
+
+
+def test_16_photos_calibrate_for_the_others(shared):
+    model = replace(MODELS["resnet18"], calibrated=16)
+    overall, worst = all_and_worst_db(model, 200, *compiled(model))
+    assert overall >= 39 and worst >= 30.5
+
+
+def test_the_classification_preset_does_no_harm(shared):
+    model = replace(MODELS["resnet18"], calibrated=32)
+    without, preset = (all_and_worst_db(model, 32, *compiled(model, each)) for each in (None, "classification"))
+    assert np.all(np.array(preset) >= np.array(without) - 1)
+
+
 def test_yolox_with_nms_finds_the_bear(shared):
-    mblt, package, settings = compiled("yolox_nano_416_nms")
+    mblt, package, settings = compiled(MODELS["yolox_nano_416_nms"])
     (photo,) = (shared / "data/coco").rglob("000000000285.jpg")
     outputs = Model(package).run(Reader(mblt.graph, settings).prepare(Sample(photo)).tensors)
     assert outputs["batchno_classid_x1y1x2y2"][:, 1].tolist() == [BEAR]

@@ -102,7 +102,7 @@ def test_a_build_reports_why_a_logarithm_left_the_npu(tmp_path):
 @pytest.mark.filterwarnings("ignore::npumake.errors.NpumakeWarning")
 @pytest.mark.parametrize(
     ("name", "least_db"),
-    [("log_of_softmax", 41), ("log_spectrogram_in_the_model", 42), ("unit_length_of_unequal_vectors", 34)],
+    [("log_of_softmax", 42), ("log_spectrogram_in_the_model", 43), ("unit_length_of_unequal_vectors", 35)],
 )
 def test_the_reference_cases(shared, name, least_db):
     case, settings = shared / "cases" / name, Settings()
