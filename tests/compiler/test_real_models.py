@@ -36,7 +36,7 @@ def compiled(model, preset=None, **quantization):
 def all_and_worst_db(model, samples, mblt, package, settings):
     """The SQNR of the first output on some evaluation samples, and that of the worst one's noisiest output."""
     result = api.evaluate(mblt, package, settings, Evaluation(model.evaluation.data, part=slice(samples)), 1)
-    measured = result["sqnr_db"], result["worst_samples"][0]["sqnr_db"]
+    measured = result.sqnr_db, result.worst_samples[0].sqnr_db
     print(
         f"\n{model.name}: {measured[0]:.1f} dB, at worst {measured[1]:.1f}; {package.figures.int8_mac_share:.1%} at 8x8"
     )
