@@ -63,6 +63,17 @@ def test_a_function_stays_in_float_only_where_its_range_is_wide(tmp_path, functi
     assert built.worst_db() > 50
 
 
+def test_a_root_of_scores_that_lie_beside_boxes_leaves_the_layers_on_the_npu(tmp_path):
+    net = Net()
+    x = net.input("x", [1, 16, 8, 8])
+    boxes, logits = (net.Conv(x, scale * net.weights(4, 16, 1, 1), np.full(4, -2.0 * scale)) for scale in (1, 5))
+    both = net.Reshape(net.Concat(boxes, net.Sigmoid(logits), axis=1), [1, 8, 64])
+    boxes, objects, classes = (net.Slice(both, [start], [end], [1]) for start, end in ((0, 4), (4, 6), (6, 8)))
+    built = Built(net.model(boxes, net.Sqrt(net.Mul(objects, classes))), tmp_path)
+    assert "Sqrt" in built.cpu_ops and "Conv" not in built.cpu_ops
+    assert built.worst_db() > 20
+
+
 @pytest.mark.parametrize("target", ["aries-rb", "regulus-ra"])
 def test_every_vector_is_scaled_to_unit_length_well(tmp_path, target):
     net = Net(opset=18)

@@ -169,22 +169,24 @@ def _tabled(function: Function, seen: Observed, values: Array) -> Array:
 
 def _pass_back(graph: Graph, statistics: Statistics, argument: Tensor, bits: float, needs: Needs, why: Reason) -> None:
     """Passes the need for bits back through tensors of one sign. Where signs mix, one more layer is widened."""
-    waiting, done = [(argument, bits)], dict[Tensor, float]()
+    waiting, done = [(argument, bits, False)], dict[Tensor, float]()
     while waiting:
-        tensor, bits = waiting.pop()
+        tensor, bits, was_moved = waiting.pop()
         if bits <= max(NARROW_BITS, done.get(tensor, 0)) or tensor.dtype != np.float32:
             continue
         done[tensor], node = bits, graph.producer.get(tensor)
         needs.wide_tensors.add(tensor.name)
         if node is None:
             continue
-        seen = statistics.tensors[tensor.name] if tensor.size else None
-        is_signed = seen is None or seen.lows.min() < 0 < seen.highs.max()
+        # A part of one sign may be cut from a mixture, as scores are from a detector's boxes and scores.
+        is_mixture = was_moved and moves_data(node)
+        is_signed = _is_signed(tensor, statistics) and not is_mixture
         if bits > WIDE_BITS and not is_signed:
             needs.feeding_floats.setdefault(node.name, why)
         if not is_signed and (node.op in _PASSING_RANGE or node.op.startswith("Reduce") or moves_data(node)):
             narrower = _ACCURACY_BITS + (bits - _ACCURACY_BITS) / 2 if _squares(node) else bits
-            waiting += [(operand, narrower) for operand in node.operands]
+            parts = [each for each in node.operands if each.dtype == np.float32 and not _is_signed(each, statistics)] if is_mixture else []
+            waiting += [(operand, narrower, moves_data(node)) for operand in parts or node.operands]
         elif is_signed:
             needs.wide_weights.add(node.name)
             if bits > WIDE_BITS:
@@ -192,6 +194,11 @@ def _pass_back(graph: Graph, statistics: Statistics, argument: Tensor, bits: flo
             needs.wide_tensors.update(operand.name for operand in node.operands)
             times = 4.0 ** (min(bits, WIDE_BITS) - NARROW_BITS)
             needs.sensitivity[tensor.name] = max(needs.sensitivity.get(tensor.name, 1), times)
+
+
+def _is_signed(tensor: Tensor, statistics: Statistics) -> bool:
+    seen = statistics.tensors[tensor.name] if tensor.size else None
+    return seen is None or bool(seen.lows.min() < 0 < seen.highs.max())
 
 
 def _squares(node: Node) -> bool:
