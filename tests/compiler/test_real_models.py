@@ -80,10 +80,9 @@ def test_accuracy_shares_and_cycles(shared, tmp_path, name, samples, least_db, w
 
 @pytest.mark.long
 def test_16_bits_everywhere(shared):
-    """One photo in 200 still clips, and the next worst has over 40 dB."""
     model = MODELS["efficientnet_b0"]
     overall, worst = all_and_worst_db(model, 200, *compiled(model, **ALL_WIDE))
-    assert overall >= 51 and worst >= 30.5
+    assert overall >= 53 and worst >= 48
 
 
 def test_16_photos_calibrate_for_the_others(shared):

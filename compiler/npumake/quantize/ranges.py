@@ -57,7 +57,8 @@ class RangeSearch:
     ) -> None:
         """`headroom` is the least width of a 16-bit range, as a multiple of what was seen."""
         self._headroom, self._is_symmetric = headroom, not rules.zero_points
-        slots = replace(slots, leap=slots.leap * _leap_damping(network, importance))
+        damping = _leap_damping(network, importance)
+        slots = replace(slots, leap=slots.leap * damping)
         self._slots, self._group = slots, ties.group
         self._peak, tail = (self._largest(sides) for sides in (slots.peak, slots.tail))
         leap = self._largest(slots.leap)
@@ -77,7 +78,7 @@ class RangeSearch:
                 limits.sum(0) == 0, candidates, np.clip(candidates, np.minimum(self._peak, limits), limits)
             )
             self._limited = self._with_clipping(limited)
-        self._spare_reach = self._largest(_spare_reach(network, slots, headroom))
+        self._spare_reach = self._largest(_spare_reach(network, slots, headroom, damping))
         self._readers = [
             _WeightReader(layer, ties.group, self._base, slots, importance.accumulators[layer])
             for layer in network.layers
@@ -202,15 +203,15 @@ def _leap_damping(network: Network, importance: Importance) -> Array:
     return damping
 
 
-def _spare_reach(network: Network, slots: Slots, headroom: float) -> Array:
+def _spare_reach(network: Network, slots: Slots, headroom: float, damping: Array) -> Array:
     """The 16-bit range, by side and slot, that covers what the other channels reached, as an unseen class may.
 
-    It costs a channel at most two more bits than its headroom does.
+    It costs a channel at most three more bits than its headroom does, and one where its readers amplify it.
     """
-    reach = np.zeros_like(slots.peak)
+    reach, most = np.zeros_like(slots.peak), headroom * np.maximum(2, 8 * damping) * slots.peak.sum(0)
     for origin in (each for each in network.origins if each.tensor):
         peaks = slots.peak[:, origin.slots]
-        reach[:, origin.slots] = np.minimum(SIDE_HEADROOM * peaks.max(1, keepdims=True), 2 * headroom * peaks.sum(0))
+        reach[:, origin.slots] = np.minimum(SIDE_HEADROOM * peaks.max(1, keepdims=True), most[origin.slots])
     return reach
 
 
