@@ -18,7 +18,7 @@ from npumake.config.document import merged
 from npumake.config.gates import failed_gates
 from npumake.config.named import find
 from npumake.config.schemes import schemes_for
-from npumake.config.settings import InputSetting, Llm, Settings, given_settings, input_settings
+from npumake.config.settings import InputSetting, Llm, Settings, input_settings, preset_and_config
 from npumake.config.target import Target, read_target
 from npumake.errors import ConfigError, NpumakeError, collected_warnings, warn
 from npumake.frontends.source.source import Source, checked_options, in_memory
@@ -106,7 +106,7 @@ def report_partition(mblt: Mblt) -> PartitionReport:
 def review_partition(mblt: Mblt) -> list[str]:
     """The report's warnings alone, which cost far less."""
     from npumake.partition.review import warnings_for
-    from npumake.partition.work import workload
+    from npumake.partition.workload import workload
 
     return warnings_for(mblt, workload(mblt.graph))
 
@@ -324,7 +324,8 @@ def write_package(
     limits = {} if min_sqnr_db is None else {"min_sqnr_db": min_sqnr_db}
     if limits and not data:
         raise ConfigError("min_sqnr_db: there are no samples to check it on\n  give calibration data, or leave it out")
-    if data and (failures := failed_gates(limits, check(mblt, package, settings, data, threads).to_data())):
+    result = check(mblt, package, settings, data, threads) if data else None
+    if result and (failures := failed_gates(limits, result.sqnr_figures)):
         raise NpumakeError(
             f"{output}: was not written, since on calibration samples it fails the {failures['min_sqnr_db']}\n"
             "  to find the cause, write a manifest with  npumake init  and run  npumake analyze  on it\n"
@@ -337,7 +338,7 @@ def read_options(
     preset: str | None, config: Config, cpu_offload: bool | None, over: Mapping[str, Any] | None = None
 ) -> Settings:
     given = merged(
-        over or {}, given_settings(preset, Path(config) if isinstance(config, str | os.PathLike) else config)
+        over or {}, preset_and_config(preset, Path(config) if isinstance(config, str | os.PathLike) else config)
     )
     return Settings.from_data(given | ({} if cpu_offload is None else {"cpu_offload": cpu_offload}))
 

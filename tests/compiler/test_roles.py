@@ -2,7 +2,7 @@
 
 from harness import Built, parsed
 from nets import Net, attention, small_cnn, small_transformer
-from npumake.config.settings import given_settings
+from npumake.config.settings import preset_and_config
 from npumake.quantize.roles import layer_roles
 
 
@@ -21,7 +21,7 @@ def test_each_layer_of_two_blocks_and_a_head_has_its_role(tmp_path):
 
 def test_a_role_widens_what_the_feed_forward_layers_write(tmp_path):
     plain = {"mixed_precision": False}
-    preset = given_settings(None, {"quantization": plain | {"overrides": [{"role": "ffn", "activation_bits": 16}]}})
+    preset = preset_and_config(None, {"quantization": plain | {"overrides": [{"role": "ffn", "activation_bits": 16}]}})
     narrow, wide = (Built(small_transformer(), tmp_path, **given) for given in ({"quantization": plain}, preset))
     hidden = next(node.output.name for node in wide.mblt.graph.nodes if node.op == "Gelu")
     assert [built.annotation.tensors[hidden].bits for built in (narrow, wide)] == [8, 16]

@@ -6,7 +6,7 @@ import pytest
 from harness import Built, onnxruntime_of, sqnr
 from nets import Net, small_cnn
 from npumake import numerics
-from npumake.config.settings import given_settings
+from npumake.config.settings import preset_and_config
 from npumake.errors import ConfigError, NpumakeError
 
 IMAGENET = {"divide": 255, "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
@@ -111,4 +111,4 @@ def test_only_the_named_inputs_and_pixels_saved_as_floats(tmp_path):
 
 def test_only_a_last_step_is_fused():
     with pytest.raises(ConfigError, match=r"preprocessing\[0\]: only a last and only normalize step"):
-        given_settings(None, {"preprocessing": [{"op": "normalize", "fuse": True}, {"op": "color", "order": "bgr"}]})
+        preset_and_config(None, {"preprocessing": [{"op": "normalize", "fuse": True}, {"op": "color", "order": "bgr"}]})

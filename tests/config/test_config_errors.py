@@ -10,7 +10,7 @@ import pytest
 from commands import npumake
 from npumake.config.document import read_document
 from npumake.config.resources import ROOT, SCHEMAS, built_in
-from npumake.config.settings import Settings, given_settings, read_settings
+from npumake.config.settings import Settings, preset_and_config, read_settings
 from npumake.config.target import read_target
 from npumake.errors import ConfigError
 from npumake.fleet.manifest.reader import read_manifest
@@ -149,7 +149,9 @@ def test_extends_merges_mappings_and_keeps_each_files_paths():
     assert (manifest.calibration.sources, manifest.calibration.limit) == ((Path("calib"),), 9)
     assert [target.name for target in manifest.targets] == ["regulus-ra"]
     assert manifest.settings.quantization.range == "minmax"
-    assert manifest.settings.preprocessing == Settings.from_data(given_settings("yolo_640", None)).preprocessing != []
+    assert (
+        manifest.settings.preprocessing == Settings.from_data(preset_and_config("yolo_640", None)).preprocessing != []
+    )
 
 
 def test_all_that_is_shipped_is_valid():

@@ -9,6 +9,7 @@ import pytest
 from projects import EVERY_STAGE, PACKAGE, Project, model_bytes
 
 from commands import npumake
+from npumake.config.figures import PackageFigures
 from npumake.config.gates import failed_gates
 from npumake.config.resources import ROOT, built_in
 
@@ -28,6 +29,7 @@ def test_the_report_and_the_build_folder_follow_the_interface(first_build):
         *(f"aries-rb/{name}" for name in ("model.mblt", "partition.json", "model.mxq", "eval.json")),
     }
     (package,) = first_build.report["packages"]
+    assert package["figures"].keys() == PackageFigures.__annotations__.keys() - {"vendor"}
     assert package["figures"]["bytes"] == len(first_build.read())
     assert package["figures"]["sqnr_db"] == json.loads(first_build.read("build/net/aries-rb/eval.json"))["sqnr_db"]
 

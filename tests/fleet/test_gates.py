@@ -5,7 +5,8 @@ import onnx
 import pytest
 from projects import PACKAGE
 
-from npumake.config.gates import LOWEST_OUTPUT, failed_gates
+from npumake.config.figures import LOWEST_OUTPUT
+from npumake.config.gates import failed_gates
 
 
 def ruined():

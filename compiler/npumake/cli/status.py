@@ -31,9 +31,9 @@ def status(
 
     request = fleet_options.request(paths, until, fleet_options.selection(models, tags, targets))
     job = Build(request, fleet_options.remote(remote_cache, bool(remote_cache)), Lock.read() if locked else None)
-    standings = job.preview()
+    statuses = job.preview()
     if as_json:
-        typer.echo(json.dumps({"packages": [asdict(each) for each in standings]}, indent=2))
+        typer.echo(json.dumps({"packages": [asdict(each) for each in statuses]}, indent=2))
     else:
-        print_statuses(standings)
+        print_statuses(statuses)
     raise typer.Exit(job.plan.exit_status)

@@ -7,14 +7,11 @@ from operator import itemgetter
 from typing import Any
 
 from npumake.config.data import PERPLEXITY
+from npumake.config.figures import LOWEST_OUTPUT, PackageFigures
 
 DEFAULT_MIN_SQNR_DB = 6
 DEFAULT_MAX_LOSS = 0.25
 """The part of the float model's score that a package may lose, where no gate says otherwise."""
-LOWEST_OUTPUT = "lowest_output_sqnr_db"
-"""The figure that the default SQNR gate reads. Unlike `min_sqnr_db`, it leaves out the slices of outputs."""
-
-Figures = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,7 @@ _GATES = {
 }
 
 
-def failed_gates(limits: Mapping[str, float], figures: Figures) -> dict[str, str]:
+def failed_gates(limits: Mapping[str, float], figures: PackageFigures) -> dict[str, str]:
     """A message for each gate that fails, by its name. A default gate stands in for one that `limits` lacks.
 
     A figure that was measured but is unknown fails its gate. One whose stage has not run is left to `unchecked_gates`.
@@ -46,7 +43,7 @@ def failed_gates(limits: Mapping[str, float], figures: Figures) -> dict[str, str
     }
 
 
-def unchecked_gates(limits: Mapping[str, float], figures: Figures) -> list[str]:
+def unchecked_gates(limits: Mapping[str, float], figures: PackageFigures) -> list[str]:
     return [name for name in limits if _GATES[name].figure not in figures]
 
 
@@ -58,18 +55,19 @@ def need_evaluation(gates: Iterable[str]) -> bool:
     return any(_GATES[name].needs_evaluation for name in gates)
 
 
-def _failed_written(limits: Mapping[str, float], figures: Figures) -> Iterator[tuple[str, str]]:
+def _failed_written(limits: Mapping[str, float], figures: PackageFigures) -> Iterator[tuple[str, str]]:
     for name, limit in limits.items():
         if (gate := _GATES[name]).figure not in figures:
             continue
-        actual = math.nan if figures[gate.figure] is None else round(gate.value(figures[gate.figure]), 9)
+        measured = figures.get(gate.figure)
+        actual = math.nan if measured is None else round(gate.value(measured), 9)
         if math.isnan(actual):
             yield name, f"gate {name}: {gate.subject} is unknown, so it cannot meet the limit of {limit}"
         elif actual > limit if name.startswith("max") else actual < limit:
             yield name, f"gate {name}: {gate.reading.format(actual)}, and the limit is {limit}"
 
 
-def _failed_defaults(figures: Figures) -> Iterator[tuple[str, str]]:
+def _failed_defaults(figures: PackageFigures) -> Iterator[tuple[str, str]]:
     """Yield the default gates that fail. Each comparison is negated, so that NaN fails it."""
     if not (lowest := figures.get(LOWEST_OUTPUT, math.inf)) >= DEFAULT_MIN_SQNR_DB:
         what = f"an output has {lowest:.2f} dB, and the default limit is {DEFAULT_MIN_SQNR_DB}"

@@ -260,7 +260,7 @@ def read_settings(file: Path) -> dict[str, Any]:
     return located(document, document.data)
 
 
-def given_settings(preset: str | None, config: Path | Mapping[str, Any] | None) -> dict[str, Any]:
+def preset_and_config(preset: str | None, config: Path | Mapping[str, Any] | None) -> dict[str, Any]:
     """The keys that a preset and a config set, the config winning."""
     base = read_settings(find("preset", preset)) if preset else {}
     if isinstance(config, Path):

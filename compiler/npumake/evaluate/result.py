@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
-from npumake.config.gates import LOWEST_OUTPUT
+from npumake.config.figures import LOWEST_OUTPUT, MetricFigures, PackageFigures, ScoreFigures
 
 VERSION = 1
 
@@ -36,7 +36,7 @@ class Score:
     drop: float
     """In points, or for a perplexity in per cent."""
 
-    def to_data(self) -> dict[str, float]:
+    def to_data(self) -> ScoreFigures:
         return {"float": self.float_model, "quantized": self.quantized, "drop": self.drop}
 
 
@@ -52,12 +52,12 @@ class MetricResult:
     def score(self) -> Score:
         return self.scores[self.name]
 
-    def to_data(self) -> dict[str, Any]:
+    def to_data(self) -> MetricFigures:
         scores = {name: score.to_data() for name, score in self.scores.items()}
         return {"name": self.name, **scores[self.name], "scores": scores, "reading": self.reading}
 
     @classmethod
-    def from_data(cls, data: Mapping[str, Any]) -> Self:
+    def from_data(cls, data: MetricFigures) -> Self:
         scores = {name: Score(s["float"], s["quantized"], s["drop"]) for name, s in data["scores"].items()}
         return cls(data["name"], scores, data["reading"])
 
@@ -88,6 +88,11 @@ class EvaluationResult:
     def lowest_output_sqnr_db(self) -> float:
         """The SQNR of the noisiest whole output, which the default gate reads."""
         return min(each.sqnr_db for each in self.outputs.values())
+
+    @property
+    def sqnr_figures(self) -> PackageFigures:
+        """What the SQNR gates read."""
+        return {"min_sqnr_db": self.min_sqnr_db, LOWEST_OUTPUT: self.lowest_output_sqnr_db}
 
     def to_data(self) -> dict[str, Any]:
         return {

@@ -18,7 +18,7 @@ from npumake.package.language_head import language_head
 from npumake.package.segments import NpuSegment, with_cpu_segments
 from npumake.partition.host_time import host_latency_ms
 from npumake.partition.steps import placed_steps
-from npumake.partition.work import Workload, workload
+from npumake.partition.workload import Workload, workload
 from npumake.quantize.quantized_graph import quantized_segment
 from npumake.quantize.quantizer import Quantized
 from npumake.toolchains.native.sim.timing import Estimate

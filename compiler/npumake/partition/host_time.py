@@ -1,7 +1,7 @@
 """Estimates how long the host's CPU takes for a model's CPU segments."""
 
 from npumake.graph.mblt import Mblt
-from npumake.partition.work import Workload
+from npumake.partition.workload import Workload
 
 
 def host_latency_ms(mblt: Mblt, workload: Workload) -> float | None:

@@ -13,7 +13,7 @@ from npumake.graph.mblt import Mblt, Reason, Segment
 from npumake.graph.model import Node, subgraphs
 from npumake.partition.blockers import Blockers
 from npumake.partition.review import DetectorVerdict, detector_verdict, warnings_for
-from npumake.partition.work import workload
+from npumake.partition.workload import workload
 
 VERSION = 2
 

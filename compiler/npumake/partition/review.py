@@ -9,7 +9,7 @@ from npumake.graph.entry_points import SegmentKind
 from npumake.graph.mblt import Mblt, ReasonKind
 from npumake.graph.model import Graph, Node
 from npumake.lowering.registry import is_layer, macs_of, moves_data
-from npumake.partition.work import Workload
+from npumake.partition.workload import Workload
 
 SMALL_BODY = 0.8
 _CONVOLUTION = re.compile(r"Conv(?![a-z])")

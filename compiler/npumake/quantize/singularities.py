@@ -185,7 +185,11 @@ def _pass_back(graph: Graph, statistics: Statistics, argument: Tensor, bits: flo
             needs.feeding_floats.setdefault(node.name, why)
         if not is_signed and (node.op in _PASSING_RANGE or node.op.startswith("Reduce") or moves_data(node)):
             narrower = _ACCURACY_BITS + (bits - _ACCURACY_BITS) / 2 if _squares(node) else bits
-            parts = [each for each in node.operands if each.dtype == np.float32 and not _is_signed(each, statistics)] if is_mixture else []
+            parts = (
+                [each for each in node.operands if each.dtype == np.float32 and not _is_signed(each, statistics)]
+                if is_mixture
+                else []
+            )
             waiting += [(operand, narrower, moves_data(node)) for operand in parts or node.operands]
         elif is_signed:
             needs.wide_weights.add(node.name)

@@ -98,12 +98,14 @@ def _result(package: PackageRecord, failed: StepRecord | None, stored: Container
     if failed:
         was_gated = (failed.model, failed.target, failed.stage) in stored
         failure = Failure(failed.stage, list(failed_gates(package.gates, figures)) if was_gated else [], failed.reason)
-    boundary = figures.get("boundary") and [
-        f'{side} "{tensor["name"]}" {shape_text(tensor["shape"])}'
-        for side in ("input", "output")
-        for tensor in figures["boundary"][f"{side}s"]
-    ]
-    metric = figures["metric"]["name"] if figures.get("metric") else None
+    boundary = None
+    if sides := figures.get("boundary"):
+        boundary = [
+            f'{side} "{tensor["name"]}" {shape_text(tensor["shape"])}'
+            for side in ("input", "output")
+            for tensor in sides[f"{side}s"]
+        ]
+    metric = scored["name"] if (scored := figures.get("metric")) else None
     return PackageResult(
         package.manifest, list(package.tags), package.gates, values_of(figures), metric, boundary, failure
     )

@@ -1,13 +1,12 @@
 """A finished build in the terminal: what went wrong, and the closing table."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from rich.cells import cell_len
 
 from npumake.config.data import PERPLEXITY
-from npumake.config.gates import LOWEST_OUTPUT
+from npumake.config.figures import LOWEST_OUTPUT, MetricFigures, PackageFigures
 from npumake.report import console as terminal
 from npumake.report.records import VENDOR_NOTE, BuildReport, PackageRecord, StepRecord
 
@@ -81,7 +80,7 @@ def _row(package: PackageRecord) -> list[str]:
     return [*map(terminal.printable, cells), package.status]
 
 
-def _latency(figures: Mapping[str, Any]) -> str:
+def _latency(figures: PackageFigures) -> str:
     """The whole model's, and the NPU's part where the CPU has one too."""
     whole, npu = figures["latency_ms"], figures.get("npu_latency_ms")
     text = "unknown" if whole is None else f"{whole:.3f} ms"
@@ -100,7 +99,7 @@ def _print_worst_samples(packages: Sequence[PackageRecord]) -> None:
         terminal.print_line(f"The worst samples of {more} more model(s) are in their eval.json.", "dim")
 
 
-def samples_text(figures: Mapping[str, Any], most: int | None = None) -> str:
+def samples_text(figures: PackageFigures, most: int | None = None) -> str:
     """The worst samples with their SQNR, and the median of all samples."""
     named = ", ".join(f"{each['name']} {each['sqnr_db']:.1f} dB" for each in figures["worst_samples"][:most])
     return f"{named} (median {figures['median_sqnr_db']:.1f} dB)"
@@ -117,12 +116,12 @@ def _print_notes(packages: Sequence[PackageRecord]) -> None:
             terminal.print_line(f"{model} has unknown figures: {reason}", "dim")
 
 
-def _metric(metric: Mapping[str, Any]) -> str:
+def _metric(metric: MetricFigures) -> str:
     digits = 2 if metric["name"] == PERPLEXITY else 1
     return f"{metric['name']} {metric['quantized']:.{digits}f} ({metric['float']:.{digits}f})"
 
 
-def _sqnr(figures: Mapping[str, Any]) -> str:
+def _sqnr(figures: PackageFigures) -> str:
     """The first output's, and the worst output's or slice's where that is clearly lower."""
     if "sqnr_db" not in figures:
         return f"{figures[LOWEST_OUTPUT]:.1f} dB (calibration)" if LOWEST_OUTPUT in figures else "-"

@@ -1,10 +1,9 @@
 """The terminal. Users' text is printed as it is, never as markup or control codes."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -80,9 +79,8 @@ def count_text(count: int | None) -> str:
     return "unknown" if count is None else f"{count:,}"
 
 
-def latency_text(figures: Mapping[str, Any]) -> str:
-    """The whole model's estimated latency, and how the NPU and the host share it."""
-    whole, npu = figures["latency_ms"], figures["npu_latency_ms"]
+def latency_text(whole: float | None, npu: float) -> str:
+    """The whole model's estimated latency, and how the NPU and the host share it. Both are in milliseconds."""
     if whole is None:
         return f"unknown for the whole model, {npu:.3f} ms on the NPU"
     if whole == npu:

@@ -188,7 +188,8 @@ def _host_rows(summary: PackageSummary) -> Iterator[tuple[str, str]]:
 def _estimate(scheme: str, timing: SchemeSummary) -> str:
     batch = f", for {timing.batch} inputs" if timing.batch > 1 else ""
     roofline = f"the roofline is {timing.roofline_cycles:,}"
-    return f"{scheme}{batch}: {latency_text(asdict(timing))}; {timing.cycles:,} cycles, and {roofline}"
+    latency = latency_text(timing.latency_ms, timing.npu_latency_ms)
+    return f"{scheme}{batch}: {latency}; {timing.cycles:,} cycles, and {roofline}"
 
 
 def print_package(summary: PackageSummary, title: str) -> None:

@@ -1,7 +1,5 @@
 """A package's profile in the terminal."""
 
-from dataclasses import asdict
-
 from npumake.package.profile import Profile
 from npumake.report.console import latency_text, print_line, print_table, size_text
 
@@ -32,4 +30,4 @@ def print_profile(profile: Profile, title: str, top: int | None) -> None:
         f"traffic {size_text(profile.dram_bytes)}"
     )
     reason = f": {profile.unknown_reason}" if profile.unknown_reason else ""
-    print_line(f"est. latency {latency_text(asdict(profile))}{reason}")
+    print_line(f"est. latency {latency_text(profile.latency_ms, profile.npu_latency_ms)}{reason}")

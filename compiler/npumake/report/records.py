@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
+from npumake.config.figures import PackageFigures
+
 VERSION = 1
 VENDOR_NOTE = "vendor.mxq is not measured: the figures and gates are those of npumake's own model.mxq"
 
@@ -31,7 +33,7 @@ class PackageRecord:
     model: str
     target: str | None
     status: Status
-    figures: dict[str, Any]
+    figures: PackageFigures
     manifest: str = ""
     """The manifest's name, which is the model's unless that is a variant."""
     tags: list[str] = field(default_factory=list)

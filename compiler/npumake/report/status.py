@@ -12,10 +12,10 @@ _STYLES = {"current": "green", "identical": "green", "stale": "yellow"}
 _SHARED_STAGES = ("import", "stats")
 
 
-def print_pending(standings: Sequence[PackageStatus], total: int) -> None:
+def print_pending(statuses: Sequence[PackageStatus], total: int) -> None:
     steps = {
         label(each.model, None if step.stage in _SHARED_STAGES else each.target, step.stage): step
-        for each in standings
+        for each in statuses
         for step in each.steps
     }
     for name, step in steps.items():
@@ -28,15 +28,15 @@ def print_pending(standings: Sequence[PackageStatus], total: int) -> None:
     terminal.print_line(f"{counts['build']} of {total} steps would be built{fetched}")
 
 
-def print_statuses(standings: Sequence[PackageStatus]) -> None:
+def print_statuses(statuses: Sequence[PackageStatus]) -> None:
     lines = []
-    for each in standings:
+    for each in statuses:
         todo = {action: [step.stage for step in each.steps if step.action == action] for action in ("fetch", "build")}
         would = "; ".join(f"would {action} {', '.join(stages)}" for action, stages in todo.items() if stages)
         more = [f"and {len(each.causes) - MAX_CAUSES} more changes"] if len(each.causes) > MAX_CAUSES else []
         lines += _entry(each, each.state, would, [*each.causes[:MAX_CAUSES], *more])
     terminal.print_lines(lines)
-    terminal.print_line(_count([each.state for each in standings]))
+    terminal.print_line(_count([each.state for each in statuses]))
 
 
 def print_reproductions(results: Sequence[Reproduction], compared_with: str) -> None:

@@ -1,39 +1,19 @@
 """A language model's loop over one text: it calls the prefill and the decode, and keeps their KV cache."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from npumake import numerics
-from npumake.config.target import NativeTarget
 from npumake.errors import NpumakeError
 from npumake.graph.entry_points import DECODE, PREFILL
 from npumake.graph.language import KEY_POSITIONS, LOGITS, PAST, POSITIONS, TOKENS
 from npumake.numerics import Array
 from npumake.package.contents import Package
-from npumake.package.segments import NpuSegment
-from npumake.runtime.executor import Executor, Runners
-from npumake.toolchains.native.isa.binary import Binary
-from npumake.toolchains.native.runner import quantized_inputs
-from npumake.toolchains.native.sim.compute import using_threads
-from npumake.toolchains.native.sim.machine import Machine, loaded_dram
+from npumake.runtime.executor import Executor, Runners, cannot_run
+from npumake.toolchains.registry import toolchain_of
 
 _NEVER = np.iinfo(np.int64).max
 """The position of a row that holds no token, which the mask then hides."""
-
-
-class _CachedRunner:
-    """Runs a program on the simulator, in a DRAM that already holds its `cached` inputs."""
-
-    def __init__(self, binary: Binary, target: NativeTarget, dram: Array, cached: Sequence[str], threads: int) -> None:
-        self._machine, self._threads = Machine(binary, target, dram), threads
-        self._inputs, self._outputs = [port for port in binary.inputs if port.name not in cached], binary.outputs
-
-    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        with using_threads(self._threads):
-            results = self._machine.run(quantized_inputs(self._inputs, inputs))
-        return {p.name: numerics.dequantize(results[p.name], p.scale, p.zero_point) for p in self._outputs}
 
 
 class TextContext:
@@ -45,17 +25,14 @@ class TextContext:
         assert cache, "only a package with a KV cache has a context"
         self._capacity, self.length = cache.length, 0
         self._chunk, self._vocabulary = package.entry_point.tokens, int(np.array(package.outputs[0].shape)[-1])
-        sharing: dict[frozenset[str], dict[NpuSegment, Binary]] = defaultdict(dict)
-        for segment in (each for entry in package.entry_points.values() for each in entry.npu_segments):
-            if isinstance(binary := segment.programs[package.scheme], Binary):
-                sharing[frozenset(cache.inputs) & {port.name for port in binary.inputs}][segment] = binary
-        sharing.pop(frozenset(), None)
-        runners, target, self._caches = dict(sessions), NativeTarget.of(package.target), list[Array]()
-        for names, binaries in sharing.items():
-            dram = loaded_dram(*binaries.values())
-            runners |= {each: _CachedRunner(binaries[each], target, dram, cache.inputs, threads) for each in binaries}
-            ports = [port for port in next(iter(binaries.values())).inputs if port.name in names]
-            self._caches += [np.moveaxis(port.region.of(dram), cache.axis, 0) for port in ports]
+        segments = [*dict.fromkeys(each for entry in package.entry_points.values() for each in entry.npu_segments)]
+        programs = [segment.programs[package.scheme] for segment in segments]
+        cached = toolchain_of(package.target).cached_runners(programs, cache, package.target, threads)
+        if cached is None:
+            raise cannot_run(package)
+        runners = dict(sessions)
+        runners.update((each, runner) for each, runner in zip(segments, cached.runners, strict=True) if runner)
+        self._caches = cached.tensors
         self._executor = Executor(package, threads, runners)
 
     def feed(self, tokens: Sequence[int]) -> Array:

@@ -36,8 +36,12 @@ def _runner(package: Package, segment: PackageSegment, threads: int) -> Runner:
         return Session(segment.graph())
     runner = toolchain_of(package.target).runner(segment.programs[package.scheme], package.target, threads)
     if runner is None:
-        raise NpumakeError(f"nothing here can run a package for {package.target.name}\n  run it on that device")
+        raise cannot_run(package)
     return runner
+
+
+def cannot_run(package: Package) -> NpumakeError:
+    return NpumakeError(f"nothing here can run a package for {package.target.name}\n  run it on that device")
 
 
 def _require_plugins(package: Package) -> None:

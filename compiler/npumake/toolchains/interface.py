@@ -1,11 +1,13 @@
 """What the compiler asks of a toolchain. From placement on, a stage asks through this, and never tests a name."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
 from npumake.config.settings import Quantization
 from npumake.config.target import Target
+from npumake.graph.entry_points import KvCache
 from npumake.graph.mblt import Reason
 from npumake.graph.model import Node
 from npumake.lowering.constraints import NpuLimits
@@ -23,6 +25,16 @@ class Runner(Protocol):
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """From the real values of the segment's inputs to those of its outputs."""
+
+
+@dataclass(frozen=True)
+class CachedRunners:
+    """What runs the programs of one text, with the KV cache that they share."""
+
+    runners: Sequence[Runner | None]
+    """One for each program. None for a program that does not read the cache."""
+    tensors: Sequence[Array]
+    """Writable views of the cache's tensors, each with its tokens along the first axis."""
 
 
 class Toolchain(ABC, Generic[Job, Emitted]):
@@ -53,4 +65,10 @@ class Toolchain(ABC, Generic[Job, Emitted]):
 
     def runner(self, program: Any, target: Target, threads: int) -> Runner | None:
         """What runs an NPU segment that `emit` made, if the toolchain has anything that can."""
+        return None
+
+    def cached_runners(
+        self, programs: Sequence[Any], cache: KvCache, target: Target, threads: int
+    ) -> CachedRunners | None:
+        """What runs a language model's NPU segments on a new, empty cache, if the toolchain has anything that can."""
         return None

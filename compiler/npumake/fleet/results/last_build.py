@@ -28,8 +28,9 @@ def last_report() -> BuildReport:
     with _readable():
         report = BuildReport.from_json(read_json(REPORT))
     for figures in (package.figures for package in report.packages):
-        if "latency_ms" in figures and "npu_latency_ms" not in figures:  # Version 0.1 gave the NPU's part alone.
-            figures["npu_latency_ms"], figures["latency_ms"] = figures["latency_ms"], None
+        # Version 0.1 gave the NPU's part alone.
+        if (latency := figures.get("latency_ms")) is not None and "npu_latency_ms" not in figures:
+            figures["npu_latency_ms"], figures["latency_ms"] = latency, None
     return report
 
 

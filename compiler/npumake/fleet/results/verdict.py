@@ -6,8 +6,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import cast
 
+from npumake.config.figures import PackageFigures
 from npumake.config.gates import failed_gates, need_evaluation, unchecked_gates
 from npumake.fleet.execute.job_files import Outcome
 from npumake.fleet.execute.job_folder import JobFolder
@@ -68,7 +69,8 @@ def judge(
             fit.remove(step)
     packages, usable = [], set(fit)
     for (name, target), own in plan.packages().items():
-        figures = {k: v for s in own if s.target and s.key in receipts for k, v in receipts[s.key].summary.items()}
+        summaries = (receipts[step.key].summary for step in own if step.target and step.key in receipts)
+        figures = cast(PackageFigures, {key: value for each in summaries for key, value in each.items()})
         if (last := own[-1]) in fit:
             records[last] = _gated(records[last], last.gates, figures, plan.models[name].file)
             if objection and (reason := objection(own, receipts)):
@@ -136,7 +138,7 @@ def _status(step: Step, upstream: list[StepRecord], events: Events, outcome: Out
     return "failed", f"the step {what}{events.run.last_words(step.job)}\n  check memory and disk space, and build again"
 
 
-def _gated(record: StepRecord, gates: Mapping[str, float], figures: Mapping[str, Any], manifest: Path) -> StepRecord:
+def _gated(record: StepRecord, gates: Mapping[str, float], figures: PackageFigures, manifest: Path) -> StepRecord:
     if unchecked := unchecked_gates(gates, figures):
         notice = f"the build stopped before these gates could be checked: {', '.join(unchecked)}"
         record = replace(record, warnings=[*record.warnings, notice])

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from npumake import api
+from npumake.config.figures import MetricFigures
 from npumake.config.settings import Settings
 from npumake.evaluate.result import SampleSqnr
 from npumake.files import write_json
@@ -21,8 +22,7 @@ class EvalFigures:
     min_sqnr_db: float
     median_sqnr_db: float | None
     lowest_output_sqnr_db: float
-    metric: dict[str, Any] | None
-    """As in eval.json."""
+    metric: MetricFigures | None
     worst_samples: list[SampleSqnr]
 
 

@@ -19,7 +19,7 @@ from npumake.graph.model import Graph, Tensor
 from npumake.graph.session import require_known_operators
 from npumake.lowering.axes import channel_axes
 from npumake.lowering.source_ranges import source_ranges
-from npumake.partition.work import NodeWork, measure_work, needs_a_run
+from npumake.partition.workload import NodeWork, measure_work, needs_a_run
 from npumake.quantize.calibrate.derivable import derivable_tensors
 from npumake.quantize.calibrate.from_scales import derived_statistics
 from npumake.quantize.calibrate.observer import Observer

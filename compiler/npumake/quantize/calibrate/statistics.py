@@ -8,7 +8,7 @@ import numpy as np
 
 from npumake.lowering.network.pixels import Pixels
 from npumake.numerics import Array
-from npumake.partition.work import NodeWork
+from npumake.partition.workload import NodeWork
 from npumake.quantize.calibrate.archive import load_archive, save_archive
 
 VERSION = 1

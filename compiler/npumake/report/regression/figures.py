@@ -1,10 +1,11 @@
 """The figures that are compared with a baseline: where each comes from, which way is worse, and how it is written."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from npumake.config.data import PERPLEXITY
+from npumake.config.figures import MetricFigures, PackageFigures
 from npumake.report.console import share_text, size_text
 
 
@@ -39,11 +40,11 @@ def _percent(share: Any) -> float:
     return 100 * float(share)
 
 
-def _accuracy(metric: Mapping[str, Any]) -> float | None:
+def _accuracy(metric: MetricFigures) -> float | None:
     return None if metric["name"] == PERPLEXITY else float(metric["quantized"])
 
 
-def _perplexity(metric: Mapping[str, Any]) -> float | None:
+def _perplexity(metric: MetricFigures) -> float | None:
     return float(metric["quantized"]) if metric["name"] == PERPLEXITY else None
 
 
@@ -62,7 +63,7 @@ FIGURES = {
 }
 
 
-def values_of(figures: Mapping[str, Any]) -> dict[str, float]:
+def values_of(figures: PackageFigures) -> dict[str, float]:
     """The values that a package's stages have measured, by the figure's key."""
-    read = {key: f.read(figures[f.source]) for key, f in FIGURES.items() if figures.get(f.source) is not None}
+    read = {key: f.read(source) for key, f in FIGURES.items() if (source := figures.get(f.source)) is not None}
     return {key: value for key, value in read.items() if value is not None}

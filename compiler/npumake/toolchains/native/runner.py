@@ -8,10 +8,12 @@ import numpy as np
 from npumake import numerics
 from npumake.config.target import NativeTarget
 from npumake.errors import NpumakeError, listing
+from npumake.graph.entry_points import KvCache
 from npumake.numerics import Array
+from npumake.toolchains.interface import CachedRunners, Runner
 from npumake.toolchains.native.isa.binary import Binary, Port
 from npumake.toolchains.native.sim.compute import using_threads
-from npumake.toolchains.native.sim.machine import Machine
+from npumake.toolchains.native.sim.machine import Machine, loaded_dram
 
 
 class SimulatorRunner:
@@ -41,6 +43,34 @@ class SimulatorRunner:
                 self._running -= 1
                 self._idle.append(machine)
         return {p.name: numerics.dequantize(results[p.name], p.scale, p.zero_point) for p in binary.outputs}
+
+
+class _CachedRunner:
+    """Runs a program on the simulator, in a DRAM that already holds its `cached` inputs."""
+
+    def __init__(self, binary: Binary, target: NativeTarget, dram: Array, cached: Sequence[str], threads: int) -> None:
+        self._machine, self._threads = Machine(binary, target, dram), threads
+        self._inputs, self._outputs = [port for port in binary.inputs if port.name not in cached], binary.outputs
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        with using_threads(self._threads):
+            results = self._machine.run(quantized_inputs(self._inputs, inputs))
+        return {p.name: numerics.dequantize(results[p.name], p.scale, p.zero_point) for p in self._outputs}
+
+
+def sharing_cache(binaries: Sequence[Binary], cache: KvCache, target: NativeTarget, threads: int) -> CachedRunners:
+    """Load the binaries that read the same tensors of the cache into one DRAM, where those tensors stay."""
+    cached = [frozenset(cache.inputs) & {port.name for port in binary.inputs} for binary in binaries]
+    runners: list[Runner | None] = [None] * len(binaries)
+    tensors: list[Array] = []
+    for names in filter(None, dict.fromkeys(cached)):
+        readers = [index for index, each in enumerate(cached) if each == names]
+        dram = loaded_dram(*(binaries[index] for index in readers))
+        for index in readers:
+            runners[index] = _CachedRunner(binaries[index], target, dram, cache.inputs, threads)
+        ports = [port for port in binaries[readers[0]].inputs if port.name in names]
+        tensors += [np.moveaxis(port.region.of(dram), cache.axis, 0) for port in ports]
+    return CachedRunners(runners, tensors)
 
 
 def quantized_inputs(ports: Sequence[Port], tensors: Mapping[str, Array]) -> dict[str, Array]:

@@ -7,6 +7,7 @@ from functools import cache, partial
 
 from npumake.config.schemes import SCHEMES, Scheme, schemes_for
 from npumake.config.target import NativeTarget, Target
+from npumake.graph.entry_points import KvCache
 from npumake.graph.mblt import Reason
 from npumake.graph.model import Node
 from npumake.lowering.constraints import NpuLimits
@@ -14,7 +15,7 @@ from npumake.lowering.registry import Fusion, lowering_rejections, macs_of
 from npumake.quantize.cycles import Throughput
 from npumake.quantize.quantizer import Quantized
 from npumake.quantize.spending import CycleModel
-from npumake.toolchains.interface import Runner, Toolchain
+from npumake.toolchains.interface import CachedRunners, Runner, Toolchain
 from npumake.toolchains.native.codegen.dram import Layout, lay_out_constants
 from npumake.toolchains.native.codegen.generate import generate
 from npumake.toolchains.native.encode import program_of
@@ -76,6 +77,11 @@ class NativeToolchain(Toolchain[NativeJob, NativeCode]):
         from npumake.toolchains.native.runner import SimulatorRunner  # It loads numba, which is slow to import.
 
         return SimulatorRunner(program, NativeTarget.of(target), threads)
+
+    def cached_runners(self, programs: Sequence[Binary], cache: KvCache, target: Target, threads: int) -> CachedRunners:
+        from npumake.toolchains.native.runner import sharing_cache
+
+        return sharing_cache(programs, cache, NativeTarget.of(target), threads)
 
 
 @cache

@@ -1,0 +1,64 @@
+"""The figures of one package, in the JSON form that the store, `report.json` and the gates share."""
+
+from typing import Final, TypedDict
+
+LOWEST_OUTPUT: Final = "lowest_output_sqnr_db"
+"""The figure that the default SQNR gate reads. Unlike `min_sqnr_db`, it leaves out the slices of outputs."""
+
+
+class ScoreFigures(TypedDict):
+    quantized: float
+    drop: float
+    float: float
+
+
+class MetricFigures(ScoreFigures):
+    """The score that gates check, and all the scores of its metric."""
+
+    name: str
+    scores: dict[str, ScoreFigures]
+    reading: str
+
+
+class SampleFigures(TypedDict):
+    name: str
+    index: int
+    sqnr_db: float
+
+
+class TensorFigures(TypedDict):
+    name: str
+    shape: list[int | None] | None
+
+
+class VendorPackageFigures(TypedDict):
+    version: str
+    bytes: int
+    opaque: bool
+
+
+class PackageFigures(TypedDict, total=False):
+    """A key is absent if its stage has not run, and None if the stage ran but could not work the figure out."""
+
+    # From the partition report, and again from the package.
+    npu_mac_share: float | None
+    unknown_reason: str | None
+    boundary: dict[str, list[TensorFigures]]
+    # From the package.
+    macs: int | None
+    int8_mac_share: float
+    cycles: int
+    roofline_cycles: int
+    latency_ms: float | None
+    npu_latency_ms: float
+    dram_traffic_bytes: int
+    bytes: int
+    # From the evaluation. Without one, the check on calibration samples gives the first.
+    lowest_output_sqnr_db: float
+    sqnr_db: float
+    min_sqnr_db: float
+    median_sqnr_db: float | None
+    metric: MetricFigures | None
+    worst_samples: list[SampleFigures]
+    # From the hand-over to the vendor's compiler.
+    vendor: VendorPackageFigures
