@@ -42,7 +42,9 @@ def outcome(case, folder):
             model, folder, draw=lambda _, tensor: given[tensor.name], count=1, quantization={"range": "minmax"}
         )
     except NpumakeError as error:
-        if re.search(r"nothing in this model can run.*\n.*\(limit: ", str(error)):
+        if re.search(
+            r"(nothing in this model can run|the NPU would compute these nodes badly).*\n.*\(limit: ", str(error)
+        ):
             return "cpu"
         return "other" if re.search("onnxruntime cannot|is not a|has opset|open size", str(error)) else str(error)
     built.assert_exact()

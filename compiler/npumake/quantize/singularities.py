@@ -82,6 +82,7 @@ def needs_of(mblt: Mblt, statistics: Statistics) -> Needs:
         bits = _bits_needed(singularity, values, shares)
         table_error = singularity.error(values, shares, _tabled(singularity.function, seen, values))
         span = f'"{singularity.argument.name}" ranges from {_least(values):.3g} to {np.abs(values).max():.3g} in size'
+        span += " on both sides of 0" if values.min() < 0 < values.max() else ""
         if bits > WIDE_BITS or table_error > MOST_ERROR:
             cause = "16 bits would be too few" if bits > WIDE_BITS else f"a table would be {table_error:.0%} off"
             remedy = "to run it on the NPU, keep that tensor further from 0, as by adding a larger constant"
