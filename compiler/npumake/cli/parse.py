@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -12,9 +12,6 @@ from npumake.cli import options
 from npumake.files import write_json
 from npumake.plugins.scope import activated
 from npumake.report.console import print_line
-
-if TYPE_CHECKING:
-    pass
 
 
 def parse(

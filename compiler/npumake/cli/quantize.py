@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -12,9 +12,6 @@ from npumake.cli import options
 from npumake.cli.compile import summarize
 from npumake.errors import ConfigError
 from npumake.plugins.scope import activated
-
-if TYPE_CHECKING:
-    pass
 
 
 def quantize(

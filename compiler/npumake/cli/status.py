@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import json
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from npumake.cli import fleet_options
-
-if TYPE_CHECKING:
-    pass
 
 
 def status(
