@@ -29,7 +29,13 @@ SCHEMES = {
 
 def schemes_for(asked: str, target: Target) -> list[Scheme]:
     """List the schemes to compile for. `all` stands for every one that the target has."""
-    target = NativeTarget.of(target)
+    if not isinstance(target, NativeTarget):
+        if asked not in (ALL, "single"):
+            raise ConfigError(
+                f"the scheme {asked} is for npumake's own targets; on {target.name} the vendor's runtime shares out the "
+                "work\n  choose single or all"
+            )
+        return [SCHEMES["single"]]
     possible = [scheme for scheme in SCHEMES.values() if scheme.fits(target)]
     if chosen := [scheme for scheme in possible if asked in (ALL, scheme.name)]:
         return chosen

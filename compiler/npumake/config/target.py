@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from npumake.config.document import read_document
 from npumake.config.schema import validate
@@ -57,7 +57,50 @@ class NativeTarget(Target):
         return self.sram_bytes // 2 - 1536
 
 
-_KINDS: dict[str, type[Target]] = {"native": NativeTarget}
+@dataclass(frozen=True, kw_only=True)
+class DeviceTarget(Target):
+    """A real chip, for which a vendor's toolchain compiles."""
+
+    timeout_s: float = 1800
+
+    @classmethod
+    def of(cls, target: Target) -> Self:
+        assert isinstance(target, cls), "a toolchain is asked only about its own targets"
+        return target
+
+
+@dataclass(frozen=True, kw_only=True)
+class QnnTarget(DeviceTarget):
+    """A Qualcomm Hexagon tensor processor."""
+
+    soc_model: int
+    htp_arch: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class EthosTarget(DeviceTarget):
+    """An Arm Ethos-U, in one of the systems that Vela's own configuration describes."""
+
+    accelerator: str
+    system_config: str
+    memory_mode: str
+    arena_cache_bytes: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RknnTarget(DeviceTarget):
+    """A Rockchip NPU."""
+
+    platform: str
+
+
+_KINDS: dict[str, type[Target]] = {
+    "native": NativeTarget,
+    "cpu": DeviceTarget,
+    "qnn": QnnTarget,
+    "ethos": EthosTarget,
+    "rknn": RknnTarget,
+}
 
 
 def target_from(fields: Mapping[str, Any]) -> Target:
@@ -67,4 +110,5 @@ def target_from(fields: Mapping[str, Any]) -> Target:
 def read_target(file: Path) -> Target:
     document = read_document(file)
     validate(document, "target")
+    validate(document, f"target_{document.data.get('toolchain', Target.toolchain)}")
     return target_from({"name": file.stem, **document.data})

@@ -72,6 +72,17 @@ class Placement:
 
 
 @dataclass(frozen=True)
+class LayerAccount:
+    """Where and how a node of an NPU segment really runs, by the result of the vendor's compiler."""
+
+    device: Device
+    precision: str
+    """int8, int16, float16 or float32."""
+    why: str | None = None
+    """For a node that is not on the NPU in integers: the cause, in the vendor's words where it gives any."""
+
+
+@dataclass(frozen=True)
 class Segment:
     """Nodes that run together on one device."""
 

@@ -12,7 +12,8 @@ from npumake.graph.language import LOGITS
 from npumake.graph.model import Graph
 from npumake.package.annotation import Annotation
 from npumake.package.contents import EntryPoint, Package
-from npumake.package.segments import CpuSegment, NpuSegment, PackageSegment, ProgramFiles
+from npumake.package.segments import CpuSegment, NpuSegment, PackageSegment
+from npumake.toolchains.device import ProgramFiles
 from npumake.toolchains.native.isa.binary import Binary
 
 MAX_PORT_ELEMENTS = 1 << 30

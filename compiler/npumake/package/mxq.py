@@ -25,7 +25,8 @@ from npumake.package.consistency import faults
 from npumake.package.container import Payload, array_at, read_container, write_container
 from npumake.package.contents import EntryPoint, Figures, Package
 from npumake.package.mxq_version_1 import migrated
-from npumake.package.segments import CpuSegment, NpuSegment, PackageSegment, ProgramFiles
+from npumake.package.segments import CpuSegment, NpuSegment, PackageSegment
+from npumake.toolchains.device import ProgramFiles
 from npumake.toolchains.native.isa.binary import Binary, Port
 from npumake.toolchains.native.isa.table import Region
 

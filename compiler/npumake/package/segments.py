@@ -10,6 +10,7 @@ from npumake.graph.mblt import Mblt, Segment
 from npumake.graph.session import require_known_operators
 from npumake.package.annotation import Annotation
 from npumake.package.stored_graph import StoredGraph
+from npumake.toolchains.device import ProgramFiles
 from npumake.toolchains.native.isa.binary import Binary
 
 
@@ -20,15 +21,6 @@ class CpuSegment(StoredGraph):
     device: ClassVar = Device.CPU
     plugins: Mapping[str, str] = field(default_factory=dict)
     """By custom operator, the name of the plugin that ran it in the build. It is only ever shown, never loaded."""
-
-
-@dataclass(frozen=True)
-class ProgramFiles:
-    """The program of a toolchain other than the native one: files that only its runner understands."""
-
-    files: Mapping[str, bytes]
-    inputs: list[str]
-    outputs: list[str]
 
 
 @dataclass(frozen=True, eq=False)

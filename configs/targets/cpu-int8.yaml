@@ -1,0 +1,2 @@
+# Any CPU, through onnxruntime's int8 kernels.
+toolchain: cpu

@@ -1,0 +1,5 @@
+# Arm's Ethos-U85-256, in a reference system of Vela's Arm/vela.ini.
+toolchain: ethos
+accelerator: ethos-u85-256
+system_config: Ethos_U85_SYS_DRAM_Low
+memory_mode: Dedicated_Sram

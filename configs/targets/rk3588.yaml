@@ -1,0 +1,3 @@
+# Rockchip's RK3588.
+toolchain: rknn
+platform: rk3588
