@@ -16,10 +16,11 @@ from npumake.graph.interface import TensorType
 from npumake.graph.mblt import load_mblt, save_mblt
 from npumake.graph.storage import save_graph
 from npumake.package.mxq import load_mxq, save_mxq
-from npumake.package.segments import NpuSegment, ProgramFiles
+from npumake.package.segments import NpuSegment
 from npumake.partition.report import PartitionReport
 from npumake.report.package import describe_package
 from npumake.report.view.scene import scene_of
+from npumake.toolchains.device import ProgramFiles
 from segmented import SHAPE, two_halves, two_segments
 
 NAMES = ["npu_body", "cpu_middle", "npu_body_2"]

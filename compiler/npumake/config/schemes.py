@@ -32,8 +32,8 @@ def schemes_for(asked: str, target: Target) -> list[Scheme]:
     if not isinstance(target, NativeTarget):
         if asked not in (ALL, "single"):
             raise ConfigError(
-                f"the scheme {asked} is for npumake's own targets; on {target.name} the vendor's runtime shares out the "
-                "work\n  choose single or all"
+                f"the scheme {asked} is for npumake's own targets, and on {target.name} the runtime shares the work\n"
+                "  choose single or all"
             )
         return [SCHEMES["single"]]
     possible = [scheme for scheme in SCHEMES.values() if scheme.fits(target)]
