@@ -1,0 +1,1 @@
+"""Arm Ethos-U: a TFLite file in integers, compiled by Vela."""
