@@ -1,0 +1,1 @@
+"""Any CPU, through onnxruntime's integer kernels."""

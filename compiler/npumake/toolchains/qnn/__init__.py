@@ -1,0 +1,1 @@
+"""Qualcomm's Hexagon tensor processor, through the QNN provider of onnxruntime."""
