@@ -131,10 +131,11 @@ def settled(mblt: Mblt, statistics: Statistics) -> Mblt:
 
 
 def as_built(mblt: Mblt, package: Package) -> Mblt:
-    """The placement that the package has: `mblt` itself, unless the statistics moved nodes to the CPU."""
+    """The placement that the package has: `mblt` itself, unless the statistics or a vendor's compiler changed it."""
     from npumake.partition.place import placed_again
 
-    return placed_again(mblt, package.kept_on_cpu, _toolchain(mblt.target))
+    placed = placed_again(mblt, package.kept_on_cpu, _toolchain(mblt.target))
+    return replace(placed, accounts=package.accounts) if package.accounts else placed
 
 
 def tune(mblt: Mblt, statistics: Statistics, settings: Settings, calibration: Evaluation, threads: int) -> Tuning:

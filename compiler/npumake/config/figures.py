@@ -1,9 +1,34 @@
 """The figures of one package, in the JSON form that the store, `report.json` and the gates share."""
 
+from collections.abc import Mapping
+from enum import StrEnum
 from typing import Final, TypedDict
 
 LOWEST_OUTPUT: Final = "lowest_output_sqnr_db"
 """The figure that the default SQNR gate reads. Unlike `min_sqnr_db`, it leaves out the slices of outputs."""
+
+SOURCED = ("cycles", "latency_ms", "npu_latency_ms", "dram_traffic_bytes", "sram_bytes")
+"""The figures of time and memory, each of which says where it comes from."""
+
+
+class FigureSource(StrEnum):
+    """Where a figure of time or memory comes from."""
+
+    MEASURED = "measured"
+    VENDOR = "vendor"
+    """The vendor's estimate."""
+    PARTIAL = "partial"
+    """The vendor's estimate, which leaves out operators that fell to the CPU."""
+    MODEL = "model"
+    """npumake's own model of the machine."""
+    VENDOR_AND_MODEL = "vendor+model"
+    """The vendor's estimate for the NPU, and npumake's model for the host."""
+    UNKNOWN = "unknown"
+
+
+def sources_of(figures: Mapping[str, object], source: FigureSource) -> dict[str, FigureSource]:
+    """`source` for each figure of time or memory that is known."""
+    return {name: FigureSource.UNKNOWN if figures.get(name) is None else source for name in SOURCED}
 
 
 class ScoreFigures(TypedDict):
@@ -47,12 +72,16 @@ class PackageFigures(TypedDict, total=False):
     # From the package.
     macs: int | None
     int8_mac_share: float
-    cycles: int
-    roofline_cycles: int
+    cycles: int | None
+    roofline_cycles: int | None
     latency_ms: float | None
-    npu_latency_ms: float
-    dram_traffic_bytes: int
+    npu_latency_ms: float | None
+    dram_traffic_bytes: int | None
+    sram_bytes: int | None
+    sources: dict[str, FigureSource]
     bytes: int
+    # From the measurement on this machine, which also replaces the latency and its source.
+    memory_bytes: int
     # From the evaluation. Without one, the check on calibration samples gives the first.
     lowest_output_sqnr_db: float
     sqnr_db: float

@@ -117,15 +117,16 @@ def _to_data(value: Any) -> Any:
 
 
 _PLACING = ("mblt", "vendor")
-_SAMPLING = ("stats", "tune", "vendor", "check", "eval")
+_CALIBRATING = ("stats", "sensitivity")
+_SAMPLING = (*_CALIBRATING, "tune", "vendor", "check", "eval")
 
 
 @dataclass(frozen=True)
 class Body(_Section):
     """Limits on what goes to the NPU."""
 
-    inputs: list[str] = _setting([], *_PLACING, "stats")
-    outputs: list[str] = _setting([], *_PLACING, "stats")
+    inputs: list[str] = _setting([], *_PLACING, *_CALIBRATING)
+    outputs: list[str] = _setting([], *_PLACING, *_CALIBRATING)
     float_decode: bool = _setting(True, *_PLACING)
 
 
@@ -142,7 +143,7 @@ class Llm:
 class Settings(_Section):
     cpu_offload: bool = _setting(True, *_PLACING)
     scheme: str = _setting("single", "mxq")
-    body: Body = _setting(Body(), *_PLACING, "stats")
+    body: Body = _setting(Body(), *_PLACING, *_CALIBRATING)
     preprocessing: list[PreprocessingStep] = _setting([], *_SAMPLING, "mxq")
     tokenizer: str | None = _setting(None, *_SAMPLING)
     """Where the tokenize step's file is. The step keeps only its name, since steps go into the package."""

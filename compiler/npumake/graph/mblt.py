@@ -80,6 +80,16 @@ class LayerAccount:
     """int8, int16, float16 or float32."""
     why: str | None = None
     """For a node that is not on the NPU in integers: the cause, in the vendor's words where it gives any."""
+    fell: bool = False
+    """Whether npumake had meant it to run on the NPU in integers, and it does not. A toolchain leaves this alone."""
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "LayerAccount":
+        return cls(**{**fields, "device": Device(fields["device"])})
+
+    @property
+    def is_integer_on_npu(self) -> bool:
+        return self.device == Device.NPU and self.precision.startswith("int")
 
 
 @dataclass(frozen=True)
@@ -108,6 +118,8 @@ class Mblt:
     state: tuple[DeclaredState, ...] = ()
     provenance: Mapping[str, Any] = field(default_factory=dict)
     """Where it came from. A build leaves it empty, so that a renamed model gives the same bytes."""
+    accounts: Mapping[str, LayerAccount] = field(default_factory=dict)
+    """Once a vendor's compiler has had the body: what it did with each of its nodes, by name."""
 
     @property
     def cpu_offload(self) -> bool:
@@ -135,13 +147,17 @@ class Mblt:
     def segment_of(self, node: Node) -> Segment:
         return self.segments[self.placements[node].segment]
 
+    def device_of(self, node: Node) -> Device:
+        """Where the node runs: by the vendor's account if there is one, and otherwise with its segment."""
+        return (self.accounts.get(node.name) or self.segment_of(node)).device
+
     @property
     def npu_nodes(self) -> list[Node]:
-        return [node for node in self.graph.nodes if self.segment_of(node).device == Device.NPU]
+        return [node for node in self.graph.nodes if self.device_of(node) == Device.NPU]
 
     @property
     def cpu_nodes(self) -> list[Node]:
-        return [node for node in self.graph.nodes if self.segment_of(node).device == Device.CPU]
+        return [node for node in self.graph.nodes if self.device_of(node) == Device.CPU]
 
     @property
     def body(self) -> Segment:
@@ -170,6 +186,8 @@ def save_mblt(mblt: Mblt, path: Path) -> None:
         ],
         "sidecars": {name: digest_file(path.with_name(name)) for name in sidecar},
     } | ({"provenance": mblt.provenance} if mblt.provenance else {})
+    if mblt.accounts:
+        header["accounts"] = {name: asdict(each) for name, each in mblt.accounts.items()}
     proto.metadata_props.add(key="npumake.mblt", value=canonical_json(header).decode())
     data = proto.SerializeToString()
     with replacing(path) as file:
@@ -215,7 +233,9 @@ def _read(graph: Graph, header: Mapping[str, Any]) -> Mblt:
         for node, entry in zip(graph.nodes, header["placements"], strict=True)
     }
     target, state = target_from(header["target"]), tuple(map(state_from, header["state"]))
-    return Mblt(graph, target, header["settings"], entry_points, placements, state, header.get("provenance", {}))
+    accounts = {name: LayerAccount.from_json(each) for name, each in header.get("accounts", {}).items()}
+    provenance = header.get("provenance", {})
+    return Mblt(graph, target, header["settings"], entry_points, placements, state, provenance, accounts)
 
 
 def is_mblt(start: bytes) -> bool:

@@ -4,34 +4,43 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from npumake.config.figures import FigureSource
 from npumake.config.preprocessing import PreprocessingStep
 from npumake.config.target import Target
 from npumake.errors import ConfigError, listing
 from npumake.graph.entry_points import DeclaredState, Feedback, KvCache, segment_kinds, segment_names
 from npumake.graph.interface import TensorType
 from npumake.graph.language import LOGITS, TOKENS, Text
-from npumake.graph.mblt import Reason
+from npumake.graph.mblt import LayerAccount, Reason
 from npumake.graph.model import Graph
 from npumake.lowering.network.pixels import Pixels
 from npumake.package.segments import CpuSegment, NpuSegment, PackageSegment
 from npumake.package.stored_graph import StoredGraph
 from npumake.quantize.quantized_graph import QuantizedGraph, QuantizedSegment
+from npumake.toolchains.device import ProgramFiles
 from npumake.toolchains.native.isa.binary import Binary
 
 
 @dataclass(frozen=True)
 class Figures:
-    """The work and time of one call. A figure that could not be worked out is None, and `unknown_reason` says why."""
+    """The work and time of one call. A figure that could not be worked out is None.
+
+    `unknown_reason` says why, unless it is only that the target's toolchain gives no such figure.
+    """
 
     macs: int | None
     npu_mac_share: float | None
     int8_mac_share: float
-    cycles: int
-    roofline_cycles: int
+    cycles: int | None
+    roofline_cycles: int | None
     latency_ms: float | None
     """The estimate for the whole model: the NPU's part, and the CPU's on the host that the target assumes."""
-    npu_latency_ms: float
-    dram_traffic_bytes: int
+    npu_latency_ms: float | None
+    dram_traffic_bytes: int | None
+    sram_bytes: int | None
+    """The on-chip memory that the NPU's part needs."""
+    sources: Mapping[str, FigureSource]
+    """Where each figure of time or memory comes from."""
     unknown_reason: str | None = None
 
 
@@ -119,6 +128,17 @@ class Package:
     @property
     def binaries(self) -> list[Binary]:
         return self.entry_point.binaries(self.scheme)
+
+    @property
+    def deployed_files(self) -> dict[str, bytes]:
+        """The files of deploy/, by name. Only a real chip's package has any."""
+        programs = (each.programs[self.scheme] for each in self.entry_point.npu_segments)
+        return {name: data for each in programs if isinstance(each, ProgramFiles) for name, data in each.files.items()}
+
+    @property
+    def accounts(self) -> dict[str, LayerAccount]:
+        """For a real chip: where and in what type the vendor's compiler put each node, by the source's name."""
+        return {name: account for each in self.entry_point.npu_segments for name, account in each.accounts.items()}
 
     @property
     def segments(self) -> list[PackageSegment]:

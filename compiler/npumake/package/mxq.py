@@ -10,6 +10,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from npumake.config.document import Document, Location
+from npumake.config.figures import SOURCED, FigureSource
 from npumake.config.preprocessing import steps_from_data, steps_to_data
 from npumake.config.schema import validate
 from npumake.config.target import target_from
@@ -17,7 +18,7 @@ from npumake.errors import ConfigError, NpumakeError
 from npumake.graph.entry_points import Device, state_from
 from npumake.graph.interface import TensorType
 from npumake.graph.language import Text
-from npumake.graph.mblt import Reason
+from npumake.graph.mblt import LayerAccount, Reason
 from npumake.lowering.network.layers import distinct
 from npumake.lowering.network.pixels import Pixels
 from npumake.package.annotation import Annotation
@@ -26,6 +27,7 @@ from npumake.package.container import Payload, array_at, read_container, write_c
 from npumake.package.contents import EntryPoint, Figures, Package
 from npumake.package.mxq_version_1 import migrated
 from npumake.package.segments import CpuSegment, NpuSegment, PackageSegment
+from npumake.quantize.per_tensor.graph import Grid
 from npumake.toolchains.device import ProgramFiles
 from npumake.toolchains.native.isa.binary import Binary, Port
 from npumake.toolchains.native.isa.table import Region
@@ -107,7 +109,7 @@ def _read_package(header: Json, payload: memoryview) -> Package:
                 tuple(TensorType(**each) for each in entry["inputs"]),
                 tuple(TensorType(**each) for each in entry["outputs"]),
                 tuple(segments[index] for index in entry["segments"]),
-                {scheme: Figures(**entry["figures"][scheme]) for scheme in header["schemes"]},
+                {scheme: _read_figures(entry["figures"][scheme]) for scheme in header["schemes"]},
             )
             for entry in header["entry_points"]
         },
@@ -120,6 +122,10 @@ def _read_package(header: Json, payload: memoryview) -> Package:
     )
 
 
+def _read_figures(fields: Json) -> Figures:
+    return Figures(**fields | {"sources": {name: FigureSource(fields["sources"][name]) for name in SOURCED}})
+
+
 def _write_segment(segment: PackageSegment, schemes: Sequence[str], payload: Payload) -> Json:
     if isinstance(segment, CpuSegment):
         return {"device": segment.device, **segment.write(payload), "plugins": segment.plugins}
@@ -127,6 +133,8 @@ def _write_segment(segment: PackageSegment, schemes: Sequence[str], payload: Pay
         "device": segment.device,
         "programs": {scheme: _write_program(segment.programs[scheme], payload) for scheme in schemes},
         "annotation": segment.annotation and segment.annotation.write(payload),
+        "accounts": {name: asdict(each) for name, each in segment.accounts.items()},
+        "input_grids": {name: asdict(each) for name, each in segment.input_grids.items()},
     }
 
 
@@ -134,7 +142,12 @@ def _read_segment(entry: Json, payload: memoryview, bytes_at: Callable[[Json], b
     if entry["device"] == Device.CPU:
         return replace(CpuSegment.read(entry, payload), plugins=entry["plugins"])
     programs = {scheme: _read_program(each, payload, bytes_at) for scheme, each in entry["programs"].items()}
-    return NpuSegment(programs, None if entry["annotation"] is None else Annotation.read(entry["annotation"], payload))
+    return NpuSegment(
+        programs,
+        None if entry["annotation"] is None else Annotation.read(entry["annotation"], payload),
+        {name: LayerAccount.from_json(each) for name, each in entry["accounts"].items()},
+        {name: Grid(**each) for name, each in entry["input_grids"].items()},
+    )
 
 
 def _write_program(program: Binary | ProgramFiles, payload: Payload) -> Json:

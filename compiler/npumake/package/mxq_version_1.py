@@ -6,6 +6,7 @@ Version 1 had a fixed `head`, `body` and `tail`. Its latency was the NPU's alone
 from collections.abc import Sequence
 from typing import Any
 
+from npumake.config.figures import FigureSource, sources_of
 from npumake.graph.custom import nested
 from npumake.graph.mac_free import MAC_FREE
 from npumake.graph.model import Node, operator_name
@@ -14,6 +15,7 @@ from npumake.package.stored_graph import StoredGraph
 _COUNTED = ("Conv", "ConvTranspose", "Gemm", "MatMul", "LSTM", "GRU", "RNN")
 _REASON = "an MXQ of version 1 did not count all that the CPU does; build it again"
 _UNCHANGED = ("target", "cpu_offload", "fixed_inputs", "preprocessing", "provenance")
+_NO_VENDOR: dict[str, Any] = {"accounts": {}, "input_grids": {}}
 
 Json = dict[str, Any]
 
@@ -27,11 +29,8 @@ def migrated(old: Json, payload: memoryview) -> Json:
         shared = {"format": "native", "constants": old["body"]["constants"]}
         programs = {each["scheme"]: each["body"] | shared for each in by_scheme}
         order = [*range(len(head)), len(segments), *range(len(head), len(head + tail))]
-        segments.append({"device": "npu", "programs": programs, "annotation": annotation})
-        figures = {
-            each["scheme"]: each["figures"] | {"npu_latency_ms": float(each["figures"]["latency_ms"])} | unknown
-            for each in by_scheme
-        }
+        segments.append({"device": "npu", "programs": programs, "annotation": annotation} | _NO_VENDOR)
+        figures = {each["scheme"]: _figures(each["figures"], unknown) for each in by_scheme}
         return {"name": name, "inputs": old["inputs"], "outputs": old["outputs"], "segments": order, "figures": figures}
 
     entry_points, state = [entry_point("prefill" if language else "main", schedules, old["annotation"])], []
@@ -52,6 +51,11 @@ def migrated(old: Json, payload: memoryview) -> Json:
         "unscaled_photos": True,
         "estimates_host": False,
     }
+
+
+def _figures(old: Json, unknown: Json) -> Json:
+    figures = old | {"npu_latency_ms": float(old["latency_ms"]), "sram_bytes": None} | unknown
+    return figures | {"sources": sources_of(figures, FigureSource.MODEL)}
 
 
 def _for_one_token(tensors: Sequence[Json], cache_length: int) -> list[Json]:

@@ -6,10 +6,12 @@ from typing import ClassVar
 
 from npumake.graph.custom import providers
 from npumake.graph.entry_points import Device
-from npumake.graph.mblt import Mblt, Segment
+from npumake.graph.mblt import LayerAccount, Mblt, Segment
+from npumake.graph.model import Graph
 from npumake.graph.session import require_known_operators
 from npumake.package.annotation import Annotation
 from npumake.package.stored_graph import StoredGraph
+from npumake.quantize.per_tensor.graph import Grid
 from npumake.toolchains.device import ProgramFiles
 from npumake.toolchains.native.isa.binary import Binary
 
@@ -32,6 +34,10 @@ class NpuSegment:
     """By scheme."""
     annotation: Annotation | None = None
     """Its quantized graph, without which it cannot be exported."""
+    accounts: Mapping[str, LayerAccount] = field(default_factory=dict)
+    """For a real chip: where and in what type each of its nodes runs, by the source's name."""
+    input_grids: Mapping[str, Grid] = field(default_factory=dict)
+    """For a real chip: how its inputs are rounded, by name. A native program's ports say that themselves."""
 
 
 PackageSegment = CpuSegment | NpuSegment
@@ -43,7 +49,12 @@ def with_cpu_segments(mblt: Mblt, compiled: Iterable[NpuSegment]) -> tuple[Packa
     return tuple(next(remaining) if each.device == Device.NPU else _cpu_segment(mblt, each) for each in mblt.segments)
 
 
+def graph_of(mblt: Mblt, segment: Segment) -> Graph:
+    """A CPU segment as a model of its own, which onnxruntime can run."""
+    require_known_operators(graph := mblt.graph.extract(segment.nodes, segment.inputs, segment.outputs))
+    return graph
+
+
 def _cpu_segment(mblt: Mblt, segment: Segment) -> CpuSegment:
-    graph = mblt.graph.extract(segment.nodes, segment.inputs, segment.outputs)
-    require_known_operators(graph)
+    graph = graph_of(mblt, segment)
     return replace(CpuSegment.of(graph), plugins={name: each.plugin for name, each in providers(graph).items()})

@@ -1,12 +1,13 @@
 """Judges a split as an engineer would by eye: is the heavy part on the NPU, and is the rest harmless?"""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from npumake.errors import listing
-from npumake.graph.entry_points import SegmentKind
-from npumake.graph.mblt import Mblt, ReasonKind
+from npumake.graph.entry_points import Device, SegmentKind
+from npumake.graph.mblt import LayerAccount, Mblt, ReasonKind
 from npumake.graph.model import Graph, Node
 from npumake.lowering.registry import is_layer, macs_of, moves_data
 from npumake.partition.workload import Workload
@@ -38,7 +39,7 @@ def warnings_for(mblt: Mblt, counted: Workload) -> list[str]:
         count = sum(macs[node] for node in nodes)
         return f"{count / total:.1%} of the MACs" if total else f"{count:,} MACs"
 
-    found = []
+    found = fall_warnings(mblt)
     if counted.unknown_reason:
         found.append(f"the NPU's share is unknown in the partition report: {counted.unknown_reason}")
     if sum(macs[node] for node in mblt.npu_nodes) < SMALL_BODY * (total or 0):
@@ -52,6 +53,20 @@ def warnings_for(mblt: Mblt, counted: Workload) -> list[str]:
     if attention := [node for node in outside if _is_attention(graph, node)]:
         found.append(f"attention is outside the NPU body: {_names(attention)}")
     return found
+
+
+def fall_warnings(mblt: Mblt) -> list[str]:
+    """Name the nodes that the vendor's compiler did not run on the NPU in integers, though we expected it to."""
+    fallen: dict[LayerAccount, list[Node]] = defaultdict(list)
+    for node in mblt.graph.nodes:
+        if (account := mblt.accounts.get(node.name)) and account.fell:
+            fallen[account].append(node)
+    return [
+        f"{len(nodes)} node(s) of the NPU body fell to "
+        f"{'the CPU' if account.device == Device.CPU else account.precision} on {mblt.target.name}: {_names(nodes)}"
+        + (f"\n  {account.why}" if account.why else "")
+        for account, nodes in fallen.items()
+    ]
 
 
 def detector_verdict(mblt: Mblt) -> DetectorVerdict | None:

@@ -22,6 +22,8 @@ class Estimate:
     npu_latency_ms: float
     dram_traffic_bytes: int
     int8_mac_share: float
+    sram_bytes: int
+    """Up to the highest address that the code writes, summed over the cores."""
 
 
 class Span(NamedTuple):
@@ -48,7 +50,16 @@ def estimate(binary: Binary, code: Sequence[Instruction], target: NativeTarget, 
         npu_latency_ms=cycles / target.clock_mhz / 1000,
         dram_traffic_bytes=sum(costs.dram_bytes(region, target.dma_burst_bytes) for region in transfers),
         int8_mac_share=sum(n for n, narrow in work if narrow) / sum(n for n, _ in work) if work else 1.0,
+        sram_bytes=scheme.batch * _sram_bytes(code),
     )
+
+
+def _sram_bytes(code: Sequence[Instruction]) -> int:
+    tops = defaultdict[int, int](int)
+    for each in code:
+        if not (each.wait or each.opcode.in_dram("y")):
+            tops[each.core] = max(tops[each.core], each.regions["y"].extent[1])
+    return sum(tops.values())
 
 
 def as_run(code: Sequence[Instruction], scheme: Scheme) -> list[Instruction]:
