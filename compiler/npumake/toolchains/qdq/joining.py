@@ -3,12 +3,12 @@
 import numpy as np
 import onnx
 import onnx_ir as ir
-from onnx import helper, version_converter
+from onnx import helper
 
-from npumake.errors import NpumakeError
 from npumake.graph.model import Graph
 from npumake.graph.passes.convert import new_constant
 from npumake.quantize.quantized_graph import QuantizedGraph
+from npumake.toolchains.qdq.opsets import converted
 
 
 def joined_model(quantized: QuantizedGraph, least_opset: int) -> tuple[ir.Model, list[set[ir.Node]]]:
@@ -20,7 +20,7 @@ def joined_model(quantized: QuantizedGraph, least_opset: int) -> tuple[ir.Model,
     known = {tensor.name for part in parts for tensor in part.producer}
     named = sorted(known - {each.name for each in quantized.outputs})
     merged.graph.output.extend(onnx.ValueInfoProto(name=name) for name in named)
-    merged = _converted(merged, least_opset)
+    merged = converted(merged, least_opset)
     del merged.graph.output[len(quantized.outputs) :]
     model = ir.from_proto(merged)
     graph, weights = model.graph, {name: array for part in parts for name, array in part.weights.items()}
@@ -61,22 +61,6 @@ def _merged(quantized: QuantizedGraph, parts: list[Graph]) -> onnx.ModelProto:
     return onnx.ModelProto(
         ir_version=10, producer_name="npumake", opset_import=parts[0].proto.opset_import, graph=graph
     )
-
-
-def _converted(model: onnx.ModelProto, least_opset: int) -> onnx.ModelProto:
-    opset = Graph(model, {}).opset
-    if opset >= least_opset:
-        model.ir_version = max(
-            model.ir_version, helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
-        )
-        return model
-    try:
-        return version_converter.convert_version(model, least_opset)
-    except (RuntimeError, version_converter.ConvertError) as error:
-        raise NpumakeError(
-            f"the export needs opset {least_opset}, and ONNX cannot convert this model from opset {opset}: {error}\n"
-            f"  export the source model with opset {least_opset} or later"
-        ) from error
 
 
 def _element(dtype: str | None) -> int:

@@ -12,12 +12,10 @@ from npumake.graph.passes.convert import constant_of, freeze, new_constant
 from npumake.graph.passes.names import name_nodes
 from npumake.numerics import Array
 from npumake.quantize.quantized_graph import Affine, IntegerWeights, QuantizedGraph, QuantizedSegment
+from npumake.toolchains.qdq.constants import unsigned
 from npumake.toolchains.qdq.joining import joined_model
+from npumake.toolchains.qdq.style import PER_AXIS_OPSET, WIDE_AND_NARROW_OPSET
 from npumake.toolchains.qdq.weights import as_given, scales_of
-
-PER_AXIS_OPSET = 13
-WIDE_AND_NARROW_OPSET = 21
-"""The first that has 16-bit and 4-bit integers."""
 
 
 def qdq_graph(quantized: QuantizedGraph) -> Graph:
@@ -80,7 +78,7 @@ class _Writer:
         zero_point = np.zeros(1, integers.dtype)
         if is_plain and source.bits == weights.bits == 8 and not self._segment.only_8_bits:
             # On CPUs without VNNI, kernels for uint8 by int8 saturate.
-            integers, zero_point = _unsigned(integers), _unsigned(zero_point)
+            integers, zero_point = unsigned(integers), unsigned(zero_point)
         stored = new_constant(self._graph, f"{placeholder.name}.quantized", integers)
         scale, unfolding = scales_of(node, weights, shape)
         real = self._dequantized(stored, zero_point, scale)
@@ -91,7 +89,7 @@ class _Writer:
     def _round(self, x: ir.Value, affine: Affine) -> ir.Value:
         if affine.bits == 8 and not self._segment.only_8_bits:
             # onnxruntime turns int8 activations into uint8, and from opset 21 on gets that wrong.
-            affine = replace(affine, zero_point=_unsigned(affine.zero_point))
+            affine = replace(affine, zero_point=unsigned(affine.zero_point))
         shape, axis = affine.shape, affine.axis
         if regrouped := len(affine.scale) > 1 and axis != 1:  # OpenVINO misreads scales along any other axis.
             inner = [math.prod(shape[axis + 1 :])] * (axis + 1 < len(shape))
@@ -142,7 +140,3 @@ class _Writer:
         node = ir.node(op, [x, *inputs], attributes, outputs=[ir.Value(name=f"{name}.output")], name=name)
         self._graph.append(node)
         return node.outputs[0]
-
-
-def _unsigned(integers: Array) -> Array:
-    return (integers.astype(np.int16) + 128).astype(np.uint8)
