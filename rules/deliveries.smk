@@ -3,6 +3,7 @@
 import re
 
 from npumake.fleet.stages.table import STAGES
+from npumake.fleet.store.entries import DEPLOY
 
 
 rule deliver:
@@ -11,7 +12,7 @@ rule deliver:
     output:
         "build/{file}",
     wildcard_constraints:
-        file=".+/(" + "|".join(re.escape(stage.file) for stage in STAGES.values()) + ")",
+        file=f".+/({DEPLOY}/[^/]+|" + "|".join(re.escape(stage.file) for stage in STAGES.values()) + ")",
     params:
         command=lambda wildcards: fleet.deliveries.command(f"build/{wildcards.file}"),
     localrule: True

@@ -17,14 +17,15 @@ from npumake.config.data import Data, Evaluation
 from npumake.config.document import merged
 from npumake.config.gates import failed_gates
 from npumake.config.named import find
-from npumake.config.schemes import schemes_for
 from npumake.config.settings import InputSetting, Llm, Settings, input_settings, preset_and_config
-from npumake.config.target import Target, read_target
+from npumake.config.target import DeviceTarget, Target, read_target
+from npumake.config.target_fit import check_fit
 from npumake.errors import ConfigError, NpumakeError, collected_warnings, warn
 from npumake.frontends.source.source import Source, checked_options, in_memory
 from npumake.graph.bundled_preprocessing import with_bundled_preprocessing
 from npumake.plugins.scope import activated
 from npumake.plugins.sources import Named
+from npumake.toolchains.installed import tool_versions
 from npumake.version import __version__
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
     from npumake.package.contents import Package
     from npumake.partition.report import PartitionReport
     from npumake.quantize.calibrate.shards import ShardCache
-    from npumake.quantize.calibrate.statistics import Statistics
+    from npumake.quantize.calibrate.statistics import Sensitivity, Statistics
     from npumake.quantize.quantizer import Quantized, Quantizer
     from npumake.quantize.tuning import Tuning
     from npumake.runtime.language import LanguageModel
@@ -123,6 +124,13 @@ def calibrate(
     return collect(graph, _settings_for("stats", settings, graph), data, hold_out, threads, cache)
 
 
+def measure_sensitivity(graph: Graph, settings: Settings, data: Data, hold_out: bool, threads: int) -> Sensitivity:
+    """Measure how much each tensor's errors disturb the outputs, for the per-tensor quantizer."""
+    from npumake.quantize.per_tensor.sensitivity import measure_sensitivity
+
+    return measure_sensitivity(graph, _settings_for("sensitivity", settings, graph), data, hold_out, threads)
+
+
 def settled(mblt: Mblt, statistics: Statistics) -> Mblt:
     """The placement, once what the statistics show that the NPU would compute badly has moved to the CPU."""
     from npumake.quantize.placement import settled
@@ -160,10 +168,37 @@ def quantize(
     return quantizer, quantizer.quantized(plan, tuning.weights if tuning else ())
 
 
+def quantize_per_tensor(
+    mblt: Mblt, statistics: Statistics, settings: Settings, tuning: Tuning | None = None
+) -> tuple[PerTensorQuantizer, Design]:
+    """Chooses factors, widths and grids under the rules of a real chip, or of a symmetric profile."""
+    from npumake.quantize.per_tensor.quantizer import PerTensorQuantizer
+
+    toolchain, quantization = _toolchain(mblt.target), tuning.settings if tuning else settings.quantization
+    rules = toolchain.per_tensor_rules(mblt.target)
+    quantizer = PerTensorQuantizer(settled(mblt, statistics), statistics, quantization, rules)
+    return quantizer, quantizer.default_design(lambda body: toolchain.cycles(body, mblt.target))
+
+
 def build_package(mblt: Mblt, statistics: Statistics, settings: Settings, tuning: Tuning | None = None) -> Package:
     from npumake.package.assemble import assemble
 
     settings = _settings_for("mxq", settings, mblt.graph)
+    if isinstance(mblt.target, DeviceTarget):
+        from npumake.package.deployed import assemble_deployed
+
+        quantizer, design = quantize_per_tensor(mblt, statistics, settings, tuning)
+        return assemble_deployed(
+            quantizer.mblt,
+            design.written(),
+            statistics,
+            settings,
+            {
+                "npumake": __version__,
+                "quantization": asdict(quantizer.settings),
+                "calibration": {"samples": statistics.samples, "sha256": statistics.digest},
+            },
+        )
     quantizer, quantized = quantize(mblt, statistics, settings, tuning)
     mblt = quantized.mblt
     provenance = {
@@ -175,10 +210,9 @@ def build_package(mblt: Mblt, statistics: Statistics, settings: Settings, tuning
 
 
 def export(package: Package) -> Graph:
-    from npumake.toolchains.registry import toolchain_named
+    from npumake.package.export import as_qdq
 
-    graph: Graph = toolchain_named("qdq").emit(package.quantized_graph())
-    return graph
+    return as_qdq(package)
 
 
 def evaluate(
@@ -271,6 +305,7 @@ def compile(
     `min_sqnr_db`, by default 6 dB, on a few of the samples.
     """
     check_output(Path(output), model)
+    tool_versions(read_target(find("target", target_device)))  # A missing toolchain fails now, too.
     settings = read_options(config_preset, compile_config, cpu_offload)
     data = calibration_data(calib_data_path, settings)
     inputs = input_settings(input_shapes or {}, input_values or {}, input_dtypes or {})
@@ -294,7 +329,7 @@ def parse(
 ) -> Mblt:
     """The first half of `compile`."""
     target = read_target(find("target", target_device))
-    schemes_for(settings.scheme, target)  # A wrong scheme fails now, not after the import.
+    check_fit(settings, target)  # What the target cannot take fails now, not after the import.
     return place(
         import_model(model, inputs, backend, threads or all_cores(), options, examples, settings.llm), target, settings
     )
@@ -312,12 +347,15 @@ def write_package(
     from npumake.package.mxq import save_mxq
 
     threads = threads or all_cores()
-    schemes_for(settings.scheme, mblt.target)
+    check_fit(settings, mblt.target)
+    tool_versions(mblt.target)
     if settings.llm != (parsed := Settings.from_data(mblt.settings).llm):
         from npumake.partition.steps import check_changed_steps
 
         check_changed_steps(mblt, parsed, settings, _toolchain(mblt.target))
     statistics = calibrate(mblt.graph, settings, data, False, threads)
+    if data and isinstance(mblt.target, DeviceTarget):
+        statistics = replace(statistics, sensitivity=measure_sensitivity(mblt.graph, settings, data, False, threads))
     tuning = None
     if data and settings.quantization.needs_tuning:
         tuning = tune(mblt, statistics, settings, Evaluation(data), threads)

@@ -17,7 +17,7 @@ from npumake.errors import CompilerError
 from npumake.fleet.keys.code import module_at
 from npumake.fleet.keys.digests import Digests
 from npumake.fleet.keys.ingredients import Ingredient, IngredientKind, by_name, read_ingredients
-from npumake.fleet.keys.inputs import KeyDeriver
+from npumake.fleet.keys.inputs import KeyDeriver, Tools
 from npumake.fleet.plan import BuildRequest, plan
 from npumake.fleet.stages.table import STAGES
 
@@ -121,7 +121,7 @@ def test_a_new_field_of_a_spec_is_in_its_key_or_is_refused():
         level: object
 
     def derived(level):
-        return KeyDeriver(Digests()).derive(NewSpec(level), (), (), ())
+        return KeyDeriver(Digests()).derive(NewSpec(level), Tools())
 
     assert derived(1).digest == derived(1).digest != derived(2).digest
     assert derived(2).ingredients == {Ingredient(IngredientKind.SETTING, "level"): "2"}

@@ -14,7 +14,8 @@ from npumake import api
 from npumake.errors import NpumakeError
 from npumake.package import container
 from npumake.package.mxq import load_mxq, save_mxq
-from npumake.report.package import describe_package, disassembly, print_package
+from npumake.report.package import describe_package, disassembly
+from npumake.report.package_text import print_package
 from npumake.toolchains.native.isa.codec import decode, encode
 from npumake.toolchains.native.sim.machine import Machine
 

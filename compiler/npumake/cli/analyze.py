@@ -42,9 +42,9 @@ def analyze(
     """Ranks layers by the noise that they add, and tries the settings that might lessen it."""
     from npumake.fleet.analysis_inputs import built_files, stored_evaluation
     from npumake.fleet.results.state import BUILD
+    from npumake.fleet.stages.calibration_files import load_calibration
     from npumake.fleet.stages.tune import tuning_samples
     from npumake.graph.mblt import load_mblt
-    from npumake.quantize.calibrate.statistics import load_statistics
     from npumake.quantize.tuning import load_tuning
 
     if plot and plot.suffix.lower() not in PLOT_FORMATS:
@@ -59,7 +59,7 @@ def analyze(
     with activated(model.plugins):
         analysis = api.analyze(
             load_mblt(files["mblt"]),
-            load_statistics(files["stats"]),
+            load_calibration(files),
             model.settings,
             load_tuning(files["tune"]) if "tune" in files else None,
             model.evaluation,

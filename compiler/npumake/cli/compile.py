@@ -48,6 +48,7 @@ def compile(
 
 def summarize(output: Path) -> None:
     from npumake.package.mxq import load_mxq
-    from npumake.report.package import describe_package, print_package
+    from npumake.report.package import describe_package
+    from npumake.report.package_text import print_package
 
     print_package(describe_package(load_mxq(output)), f"wrote {output}")

@@ -24,7 +24,8 @@ def inspect(
     from npumake.graph.mblt import is_mblt, load_mblt
     from npumake.package.container import is_mxq
     from npumake.package.mxq import load_mxq
-    from npumake.report.package import describe_package, disassembly, print_package
+    from npumake.report.package import describe_package, disassembly
+    from npumake.report.package_text import print_package
     from npumake.report.partition import print_partition
 
     start = read_bytes(file)[:64]
@@ -45,6 +46,11 @@ def inspect(
         pinned = {"quantization": package.provenance["quantization"]}
         return typer.echo(
             json.dumps(pinned, indent=2) if as_json else yaml.safe_dump(pinned, allow_unicode=True).rstrip()
+        )
+    if disassemble and package.deployed_files:
+        raise ConfigError(
+            f"{file}: its code is for {package.target.name}, and only the vendor's tools can list that\n"
+            "  leave out --disassemble; to get the files for those tools:  npumake export --deploy"
         )
     summary, lines = describe_package(package), list(disassembly(package)) if disassemble else []
     if as_json:

@@ -36,6 +36,11 @@ def profile(
     if timeline:
         api.check_output(timeline, file)
     package = load_mxq(file).under(scheme).entered_at(DECODE if decode else None)
+    if package.deployed_files:
+        raise ConfigError(
+            f"{file}: is for {package.target.name}, and npumake can time the layers only on its own targets\n"
+            "  for the whole model's figures, use  npumake inspect,  or profile deploy/ with the vendor's tools"
+        )
     result = cycles.profile(package, events := cycles.events_of(package))
     if timeline:
         write_bytes(timeline, json.dumps(cycles.trace(events, NativeTarget.of(package.target).clock_mhz)).encode())

@@ -134,7 +134,8 @@ def _keywords(context: typer.Context) -> dict[str, Any]:
 
 def _summarize(file: str) -> None:
     from npumake.package.mxq import load_mxq
-    from npumake.report.package import describe_package, print_package
+    from npumake.report.package import describe_package
+    from npumake.report.package_text import print_package
 
     print_package(describe_package(load_mxq(Path(file))), f"wrote {file}")
 

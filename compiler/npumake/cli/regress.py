@@ -29,7 +29,9 @@ def regress(
     sqnr_tolerance: Annotated[float, _tolerance("DB", "SQNR may fall")] = 1,
     latency_tolerance: Annotated[float, _tolerance("PERCENT", "estimated latency may rise")] = 2,
     npu_share_tolerance: Annotated[float, _tolerance("POINTS", "the NPU's percentage of the MACs may fall")] = 0.5,
-    size_tolerance: Annotated[float, _tolerance("PERCENT", "a package's size may rise")] = 5,
+    size_tolerance: Annotated[
+        float, _tolerance("PERCENT", "a package's size, or a vendor's figure for on-chip memory, may rise")
+    ] = 5,
     any_boundary: Annotated[bool, typer.Option("--any-boundary", help="Let the body's tensors change.")] = False,
     junit: Annotated[Path, typer.Option(help="The JUnit XML to write.")] = Path("build/junit.xml"),
     markdown: Annotated[Path, typer.Option(help="The summary to write.")] = Path("build/summary.md"),
@@ -59,6 +61,7 @@ def regress(
         "npu_latency": latency_tolerance,
         "npu_share": npu_share_tolerance,
         "size": size_tolerance,
+        "sram": size_tolerance,
     }
     verdicts = judge(recorded, build, fleet_options.selection(model, tag, target), Tolerances(limits, any_boundary))
     comparison = Comparison(verdicts, build.time, str(baseline), recorded.time, limits)

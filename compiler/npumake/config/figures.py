@@ -80,10 +80,12 @@ class PackageFigures(TypedDict, total=False):
     sram_bytes: int | None
     sources: dict[str, FigureSource]
     bytes: int
+    device_bytes: int
     # From the measurement on this machine, which also replaces the latency and its source.
     memory_bytes: int
     # From the evaluation. Without one, the check on calibration samples gives the first.
     lowest_output_sqnr_db: float
+    runner: str
     sqnr_db: float
     min_sqnr_db: float
     median_sqnr_db: float | None
@@ -91,3 +93,8 @@ class PackageFigures(TypedDict, total=False):
     worst_samples: list[SampleFigures]
     # From the hand-over to the vendor's compiler.
     vendor: VendorPackageFigures
+
+
+def source_of(name: str, figures: PackageFigures) -> FigureSource:
+    """Where a figure comes from. Those without a stated source, as in version 0.1's reports, are npumake's own."""
+    return FigureSource(figures.get("sources", {}).get(name, FigureSource.MODEL))

@@ -7,11 +7,13 @@ from operator import itemgetter
 from typing import Any
 
 from npumake.config.data import PERPLEXITY
-from npumake.config.figures import LOWEST_OUTPUT, PackageFigures
+from npumake.config.figures import LOWEST_OUTPUT, FigureSource, PackageFigures, source_of
 
 DEFAULT_MIN_SQNR_DB = 6
 DEFAULT_MAX_LOSS = 0.25
 """The part of the float model's score that a package may lose, where no gate says otherwise."""
+TIMING_NOISE = 0.25
+"""The part of its limit by which a measured latency may pass it, since a busy machine can add that much."""
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,14 @@ _GATES = {
     "min_sqnr_db": _Gate("min_sqnr_db", "the SQNR", "the worst output or slice has {:.2f} dB"),
     "min_npu_share": _Gate("npu_mac_share", "the NPU's share", "the NPU has {:.4f} of the MACs", float, False),
     "max_latency_ms": _Gate("latency_ms", "the latency", "the estimated latency is {:.4g} ms", float, False),
+    "max_sram_bytes": _Gate("sram_bytes", "the on-chip memory", "it needs {:.0f} bytes of on-chip memory", int, False),
 }
 
 
 def failed_gates(limits: Mapping[str, float], figures: PackageFigures) -> dict[str, str]:
     """A message for each gate that fails, by its name. A default gate stands in for one that `limits` lacks.
 
-    A figure that was measured but is unknown fails its gate. One whose stage has not run is left to `unchecked_gates`.
+    A figure that is unknown or partial fails its gate. One whose stage has not run is left to `unchecked_gates`.
     """
     return dict(_failed_written(limits, figures)) | {
         name: message for name, message in _failed_defaults(figures) if name not in limits
@@ -45,6 +48,17 @@ def failed_gates(limits: Mapping[str, float], figures: PackageFigures) -> dict[s
 
 def unchecked_gates(limits: Mapping[str, float], figures: PackageFigures) -> list[str]:
     return [name for name in limits if _GATES[name].figure not in figures]
+
+
+def within_noise(limits: Mapping[str, float], figures: PackageFigures) -> str | None:
+    """A warning for a measured latency that is over its limit, but by too little to fail the gate."""
+    limit, latency = limits.get("max_latency_ms", math.inf), figures.get("latency_ms") or 0
+    if source_of("latency_ms", figures) != FigureSource.MEASURED or not limit < latency <= limit * (1 + TIMING_NOISE):
+        return None
+    return (
+        f"gate max_latency_ms: the measured latency is {latency:.4g} ms, and the limit is {limit}\n"
+        f"  it passes, since up to {TIMING_NOISE:.0%} more may be timing noise"
+    )
 
 
 def figure_of(gate: str) -> str:
@@ -61,8 +75,13 @@ def _failed_written(limits: Mapping[str, float], figures: PackageFigures) -> Ite
             continue
         measured = figures.get(gate.figure)
         actual = math.nan if measured is None else round(gate.value(measured), 9)
-        if math.isnan(actual):
-            yield name, f"gate {name}: {gate.subject} is unknown, so it cannot meet the limit of {limit}"
+        source = source_of(gate.figure, figures)
+        if math.isnan(actual) or source == FigureSource.PARTIAL:
+            state = "unknown" if math.isnan(actual) else "only partly estimated"
+            yield name, f"gate {name}: {gate.subject} is {state}, so it cannot meet the limit of {limit}"
+        elif source == FigureSource.MEASURED:
+            if actual > limit * (1 + TIMING_NOISE):
+                yield name, f"gate {name}: the measured latency is {actual:.4g} ms, and the limit is {limit}"
         elif actual > limit if name.startswith("max") else actual < limit:
             yield name, f"gate {name}: {gate.reading.format(actual)}, and the limit is {limit}"
 

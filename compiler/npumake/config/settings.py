@@ -118,7 +118,7 @@ def _to_data(value: Any) -> Any:
 
 _PLACING = ("mblt", "vendor")
 _CALIBRATING = ("stats", "sensitivity")
-_SAMPLING = (*_CALIBRATING, "tune", "vendor", "check", "eval")
+_SAMPLING = (*_CALIBRATING, "tune", "vendor", "measure", "check", "eval")
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from npumake.config.document import read_document
 from npumake.config.schema import validate
@@ -18,6 +18,8 @@ class Target:
     toolchain: str = "native"
     host_gmacs_per_s: float = 20
     host_gb_per_s: float = 8
+    is_this_machine: ClassVar[bool] = False
+    """Whether the machine that builds is such a target itself, so that time and memory can be measured."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +72,14 @@ class DeviceTarget(Target):
 
 
 @dataclass(frozen=True, kw_only=True)
+class CpuTarget(DeviceTarget):
+    """Any CPU, through onnxruntime."""
+
+    threads: int = 1
+    is_this_machine = True
+
+
+@dataclass(frozen=True, kw_only=True)
 class QnnTarget(DeviceTarget):
     """A Qualcomm Hexagon tensor processor."""
 
@@ -96,7 +106,7 @@ class RknnTarget(DeviceTarget):
 
 _KINDS: dict[str, type[Target]] = {
     "native": NativeTarget,
-    "cpu": DeviceTarget,
+    "cpu": CpuTarget,
     "qnn": QnnTarget,
     "ethos": EthosTarget,
     "rknn": RknnTarget,

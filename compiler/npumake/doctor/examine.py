@@ -8,6 +8,7 @@ from npumake.doctor.installed import Installed
 from npumake.doctor.libraries import EXTRAS, check_libraries, core_libraries
 from npumake.doctor.locked import check_lock
 from npumake.doctor.machine import check_machine, check_store
+from npumake.doctor.toolchains import TOOLCHAINS, check_toolchains
 from npumake.fleet.store.entries import Store
 from npumake.frontends.source.backends import BACKENDS
 from npumake.report.doctor import Check
@@ -17,12 +18,16 @@ from npumake.version import __version__
 def examine() -> list[Check]:
     installed = Installed()
     optional = [name for backend in BACKENDS.values() for name in backend.distributions]
-    optional += [name for extra in EXTRAS for name in extra.distributions]
-    extras = [*(each.extra for each in BACKENDS.values() if each.extra), *(each.name for each in EXTRAS)]
+    optional += [name for extra in (*EXTRAS, *TOOLCHAINS) for name in extra.distributions]
+    extras = [
+        *(each.extra for each in (*BACKENDS.values(), *TOOLCHAINS) if each.extra),
+        *(each.name for each in EXTRAS),
+    ]
     return [
         Check("install", "npumake", "ok", f"{__version__}, on Python {platform.python_version()} at {sys.executable}"),
         *check_consistency(installed, [*core_libraries(installed), *optional], extras),
         *check_libraries(installed),
+        *check_toolchains(installed),
         *check_lock(installed),
         *check_machine(),
         *check_store(Store.here()),

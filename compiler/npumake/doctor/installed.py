@@ -17,7 +17,7 @@ from packaging.utils import canonicalize_name
 FAMILIES = {
     "onnxruntime": (
         "onnxruntime",
-        *(f"onnxruntime-{kind}" for kind in ("gpu", "openvino", "directml", "rocm", "migraphx", "qnn", "training")),
+        *(f"onnxruntime-{kind}" for kind in ("gpu", "openvino", "directml", "rocm", "migraphx", "training")),
     ),
     "tensorflow": ("tensorflow", "tensorflow-cpu", "tensorflow-macos", "tensorflow-aarch64", "tf-nightly"),
     "cv2": ("opencv-python-headless", "opencv-python", "opencv-contrib-python-headless", "opencv-contrib-python"),

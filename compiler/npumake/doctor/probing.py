@@ -6,17 +6,21 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
+from npumake.doctor import probe
 from npumake.doctor.probe import MARK
 
 TIME_LIMIT = 180
 """Seconds. TensorFlow can take a minute to load from a network disk."""
 
 
-def failures(names: Sequence[str]) -> dict[str, str]:
-    """Why each name that does not load fails. One process tries them all, and a new one goes on after a crash."""
+def failures(names: Sequence[str], python: str | None = None) -> dict[str, str]:
+    """Why each name that does not load fails. One process tries them all, and a new one goes on after a crash.
+
+    `python` is another environment's interpreter, to try them there.
+    """
     found, left = dict[str, str](), list(names)
     while left:
-        answers, ending = _run(left)
+        answers, ending = _run(left, python)
         found |= {name: error for name, error in zip(left, answers, strict=False) if error}
         left = left[len(answers) :]
         if left:
@@ -26,9 +30,10 @@ def failures(names: Sequence[str]) -> dict[str, str]:
     return found
 
 
-def _run(names: Sequence[str]) -> tuple[list[str | None], str | None]:
+def _run(names: Sequence[str], python: str | None) -> tuple[list[str | None], str | None]:
     """The answers, and how the process ended: None if it had to be stopped."""
-    command = [sys.executable, "-m", "npumake.doctor.probe", *names]
+    start = [python, "-I", probe.__file__] if python else [sys.executable, "-m", probe.__name__]
+    command = [*start, *names]
     try:
         run = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=TIME_LIMIT)
     except subprocess.TimeoutExpired as stopped:

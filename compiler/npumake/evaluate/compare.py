@@ -14,18 +14,19 @@ from npumake.data.samples import Prepared, Reader, Sample, naming
 from npumake.errors import NpumakeError, warn
 from npumake.evaluate.coverage import calibrated_ports, coverage, warn_of_coverage
 from npumake.evaluate.metrics import Metric, class_count, metric_for, top_class
-from npumake.evaluate.noise import check_signal, gauges_for
+from npumake.evaluate.noise import Gauge, check_signal, gauges_for
 from npumake.evaluate.perplexity import compare_language
-from npumake.evaluate.result import EvaluationResult, MetricResult, Score
+from npumake.evaluate.result import EvaluationResult, MetricResult, RunnerResult, Score
+from npumake.evaluate.runners import Share, share_out
 from npumake.evaluate.worst import worst_samples
 from npumake.graph.mblt import Mblt
 from npumake.graph.model import Graph
 from npumake.graph.session import Session
 from npumake.lowering.encodings import encoding_of
+from npumake.lowering.registry import macs_of
 from npumake.numerics import Array
 from npumake.package.contents import Package
 from npumake.package.segments import with_cpu_segments
-from npumake.runtime.executor import Executor
 
 FEW_SAMPLES = 3
 
@@ -43,7 +44,10 @@ class _Trial:
     """The float model's, then the package's."""
 
 
-def compare(mblt: Mblt, package: Package, settings: Settings, evaluation: Evaluation, threads: int) -> EvaluationResult:
+def compare(
+    mblt: Mblt, package: Package, settings: Settings, evaluation: Evaluation, threads: int, emulated: bool = True
+) -> EvaluationResult:
+    """`emulated` is whether a vendor's slow emulation, where there is one, is to run some of the samples."""
     graph, reader = mblt.graph, Reader(mblt.graph, settings)
     samples = chosen_samples(reader, evaluation)
     if package.language:
@@ -55,12 +59,11 @@ def compare(mblt: Mblt, package: Package, settings: Settings, evaluation: Evalua
     metric = metric_for(graph, evaluation, samples, examples) if evaluation.metric else None
     # Without offload the application runs the head and the tail, so here they come from the MBLT.
     whole = package.with_segments(with_cpu_segments(mblt, package.entry_point.npu_segments))
-    executor = Executor(
-        whole, threads if len(samples) < threads else 1
-    )  # Samples run side by side where there are enough.
-    ports = calibrated_ports(graph, [port for each in package.binaries for port in each.inputs])
+    shares = share_out(whole, len(samples), sum(map(macs_of, mblt.body.nodes)), threads, emulated)
+    executors, ports = {i: each.executor for each in shares for i in each.indices}, calibrated_ports(graph, package)
 
-    def trial(sample: Sample) -> _Trial:
+    def trial(index: int) -> _Trial:
+        sample, executor = samples[index], executors[index]
         prepared = reader.prepare(sample)
         with naming(sample):
             both = expected, actual = reference.run(prepared.tensors), executor.run(prepared.tensors)
@@ -73,7 +76,7 @@ def compare(mblt: Mblt, package: Package, settings: Settings, evaluation: Evalua
             )
 
     with threadpool_limits(1):  # For the gauges, and for users' functions.
-        trials = list(ordered_map(trial, samples, threads))
+        trials = list(ordered_map(trial, range(len(samples)), threads))
     warn_of_coverage(ports, [each.coverage for each in trials], not _came_quantized(graph))
     sums = {name: np.sum([each.sums[i] for each in trials], axis=0) for i, name in enumerate(measured)}
     not_finite = [name for name in measured if not any(name in each.finite for each in trials)]
@@ -85,7 +88,13 @@ def compare(mblt: Mblt, package: Package, settings: Settings, evaluation: Evalua
         *worst_samples(evaluation.data, samples, ([sums.sum(1) for sums in each.sums] for each in trials)),
         agreement=100 * float(np.mean([each.agrees for each in trials])) if class_count(first) else None,
         metric=_side_by_side(metric, trials) if metric else None,
+        runners=[_part(each, gauges[0], trials, is_last=each is shares[-1]) for each in shares],
     )
+
+
+def _part(share: Share, first: Gauge, trials: Sequence[_Trial], is_last: bool) -> RunnerResult:
+    sqnr_db = first.summary(np.sum([trials[index].sums[0] for index in share.indices], axis=0)).sqnr_db
+    return RunnerResult(share.name, len(share.indices), sqnr_db, None if is_last else share.indices)
 
 
 def _came_quantized(graph: Graph) -> bool:

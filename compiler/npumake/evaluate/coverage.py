@@ -1,7 +1,7 @@
 """Warns where evaluation samples lie in another range than the one that calibration saw."""
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,27 +9,31 @@ from npumake.errors import warn
 from npumake.graph.interface import LOWEST
 from npumake.graph.model import Graph
 from npumake.numerics import Array, integer_range
+from npumake.package.contents import Package
 
 MOST_CLIPPED = 0.05
 FEWEST_STEPS = 6
 """Of 256. A spread of 6 steps leaves about 15 dB."""
 
 
-class QuantizedInput(Protocol):
+@dataclass(frozen=True)
+class QuantizedInput:
     """An input of an NPU segment, with the quantization that its toolchain gave it."""
 
-    @property
-    def name(self) -> str: ...
-    @property
-    def bits(self) -> int: ...
-    @property
-    def scale(self) -> Array: ...
-    @property
-    def zero_point(self) -> Array: ...
+    name: str
+    bits: int
+    scale: Array
+    zero_point: Array
 
 
-def calibrated_ports(graph: Graph, ports: Sequence[QuantizedInput]) -> list[QuantizedInput]:
-    """Drop the attention masks from `ports`, since their lower end is meant to clip."""
+def calibrated_ports(graph: Graph, package: Package) -> list[QuantizedInput]:
+    """The inputs of the package's NPU segments, less the attention masks, whose lower end is meant to clip."""
+    ports = [QuantizedInput(p.name, p.bits, p.scale, p.zero_point) for each in package.binaries for p in each.inputs]
+    ports += [
+        QuantizedInput(name, grid.bits, np.array(grid.scale), np.array(grid.zero_point))
+        for segment in package.entry_point.npu_segments
+        for name, grid in segment.input_grids.items()
+    ]
     masks = {
         node.output.name
         for node in graph.nodes

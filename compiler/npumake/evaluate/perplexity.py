@@ -11,7 +11,7 @@ from npumake.data.samples import Sample
 from npumake.errors import NpumakeError, warn
 from npumake.evaluate.chance import check_perplexity
 from npumake.evaluate.noise import check_signal
-from npumake.evaluate.result import EvaluationResult, MetricResult, OutputSqnr, Score
+from npumake.evaluate.result import EvaluationResult, MetricResult, OutputSqnr, RunnerResult, Score
 from npumake.evaluate.worst import worst_samples
 from npumake.graph.language import LOGITS, TOKENS
 from npumake.graph.model import Graph
@@ -19,6 +19,7 @@ from npumake.graph.session import Session
 from npumake.numerics import Array, sqnr_db
 from npumake.package.contents import Package
 from npumake.runtime.language import LanguageModel
+from npumake.toolchains.device import RunnerName
 
 
 def compare_language(
@@ -54,6 +55,7 @@ def compare_language(
         *worst_samples(evaluation.data, samples, ([each[2:4]] for each in by_passage)),
         agreement=100 * agreement,
         metric=metric if _is_meaningful(score.float_model, graph, evaluation) else None,
+        runners=[RunnerResult(RunnerName.SIMULATOR, len(samples), sqnr_db(signal, noise))],
     )
 
 

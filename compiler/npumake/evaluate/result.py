@@ -63,6 +63,18 @@ class MetricResult:
 
 
 @dataclass(frozen=True)
+class RunnerResult:
+    """The part of an evaluation that one runner did."""
+
+    name: str
+    samples: int
+    sqnr_db: float
+    """Of the first output, on these samples."""
+    indices: list[int] | None = None
+    """The samples' positions among the evaluation's. None for the last runner, which took all the rest."""
+
+
+@dataclass(frozen=True)
 class EvaluationResult:
     samples: int
     held_out_from_calibration: bool
@@ -73,6 +85,14 @@ class EvaluationResult:
     agreement: float | None
     """The percentage of top classes or next tokens that the two models share. None for other outputs."""
     metric: MetricResult | None
+    runners: list[RunnerResult]
+
+    @property
+    def runner(self) -> str:
+        """What ran the NPU's part."""
+        *parts, last = self.runners
+        said = [f"{each.name} on {each.samples} of {self.samples} samples" for each in parts]
+        return ", and ".join([*said, f"{last.name} on the rest"]) if parts else last.name
 
     @property
     def sqnr_db(self) -> float:
@@ -97,6 +117,7 @@ class EvaluationResult:
     def to_data(self) -> dict[str, Any]:
         return {
             "version": VERSION,
+            "runner": self.runner,
             "samples": self.samples,
             "held_out_from_calibration": self.held_out_from_calibration,
             "sqnr_db": self.sqnr_db,
@@ -107,6 +128,7 @@ class EvaluationResult:
             "agreement": self.agreement,
             "metric": self.metric and self.metric.to_data(),
             LOWEST_OUTPUT: self.lowest_output_sqnr_db,
+            "runners": [asdict(each) for each in self.runners],
         }
 
     @classmethod
@@ -119,4 +141,5 @@ class EvaluationResult:
             [SampleSqnr(**each) for each in data["worst_samples"]],
             data["agreement"],
             data["metric"] and MetricResult.from_data(data["metric"]),
+            [RunnerResult(**each) for each in data["runners"]],
         )

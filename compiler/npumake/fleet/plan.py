@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from npumake.config.gates import need_evaluation
-from npumake.config.target import Target
+from npumake.config.target import DeviceTarget, Target
 from npumake.errors import ConfigError, NpumakeError
-from npumake.fleet.keys.code import toolchain_module
+from npumake.fleet.keys.code import toolchain_files, toolchain_module
 from npumake.fleet.keys.dependencies.values import dependencies_among, value_now
 from npumake.fleet.keys.derivation import Cache, EarlierRuns, declared_key, watched_key
 from npumake.fleet.keys.digests import Digests
 from npumake.fleet.keys.ingredients import Ingredient, IngredientKind, Ingredients
-from npumake.fleet.keys.inputs import KeyDeriver, KeyInputs
+from npumake.fleet.keys.inputs import KeyDeriver, KeyInputs, Tools
 from npumake.fleet.keys.provenance import Provenance
 from npumake.fleet.manifest.discover import find_manifests
 from npumake.fleet.manifest.manifest import Manifest
@@ -21,6 +21,7 @@ from npumake.fleet.manifest.reader import Readers, read_variant, read_variants
 from npumake.fleet.manifest.selection import Selection
 from npumake.fleet.stages.stage import Context, PluginFiles, Spec, Stage
 from npumake.fleet.stages.table import STAGES, stages_until
+from npumake.toolchains.installed import tool_versions
 
 Pins = Mapping[str, Mapping[str, str]]
 """For each model, the commits that its hub revisions are to stand for."""
@@ -77,6 +78,8 @@ class Step:
     dependencies: Ingredients = field(default_factory=dict)
     """What the user's code read, where a run has shown it."""
     problem: NpumakeError | None = None
+    unused_by: frozenset[str] = frozenset()
+    """For a step that a model's targets share: those that have no use for it."""
 
     def provenance(self, files: Mapping[str, str]) -> Provenance:
         return Provenance(*self.where, self.declared | self.dependencies, dict(files))
@@ -132,7 +135,7 @@ class BuildPlan:
         return max((step.problem.exit_status for step in self.steps if step.problem), default=0)
 
     def packages(self) -> dict[tuple[str, str | None], list[Step]]:
-        """Each target's steps, after those that the model's targets share."""
+        """Each target's steps, after those that it shares with the model's other targets."""
         shared: dict[str, list[Step]] = {}
         packages: dict[tuple[str, str | None], list[Step]] = {}
         for step in self.steps:
@@ -140,7 +143,9 @@ class BuildPlan:
                 packages[step.model, None] = shared[step.model] = [*shared.get(step.model, ()), step]
             else:
                 packages.pop((step.model, None), None)
-                packages.setdefault((step.model, step.target), [*shared[step.model]]).append(step)
+                if (place := (step.model, step.target)) not in packages:
+                    packages[place] = [each for each in shared[step.model] if step.target not in each.unused_by]
+                packages[place].append(step)
         return packages
 
     def vanished(self, manifests: Mapping[str, str]) -> list[str]:
@@ -219,16 +224,22 @@ class _Planner:
     memo: dict[object, Any] = field(default_factory=dict)
 
     def steps(self, manifest: Manifest, targets: list[Target]) -> Iterator[Step]:
-        stages, made = self._stages(manifest), dict[str, Step]()
-        for target in (None, *targets):
-            own = [stage for stage in stages if stage.per_target == (target is not None)]
-            for stage in own:
+        stages, shared = self._stages(manifest), dict[str, Step]()
+        for stage in (each for each in stages if not each.per_target):
+            unused_by = frozenset(target.name for target in targets if not stage.serves(manifest, target))
+            if len(unused_by) < len(targets):
+                shared[stage.name] = step = self._step(manifest, None, stage, shared)
+                step.unused_by = unused_by
+                yield step
+        for target in targets:
+            made = {name: step for name, step in shared.items() if target.name not in step.unused_by}
+            for stage in (each for each in stages if each.per_target and each.serves(manifest, target)):
                 made[stage.name] = step = self._step(manifest, target, stage, made)
                 if stage.name == "eval" and not self._must_evaluate(manifest) and not self._is_stored(step):
                     if not STAGES["check"].applies_to(manifest):
                         break
                     made["check"] = step = self._step(manifest, target, STAGES["check"], made)
-                step.gates = manifest.gates if target else {}
+                step.gates = manifest.gates
                 yield step
 
     def _stages(self, manifest: Manifest) -> list[Stage]:
@@ -250,7 +261,7 @@ class _Planner:
         return bool(step.key) and self.earlier.has(step.stage.name, step.key)
 
     def _step(self, manifest: Manifest, target: Target | None, stage: Stage, made: Mapping[str, Step]) -> Step:
-        """Plan one step. `made` has the model's latest step of each stage."""
+        """Plan one step. `made` has the steps before it, by stage."""
         upstream = [made[name] for name in stage.needs if name in made]
         step = Step(manifest.name, target.name if target else None, stage, upstream)
         if not all(each.key for each in upstream):
@@ -268,16 +279,26 @@ class _Planner:
 
     def _work(self, manifest: Manifest, target: Target | None, stage: Stage) -> Work:
         """Targets of one toolchain share the work of a stage that is not told the target."""
-        toolchains = (toolchain_module(target.toolchain),) if target else ()
-        if (known := (stage, manifest.name, target if stage.is_told_target else toolchains)) not in self.memo:
+        toolchain = target.toolchain if target else None
+        if (known := (stage, manifest.name, target if stage.is_told_target else toolchain)) not in self.memo:
             pins = self.request.pins.get(manifest.name, {})
             context = Context(stage.name, manifest, target, self.digests, pins, self.memo)
             plugins = context.shared(PluginFiles, tuple(file.absolute() for file in manifest.plugins))
             spec = replace(stage.spec.of(context), plugins=plugins)
-            inputs = self.keys.derive(spec, (stage.module, *toolchains), stage.never_runs, stage.libraries)
+            inputs = self.keys.derive(spec, context.shared(_tools, stage, target))
             self.memo[known] = Work(spec, inputs, context.revisions)
         work: Work = self.memo[known]
         return work
+
+
+def _tools(stage: Stage, target: Target | None) -> Tools:
+    modules, versions = [stage.module], {}
+    if isinstance(target, DeviceTarget) and stage.runs_vendor_tools:
+        modules += toolchain_files(target.toolchain)
+        versions = tool_versions(target)
+    elif target:
+        modules.append(toolchain_module(target.toolchain))
+    return Tools(tuple(modules), stage.never_runs, stage.libraries, tuple(versions.items()))
 
 
 def _problem(error: NpumakeError | OSError) -> NpumakeError:

@@ -1,6 +1,7 @@
 """Checks that a package's parts fit together. Its checksum shows only that the file is as it was written."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -17,6 +18,8 @@ from npumake.toolchains.device import ProgramFiles
 from npumake.toolchains.native.isa.binary import Binary
 
 MAX_PORT_ELEMENTS = 1 << 30
+_FILE_NAME = re.compile(r"\w[\w.-]*")
+"""Such a name cannot lead out of the folder to which the file is written."""
 
 _Names = tuple[list[str], list[str]]
 """Those of a segment's inputs, and of its outputs."""
@@ -87,6 +90,8 @@ def _npu_faults(segment: NpuSegment, package: Package) -> Iterator[str]:
             yield "a program is not for its target's toolchain"
         if isinstance(program, Binary):
             yield from _binary_faults(program)
+        elif not all(_FILE_NAME.fullmatch(name) for name in program.files):
+            yield "a deployed file's name is not a plain one"
         if _port_names(program) != _port_names(first) or _port_shapes(program) != _port_shapes(first):
             yield "its schemes have different inputs or outputs"
     if segment.annotation and isinstance(first, Binary):

@@ -50,7 +50,7 @@ class Profile:
     target: str
     scheme: str
     cycles: int
-    roofline_cycles: int
+    roofline_cycles: int | None
     latency_ms: float | None
     npu_latency_ms: float
     unknown_reason: str | None

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
+from npumake.graph.entry_points import Device
 from npumake.graph.mblt import Mblt, ReasonKind
 from npumake.graph.model import Graph, Node
 from npumake.partition.convex import heaviest_body
@@ -16,7 +17,7 @@ class Blockers:
         self._graph, self._macs = mblt.graph, macs
         kinds = {node: {reason.kind for reason in each.reasons} for node, each in mblt.placements.items()}
         self._allowed = {node for node in self._graph.nodes if kinds[node] <= {ReasonKind.STRANDED}}
-        self._now = sum(macs[node] for node in mblt.npu_nodes)
+        self._now = sum(macs[node] for node in self._graph.nodes if mblt.segment_of(node).device == Device.NPU)
         missing = self._now < sum(macs.values())
         self._blocking = [node for node in self._graph.nodes if missing and not mblt.placements[node].is_supported]
 

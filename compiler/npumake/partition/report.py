@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from onnx import helper
@@ -57,6 +57,9 @@ class NodeReport:
     supported: bool
     macs: int | None
     reasons: list[Reason]
+    precision: str | None = None
+    """For a node of a real chip's body, once the vendor's compiler has had it: int8, int16, float16 or float32."""
+    why_float: str | None = None
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,8 @@ class PartitionReport:
     blocking_operators: list[BlockingOperator]
     segments: list[SegmentReport]
     nodes: list[NodeReport]
+    placed_by: str = "npumake"
+    """Or "vendor", once the body's nodes are where a vendor's compiler put them."""
 
     def to_json(self) -> dict[str, Any]:
         return {"version": VERSION} | asdict(self)
@@ -111,6 +116,7 @@ def partition_report(mblt: Mblt) -> PartitionReport:
         blocking_operators=[BlockingOperator(*each) for each in blockers.by_operator()],
         segments=[_segment(segment, counted.macs(segment.nodes)) for segment in mblt.segments],
         nodes=[_node(mblt, node, counted.macs([node])) for node in graph.nodes],
+        placed_by="vendor" if mblt.accounts else "npumake",
     )
 
 
@@ -131,4 +137,11 @@ def _segment(segment: Segment, macs: int | None) -> SegmentReport:
 
 def _node(mblt: Mblt, node: Node, macs: int | None) -> NodeReport:
     segment, placed = mblt.segment_of(node), mblt.placements[node]
-    return NodeReport(node.name, node.op, segment.device, segment.name, placed.is_supported, macs, [*placed.reasons])
+    report = NodeReport(node.name, node.op, segment.device, segment.name, placed.is_supported, macs, [*placed.reasons])
+    if (account := mblt.accounts.get(node.name)) is None:
+        return report
+    if account.device == Device.NPU:
+        return replace(report, precision=account.precision, why_float=account.why)
+    remedy = "change the layer in the source model, or choose another chip"
+    fall = Reason("the vendor's compiler", account.why or "it gave no reason", "what it puts on the NPU", remedy)
+    return replace(report, device=Device.CPU, supported=False, reasons=[fall], precision=account.precision)

@@ -89,7 +89,7 @@ def workload(graph: Graph, measured: Mapping[str, NodeWork] | None = None) -> Wo
     varying, probed, failure = multiplying & data_dependent_nodes(graph) if multiplying else set(), {}, ""
     if multiplying - varying or (open_nodes and measured is not None):
         try:
-            probed = measure_work(graph, [_made_up_input(graph)])
+            probed = measure_work(graph, [made_up_input(graph)])
         except NpumakeError as error:
             failure = f": {str(error).splitlines()[0]}"
     for node in open_nodes:
@@ -168,7 +168,7 @@ def _bytes(node: Node) -> int:
     return sum(tensor.size * tensor.dtype.itemsize for tensor in moved if tensor.dtype is not None)
 
 
-def _made_up_input(graph: Graph) -> dict[str, Array]:
+def made_up_input(graph: Graph) -> dict[str, Array]:
     """Make up a value for an input. Integers may be indices, sizes or masks, and 1 suits all three."""
     random = np.random.default_rng(0)
     return {

@@ -76,7 +76,11 @@ class ModelConfig:
 class Model:
     def __init__(self, path: File, model_config: ModelConfig | None = None) -> None:
         config, package = model_config or ModelConfig(), load_mxq(Path(path))
-        target = NativeTarget.of(package.target)
+        if not isinstance(target := package.target, NativeTarget):
+            raise ConfigError(
+                f"{path}: is for {target.name}, and qbruntime's classes take only Mobilint's targets\n"
+                "  open it with  npumake.load"
+            )
         scheme_for(OptionValue(config._scheme or "single", "the core mode"), target)
         is_past = config._last_cluster >= target.clusters or config._last_core >= target.cores // target.clusters
         if is_past or config._count > target.cores:

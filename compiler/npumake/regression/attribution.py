@@ -26,6 +26,7 @@ MEASURED_BY = {
     "boundary": "partition",
     "latency_ms": "mxq",
     "npu_latency_ms": "mxq",
+    "sram_bytes": "mxq",
     "bytes": "mxq",
     "metric": "eval",
     "sqnr_db": "eval",
@@ -51,6 +52,11 @@ class Lineage:
             if stage.name in reached:
                 reached.update(filter(self._differs, stage.needs))
         return _abridged(dict.fromkeys(cause for stage in STAGES if stage in reached for cause in self._changes(stage)))
+
+    def behind(self, figures: Iterable[str]) -> tuple[Cause, ...]:
+        """What can have moved these figures. A vendor's compiler, or the statistics, may overrule the partition."""
+        stages = [MEASURED_BY[each] for each in figures]
+        return self.causes(stages) or (self.causes(["mxq"]) if "partition" in stages else ())
 
     def _differs(self, stage: str) -> bool:
         before, now = self.before.get(stage), self.now.get(stage)

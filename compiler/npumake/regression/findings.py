@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from npumake.config.gates import figure_of
 from npumake.errors import listing
-from npumake.regression.attribution import MEASURED_BY, Lineage
+from npumake.regression.attribution import Lineage
 from npumake.regression.snapshot import Failure, PackageResult
 from npumake.report.regression.figures import FIGURES, Figure
 from npumake.report.regression.records import Cause, Direction, Finding
@@ -34,7 +34,7 @@ class Pair:
     """Whether the build got as far as knowing the package's target."""
 
     def findings(self) -> list[Finding]:
-        moves = [finding for figure in FIGURES.values() if (finding := self._move(figure))]
+        moves = [finding for figure in FIGURES.values() if figure.is_judged and (finding := self._move(figure))]
         found = [*self._status(), *moves, *self._boundary()]
         return [replace(f, causes=(_UNKNOWN,)) if f.direction == "worse" and not f.causes else f for f in found]
 
@@ -65,7 +65,7 @@ class Pair:
             return self.lineage.causes([failure.stage])
         limits = [(gate, self.before.gates.get(gate), self.now.gates.get(gate)) for gate in failure.gates]
         edits = [Cause("setting", _gate_edit(gate, old, new)) for gate, old, new in limits if old != new]
-        return (*edits, *self.lineage.causes(MEASURED_BY[figure_of(gate)] for gate in self._judged(failure.gates)))
+        return (*edits, *self.lineage.behind(map(figure_of, self._judged(failure.gates))))
 
     def _judged(self, gates: list[str]) -> list[str]:
         """Those gates whose figure moved at all. Where it did not, the limit alone is to blame."""
@@ -112,7 +112,7 @@ class Pair:
         yield self._finding("boundary", "boundary", "neither" if excused else "worse", text)
 
     def _finding(self, subject: str, source: str, direction: Direction, text: str) -> Finding:
-        return Finding(subject, direction, text, self.lineage.causes([MEASURED_BY[source]]))
+        return Finding(subject, direction, text, self.lineage.behind([source]))
 
 
 def _gate_edit(gate: str, old: float | None, new: float | None) -> str:

@@ -9,6 +9,7 @@ from functools import cached_property
 from npumake.config.gates import failed_gates
 from npumake.fleet.keys.provenance import Provenance
 from npumake.fleet.results.last_build import LastBuild
+from npumake.fleet.stages.table import STAGES
 from npumake.report.console import shape_text
 from npumake.report.records import PackageRecord, StepRecord
 from npumake.report.regression.figures import values_of
@@ -41,6 +42,8 @@ class PackageResult:
     boundary: list[str] | None
     """The body's tensors, each as in:  input "x" [1, 3, 8, 8]"""
     failure: Failure | None
+    unused: frozenset[str] = frozenset()
+    """The stages that may be run for the model's other targets, but not for this one. A baseline does not say."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ class Snapshot:
                 failed.setdefault((step.model, step.target), step)
         stored = {(step.model, step.target, step.stage) for step in build.provenance if step.files}
         results = {
-            (p.model, p.target): _result(p, failed.get((p.model, None)) or failed.get((p.model, p.target)), stored)
+            (p.model, p.target): _result(p, [failed.get((p.model, None)), failed.get((p.model, p.target))], stored)
             for p in build.report.packages
         }
         return cls(build.id, build.time, build.until, results, build.provenance)
@@ -92,10 +95,12 @@ class Snapshot:
         return steps
 
 
-def _result(package: PackageRecord, failed: StepRecord | None, stored: Container[object]) -> PackageResult:
+def _result(package: PackageRecord, failures: Sequence[StepRecord | None], stored: Container[object]) -> PackageResult:
     """`stored` has the model, target and stage of each step that gave a result. Only such a step can fail a gate."""
     figures, failure = package.figures, None
-    if failed:
+    shared = (name for name, stage in STAGES.items() if not stage.per_target)
+    unused = frozenset(shared).difference(package.stages) if "mxq" in package.stages else frozenset()
+    if failed := next((each for each in failures if each and each.stage not in unused), None):
         was_gated = (failed.model, failed.target, failed.stage) in stored
         failure = Failure(failed.stage, list(failed_gates(package.gates, figures)) if was_gated else [], failed.reason)
     boundary = None
@@ -107,5 +112,5 @@ def _result(package: PackageRecord, failed: StepRecord | None, stored: Container
         ]
     metric = scored["name"] if (scored := figures.get("metric")) else None
     return PackageResult(
-        package.manifest, list(package.tags), package.gates, values_of(figures), metric, boundary, failure
+        package.manifest, list(package.tags), package.gates, values_of(figures), metric, boundary, failure, unused
     )

@@ -6,14 +6,22 @@ from collections.abc import Sequence
 from rich.cells import cell_len
 
 from npumake.config.data import PERPLEXITY
-from npumake.config.figures import LOWEST_OUTPUT, MetricFigures, PackageFigures
+from npumake.config.figures import LOWEST_OUTPUT, FigureSource, MetricFigures, PackageFigures, source_of
 from npumake.report import console as terminal
 from npumake.report.records import VENDOR_NOTE, BuildReport, PackageRecord, StepRecord
 
 STYLES = {"built": "green", "cached": "dim", "failed": "bold red", "skipped": "yellow"}
 _HEADERS = ("model", "target", "NPU share", "accuracy (float)", "SQNR", "est. latency", "size", "status")
+_WITH_REAL_CHIPS = (*_HEADERS[:5], "latency", "from", "SRAM", *_HEADERS[-2:])
+_SOURCES = {
+    FigureSource.MEASURED: "measured",
+    FigureSource.VENDOR: "vendor",
+    FigureSource.VENDOR_AND_MODEL: "vendor",
+    FigureSource.PARTIAL: "partial",
+    FigureSource.MODEL: "our model",
+    FigureSource.UNKNOWN: "-",
+}
 _SHORTER = {"NPU share": "NPU", "est. latency": "est. time"}
-_NUMERIC = range(2, 7)
 _MODELS_WITH_SAMPLES = 3
 
 
@@ -36,13 +44,14 @@ def print_build(report: BuildReport) -> None:
 
 def _print_table(packages: Sequence[PackageRecord]) -> None:
     """Where it is narrow, each model's name gets a line of its own, so that no name or figure is broken."""
-    rows = [[*_HEADERS], *map(_row, packages)]
+    headers = _WITH_REAL_CHIPS if _has_real_chips(packages) else _HEADERS
+    rows = [[*headers], *([cells[header] for header in headers] for cells in map(_cells, packages))]
     if narrow := sum(width + 2 for width in _widths(rows)) > terminal.console().width:
-        rows[0] = [_SHORTER.get(header, header) for header in _HEADERS]
+        rows[0] = [_SHORTER.get(header, header) for header in headers]
     widths, lines, model = _widths(rows), [("", "", "")], _HEADERS[0]
     for row, style in zip(rows, ["", *(STYLES[package.status] for package in packages)], strict=True):
         gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
-        cells = [gaps[i] + cell if i in _NUMERIC else cell + gaps[i] for i, cell in enumerate(row[:-1])]
+        cells = [gaps[i] + cell if i > 1 else cell + gaps[i] for i, cell in enumerate(row[:-1])]
         if narrow and row[0] != model:
             lines.append(("", model := row[0], "bold"))
         text = " " + "  ".join([*cells[narrow:], ""])
@@ -50,38 +59,59 @@ def _print_table(packages: Sequence[PackageRecord]) -> None:
     terminal.print_lines([*lines, ("", "", "")])
 
 
+def _has_real_chips(packages: Sequence[PackageRecord]) -> bool:
+    return any("device_bytes" in each.figures for each in packages)
+
+
 def _widths(rows: Sequence[Sequence[str]]) -> list[int]:
     return [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
 
 
 def _print_once(steps: Sequence[StepRecord], errors: bool) -> None:
-    """A message that is the same for several targets is printed once."""
+    """A message that is the same for several targets or stages is printed once."""
     targets: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+    stages: dict[tuple[str, str | None, str], str] = {}
     for step in steps:
         for message in [step.reason] * (step.status == "failed") if errors else step.warnings:
-            targets[step.model, step.stage, message].append(step.target or "")
+            if stages.setdefault((step.model, step.target, message), step.stage) == step.stage:
+                targets[step.model, step.stage, message].append(step.target or "")
     for (model, stage, message), names in targets.items():
         (terminal.print_error if errors else terminal.print_warning)(
             f"{label(model, ','.join(names), stage)}: {message}"
         )
 
 
-def _row(package: PackageRecord) -> list[str]:
+def _cells(package: PackageRecord) -> dict[str, str]:
+    """What the package's row can show, by header."""
     figures, metric = package.figures, package.figures.get("metric")
-    cells = [
-        package.model,
-        package.target or "-",
-        terminal.share_text(figures["npu_mac_share"]) if "npu_mac_share" in figures else "-",
-        _metric(metric) if metric else "-",
-        _sqnr(figures),
-        _latency(figures) if "latency_ms" in figures else "-",
-        terminal.size_text(figures["bytes"]) if "bytes" in figures else "-",
-    ]
-    return [*map(terminal.printable, cells), package.status]
+    size, latency = figures.get("device_bytes", figures.get("bytes")), _latency(figures)
+    timed = "npu_latency_ms" if figures.get("latency_ms") is None else "latency_ms"
+    cells = {
+        "model": package.model,
+        "target": package.target or "-",
+        "NPU share": terminal.share_text(figures["npu_mac_share"]) if "npu_mac_share" in figures else "-",
+        "accuracy (float)": _metric(metric) if metric else "-",
+        "SQNR": _sqnr(figures),
+        "est. latency": latency,
+        "latency": latency,
+        "from": _SOURCES[source_of(timed, figures)] if timed in figures else "-",
+        "SRAM": _sram(figures),
+        "size": "-" if size is None else terminal.size_text(size),
+        "status": package.status,
+    }
+    return {header: terminal.printable(cell) for header, cell in cells.items()}
+
+
+def _sram(figures: PackageFigures) -> str:
+    if (size := figures.get("sram_bytes")) is None:
+        return "unknown" if "sram_bytes" in figures else "-"
+    return terminal.size_text(size) + " (partial)" * (source_of("sram_bytes", figures) == FigureSource.PARTIAL)
 
 
 def _latency(figures: PackageFigures) -> str:
     """The whole model's, and the NPU's part where the CPU has one too."""
+    if "latency_ms" not in figures:
+        return "-"
     whole, npu = figures["latency_ms"], figures.get("npu_latency_ms")
     text = "unknown" if whole is None else f"{whole:.3f} ms"
     return text if npu is None or text == f"{npu:.3f} ms" else f"{text} ({npu:.3f})"
@@ -107,10 +137,16 @@ def samples_text(figures: PackageFigures, most: int | None = None) -> str:
 
 def _print_notes(packages: Sequence[PackageRecord]) -> None:
     """Say what the latencies assume, and why any figure is unknown."""
-    if any((each.figures.get("latency_ms") or 0) > each.figures.get("npu_latency_ms", 0) for each in packages):
+    timed = ((each.figures.get("latency_ms"), each.figures.get("npu_latency_ms")) for each in packages)
+    if any(whole and npu is not None and whole > npu for whole, npu in timed):
         terminal.print_line(
             "Latency is for the whole model on an assumed host, with the NPU's part in brackets.", "dim"
         )
+    if _has_real_chips(packages):
+        terminal.print_line("A real chip's size is that of the files that it loads. Nothing was run on an NPU.", "dim")
+    for each in (each for each in packages if "memory_bytes" in each.figures):
+        memory = terminal.size_text(each.figures["memory_bytes"])
+        terminal.print_line(f"{each.model}/{each.target} took {memory} of memory on this machine.", "dim")
     for model, reason in dict.fromkeys((each.model, each.figures.get("unknown_reason")) for each in packages):
         if reason:
             terminal.print_line(f"{model} has unknown figures: {reason}", "dim")

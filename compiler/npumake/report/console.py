@@ -79,8 +79,10 @@ def count_text(count: int | None) -> str:
     return "unknown" if count is None else f"{count:,}"
 
 
-def latency_text(whole: float | None, npu: float) -> str:
+def latency_text(whole: float | None, npu: float | None) -> str:
     """The whole model's estimated latency, and how the NPU and the host share it. Both are in milliseconds."""
+    if npu is None:
+        return "unknown"
     if whole is None:
         return f"unknown for the whole model, {npu:.3f} ms on the NPU"
     if whole == npu:

@@ -1,4 +1,4 @@
-"""An MXQ's summary, as data and in the terminal."""
+"""An MXQ's summary, as data, and its instructions."""
 
 import math
 from collections import Counter
@@ -8,10 +8,10 @@ from typing import Any
 
 from npumake.config.preprocessing import PreprocessingStep, steps_to_data
 from npumake.config.schemes import SCHEMES
-from npumake.graph.entry_points import DECODE, PREFILL, DeclaredState, Feedback
+from npumake.graph.entry_points import DECODE, PREFILL, DeclaredState
 from npumake.graph.interface import TensorType
+from npumake.graph.mblt import LayerAccount
 from npumake.package.contents import Figures, Package
-from npumake.report.console import count_text, latency_text, print_line, shape_text, share_text, size_text
 from npumake.toolchains.native.isa.binary import Port
 from npumake.toolchains.native.isa.codec import decode
 from npumake.toolchains.native.isa.disassemble import disassemble
@@ -21,11 +21,11 @@ from npumake.toolchains.native.isa.disassemble import disassemble
 class SchemeSummary:
     cores: int
     batch: int
-    cycles: int
-    roofline_cycles: int
+    cycles: int | None
+    roofline_cycles: int | None
     latency_ms: float | None
-    npu_latency_ms: float
-    dram_traffic_bytes: int
+    npu_latency_ms: float | None
+    dram_traffic_bytes: int | None
     prefill_tokens_per_second: float | None
     decode_tokens_per_second: float | None
     """Both are for each text of a batch, and None unless this is a language model whose latency is known."""
@@ -84,6 +84,11 @@ class PackageSummary:
     dram_bytes: int
     preprocessing: list[PreprocessingStep]
     provenance: Mapping[str, Any]
+    layers: Mapping[str, LayerAccount]
+    deploy: Mapping[str, int]
+    """These two are for a real chip: the vendor's account of each layer, and the size of each deployed file."""
+    is_measurable: bool
+    """Whether a build measures its latency."""
 
     def to_json(self) -> dict[str, Any]:
         fields = asdict(self)
@@ -96,12 +101,13 @@ def describe_package(package: Package) -> PackageSummary:
         for each in annotation.weights.values():
             weights[each.blocks[0].bits] += math.prod(each.shape)
     inputs, outputs = package.interface
+    assumes_host = package.estimates_host and package.figures.npu_latency_ms is not None
     return PackageSummary(
         target=target.name,
         scheme=package.scheme,
         cpu_offload=package.cpu_offload,
         figures=package.figures,
-        assumed_host=AssumedHost(target.host_gmacs_per_s, target.host_gb_per_s) if package.estimates_host else None,
+        assumed_host=AssumedHost(target.host_gmacs_per_s, target.host_gb_per_s) if assumes_host else None,
         schemes={name: _scheme(package.under(name)) for name in package.schemes},
         language=_language(package),
         inputs=list(inputs),
@@ -121,6 +127,9 @@ def describe_package(package: Package) -> PackageSummary:
         dram_bytes=sum(each.dram_bytes for each in binaries),
         preprocessing=package.preprocessing,
         provenance=package.provenance,
+        layers=package.accounts,
+        deploy={name: len(data) for name, data in sorted(package.deployed_files.items())},
+        is_measurable=target.is_this_machine,
     )
 
 
@@ -161,76 +170,3 @@ def _tokens_per_second(package: Package, entry_point: str) -> float | None:
     entry = package.entry_points[entry_point]
     latency_ms = entry.figures[package.scheme].latency_ms
     return latency_ms and 1000 * entry.tokens / latency_ms
-
-
-def _language_rows(summary: PackageSummary) -> Iterator[tuple[str, str]]:
-    if not (language := summary.language):
-        return
-    for scheme, each in summary.schemes.items():
-        prefill, decoding = each.prefill_tokens_per_second, each.decode_tokens_per_second
-        if prefill is None or decoding is None:
-            yield "tokens/s", f"{scheme}: unknown"
-            continue
-        batch = f", for each of {each.batch} texts" if each.batch > 1 else ""
-        yield "tokens/s", f"{scheme}: an estimated {prefill:,.0f} to prefill and {decoding:,.0f} to decode{batch}"
-    cache = f"{language.cache_length:,} tokens in {size_text(language.cache_bytes)}"
-    yield "KV cache", f"{cache}; the prefill takes {language.prefill_chunk} at a time"
-    yield "tokenizer", f"with{'' if language.has_chat_template else 'out'} a chat template"
-
-
-def _host_rows(summary: PackageSummary) -> Iterator[tuple[str, str]]:
-    if summary.figures.unknown_reason:
-        yield "why unknown", summary.figures.unknown_reason
-    elif (host := summary.assumed_host) and summary.figures.latency_ms != summary.figures.npu_latency_ms:
-        yield "host", f"assumed to do {host.host_gmacs_per_s:g} GMAC/s and move {host.host_gb_per_s:g} GB/s"
-
-
-def _estimate(scheme: str, timing: SchemeSummary) -> str:
-    batch = f", for {timing.batch} inputs" if timing.batch > 1 else ""
-    roofline = f"the roofline is {timing.roofline_cycles:,}"
-    latency = latency_text(timing.latency_ms, timing.npu_latency_ms)
-    return f"{scheme}{batch}: {latency}; {timing.cycles:,} cycles, and {roofline}"
-
-
-def print_package(summary: PackageSummary, title: str) -> None:
-    offload = "" if summary.cpu_offload else "; offload is off, so the application does the rest"
-    npu, int8 = share_text(summary.figures.npu_mac_share), share_text(summary.figures.int8_mac_share)
-    code, constants, dram = map(size_text, (summary.code_bytes, summary.constant_bytes, summary.dram_bytes))
-    made, samples = summary.provenance, summary.provenance["calibration"]["samples"]
-    calibration = f"{samples} samples, whose prepared tensors have the SHA-256 {made['calibration'].get('sha256')}"
-    rows = [
-        *(
-            ("segments", (f"{name}: " if len(summary.entry_points) > 1 else "") + ", ".join(segments) + offload)
-            for name, segments in summary.entry_points.items()
-        ),
-        *(
-            (side, f"{t.name}  {t.dtype} {shape_text(t.shape)}")
-            for side, tensors in (("input", summary.inputs), ("output", summary.outputs))
-            for t in tensors
-        ),
-        *(("state", f"{s.input}, fed from {s.output}") for s in summary.state if isinstance(s, Feedback)),
-        *(("also as uint8", f"{name}, as pixels that the package normalizes") for name in summary.uint8_inputs),
-        *(("fixed input", f"{name} = {value}") for name, value in summary.fixed_inputs.items()),
-        *(("needs plugin", f"{name}, for {', '.join(operators)}") for name, operators in summary.plugins.items()),
-        ("MACs", f"{count_text(summary.figures.macs)}: {npu} on the NPU, and {int8} of those at 8×8 bits"),
-        *(("est. prefill" if summary.language else "estimate", _estimate(*each)) for each in summary.schemes.items()),
-        *_host_rows(summary),
-        *_language_rows(summary),
-        ("memory", f"{code} of code, {constants} of constants, {dram} of DRAM in all"),
-        ("instructions", ", ".join(f"{count:,} {name}" for name, count in summary.instructions.items()) or "none"),
-        ("weights", ", ".join(f"{count:,} at {bits} bits" for bits, count in summary.weights.items()) or "none"),
-        ("calibration", calibration if samples else "none: the model came quantized, and keeps its scales"),
-        ("made by", f"npumake {made.get('npumake')}"),
-    ]
-    if summary.preprocessing:
-        rows.append(("preprocessing", ", ".join(step["op"] for step in steps_to_data(summary.preprocessing))))
-    if budget := made.get("budget"):
-        measured = budget["measured"]
-        drop = f" and a drop of {measured['accuracy_drop']:.2f}" if "accuracy_drop" in measured else ""
-        met = (
-            f"met in a trial, with {measured['min_sqnr_db']:.1f} dB{drop} on {measured['samples']} calibration samples"
-        )
-        rows.append(("budget", f"{met}; to pin the choice, see  npumake inspect --settings"))
-    print_line(f"{title}: an MXQ for {summary.target}, scheme {', '.join(summary.schemes)}", "bold")
-    for name, text in rows:
-        print_line(f"  {name:13} {text}")

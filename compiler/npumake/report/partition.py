@@ -8,6 +8,7 @@ from npumake.graph.mblt import ReasonKind
 from npumake.partition.report import NodeReport, PartitionReport
 from npumake.partition.review import DetectorVerdict
 from npumake.report.console import count_text, print_line, print_warning, shape_text, share_text
+from npumake.report.device import precision_lines
 
 MAX_NODES_SHOWN = 60
 MAX_BLOCKERS_SHOWN = 8
@@ -30,6 +31,10 @@ def print_partition(report: PartitionReport, name: str, with_warnings: bool = Tr
         for side, tensors in (("input", segment.inputs), ("output", segment.outputs)):
             for tensor in tensors:
                 print_line(f"  {side:7} {tensor} {shape_text(segment.shapes[tensor])}")
+    if layers := {node.name: (node.device, node.precision) for node in report.nodes if node.precision}:
+        print_line("The body's layers, by the vendor's compiler:", "bold")
+        for line in precision_lines(layers):
+            print_line(f"  {line}")
     _print_reasons([node for node in report.nodes if node.device == Device.CPU])
     _print_blockers(report)
     if report.detector:

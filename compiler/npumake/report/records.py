@@ -38,6 +38,8 @@ class PackageRecord:
     """The manifest's name, which is the model's unless that is a variant."""
     tags: list[str] = field(default_factory=list)
     gates: dict[str, float] = field(default_factory=dict)
+    stages: list[str] = field(default_factory=list)
+    """Those that it is made by. A stage that the model's targets share may serve only some of them."""
 
 
 @dataclass(frozen=True)

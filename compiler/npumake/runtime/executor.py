@@ -8,6 +8,7 @@ from npumake.graph.session import Session
 from npumake.numerics import Array
 from npumake.package.contents import Package
 from npumake.package.segments import CpuSegment, PackageSegment
+from npumake.toolchains.installed import tool_versions
 from npumake.toolchains.interface import Runner
 from npumake.toolchains.registry import toolchain_of
 
@@ -34,7 +35,11 @@ class Executor:
 def _runner(package: Package, segment: PackageSegment, threads: int) -> Runner:
     if isinstance(segment, CpuSegment):
         return Session(segment.graph())
-    runner = toolchain_of(package.target).runner(segment.programs[package.scheme], package.target, threads)
+    try:
+        runner = toolchain_of(package.target).runner(segment.programs[package.scheme], package.target, threads)
+    except ImportError:
+        tool_versions(package.target)  # Which says what to install, if that is the cause.
+        raise
     if runner is None:
         raise cannot_run(package)
     return runner

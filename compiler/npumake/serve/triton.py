@@ -14,7 +14,7 @@ from npumake.graph.interface import TensorType
 from npumake.graph.session import Session
 from npumake.graph.storage import save_graph
 from npumake.package.contents import Package
-from npumake.toolchains.qdq.writer import qdq_graph
+from npumake.package.export import as_qdq
 
 VERSION = "1"
 
@@ -52,7 +52,7 @@ def write_model(package: Package, repository: Path, name: str) -> Path:
     config, folder = model_config(name, package, platform="onnxruntime_onnx"), repository / name
     for tensor in (*config.input, *config.output):
         tensor.dims[:] = list(tensor.dims) or [1]  # Triton has no scalars: its ONNX backend takes them as [1].
-    graph = qdq_graph(package.quantized_graph())
+    graph = as_qdq(package)
     if unranked := {each.name for each in package.outputs if each.shape is None}:
         try:
             results = Session(graph).run({each.name: np.ones(each.shape, each.dtype) for each in graph.inputs})

@@ -7,6 +7,8 @@ from npumake.config.target import DeviceTarget, Target
 
 def tool_versions(target: Target) -> dict[str, str]:
     """The versions of a target's vendor's tools, by package. The error for a missing one says what to install."""
-    if not isinstance(target, DeviceTarget):
-        return {}
-    return dict(import_module(f"npumake.toolchains.{target.toolchain}.installation").versions())
+    return versions_of(target.toolchain) if isinstance(target, DeviceTarget) else {}
+
+
+def versions_of(toolchain: str) -> dict[str, str]:
+    return dict(import_module(f"npumake.toolchains.{toolchain}.installation").versions())

@@ -3,11 +3,14 @@
 import shlex
 import sys
 from functools import cached_property
+from pathlib import Path
 
 from npumake.fleet.build import Build
 from npumake.fleet.execute import rule_inputs as jobs
 from npumake.fleet.plan import Step
 from npumake.fleet.results.state import BUILD, State
+from npumake.fleet.stages.table import STAGES
+from npumake.fleet.store.entries import DEPLOY
 
 
 class Deliveries:
@@ -21,7 +24,7 @@ class Deliveries:
 
         A file that must not stay also gets a file as new as the run, or Snakemake would keep it.
         """
-        if (step := self._steps.get(file)) is None:
+        if (step := self._step_of(file)) is None:
             return [f"{file}, which no manifest gives"]
         last, published = self._last(step), self._published.get(step.model, {}).get(step.path)
         stale = published != step.key or last.where[:2] in self._failing
@@ -32,15 +35,16 @@ class Deliveries:
         """The command that checks gates and publishes one file, or all: a build that finds its steps done."""
         request = self._build.plan.request
         options = ["--until", request.until]
-        if file in self._steps:
-            last = self._last(self._steps[file])
-            options = [
-                "--until",
-                self._steps[file].stage.name if last.stage.is_stand_in else last.stage.name,
-                f"--model={last.model}",
-            ]
+        if file and (step := self._step_of(file)):
+            last = self._last(step)
+            options = ["--until", (step if last.stage.is_stand_in else last).stage.name, f"--model={last.model}"]
             options += [f"--target={last.target}"] if last.target else []
         return shlex.join([sys.executable, "-P", "-m", "npumake", "build", *options, "--", *map(str, request.paths)])
+
+    def _step_of(self, file: str) -> Step | None:
+        folder = Path(file).parent
+        in_deploy = folder.name == DEPLOY and file not in self._steps
+        return self._steps.get(str(folder.with_name(STAGES["mxq"].file)) if in_deploy else file)
 
     def _last(self, step: Step) -> Step:
         """The step that must end before this one's file is delivered. A package waits for its gates."""

@@ -21,7 +21,7 @@ from npumake.fleet.keys.ingredients import Ingredient, IngredientKind, Ingredien
 from npumake.fleet.stages.samples import Samples
 from npumake.fleet.stages.stage import Job
 from npumake.fleet.stages.table import STAGES
-from npumake.fleet.store.entries import Receipt, Store, sign
+from npumake.fleet.store.entries import Receipt, Store, files_in, sign
 from npumake.fleet.store.leases import extend_lease
 from npumake.fleet.store.shards import SHARDS, StoredShards
 
@@ -120,6 +120,7 @@ class _Worker:
             if receipt is None or not still_hold(dependencies, Digests()):
                 return None
             for name in receipt.files:
+                (folder / name).parent.mkdir(exist_ok=True)
                 shutil.copyfile(store.entry(stage, twin) / name, folder / name)
         self._depend_on(dependencies)
         return receipt
@@ -146,7 +147,7 @@ class _Worker:
             raise _edited(edited)
         _check_code(order)
         shards.commit(self._outcome.dependencies)
-        files = {file.name: digest_file(file) for file in sorted(folder.iterdir())}
+        files = {name: digest_file(file) for name, file in files_in(folder).items()}
         return Receipt(files, result.summary, result.warnings)
 
     def _watched(self, attempt: Callable[[], Receipt | NpumakeError], shards: StoredShards) -> Receipt | NpumakeError:

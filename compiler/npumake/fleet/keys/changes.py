@@ -9,6 +9,7 @@ from npumake.fleet.keys.ingredients import (
     CLASS_FOLDERS,
     HELD_OUT_FOR_EVALUATION,
     HELD_OUT_OF_CALIBRATION,
+    MACHINE,
     PROVIDER,
     Ingredient,
     IngredientKind,
@@ -23,6 +24,7 @@ _DERIVED = {
     HELD_OUT_FOR_EVALUATION: "whether calibration samples are held out for the evaluation",
     CLASS_FOLDERS: "the list of class folders",
     PROVIDER: "the device that calibrates",
+    MACHINE: "the CPU that the model is timed on",
 }
 """Words for the settings that npumake works out, and that no manifest holds."""
 

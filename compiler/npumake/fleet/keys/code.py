@@ -1,7 +1,7 @@
 """Finds which of npumake's own modules a stage can run, by following their import statements.
 
-A module is named by its path in the package, without `.py`. Statements are found as text, since parsing every module
-would take longer than a whole build that has nothing to do.
+A module is named by its path in the package, without `.py`; any other file keeps its suffix. Statements are found as
+text, since parsing every module would take longer than a whole build that has nothing to do.
 """
 
 import os
@@ -36,6 +36,8 @@ def modules_reached(roots: Iterable[str], never_runs: tuple[str, ...] = ()) -> s
 @cache
 def imported_by(module: str) -> tuple[str, ...]:
     """What a module imports itself, with what the functions of `api` that it calls import."""
+    if "." in module:
+        return ()
     if module == "api":
         return tuple(_imports(_api_functions()[""]))
     text = _source(module)
@@ -50,13 +52,20 @@ def toolchain_module(name: str) -> str:
 
 
 @cache
+def toolchain_files(name: str) -> tuple[str, ...]:
+    """All in a toolchain's folder, since it may start a module as a program, or read a file, without importing it."""
+    files = (each for each in (PACKAGE / "toolchains" / name).rglob("[!.]*.*") if "__pycache__" not in each.parts)
+    return tuple(sorted(file.relative_to(PACKAGE).as_posix().removesuffix(".py") for file in files))
+
+
+@cache
 def module_at(path: str) -> str | None:
     """The module that importing `path` runs: a file, or a package's `__init__`."""
     return next((each for each in (path, f"{path}/__init__") if path and os.path.isfile(file_of(each))), None)
 
 
 def file_of(module: str) -> str:
-    return f"{PACKAGE}/{module}.py"
+    return f"{PACKAGE}/{module}" if "." in module else f"{PACKAGE}/{module}.py"
 
 
 def _source(module: str) -> str:

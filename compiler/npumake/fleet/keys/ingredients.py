@@ -52,6 +52,7 @@ HELD_OUT_OF_CALIBRATION = Ingredient(IngredientKind.SETTING, "calibration.held_o
 HELD_OUT_FOR_EVALUATION = Ingredient(IngredientKind.SETTING, "evaluation.held_out")
 CLASS_FOLDERS = Ingredient(IngredientKind.SETTING, "evaluation.class_folders")
 PROVIDER = Ingredient(IngredientKind.SETTING, "onnxruntime.provider")
+MACHINE = Ingredient(IngredientKind.SETTING, "machine.cpu")
 SCRIPT = Ingredient(IngredientKind.MODEL, "script")
 FACTORY = Ingredient(IngredientKind.SETTING, "model.factory")
 

@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from dataclasses import Field, asdict, dataclass, field, fields
+from dataclasses import Field, asdict, dataclass, field, fields, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -86,6 +86,18 @@ def keyed_as(setting: Ingredient) -> Any:
     return field(metadata={"setting": setting.subject})
 
 
+@dataclass(frozen=True)
+class Tools:
+    """The code that does a step's work."""
+
+    modules: tuple[str, ...] = ()
+    """These, and all that they import, short of `never_runs`."""
+    never_runs: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ()
+    vendor_versions: tuple[tuple[str, str], ...] = ()
+    """A vendor's packages with their versions. They may be in another environment."""
+
+
 class KeyDeriver:
     """Derives the keys of one plan. An input that many specs share is read once."""
 
@@ -93,16 +105,14 @@ class KeyDeriver:
         self._digests, self._tools = digests, cache(self._new_tools)
         self._parts: dict[int, tuple[object, KeyInputs]] = {}
 
-    def derive(
-        self, spec: Any, modules: tuple[str, ...], never_runs: tuple[str, ...], libraries: tuple[str, ...]
-    ) -> KeyInputs:
-        """The inputs of the dataclass `spec`, with these libraries and the code that `modules` reach."""
+    def derive(self, spec: Any, tools: Tools) -> KeyInputs:
+        """The inputs of the dataclass `spec`, and of the `tools` that it is given to."""
         key = KeyInputs(self._digests)
         for each in fields(spec):
             self._add_field(key, each, getattr(spec, each.name))
-        tools = self._tools((*modules, *(name for part in key.parts for name in part.modules)), never_runs, libraries)
-        key.parts.append(tools)
-        key.code = tools.code
+        by_name_alone = (name for part in key.parts for name in part.modules)
+        key.parts.append(self._tools(replace(tools, modules=(*tools.modules, *by_name_alone))))
+        key.code = key.parts[-1].code
         if key.all_user_code():  # It finds other files from where its own and the given ones are.
             folders = set(map(os.path.dirname, key.all_sources()))
             local = (Path(each) for each in folders if not (is_installed(f"{each}/") or _IN_THE_HUB_CACHE in each))
@@ -132,16 +142,15 @@ class KeyDeriver:
             value.add_to(part)
         return part
 
-    def _new_tools(
-        self, modules: tuple[str, ...], never_runs: tuple[str, ...], libraries: tuple[str, ...]
-    ) -> KeyInputs:
+    def _new_tools(self, tools: Tools) -> KeyInputs:
         part = KeyInputs(self._digests, {Ingredient(IngredientKind.LIBRARY, "npumake"): __version__})
         folders: dict[str, dict[str, str]] = defaultdict(dict)
-        for module in sorted(modules_reached(modules, never_runs)):
+        for module in sorted(modules_reached(tools.modules, tools.never_runs)):
             part.code[module] = folders[module.rpartition("/")[0] or module][module] = self._digests.of(file_of(module))
         part.ingredients |= {
             Ingredient(IngredientKind.CODE, folder): digest_json(own) for folder, own in folders.items()
         }
-        for name in libraries:
+        for name in tools.libraries:
             part.add_library(name)
+        part.ingredients |= {Ingredient(IngredientKind.LIBRARY, name): each for name, each in tools.vendor_versions}
         return part

@@ -27,7 +27,8 @@ class Provenance:
 def first_difference(before: Sequence[Provenance], now: Sequence[Provenance]) -> str | None:
     """The first of one package's stages whose files differ. A stage that only one side has differs."""
     old, new = ({step.stage: step.files for step in side} for side in (before, now))
-    return next((stage for stage in STAGES if old.get(stage) != new.get(stage)), None)
+    compared = (name for name, stage in STAGES.items() if not stage.is_measurement)
+    return next((name for name in compared if old.get(name) != new.get(name)), None)
 
 
 def pack(provenance: Iterable[Provenance]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from npumake.config.data import PERPLEXITY
 from npumake.config.document import Document, KeyPath
+from npumake.config.target import NativeTarget
 from npumake.errors import ConfigError
 from npumake.fleet.manifest.manifest import Manifest
 
@@ -13,7 +14,9 @@ Problems = Iterator[tuple[KeyPath, str, str]]
 
 def check_manifest(document: Document, manifest: Manifest) -> None:
     by_kind = _language_model(document, manifest) if manifest.settings.llm else _other_model(manifest)
-    if problems := [document.problem(*each) for each in (*by_kind, *_gates(manifest), *_budget(manifest))]:
+    if problems := [
+        document.problem(*each) for each in (*by_kind, *_gates(manifest), *_budget(manifest), *_vendor(manifest))
+    ]:
         raise ConfigError("\n".join(problems))
 
 
@@ -46,6 +49,11 @@ def _gates(manifest: Manifest) -> Problems:
     for gate in ("min_sqnr_db", "max_perplexity_increase"):
         if gate in manifest.gates and not manifest.evaluation:
             yield ("gates", gate), "there are no samples to check it on", "add  evaluation: {data: FOLDER}"
+
+
+def _vendor(manifest: Manifest) -> Problems:
+    if manifest.vendor and not any(isinstance(each, NativeTarget) for each in manifest.targets):
+        yield ("vendor",), "is for Mobilint's compiler, and none of the targets is Mobilint's", "remove it"
 
 
 def _budget(manifest: Manifest) -> Problems:

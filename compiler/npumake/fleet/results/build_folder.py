@@ -69,8 +69,8 @@ class BuildFolder:
             os.unlink(file)
         _remove_drawings(file)
         with suppress(OSError):
-            for folder in {os.path.dirname(file): None, f"{BUILD}/{model}": None}:
-                os.rmdir(folder)
+            for folder in Path(path).parents:
+                os.rmdir(BUILD / model / folder)
         if not self._files[model]:
             del self._files[model]
 

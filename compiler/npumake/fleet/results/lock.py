@@ -72,7 +72,7 @@ class Lock:
     def updated(self, plan: BuildPlan, verdict: BuildVerdict) -> "Lock":
         """The lock with this build's steps in it. Models that failed, or were not selected, keep what they had."""
         failed = {package.model for package in verdict.report.packages if package.status == "failed"}
-        steps = [step for step in plan.steps if step.model not in failed]
+        steps = [step for step in plan.steps if step.model not in failed and step.stage.is_locked]
         gone = {place for place in self._unplanned(plan) if place[0] not in failed}
         provenance = {place: each for place, each in self.provenance.items() if place not in gone}
         provenance |= {step.where: step.provenance(verdict.receipts[step.key].files) for step in steps}
@@ -99,7 +99,7 @@ class Lock:
         """Why a package that was made from the locked inputs must be withheld, if its bytes are not the locked ones."""
         if all(receipts[s.key].files == self.provenance[s.where].files for s in steps if s.stage.name == "mxq"):
             return None
-        steps = [step for step in steps if not step.stage.is_stand_in]
+        steps = [step for step in steps if step.stage.is_locked]
         made = [Provenance(*step.where, {}, receipts[step.key].files) for step in steps]
         stage = first_difference([self.provenance[step.where] for step in steps], made)
         return (
@@ -108,7 +108,7 @@ class Lock:
         )
 
     def _drift(self, plan: BuildPlan) -> Iterator[tuple[str, str]]:
-        for step in (step for step in plan.steps if step.key and not step.stage.is_stand_in):
+        for step in (step for step in plan.steps if step.key and step.stage.is_locked):
             if locked := self.provenance.get(step.where):
                 found = changes(locked.ingredients, step.ingredients_now(locked.ingredients))
                 yield from ((step.model, change.text) for change in found if _is_locked(change.ingredient))
@@ -127,6 +127,7 @@ class Lock:
             for place in self.provenance
             if place not in planned
             and request.selection.takes_target(place[1])
+            and (place[1] or not request.selection.targets)  # A shared step may serve only the other targets.
             and (place[0] in vanished or (place[0] in whole and request.until == "eval"))
         ]
 

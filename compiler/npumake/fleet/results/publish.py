@@ -12,7 +12,7 @@ from npumake.fleet.results.build_folder import BuildFolder, StoredFile
 from npumake.fleet.results.state import BUILD, REPORT
 from npumake.fleet.results.verdict import BuildVerdict, Obstacle
 from npumake.fleet.stages.table import STAGES
-from npumake.fleet.store.entries import Receipt, Store
+from npumake.fleet.store.entries import DEPLOY, Receipt, Store
 from npumake.fleet.store.leases import record_use
 
 Files = dict[tuple[str, str], StoredFile]
@@ -28,7 +28,7 @@ def fit_files(verdict: BuildVerdict, store: Store) -> Files:
         (step.model, path): StoredFile(f"{store.root}/{step.stage.name}/{step.key}/{name}", digest)
         for step in sorted(verdict.fit | verdict.withheld, key=lambda step: order[step.stage.name])
         for path, name, digest in _outputs(step, verdict.receipts[step.key])
-        if step in verdict.fit or not name.startswith(step.stage.file)
+        if step in verdict.fit or not name.startswith((step.stage.file, f"{DEPLOY}/"))
     }
 
 

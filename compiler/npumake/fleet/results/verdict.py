@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import cast
 
 from npumake.config.figures import PackageFigures
-from npumake.config.gates import failed_gates, need_evaluation, unchecked_gates
+from npumake.config.gates import failed_gates, need_evaluation, unchecked_gates, within_noise
 from npumake.fleet.execute.job_files import Outcome
 from npumake.fleet.execute.job_folder import JobFolder
 from npumake.fleet.manifest.manifest import Manifest
@@ -81,7 +81,8 @@ def judge(
             fit.difference_update(step for step in own if step.stage.is_package)
         status, model = next(each for each in _GRAVEST_FIRST if each in statuses), plan.models[name]
         tags = list(model.manifest.tags) if isinstance(model.manifest, Manifest) else []
-        packages.append(PackageRecord(name, target, status, figures, model.file.stem, tags, dict(last.gates)))
+        stages = [step.stage.name for step in own]
+        packages.append(PackageRecord(name, target, status, figures, model.file.stem, tags, dict(last.gates), stages))
     failures = [exit_statuses.get(step, 1) for step, record in records.items() if record.status == "failed"]
     identity = secrets.token_hex(6), datetime.now(UTC).isoformat(timespec="seconds"), plan.request.until
     return BuildVerdict(
@@ -142,6 +143,8 @@ def _gated(record: StepRecord, gates: Mapping[str, float], figures: PackageFigur
     if unchecked := unchecked_gates(gates, figures):
         notice = f"the build stopped before these gates could be checked: {', '.join(unchecked)}"
         record = replace(record, warnings=[*record.warnings, notice])
+    if close := within_noise(gates, figures):
+        record = replace(record, warnings=[*record.warnings, close])
     if failures := failed_gates(gates, figures):
         variant = ("--model", record.model) if record.model != manifest.stem else ()
         analysis = shlex.join(["npumake", "analyze", str(manifest), *variant, "--target", str(record.target)])

@@ -11,7 +11,7 @@ from npumake.fleet.plan import BuildPlan, Step
 from npumake.fleet.results.lock import Place
 from npumake.fleet.results.state import BUILD, State
 from npumake.fleet.results.verdict import BuildVerdict
-from npumake.fleet.store.entries import Store
+from npumake.fleet.store.entries import Store, files_in
 from npumake.report.records import Reproduction
 
 
@@ -20,7 +20,7 @@ def published(plan: BuildPlan, store: Store) -> dict[Place, Provenance]:
     keys, provenance, digest = State.read().keys, {}, cache(digest_file)
     for step in plan.steps:
         path = BUILD / step.model / step.path
-        files = {file.name: digest(file) for file in path.parent.glob("*") if file.is_file()}
+        files = {name: digest(file) for name, file in files_in(path.parent).items()}
         key = keys.get(step.model, {}).get(step.path, step.key)
         ingredients = step.ingredients if key == step.key else store.ingredients(step.stage.name, key)
         provenance[step.where] = Provenance(*step.where, ingredients or {}, files)
@@ -38,7 +38,7 @@ def reproductions(
     def compared(model: str, target: str | None, steps: Sequence[Step]) -> Reproduction:
         if failed := next((step for step in steps if step.where in errors), None):
             return Reproduction(model, target, "failed", failed.stage.name, errors[failed.where])
-        for step in (each for each in steps if not (each.stage.is_opaque or each.stage.is_stand_in)):
+        for step in (each for each in steps if each.stage.is_locked and not each.stage.is_opaque):
             files, recorded = rebuilt.receipts[step.key].files, expected.get(step.where)
             later = {name for each in steps[steps.index(step) + 1 :] for name in rebuilt.receipts[each.key].files}
             if recorded is None or any(recorded.files.get(name) != files[name] for name in files.keys() - later):
@@ -56,7 +56,8 @@ def _cause(step: Step, files: Mapping[str, str], expected: Provenance | None, st
     if changed := changes(expected.ingredients, step.ingredients_now(expected.ingredients)):
         return summary([change.text for change in changed])
     if (receipt := store.receipt(step.stage.name, step.key)) and receipt.files == files:
-        return f"{step.stage.file} is not the file that was built here: it was changed since, or came from elsewhere"
+        name = next(name for name, digest in files.items() if expected.files.get(name) != digest)
+        return f"{name} is not the file that was built here: it was changed since, or came from elsewhere"
     if SCRIPT in step.ingredients or FACTORY in step.ingredients:
         return "the same inputs gave other bytes, so the model's code has unseeded randomness or reads the network"
     return "the same inputs gave other bytes, as another kind of CPU can"

@@ -1,15 +1,16 @@
 """The check stage: runs a few calibration samples, to show a ruined package where no evaluation is run."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from npumake import api
 from npumake.config.settings import Settings
 from npumake.files import write_json
 from npumake.fleet.keys.ingredients import CALIBRATION
+from npumake.fleet.stages import eval
 from npumake.fleet.stages.samples import Samples
-from npumake.fleet.stages.stage import CODE_GENERATOR, FLOAT_LIBRARIES, Context, Cost, Job, Spec, Stage
+from npumake.fleet.stages.stage import Context, Job, Spec
 
 
 @dataclass(frozen=True)
@@ -38,14 +39,11 @@ class CheckSpec(Spec):
         yield CheckFigures(result.lowest_output_sqnr_db)
 
 
-STAGE = Stage(
+STAGE = replace(
+    eval.STAGE,
     name="check",
     file="check.json",
     spec=CheckSpec,
-    needs=("mblt", "mxq"),
-    libraries=(*FLOAT_LIBRARIES, "pillow", "scipy"),
-    never_runs=CODE_GENERATOR,
-    cost=Cost(weight_copies=8, activation_bytes=16, passes=12),
     applies_to=lambda manifest: manifest.calibration,
     is_stand_in=True,
 )

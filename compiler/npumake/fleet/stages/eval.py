@@ -18,6 +18,7 @@ WORST_SAMPLES_LISTED = 3
 
 @dataclass(frozen=True)
 class EvalFigures:
+    runner: str
     sqnr_db: float
     min_sqnr_db: float
     median_sqnr_db: float | None
@@ -47,6 +48,7 @@ class EvalSpec(Spec):
         result = api.evaluate(mblt, package, self.settings, self.scoring.evaluation, job.threads)
         write_json(job.output, result.to_data())
         yield EvalFigures(
+            result.runner,
             result.sqnr_db,
             result.min_sqnr_db,
             result.median_sqnr_db,
@@ -65,4 +67,5 @@ STAGE = Stage(
     never_runs=CODE_GENERATOR,
     cost=Cost(weight_copies=8, activation_bytes=16, passes=12),
     applies_to=lambda manifest: manifest.evaluation,
+    runs_vendor_tools=True,
 )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from npumake import api
+from npumake.errors import warn
 from npumake.fleet.stages.stage import CODE_GENERATOR, FLOAT_LIBRARIES, Cost, Job, Spec, Stage
 
 
@@ -10,9 +11,13 @@ from npumake.fleet.stages.stage import CODE_GENERATOR, FLOAT_LIBRARIES, Cost, Jo
 class ExportSpec(Spec):
     def run(self, job: Job) -> tuple[()]:
         from npumake.graph.storage import save_graph
+        from npumake.package.export import why_no_qdq
         from npumake.package.mxq import load_mxq
 
-        save_graph(api.export(load_mxq(job.upstream["mxq"])), job.output)
+        if why := why_no_qdq(package := load_mxq(job.upstream["mxq"])):  # The manifest's other targets may have one.
+            warn(f"export: nothing is exported, since {why}")
+        else:
+            save_graph(api.export(package), job.output)
         return ()
 
 

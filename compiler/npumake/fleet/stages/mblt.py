@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Self
 
 from npumake import api
-from npumake.config.schemes import schemes_for
 from npumake.config.settings import Settings
 from npumake.config.target import Target
+from npumake.config.target_fit import check_fit
 from npumake.fleet.stages.stage import AFTER_PLACEMENT, FLOAT_LIBRARIES, Context, Cost, Job, Spec, Stage
+from npumake.toolchains.installed import tool_versions
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,9 @@ class MbltSpec(Spec):
     @classmethod
     def of(cls, context: Context) -> Self:
         assert context.target
-        schemes_for(context.manifest.settings.scheme, context.target)  # A wrong one fails now, for this target alone.
+        # Wrong settings and a missing toolchain fail now, for this target alone.
+        check_fit(context.manifest.settings, context.target)
+        context.shared(tool_versions, context.target)
         return cls(context.settings(), context.target)
 
     def run(self, job: Job) -> tuple[()]:

@@ -8,11 +8,17 @@ from npumake import api
 from npumake.config.settings import Settings
 from npumake.fleet.stages import partition
 from npumake.fleet.stages.stage import FLOAT_LIBRARIES, Context, Cost, Job, Spec, Stage
+from npumake.fleet.store.entries import DEPLOY
 
 
 @dataclass(frozen=True)
 class PackageSize:
     bytes: int
+
+
+@dataclass(frozen=True)
+class DeviceSize:
+    device_bytes: int
 
 
 @dataclass(frozen=True)
@@ -24,12 +30,13 @@ class MxqSpec(Spec):
         return cls(context.settings())
 
     def run(self, job: Job) -> Iterator[object]:
+        from npumake.fleet.stages.calibration_files import load_calibration
         from npumake.graph.mblt import load_mblt, save_mblt
+        from npumake.package.deploy_folder import device_bytes, write_deploy_folder
         from npumake.package.mxq import save_mxq
-        from npumake.quantize.calibrate.statistics import load_statistics
         from npumake.quantize.tuning import load_tuning
 
-        mblt, statistics = load_mblt(job.upstream["mblt"]), load_statistics(job.upstream["stats"])
+        mblt, statistics = load_mblt(job.upstream["mblt"]), load_calibration(job.upstream)
         tuning = load_tuning(job.upstream["tune"]) if "tune" in job.upstream else None
         save_mxq(package := api.build_package(mblt, statistics, self.settings, tuning), job.output)
         if (built := api.as_built(mblt, package)) is not mblt:  # Its files then replace those of the earlier stages.
@@ -37,14 +44,18 @@ class MxqSpec(Spec):
             yield partition.write_report(built, job.output.with_name(partition.STAGE.file))
         yield package.figures
         yield PackageSize(job.output.stat().st_size)
+        if (size := device_bytes(package)) is not None:
+            write_deploy_folder(package, job.output.with_name(DEPLOY))
+            yield DeviceSize(size)
 
 
 STAGE = Stage(
     name="mxq",
     file="model.mxq",
     spec=MxqSpec,
-    needs=("mblt", "stats", "tune"),
+    needs=("mblt", "stats", "sensitivity", "tune"),
     libraries=(*FLOAT_LIBRARIES, "scipy"),
     cost=Cost(weight_copies=8, activation_bytes=4),
+    runs_vendor_tools=True,
     is_package=True,
 )

@@ -140,17 +140,28 @@ class Stage:
     """Modules and folders of npumake that it imports but never calls, which stay out of its key."""
     cost: Cost
     applies_to: Callable[[Manifest], object] = lambda _: True
+    serves: Callable[[Manifest, Target], bool] = lambda _manifest, _target: True
+    """Whether a target has use for it. A stage that targets share is run if any of the selected ones has."""
     comes_with: str | None = None
     """A build that has that stage has this one too, though nothing needs it."""
     per_target: bool = True
+    runs_vendor_tools: bool = False
+    """For a real chip it uses the vendor's compiler or runner, whose versions are then in its key."""
     is_package: bool = False
-    """Its file is what users ship, so a failed gate withholds it."""
+    """Its file, and any in deploy/, are what users ship, so a failed gate withholds them."""
     is_opaque: bool = False
     """Another compiler makes its file, which need not come out the same twice."""
     is_stand_in: bool = False
-    """It runs in place of the evaluation, where a build stops before that. Lock files do not record it."""
+    """It runs in place of the evaluation, where a build stops before that."""
+    is_measurement: bool = False
+    """Its file holds timings, which differ from run to run."""
     is_light: bool = False
     """It is over sooner than a cluster would start it."""
+
+    @property
+    def is_locked(self) -> bool:
+        """Whether lock files record it, and a rebuild is compared with it."""
+        return not (self.is_stand_in or self.is_measurement)
 
     @property
     def threaded(self) -> bool:

@@ -1,11 +1,24 @@
 """The stages of a build, each after those that it needs."""
 
-from npumake.fleet.stages import check, eval, export, import_, mblt, mxq, partition, stats, tune, vendor
+from npumake.fleet.stages import (
+    check,
+    eval,
+    export,
+    import_,
+    mblt,
+    measure,
+    mxq,
+    partition,
+    sensitivity,
+    stats,
+    tune,
+    vendor,
+)
 from npumake.fleet.stages.stage import Stage
 
 STAGES: dict[str, Stage] = {
     module.STAGE.name: module.STAGE
-    for module in (import_, stats, mblt, partition, tune, mxq, export, vendor, check, eval)
+    for module in (import_, stats, sensitivity, mblt, partition, tune, mxq, measure, export, vendor, check, eval)
 }
 STOPS = [stage.name for stage in STAGES.values() if not stage.is_stand_in]
 """The stages at which a build can be asked to stop."""

@@ -26,11 +26,11 @@ class TuneSpec(Spec):
         return cls(context.settings(), samples, Scoring.of(context, samples, evaluation))
 
     def run(self, job: Job) -> tuple[()]:
+        from npumake.fleet.stages.calibration_files import load_calibration
         from npumake.graph.mblt import load_mblt
-        from npumake.quantize.calibrate.statistics import load_statistics
         from npumake.quantize.tuning import save_tuning
 
-        mblt, statistics = load_mblt(job.upstream["mblt"]), load_statistics(job.upstream["stats"])
+        mblt, statistics = load_mblt(job.upstream["mblt"]), load_calibration(job.upstream)
         save_tuning(api.tune(mblt, statistics, self.settings, self.scoring.evaluation, job.threads), job.output)
         return ()
 
@@ -47,8 +47,9 @@ STAGE = Stage(
     name="tune",
     file="tuning.npz",
     spec=TuneSpec,
-    needs=("mblt", "stats"),
+    needs=("mblt", "stats", "sensitivity"),
     libraries=(*FLOAT_LIBRARIES, "pillow", "scipy"),
     cost=Cost(weight_copies=24, activation_bytes=48, passes=100),
     applies_to=lambda manifest: manifest.settings.quantization.needs_tuning and manifest.calibration,
+    runs_vendor_tools=True,
 )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 from npumake.config.settings import Settings
-from npumake.config.target import Target
+from npumake.config.target import NativeTarget, Target
 from npumake.fleet.keys.ingredients import CALIBRATION
 from npumake.fleet.keys.inputs import KeyedInput, KeyInputs
 from npumake.fleet.manifest.vendor import Vendor
@@ -76,6 +76,7 @@ STAGE = Stage(
     never_runs=AFTER_PLACEMENT,
     cost=Cost(weight_copies=24, activation_bytes=48, passes=100),  # Not known: as for the dearest of our own.
     applies_to=lambda manifest: manifest.vendor,
+    serves=lambda _, target: isinstance(target, NativeTarget),
     comes_with="eval",
     is_package=True,
     is_opaque=True,

@@ -17,6 +17,8 @@ from npumake.fleet.keys.ingredients import Ingredients, by_name, read_ingredient
 RECEIPT = "receipt.json"
 INGREDIENTS = "ingredients.json"
 """All that the key was made from, which tells a later build what has changed. It is apart since it may be long."""
+DEPLOY = "deploy"
+"""The one folder that an entry may have, with a real chip's files."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,17 @@ class Store:
         _seal(self.root / stage / f".{inputs}.key", inputs, {"key": key})
 
 
+def files_in(entry: Path) -> dict[str, Path]:
+    """The files of an entry, or of its copy in the build folder, by name."""
+    found = (file for pattern in ("*", f"{DEPLOY}/*") for file in sorted(entry.glob(pattern)) if file.is_file())
+    return {file.relative_to(entry).as_posix(): file for file in found}
+
+
+def is_plain_name(name: str) -> bool:
+    """Whether a name from a receipt or an archive is one that `files_in` could give."""
+    return "/" not in name.removeprefix(f"{DEPLOY}/")
+
+
 def project_id() -> str:
     return digest_json(str(Path.cwd()))[:16]
 
@@ -106,7 +119,8 @@ def whole(folder: str | Path, key: str, digest: Callable[[str], str] | None = di
     if (fields := _unsealed(f"{folder}/{RECEIPT}", key)) is None:
         return None
     try:
-        if digest and any("/" in name or digest(f"{folder}/{name}") != d for name, d in fields["files"].items()):
+        files = fields["files"].items()
+        if digest and not all(is_plain_name(name) and digest(f"{folder}/{name}") == d for name, d in files):
             return None
         del fields["files"][INGREDIENTS]
         return Receipt(**fields)

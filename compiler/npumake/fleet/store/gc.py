@@ -8,7 +8,7 @@ from pathlib import Path
 
 from npumake.fleet.results.state import State
 from npumake.fleet.stages.table import STAGES
-from npumake.fleet.store.entries import Store
+from npumake.fleet.store.entries import Store, files_in
 from npumake.fleet.store.leases import keys_in_use, no_new_leases
 from npumake.fleet.store.shards import SHARDS
 
@@ -54,7 +54,7 @@ def _entries(store: Store) -> list[StoreEntry]:
     entries = []
     for folder in (each for stage in (*STAGES, SHARDS) for each in store.root.glob(f"{stage}/[!.]*/")):
         try:
-            size = sum(file.stat().st_size for file in folder.iterdir())
+            size = sum(file.stat().st_size for file in files_in(folder).values())
             entries.append(StoreEntry(folder.parent.name, folder.name, size, folder.stat().st_mtime))
         except FileNotFoundError:  # A running build is mending it.
             continue

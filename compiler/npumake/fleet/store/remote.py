@@ -16,7 +16,7 @@ from typing import Any
 from npumake.errors import ConfigError, listing, warn
 from npumake.fleet.keys.ingredients import Ingredients, read_ingredients
 from npumake.fleet.store.credentials import safe_cause, without_credentials
-from npumake.fleet.store.entries import INGREDIENTS, Store, unseal, whole
+from npumake.fleet.store.entries import INGREDIENTS, Store, files_in, is_plain_name, unseal, whole
 
 TRANSFERS_AT_ONCE = 8
 _S3 = {"config_kwargs": {"connect_timeout": 5, "read_timeout": 20, "retries": {"total_max_attempts": 2}}}
@@ -122,8 +122,8 @@ class Remote:
     def _upload(self, name: Name, store: Store) -> None:
         with TemporaryDirectory() as scratch:
             with zipfile.ZipFile(packed := Path(scratch, "entry.zip"), "w", strict_timestamps=False) as archive:
-                for file in sorted(store.entry(*name).iterdir()):
-                    archive.write(file, file.name)
+                for member, file in files_in(store.entry(*name)).items():
+                    archive.write(file, member)
             if self._has_one_connection:
                 self._files.makedirs(self._path(name).rpartition("/")[0], exist_ok=True)
             if not self._is_folder:  # An object appears once it is complete, and a cut file fails its check.
@@ -167,7 +167,7 @@ def _unpack(packed: Path, folder: Path) -> bool:
     try:
         with zipfile.ZipFile(packed) as archive:
             members = archive.infolist()
-            plain = all(m.compress_type == zipfile.ZIP_STORED and "/" not in m.filename for m in members)
+            plain = all(m.compress_type == zipfile.ZIP_STORED and is_plain_name(m.filename) for m in members)
             if plain := plain and sum(member.file_size for member in members) <= packed.stat().st_size:
                 archive.extractall(folder)
             return plain

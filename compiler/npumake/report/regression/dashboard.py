@@ -25,9 +25,9 @@ def render_dashboard(comparison: Comparison, runs: Sequence[NightlyRun], views: 
         "baseline": {"file": comparison.baseline, "time": comparison.baseline_time.isoformat()},
         "outcomes": [{"key": k, "label": label, "regression": k in REGRESSIONS} for k, label in OUTCOMES.items()],
         "figures": [
-            {"key": key, "label": figure.label, "tolerance": figure.amount_text(comparison.tolerances[key])}
+            {"key": key, "label": figure.label, "tolerance": _tolerance(figure, comparison)}
             for key, figure in FIGURES.items()
-            if key not in ("perplexity", "npu_latency")
+            if key not in ("perplexity", "npu_latency", "timing", "sram")
             or any(key in each.before or key in each.now for each in comparison.verdicts)
         ],
         "runs": [
@@ -45,6 +45,10 @@ def render_dashboard(comparison: Comparison, runs: Sequence[NightlyRun], views: 
         "packages": [_package(verdict, runs) | {"view": views.get(verdict.place)} for verdict in comparison.verdicts],
     }
     return one_file(str(__package__), _SCRIPTS, data)
+
+
+def _tolerance(figure: Figure, comparison: Comparison) -> str:
+    return figure.amount_text(comparison.tolerances[figure.key]) if figure.is_judged else "is not judged"
 
 
 def _package(verdict: Verdict, runs: Sequence[NightlyRun]) -> dict[str, Any]:
@@ -83,7 +87,10 @@ def _figure(figure: Figure, verdict: Verdict, runs: Sequence[NightlyRun]) -> dic
     }
     if before is None or now is None or not figure.change(before, now):
         return shown
-    return shown | {"loss": figure.loss(before, now), "changeText": figure.change_text(before, now)}
+    return shown | {
+        "loss": figure.loss(before, now) if figure.is_judged else 0,
+        "changeText": figure.change_text(before, now),
+    }
 
 
 def _at_changes(figure: Figure, trend: Sequence[float | None]) -> dict[int, str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from npumake.config.data import PERPLEXITY
-from npumake.config.figures import MetricFigures, PackageFigures
+from npumake.config.figures import FigureSource, MetricFigures, PackageFigures, source_of
 from npumake.report.console import share_text, size_text
 
 
@@ -20,6 +20,13 @@ class Figure:
     change_unit: str
     """Of a change and of its tolerance. With "%" they are relative to the baseline."""
     lower_is_better: bool = False
+    taken_from: tuple[FigureSource, ...] = (FigureSource.MODEL, FigureSource.VENDOR, FigureSource.VENDOR_AND_MODEL)
+    """A value from any other source counts as unknown."""
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether a change is a finding. A timing moves with the machine's load, so it is only shown."""
+        return FigureSource.MEASURED not in self.taken_from
 
     def change(self, before: float, now: float) -> float:
         """Rounded, so that a change of exactly the tolerance is within it."""
@@ -48,6 +55,11 @@ def _perplexity(metric: MetricFigures) -> float | None:
     return float(metric["quantized"]) if metric["name"] == PERPLEXITY else None
 
 
+def _size(size: float) -> str:
+    return size_text(int(size))
+
+
+_MEASURED = (FigureSource.MEASURED,)
 FIGURES = {
     figure.key: figure
     for figure in (
@@ -57,13 +69,17 @@ FIGURES = {
         Figure("worst_sqnr", "worst SQNR", "min_sqnr_db", float, "{:.1f} dB".format, "dB"),
         Figure("latency", "est. latency", "latency_ms", float, "{:.4g} ms".format, "%", lower_is_better=True),
         Figure("npu_latency", "est. NPU time", "npu_latency_ms", float, "{:.4g} ms".format, "%", lower_is_better=True),
+        Figure("timing", "measured latency", "latency_ms", float, "{:.4g} ms".format, "%", True, _MEASURED),
         Figure("npu_share", "NPU share", "npu_mac_share", _percent, lambda share: share_text(share / 100), "points"),
-        Figure("size", "size", "bytes", float, lambda size: size_text(int(size)), "%", lower_is_better=True),
+        Figure("size", "size", "bytes", float, _size, "%", lower_is_better=True),
+        # npumake's own code spreads over whatever SRAM the chip has, so more of it is no loss.
+        Figure("sram", "on-chip memory", "sram_bytes", float, _size, "%", True, (FigureSource.VENDOR,)),
     )
 }
 
 
 def values_of(figures: PackageFigures) -> dict[str, float]:
     """The values that a package's stages have measured, by the figure's key."""
-    read = {key: f.read(source) for key, f in FIGURES.items() if (source := figures.get(f.source)) is not None}
+    taken = (each for each in FIGURES.values() if source_of(each.source, figures) in each.taken_from)
+    read = {each.key: each.read(value) for each in taken if (value := figures.get(each.source)) is not None}
     return {key: value for key, value in read.items() if value is not None}

@@ -56,5 +56,5 @@ function drawCauses() {
 
 function drawNotes() {
   const tolerances = data.figures.map(({ label, tolerance }) => `${label} ${tolerance}`).join(", ");
-  byId("notes").textContent = `Tolerances: ${tolerances}. Latency is an estimate for the whole model, on an assumed host.`;
+  byId("notes").textContent = `Tolerances: ${tolerances}. Estimated latency is for the whole model, on an assumed host.`;
 }

@@ -71,8 +71,8 @@ function elementsOf(item) {
 }
 
 function vertexElements(vertex) {
-  const { x, y, kind, name, op } = vertex;
-  const [first, second] = kind === "port" ? [name, op] : [op, name];
+  const { x, y, kind, name, op, precision } = vertex;
+  const [first, second] = kind === "port" ? [name, op] : [precision ? `${op} · ${precision}` : op, name];
   const element = svg(
     "g",
     { class: `vertex ${kind}`, "aria-label": name },

@@ -36,6 +36,7 @@ class Panel {
       part("MACs gained by fixing", gains.slice(0, MAX_LISTED).map(([each, what]) => row(what, gain(each)))),
       report.detector && part("Detector", this.#verdict(report.detector)),
       part("Unsupported nodes", this.#unsupported()),
+      part("Precision, by the vendor's compiler", this.#precisions()),
       part("Regions", report.segments.map((segment) => this.#segment(segment))),
     ];
   }
@@ -51,12 +52,22 @@ class Panel {
     ];
   }
 
-  #unsupported() {
+  /** Counts the nodes by what `keyOf` gives, the commonest first, and leaves out those for which it gives nothing. */
+  #tally(keyOf) {
     const counts = new Map();
-    for (const { op, supported } of this.nodes.values()) if (!supported) counts.set(op, (counts.get(op) ?? 0) + 1);
-    return [...counts]
-      .sort((a, b) => b[1] - a[1])
-      .map(([op, count]) => row(this.#linkToAll(op), counted(count, "node")));
+    for (const key of [...this.nodes.values()].map(keyOf)) if (key) counts.set(key, (counts.get(key) ?? 0) + 1);
+    return [...counts].sort((a, b) => b[1] - a[1]);
+  }
+
+  #unsupported() {
+    const counts = this.#tally(({ op, supported }) => !supported && op);
+    return counts.map(([op, count]) => row(this.#linkToAll(op), counted(count, "node")));
+  }
+
+  #precisions() {
+    return this.#tally(({ precision }) => precision).map(([precision, count]) =>
+      row(html("button", { class: "link", click: () => this.onSearch(precision) }, precision), counted(count, "node")),
+    );
   }
 
   #segment({ name, title, kind, nodes, macs, inputs, outputs }) {
@@ -76,8 +87,8 @@ class Panel {
   }
 
   #details(vertex) {
-    const { name, op, kind, region, macs, reasons, attributes, inputs, outputs } = vertex;
-    const facts = [STATES[kind], region?.title, (macs || macs === null) && macsText(macs)];
+    const { name, op, kind, region, macs, reasons, attributes, inputs, outputs, precision, why_float: why } = vertex;
+    const facts = [STATES[kind], region?.title, precision, (macs || macs === null) && macsText(macs)];
     const where = facts.filter(Boolean).join(" · ");
     return [
       html("button", { class: "link back", click: this.onBack }, "← Summary"),
@@ -85,6 +96,7 @@ class Panel {
       html("code", { id: "node-name" }, name),
       where && html("p", { class: "state" }, icon(kind), where),
       part("Why it is on the CPU", reasons.map((reason) => this.#reason(reason))),
+      part("Why it is in float", why ? [html("div", { class: "card reason" }, why)] : []),
       part("Attributes", attributes.length ? [terms(attributes)] : []),
       part("Inputs", inputs.map((tensor) => this.#tensor(tensor, "from", tensor.source ? [tensor.source] : []))),
       part("Outputs", outputs.map((tensor) => this.#tensor(tensor, "to", tensor.targets ?? []))),

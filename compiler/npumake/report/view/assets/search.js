@@ -10,9 +10,10 @@ class Search {
   constructor(vertices, { onMatches, onGo }) {
     Object.assign(this, { onMatches, onGo });
     this.index = vertices.map((vertex) => {
-      const { name, op, kind, inputs, outputs, reasons } = vertex;
+      const { name, op, kind, inputs, outputs, reasons, precision } = vertex;
       const tensors = [...outputs, ...inputs.filter((tensor) => tensor.constant)].map((tensor) => tensor.name);
-      const texts = [name, op, kind === "unsupported" ? kind : "", ...tensors, ...reasons.map((each) => each.rule)];
+      const marks = [kind === "unsupported" ? kind : "", precision ?? ""];
+      const texts = [name, op, ...marks, ...tensors, ...reasons.map((each) => each.rule)];
       return { vertex, text: folded(texts.join("\n")), opWord: folded(`op:${op}`) };
     });
     byId("search").addEventListener("input", () => this.#update());
