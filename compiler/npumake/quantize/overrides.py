@@ -1,6 +1,6 @@
 """Finds the stored tensors and the weights that a user's overrides name."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
@@ -21,13 +21,27 @@ class Pins:
     """By node."""
 
 
-def resolve_overrides(graph: Graph, network: Network, overrides: Sequence[Mapping[str, Any]]) -> Pins:
+@dataclass(frozen=True)
+class Overridable:
+    """What a quantizer has on the NPU, by name."""
+
+    weighted: Collection[str]
+    """The nodes that have learnt weights."""
+    stored: Collection[str]
+    unstored: Collection[str]
+    """The tensors that stay in an accumulator."""
+
+    @classmethod
+    def of(cls, network: Network) -> "Overridable":
+        return cls({layer.node for layer in network.layers if layer.kernel.filters}, network.tensors, network.unstored)
+
+
+def resolve_overrides(graph: Graph, on_npu: Overridable, overrides: Sequence[Mapping[str, Any]]) -> Pins:
     named: dict[str, list[Node | Tensor]] = {tensor.name: [tensor] for tensor in graph.inputs}
     for node, names in source_names(graph).items() if overrides else ():
         for name in names:
             named.setdefault(name, []).append(node)
-    weighted = {layer.node for layer in network.layers if layer.kernel.filters}
-    pins, problems = Pins(), []
+    pins, problems, weighted = Pins(), [], on_npu.weighted
     roles = layer_roles(graph) if any("role" in override for override in overrides) else {}
     for override in overrides:
         given = override.get("match", override.get("role"))
@@ -39,7 +53,7 @@ def resolve_overrides(graph: Graph, network: Network, overrides: Sequence[Mappin
             elif not (found := [node for node in graph.nodes if node in roles[pattern] and node.name in weighted]):
                 warn(f"quantization.overrides: no layer on the NPU has the role {pattern}, so that entry does nothing")
                 continue
-            tensors = [name for each in found for name in _stored(graph, network, each)]
+            tensors = [name for each in found for name in _stored(graph, on_npu, each)]
             nodes = [each.name for each in found if isinstance(each, Node) and each.name in weighted]
             for key, chosen, matched in (("activation", pins.tensors, tensors), ("weight", pins.weights, nodes)):
                 if bits := override.get(f"{key}_bits"):
@@ -55,7 +69,7 @@ def resolve_overrides(graph: Graph, network: Network, overrides: Sequence[Mappin
     return pins
 
 
-def _stored(graph: Graph, network: Network, source: Node | Tensor) -> Iterator[str]:
+def _stored(graph: Graph, on_npu: Overridable, source: Node | Tensor) -> Iterator[str]:
     """The stored tensors that a node or tensor stands for.
 
     A result that stays in the accumulator stands for the next.
@@ -63,7 +77,7 @@ def _stored(graph: Graph, network: Network, source: Node | Tensor) -> Iterator[s
     waiting = list(source.outputs) if isinstance(source, Node) else [source]
     while waiting:
         tensor = waiting.pop()
-        if tensor.name in network.tensors:
+        if tensor.name in on_npu.stored:
             yield tensor.name
-        elif tensor.name in network.unstored:
+        elif tensor.name in on_npu.unstored:
             waiting += [each for node in graph.consumers[tensor] for each in node.outputs]

@@ -18,7 +18,7 @@ from npumake.numerics import integer_type
 from npumake.quantize.calibrate.statistics import Statistics
 from npumake.quantize.decoder import decoder_pins
 from npumake.quantize.derived_statistics import with_derived_statistics
-from npumake.quantize.overrides import Pins, resolve_overrides
+from npumake.quantize.overrides import Overridable, Pins, resolve_overrides
 from npumake.quantize.pixel_inputs import fused_inputs
 from npumake.quantize.plan import Plan, Planner
 from npumake.quantize.precision import BitWidths
@@ -65,13 +65,13 @@ class Quantizer:
         self.mblt, self.statistics = mblt, (statistics := with_derived_statistics(statistics, mblt.graph))
         self.network = lower_body(mblt, fused_inputs(mblt, statistics, rules))
         if not statistics.samples:
-            settings, rules = _without_effect(settings), Rules()
+            settings, rules = without_effect(settings), Rules()
         self._needs, is_decoder = needs_of(mblt, statistics), language.KEY in mblt.graph.metadata
         self.planner = Planner(self.network, statistics, settings, rules, is_decoder, self._needs.sensitivity)
         self.mixer = self.mixer_with(settings.overrides)
 
     def mixer_with(self, overrides: Sequence[Mapping[str, Any]]) -> BitWidths:
-        pins = resolve_overrides(self.mblt.graph, self.network, overrides)
+        pins = resolve_overrides(self.mblt.graph, Overridable.of(self.network), overrides)
         if decoder := Decoder.of(self.mblt.graph.metadata):
             pins = decoder_pins(decoder, self.network, self.planner, pins)
         return BitWidths(self.planner, self._needed_beside(pins))
@@ -101,7 +101,7 @@ class Quantizer:
         return Quantized(self.mblt, self.planner.rules, self.network, self.statistics, plan, weights)
 
 
-def _without_effect(settings: Quantization) -> Quantization:
+def without_effect(settings: Quantization) -> Quantization:
     """Gives the default settings, and warns of the others, which an already quantized model cannot use."""
     plain = Quantization()
     if keys := [f"quantization.{key}" for key, value in asdict(settings).items() if value != getattr(plain, key)]:

@@ -14,6 +14,7 @@ from npumake.config.settings import Quantization
 from npumake.lowering.network.layers import ROW_KINDS, Kind, Layer, Network, over_taps
 from npumake.numerics import Array
 from npumake.quantize.calibrate.statistics import Statistics
+from npumake.quantize.clipping import Clipping
 from npumake.quantize.importance import Importance
 from npumake.quantize.rules import Rules
 from npumake.quantize.slots import Slots, observed
@@ -22,10 +23,6 @@ from npumake.quantize.ties import Ties
 RATIOS = np.exp2(np.concatenate([np.arange(-32, -8, 4), np.arange(-8, 16), np.arange(16, 65, 3)]) / 8)
 """The widths tried, as multiples of what was seen. A fixed set keeps the choice the same on every CPU."""
 ROUNDS = 8
-CLIPPING_WEIGHT = 8
-"""Peaks come in patches and mark what matters, so clipping harms more than its mean square says."""
-LEAP_WEIGHT = 10
-"""A leap can cover a channel's whole map, whose errors then add up alike, and it ruins one sample at a stroke."""
 SIDE_HEADROOM = 2
 """How far a 16-bit range goes on each side, at the least, as a multiple of what was seen there."""
 FEWEST_WEIGHT_BITS = 6
@@ -128,18 +125,11 @@ class RangeSearch:
         """The candidates, and the noise of each one's clipping, as [candidate, group]."""
         if self._is_symmetric:
             candidates = np.repeat(candidates.max(1, keepdims=True), 2, axis=1)
-        slots, group = self._slots, self._group
-        tail = slots.tail + self._base[group] * 1e-4
-        weight = self._weight * np.where(slots.rarity > 0, slots.rarity, 1)  # Constants are not to be clipped.
-        at_peak = np.where(slots.tail + slots.peak > 0, 2 * tail**2, 0) * CLIPPING_WEIGHT
-        at_leap = self._weight * slots.leap_chance * 2 * slots.leap**2 * LEAP_WEIGHT
+        group = self._group
+        clipping = Clipping(self._slots, self._weight, self._base[group])
         noise = np.empty((len(candidates), len(self._base)))
         for index, each in enumerate(candidates):
-            reach = each.take(group, axis=1)
-            unseen = at_peak * np.exp(np.minimum((slots.usual_peak - reach) / tail, 200))
-            tails = weight * (unseen + np.maximum(slots.peak - reach, 0) ** 2)
-            leaps = at_leap * np.exp(np.minimum((slots.peak - reach) / (slots.leap + 1e-300), 1))
-            noise[index] = np.bincount(group, (tails + leaps).sum(0))
+            noise[index] = np.bincount(group, clipping.at(each.take(group, axis=1)).sum(0))
         return candidates, noise
 
     def _largest(self, sides: Array) -> Array:

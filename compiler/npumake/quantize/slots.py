@@ -82,19 +82,24 @@ def _from_origin(origin: Origin, statistics: Statistics) -> Slots:
         return Slots(*np.zeros((5, 2, count)), *np.zeros((3, count)))
     seen = observed(statistics, origin.tensor)
     if (seen.axis, len(seen.mean)) != (origin.axis, count):
-        seen = _pooled(seen, count)
+        seen = pooled(seen, count)
     if origin.function:
         seen = through(seen, origin.function)
+    return slots_from(seen, statistics.samples, origin.overshoot)
+
+
+def slots_from(seen: Observed, samples: int, overshoot: float = 0) -> Slots:
+    """A slot for each channel of one tensor. `overshoot` widens what was seen by that share of its range."""
     lows, highs = seen.lows.astype(np.float64), seen.highs.astype(np.float64)
-    if origin.overshoot:
-        lows, highs = lows - origin.overshoot * (highs - lows), highs + origin.overshoot * (highs - lows)
+    if overshoot:
+        lows, highs = lows - overshoot * (highs - lows), highs + overshoot * (highs - lows)
     peak, usual_peak, tail = np.stack([tail_of(-lows, -seen.mean), tail_of(highs, seen.mean)], axis=1)
-    (leap, chance), samples = np.stack([leaps_of(-lows), leaps_of(highs)], axis=1), max(statistics.samples, 1)
-    rarity = np.full(count, 1 / (samples * seen.positions))
+    (leap, chance), samples = np.stack([leaps_of(-lows), leaps_of(highs)], axis=1), max(samples, 1)
+    rarity = np.full(len(seen.mean), 1 / (samples * seen.positions))
     return Slots(peak, usual_peak, tail, leap, chance / samples, rarity, seen.mean, seen.power)
 
 
-def _pooled(seen: Observed, count: int) -> Observed:
+def pooled(seen: Observed, count: int) -> Observed:
     """The whole tensor's statistics, for each of `count` channels along some other axis."""
     highs, lows = (np.repeat(a[:, None], count, 1) for a in (seen.highs.max(1), seen.lows.min(1)))
     mean, power = (np.full(count, moment.mean()) for moment in (seen.mean, seen.power))

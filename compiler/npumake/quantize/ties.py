@@ -34,14 +34,14 @@ def ties_of(network: Network, rules: Rules, channel_scales: bool) -> Ties:
     for each in stored:
         held[each.view.buffer].append(each.slots.reshape(-1))
     buffers = [np.unique(np.concatenate(slots))[:, None] for slots in held.values()]
-    group = family = _components(network.slot_count, columns + tensors + buffers)
+    group = family = components(network.slot_count, columns + tensors + buffers)
     if rules.channel_scales:
         uniform = [
             slots
             for slots, origin in zip(tensors, network.origins, strict=True)
             if (origin.encoding.axis is None if origin.encoding else not channel_scales)
         ]
-        group = _components(network.slot_count, columns + uniform)
+        group = components(network.slot_count, columns + uniform)
     return Ties(group, family, {buffer: int(family[slots[0][0]]) for buffer, slots in held.items()})
 
 
@@ -59,7 +59,7 @@ def _tied_columns(layer: Layer, given: Array) -> Iterator[Array]:
         yield np.stack([kernel.x.slots[0], layer.y.slots[0]])
 
 
-def _components(count: int, tables: Iterable[Array]) -> Array:
+def components(count: int, tables: Iterable[Array]) -> Array:
     """Numbers the sets that result from joining the slots in each column of each table."""
     pairs = [np.stack([np.broadcast_to(table[0], table.shape), table]).reshape(2, -1) for table in tables]
     first, second = np.concatenate([np.zeros((2, 0), int), *pairs], axis=1)

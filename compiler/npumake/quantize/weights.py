@@ -76,7 +76,7 @@ def in_steps(kernel: Kernel, input_scale: Array, scale: Array) -> Array:
 def round_weights(kernel: Kernel, source: InputMoments, bits: int, largest: Array | None = None) -> Rounded:
     """Rounds a kernel's weights. `largest` sets each output channel's range, where they must share a scale."""
     assert kernel.weights is not None
-    (low, high), own = limits(bits), largest is None
+    high, own = limits(bits)[1], largest is None
     scale = (largest_weights(kernel, source.scale) if largest is None else largest) / high
     steps = in_steps(kernel, source.scale, scale)
     if bits == 4 and own and kernel.filters and kernel.filters.taps is None:
@@ -84,18 +84,23 @@ def round_weights(kernel: Kernel, source: InputMoments, bits: int, largest: Arra
         scale, steps = scale * shares, steps / shares[:, None]
 
     before = steps.sum(0)
-    feedback = _feedback(*kernel.weights.shape[1:3]) if 1 < len(steps) <= MAX_DIFFUSED_TAPS else None
+    round_in_place(steps, *kernel.weights.shape[1:3], bits)
+    mean = np.broadcast_to(across(kernel, source.mean).astype(np.float32), before.shape)
+    drift = np.einsum("oi,oi->o", steps.sum(0) - before, mean) * scale
+    integers = np.moveaxis(steps, 0, 1).astype(integer_type(bits), order="C").reshape(kernel.weights.shape)
+    return Rounded(integers, scale, drift)
+
+
+def round_in_place(steps: Array, height: int, width: int, bits: int) -> None:
+    """Rounds weights, given as [tap, ...], so that each tap's neighbours make up for its error."""
+    feedback = _feedback(height, width) if 1 < len(steps) <= MAX_DIFFUSED_TAPS else None
     for index, tap in enumerate(steps):
-        whole = np.clip(np.rint(tap), low, high)
+        whole = np.clip(np.rint(tap), *limits(bits))
         if feedback is not None:
             error = tap - whole
             for later in np.flatnonzero(feedback[index]):
                 steps[later] += error * feedback[index, later]
         tap[...] = whole
-    mean = np.broadcast_to(across(kernel, source.mean).astype(np.float32), before.shape)
-    drift = np.einsum("oi,oi->o", steps.sum(0) - before, mean) * scale
-    integers = np.moveaxis(steps, 0, 1).astype(integer_type(bits), order="C").reshape(kernel.weights.shape)
-    return Rounded(integers, scale, drift)
 
 
 def _least_error_clipping(steps: Array, variance: Array, bits: int) -> Array:

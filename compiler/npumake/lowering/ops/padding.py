@@ -20,7 +20,7 @@ def pad(lowering: Lowering, x: Value, axis: int, widths: tuple[int, int], number
     return lowering.concat([*before, x, *after], axis, channel_axis)
 
 
-def _widths(node: Node) -> list[tuple[int, int, int]]:
+def pad_widths(node: Node) -> list[tuple[int, int, int]]:
     """The axis, and how much is added before and after. A negative width crops."""
     rank, pads = len(node.output.shape), node.argument("pads")
     axes = [axis % rank for axis in node.argument("axes", range(rank))]
@@ -33,7 +33,7 @@ def _lower(lowering: Lowering, node: Node) -> Value:
     if fill_of(node) and not lowering.is_destined(node.output) and lowering.grids(x).any():
         # The source's scale for the input need not hold the fill.
         x = lowering.store(lowering.loaded(x, channel_axis), node.output.name, wide=True)
-    for axis, before, after in _widths(node):
+    for axis, before, after in pad_widths(node):
         x = x[along(axis, slice(max(-before, 0), x.shape[axis] + min(after, 0)), len(x.shape))]
         widths = max(before, 0), max(after, 0)
         if mode == "constant":
@@ -45,7 +45,7 @@ def _lower(lowering: Lowering, node: Node) -> Value:
 
 def _degenerate(node: Node) -> str | None:
     shape = node.inputs[0].shape
-    if any(shape[axis] + min(before, 0) + min(after, 0) < 1 for axis, before, after in _widths(node)):
+    if any(shape[axis] + min(before, 0) + min(after, 0) < 1 for axis, before, after in pad_widths(node)):
         return "it crops all of the input"
     return None if np.isfinite(fill_of(node)) else f"it pads with {fill_of(node)}"
 

@@ -25,12 +25,12 @@ def _scales(node: Node) -> dict[int, float]:
     return dict(zip(axes, node.argument("scales", []), strict=False))
 
 
-def _resized(node: Node) -> list[int]:
+def resized_axes(node: Node) -> list[int]:
     pairs = enumerate(zip(node.inputs[0].shape, node.output.shape, strict=True))
     return [axis for axis, (old, new) in pairs if old != new or _scales(node).get(axis, 1) != 1]
 
 
-def _coefficients(node: Node, axis: int) -> Array:
+def resize_coefficients(node: Node, axis: int) -> Array:
     """The weights of the resize along one axis, as [output position, input position]."""
     old, new, scale = node.inputs[0].shape[axis], node.output.shape[axis], _scales(node).get(axis)
     attributes = {name: value for name, value in node.attributes.items() if name != "axes"}
@@ -102,7 +102,7 @@ def _interpolate(lowering: Lowering, x: Value, axis: int, coefficients: Array, c
 
 
 def _lower(lowering: Lowering, node: Node) -> Value | Pending:
-    source, axes = node.inputs[0], _resized(node)
+    source, axes = node.inputs[0], resized_axes(node)
     result: Value | Pending = lowering.value(source)
     channel_axis = next(a for a in (lowering.axes[node.output], *range(len(source.shape))) if a not in axes)
     gain = 1.0  # Cubic weights are partly negative, so a result between two axes passes the source's range.
@@ -112,7 +112,7 @@ def _lower(lowering: Lowering, node: Node) -> Value | Pending:
             if isinstance(result, Pending)
             else result
         )
-        coefficients = _coefficients(node, axis)
+        coefficients = resize_coefficients(node, axis)
         gain *= max(float(np.abs(coefficients).sum(1).max()), 1)
         if (np.count_nonzero(coefficients, axis=1) == 1).all():
             result = lowering.take(x, coefficients.argmax(1).tolist(), axis, channel_axis)
@@ -123,7 +123,7 @@ def _lower(lowering: Lowering, node: Node) -> Value | Pending:
 
 def _widest_band(node: Node) -> int:
     """A bound on the taps of one output: a cubic's four, which antialiasing widens by the factor of shrinking."""
-    shrink = [-(-node.inputs[0].shape[axis] // node.output.shape[axis]) for axis in _resized(node)]
+    shrink = [-(-node.inputs[0].shape[axis] // node.output.shape[axis]) for axis in resized_axes(node)]
     return 4 * max(shrink, default=1) + 2
 
 
@@ -141,12 +141,12 @@ register(
             requires(
                 "resized axes",
                 "not all of them",
-                lambda node: "all" if len(_resized(node)) == len(node.output.shape) else None,
+                lambda node: "all" if len(resized_axes(node)) == len(node.output.shape) else None,
                 "add a channel axis",
             ),
             at_most(
                 "resized length",
-                lambda n: max((t.shape[a] for a in _resized(n) for t in (n.inputs[0], n.output)), default=0),
+                lambda n: max((t.shape[a] for a in resized_axes(n) for t in (n.inputs[0], n.output)), default=0),
                 lambda _: MAX_LENGTH,
                 "resize in pieces",
             ),

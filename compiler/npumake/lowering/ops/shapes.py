@@ -37,9 +37,9 @@ def _lower_tile(lowering: Lowering, node: Node) -> Value:
     return lowering.reshape(spaced.broadcast_to(repeated), node.output.shape, lowering.axes[node.output])
 
 
-def _lower_blocks(lowering: Lowering, node: Node) -> Value:
-    x, block = lowering.value(node.inputs[0]), node.attributes["blocksize"]
-    batch, channels, height, width = x.shape
+def block_moves(node: Node) -> tuple[Shape, tuple[int, ...]]:
+    """A DepthToSpace or SpaceToDepth as the shape that its input is split into, and the new order of those axes."""
+    block, (batch, channels, height, width) = node.attributes["blocksize"], node.inputs[0].shape
     columns_first = node.attributes.get("mode") == "CRD"
     if node.op == "SpaceToDepth":
         split = (batch, channels, height // block, block, width // block, block)
@@ -48,6 +48,11 @@ def _lower_blocks(lowering: Lowering, node: Node) -> Value:
         split, order = (batch, channels // block**2, block, block, height, width), (0, 1, 4, 2, 5, 3)
     else:
         split, order = (batch, block, block, channels // block**2, height, width), (0, 3, 4, 1, 5, 2)
+    return split, order
+
+
+def _lower_blocks(lowering: Lowering, node: Node) -> Value:
+    x, (split, order) = lowering.value(node.inputs[0]), block_moves(node)
     return lowering.reshape(lowering.reshape(x, split).transpose(order), node.output.shape, 1)
 
 

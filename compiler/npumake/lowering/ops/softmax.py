@@ -15,7 +15,7 @@ from npumake.lowering.rows import fits_rows, over_rows
 from npumake.numerics import PROBABILITY_BITS
 
 
-def _axes(node: Node) -> list[int]:
+def row_axes(node: Node) -> list[int]:
     """The axes of one row. Before opset 13, that is everything from the axis on."""
     rank = len(node.output.shape)
     if node.opset >= 13:
@@ -26,7 +26,7 @@ def _axes(node: Node) -> list[int]:
 def _lower(lowering: Lowering, node: Node, scores: Tensor | None = None, mask: Tensor | None = None) -> Value | Pending:
     x = lowering.value(scores or node.inputs[0])
     added = None if mask is None else lowering.value(mask).broadcast_to(x.shape)
-    return over_rows(lowering, node, Kind.SOFTMAX, x, _axes(node), gain=2.0**-PROBABILITY_BITS, mask=added)
+    return over_rows(lowering, node, Kind.SOFTMAX, x, row_axes(node), gain=2.0**-PROBABILITY_BITS, mask=added)
 
 
 def _is_mask(graph: Graph, tensor: Tensor) -> bool:
@@ -37,7 +37,7 @@ def _is_mask(graph: Graph, tensor: Tensor) -> bool:
     return bool(node and node.op == "Max" and node.inputs[-1].is_constant and (node.inputs[-1].array == LOWEST).all())
 
 
-def _masked(graph: Graph) -> Iterator[Fusion]:
+def masked_softmaxes(graph: Graph) -> Iterator[Fusion]:
     for node in (each for each in graph.nodes if each.op == "Softmax"):
         add = graph.producer.get(node.inputs[0])
         if add is None or add.op != "Add" or graph.consumers[add.output] != [node] or add.output in graph.outputs:
@@ -50,8 +50,8 @@ def _masked(graph: Graph) -> Iterator[Fusion]:
 
 _SOFTMAX = Operator(
     _lower,
-    (MULTI_FUNCTION_UNIT, fits_rows(lambda node: math.prod(node.output.shape[axis] for axis in _axes(node)))),
-    channel_axis=lambda node, _: _axes(node)[-1] if node.output.shape else None,
+    (MULTI_FUNCTION_UNIT, fits_rows(lambda node: math.prod(node.output.shape[axis] for axis in row_axes(node)))),
+    channel_axis=lambda node, _: row_axes(node)[-1] if node.output.shape else None,
 )
 register(_SOFTMAX, "Softmax")
-register_fusions(_masked)
+register_fusions(masked_softmaxes)

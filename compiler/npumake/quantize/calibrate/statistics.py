@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -50,6 +51,18 @@ class Observed:
         return float(low), float(high)
 
 
+class Gains(NamedTuple):
+    """By channel of one tensor: the share of the outputs' power that an error of 1 in each of its values adds."""
+
+    independent: Array
+    """Where the errors have nothing to do with each other."""
+    alike: Array
+    """Where they are the same all over the channel."""
+
+
+Sensitivity = Mapping[str, Gains]
+
+
 @dataclass(frozen=True)
 class Statistics:
     tensors: Mapping[str, Observed]
@@ -61,6 +74,8 @@ class Statistics:
     """The inputs that the preprocessing makes from bytes, in a step that is to be fused."""
     work: Mapping[str, NodeWork] = field(default_factory=dict)
     """By name, the mean work of the nodes whose static shapes do not give it."""
+    sensitivity: Sensitivity | None = None
+    """What the per-tensor quantizer needs besides. It has a stage and a file of its own."""
 
 
 _ARRAYS = ("highs", "lows", "mean", "power", "bins", "counts")

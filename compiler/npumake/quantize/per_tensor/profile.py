@@ -1,0 +1,98 @@
+"""What the per-tensor quantizer knows of one tensor: its channels' values, and how much their errors matter."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from npumake.graph.model import Tensor
+from npumake.lowering.network.layers import Function
+from npumake.numerics import Array
+from npumake.quantize.calibrate.statistics import Gains, Observed, Statistics
+from npumake.quantize.clipping import Clipping
+from npumake.quantize.ranges import LEAST_WIDTH
+from npumake.quantize.slots import Slots, observed, pooled, slots_from, through
+
+_RATIOS = np.exp2(np.arange(-8, 33) / 8)[:, None, None]
+"""The reaches tried for a channel, as multiples of its peak and tail."""
+_LEAST_GAIN = 0.02
+"""As a share of the tensor's median gain. A few samples may have missed what a channel is for."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    seen: Observed
+    samples: int
+    gains: Gains
+    limit: Array = field(default_factory=lambda: np.full(2, np.inf))
+    """How far below and above 0 its values matter, or can go at all. Clipping there is harmless."""
+
+    @classmethod
+    def of(cls, tensor: Tensor, statistics: Statistics) -> "Profile":
+        seen = observed(statistics, tensor.name)
+        gains = (statistics.sensitivity or {}).get(tensor.name)
+        if gains is None or len(gains.alike) != len(seen.mean):  # It then counts as much as an output does.
+            gains = Gains(*np.full((2, len(seen.mean)), 1 / (seen.power.sum() + 1e-30)))
+        return cls(seen, statistics.samples, gains)
+
+    @property
+    def axis(self) -> int:
+        return self.seen.axis
+
+    @property
+    def channels(self) -> int:
+        return len(self.seen.mean)
+
+    def along(self, axis: int, channels: int, is_channel: bool) -> "Profile":
+        """The same values with their channels on `axis`. Unless those are this profile's own, all are taken alike."""
+        if is_channel and channels == self.channels:
+            return replace(self, seen=replace(self.seen, axis=axis))
+        gains = Gains(*(np.full(channels, each.sum() / channels) for each in self.gains))
+        return replace(self, seen=replace(pooled(self.seen, channels), axis=axis), gains=gains)
+
+    def through(self, function: Function, gains: Array) -> "Profile":
+        """The profile of a function of these values, with these gains."""
+        return Profile(through(self.seen, function), self.samples, Gains(gains, gains))
+
+    def within(self, limit: Array) -> "Profile":
+        return replace(self, limit=np.minimum(self.limit, limit))
+
+    @cached_property
+    def gain(self) -> Array:
+        """By channel: the share of the outputs' power that a noise of variance 1 adds."""
+        gain = self.gains.independent
+        return np.asarray(gain + _LEAST_GAIN * np.median(gain) + 1e-9 / (self.seen.power.sum() + 1e-30))
+
+    @cached_property
+    def slots(self) -> Slots:
+        slots = slots_from(self.seen, self.samples)
+        # A channel that its readers amplify more than the others is small by design, and leaps less.
+        return replace(slots, leap=slots.leap * np.minimum(np.sqrt(np.median(self.gain) / self.gain), 1))
+
+    @cached_property
+    def rounding_gain(self) -> Array:
+        """The gain for rounding, which leaves zeros exact."""
+        return np.asarray(self.gain * np.maximum(self.slots.busy, 0.01))
+
+    @cached_property
+    def peak(self) -> Array:
+        """By side and channel: how far from 0 the values went that matter."""
+        return np.asarray(np.minimum(self.slots.peak, self.limit[:, None]))
+
+    def clipping(self, reach: Array) -> Array:
+        """The noise of ranges that reach so far, by side and channel in the last two axes."""
+        return np.where(reach >= self.limit[:, None], 0, self._clipping.at(reach))
+
+    @cached_property
+    def extent(self) -> Array:
+        """By side and channel: the reach of the 8-bit range that each channel would choose for itself."""
+        slots = self.slots
+        if not self.samples:
+            return self.peak
+        tried = np.minimum(_RATIOS * (self.peak + slots.tail + slots.leap / 8), self.limit[:, None])
+        rounding = self.rounding_gain * (tried + self.peak[::-1]) ** 2 / (12 * 4**8)
+        return np.asarray(np.take_along_axis(tried, (rounding + self.clipping(tried)).argmin(0)[None], 0)[0])
+
+    @cached_property
+    def _clipping(self) -> Clipping:
+        return Clipping(self.slots, self.gain, np.maximum(self.slots.peak.sum(0), LEAST_WIDTH))
