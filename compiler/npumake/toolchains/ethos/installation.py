@@ -4,7 +4,7 @@ from importlib import metadata
 
 from npumake.errors import ConfigError
 
-PACKAGES = ("ethos-u-vela", "ai-edge-litert")
+PACKAGES = ("ethos-u-vela", "ai-edge-litert", "flatbuffers")
 
 
 def versions() -> dict[str, str]:

@@ -1,36 +1,87 @@
-"""Arm's Ethos-U, through Vela."""
+"""Arm's Ethos-U: the body as a TFLite file in integers, which Vela compiles. CPU segments stay float ONNX."""
 
-from npumake.config.target import Target
-from npumake.quantize.per_tensor.graph import Grid
-from npumake.quantize.per_tensor.rules import PerTensorRules, Wide
-from npumake.toolchains.device import Deployment, DeviceJob, DeviceToolchain, ProgramFiles, RunnerName
+from npumake.config.target import EthosTarget, Target
+from npumake.errors import NpumakeError
+from npumake.graph.entry_points import Device
+from npumake.graph.mblt import Reason
+from npumake.graph.model import Graph, Node
+from npumake.lowering.registry import Fusion
+from npumake.quantize.per_tensor.graph import PerTensorGraph
+from npumake.quantize.per_tensor.rules import PerTensorRules, Speeds, Wide
+from npumake.toolchains.device import Deployment, DeviceJob, DeviceStep, DeviceToolchain, ProgramFiles, RunnerName
+from npumake.toolchains.ethos import constraints
+from npumake.toolchains.ethos.accounts import layer_accounts
+from npumake.toolchains.ethos.installation import versions
+from npumake.toolchains.ethos.systems import accelerator_of
+from npumake.toolchains.ethos.vela import COMPILED, PORTABLE, compiled
 from npumake.toolchains.interface import Runner
+from npumake.toolchains.qdq.deployed import files_of
+from npumake.toolchains.qdq.ports import ports_of
+from npumake.toolchains.rewrites.simplify import simplified
+from npumake.toolchains.tflite.ops.activations import PROBABILITIES, TANGENTS
+from npumake.toolchains.tflite.writer import tflite_model
 
-RULES = PerTensorRules(
-    wide=Wide.SYMMETRIC_16,
-    same_grid=frozenset({"AveragePool", "Resize", "Max", "Min"}),
-    fixed_grids={
-        ("Sigmoid", 8): Grid(8, 2**-8, -128),
-        ("Sigmoid", 16): Grid(16, 2**-15, 0),
-        ("Softmax", 8): Grid(8, 2**-8, -128),
-        ("Softmax", 16): Grid(16, 2**-15, 0),
-        ("Tanh", 8): Grid(8, 2**-7, 0),
-        ("Tanh", 16): Grid(16, 2**-15, 0),
-    },
-)
+_FIXED_GRIDS = {"Sigmoid": PROBABILITIES, "Softmax": PROBABILITIES, "Tanh": TANGENTS}
 
 
 class EthosToolchain(DeviceToolchain):
+    """Placement and quantization need neither Vela nor LiteRT, so those are loaded only to emit and to run."""
+
     runner_name = RunnerName.LITERT
 
+    def rejections(self, node: Node, target: Target) -> list[Reason]:
+        return constraints.rejections(node)
+
+    def fusion_rejections(self, fusion: Fusion, target: Target) -> list[Reason]:
+        return constraints.fusion_rejections(fusion)
+
     def per_tensor_rules(self, target: Target) -> PerTensorRules:
-        return RULES
+        generation, macs = accelerator_of(EthosTarget.of(target))
+        return PerTensorRules(
+            wide=Wide.SYMMETRIC_16,
+            same_grid=frozenset({"Max", "Min", "Resize", "Upsample"}),
+            fixed_grids={(op, bits): grid for op, grids in _FIXED_GRIDS.items() for bits, grid in grids.items()},
+            narrow_only=frozenset() if generation == "u85" else frozenset({"MatMul"}),
+            speeds=Speeds(macs=macs, depthwise_macs=macs / 8, elements=macs / 32),
+        )
 
     def emit(self, job: DeviceJob) -> Deployment:
-        raise NotImplementedError
+        files: dict[str, bytes] = {}
+        steps = []
+        body = _compiled_body(job.body, EthosTarget.of(job.target))
+        for segment in job.segments:
+            if isinstance(segment, Graph):
+                name = "cpu_tail.onnx" if COMPILED in files else "cpu_head.onnx"
+                files |= files_of(segment, name)
+                steps.append(DeviceStep(Device.CPU.value, "onnxruntime", name, *ports_of(segment)))
+            else:
+                files |= body.files
+                steps += body.steps
+        return Deployment(files, steps, body.accounts, body.estimate)
+
+    def cycles(self, body: PerTensorGraph, target: Target) -> int | None:
+        return _compiled_body(body, EthosTarget.of(target)).estimate.cycles
 
     def runner(self, program: ProgramFiles, target: Target, threads: int) -> Runner:
-        raise NotImplementedError
+        """The reference kernels use one thread, whatever `threads` says."""
+        versions()
+        from npumake.toolchains.tflite.runner import LiteRtRunner
+
+        if PORTABLE not in program.files:
+            raise NpumakeError(f"the package has no {PORTABLE} among its deployed files\n  build it again")
+        return LiteRtRunner(program.files[PORTABLE]).checked()
+
+
+def _compiled_body(body: PerTensorGraph, target: EthosTarget) -> Deployment:
+    versions()
+    from npumake.toolchains.tflite.flatbuffer import builtin_results, serialized
+
+    model = tflite_model(simplified(body))
+    result = compiled(portable := serialized(model), target)
+    ports = list(model.inputs.values()), list(model.outputs.values())
+    step = DeviceStep(Device.NPU.value, "tflite-micro", COMPILED, *ports, PORTABLE, {"accelerator": target.accelerator})
+    accounts = layer_accounts(body, model, builtin_results(result.file), result.refusals)
+    return Deployment({PORTABLE: portable, COMPILED: result.file}, [step], accounts, result.estimate)
 
 
 TOOLCHAIN = EthosToolchain()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from npumake.graph.model import Node, Tensor
+from npumake.lowering.ops.padding import pad_widths
 from npumake.numerics import Array
 
 RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
@@ -18,12 +19,10 @@ def order_of(transpose: Node) -> list[int]:
     return list(transpose.attributes.get("perm") or reversed(range(len(transpose.output.shape))))
 
 
-def pad_widths(pad: Node) -> list[tuple[int, int]]:
-    """How much a Pad adds before and after each axis. A negative width crops."""
-    rank, pads = len(pad.output.shape), pad.argument("pads")
-    axes = [axis % rank for axis in pad.argument("axes", range(rank))]
-    given = {axis: (before, after) for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False)}
-    return [given.get(axis, (0, 0)) for axis in range(rank)]
+def widths_by_axis(pad: Node) -> list[tuple[int, int]]:
+    """How much a Pad adds before and after each of its input's axes. A negative width crops."""
+    given = {axis: (before, after) for axis, before, after in pad_widths(pad)}
+    return [given.get(axis, (0, 0)) for axis in range(len(pad.output.shape))]
 
 
 def _sliced(node: Node, output: Tensor) -> dict[int, list[int]]:

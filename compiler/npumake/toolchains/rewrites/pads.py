@@ -7,7 +7,7 @@ from npumake.lowering.encodings import fill_of
 from npumake.lowering.windows import kernel_of
 from npumake.quantize.per_tensor.graph import PerTensorGraph
 from npumake.toolchains.rewrites.editor import Editor
-from npumake.toolchains.rewrites.movement import pad_widths
+from npumake.toolchains.rewrites.movement import widths_by_axis
 
 
 def fold_pads(body: PerTensorGraph) -> PerTensorGraph:
@@ -22,7 +22,7 @@ def fold_pads(body: PerTensorGraph) -> PerTensorGraph:
 
 
 def _adds_zero_pixels(pad: Node) -> bool:
-    widths = pad_widths(pad)
+    widths = widths_by_axis(pad)
     only_pixels = len(widths) > 2 and widths[:2] == [(0, 0)] * 2 and min(map(min, widths)) >= 0
     return only_pixels and pad.attributes.get("mode", "constant") == "constant" and fill_of(pad) == 0
 
@@ -40,7 +40,7 @@ def _absorbing(body: PerTensorGraph, pad: Node, reader: Node) -> dict[str, Any] 
     """The attributes with which `reader` gives the same result without the Pad, if there are any."""
     if reader.op not in ("Conv", "AveragePool", "MaxPool") or reader.operands != (pad.output,):
         return None
-    widths = pad_widths(pad)[2:]
+    widths = widths_by_axis(pad)[2:]
     own = reader.attributes.get("pads") or [0] * 2 * len(widths)
     pads = [old + new for old, new in zip(own, [each[side] for side in (0, 1) for each in widths], strict=True)]
     attributes = reader.attributes | {"pads": pads}
