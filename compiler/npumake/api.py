@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     from npumake.partition.report import PartitionReport
     from npumake.quantize.calibrate.shards import ShardCache
     from npumake.quantize.calibrate.statistics import Sensitivity, Statistics
+    from npumake.quantize.per_tensor.quantizer import PerTensorQuantizer
+    from npumake.quantize.per_tensor.writing import Design
     from npumake.quantize.quantizer import Quantized, Quantizer
     from npumake.quantize.tuning import Tuning
     from npumake.runtime.language import LanguageModel

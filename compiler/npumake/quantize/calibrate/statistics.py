@@ -58,6 +58,13 @@ class Gains(NamedTuple):
     """Where the errors have nothing to do with each other."""
     alike: Array
     """Where they are the same all over the channel."""
+    rounding: Array
+    """Where they come from rounding. Values that crowd within a step are rounded alike, and their errors add up."""
+
+    @classmethod
+    def of(cls, gain: Array) -> "Gains":
+        """Gains that are the same whatever the errors are like."""
+        return cls(gain, gain, gain)
 
 
 Sensitivity = Mapping[str, Gains]

@@ -31,6 +31,19 @@ def has_one_scale(node: Node) -> bool:
     return node.op == "ConvTranspose" and node.attributes.get("group", 1) > 1
 
 
+def least_scale_for_pairs(node: Node, filters: Array, largest_pair: int | None) -> Array | float:
+    """By output channel: the scale at which no two neighbours sum to more than that, with a margin for rounding.
+
+    Kernels pair them along the taps and inputs together, or along the inputs alone. Depthwise kernels pair none.
+    """
+    groups, outputs, _, inputs = filters.shape
+    if largest_pair is None or node.op == "ConvTranspose" or outputs == inputs == 1:
+        return 0.0
+    rows = (filters.reshape(groups, outputs, 1, -1), filters)[: 1 + inputs % 2]
+    sums = [np.abs(each[..., :-1:2] + each[..., 1::2]).max((2, 3), initial=0) for each in rows]
+    return np.asarray(np.max(sums, axis=0).ravel() / (largest_pair - 2))
+
+
 def weight_scales(filters: Array, least: Array, is_shared: bool, given: WeightSteps | None) -> Array:
     """By output channel: the finest scale that holds its weights, and is at least `least`."""
     largest = np.maximum(filters.max((2, 3)), -filters.min((2, 3))).ravel()

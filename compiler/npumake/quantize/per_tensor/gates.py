@@ -106,4 +106,4 @@ def _as_argument(body: FloatBody, gated: GatedActivation, gate: Function) -> Pro
     points = spread(x.seen)
     slopes = (gate(points + 0.25) - gate(points - 0.25)) * 2
     gain = body.profiles[gated.product.output.name].gain * np.nan_to_num(np.square(points * slopes)).mean(0)
-    return Profile(x.seen, x.samples, Gains(gain, gain))
+    return Profile(x.seen, x.samples, Gains.of(gain))

@@ -12,7 +12,7 @@ from npumake.graph.weight_steps import weight_steps
 from npumake.lowering.encodings import encodings
 from npumake.lowering.ops.arithmetic import per_channel
 from npumake.numerics import Array
-from npumake.quantize.calibrate.statistics import Gains, Statistics
+from npumake.quantize.calibrate.statistics import Statistics
 from npumake.quantize.derived_statistics import with_derived_statistics
 from npumake.quantize.per_tensor.body import FloatBody, only_picks
 from npumake.quantize.per_tensor.editor import Editor
@@ -201,7 +201,7 @@ class _PlainWriter:
             return tensor.name
         whole, ends = self.profile(node.output).along(0, 1, False), np.sort(self._ends(tensor) * factor)
         seen = replace(whole.seen, lows=ends[:1, None], highs=ends[1:, None], mean=np.zeros(1))
-        made = self._tensor(node, "addend", tensor.shape, Profile(seen, whole.samples, Gains(*whole.gains)))
+        made = self._tensor(node, "addend", tensor.shape, Profile(seen, whole.samples, whole.gains))
         return self.editor.add("Mul", [tensor.name, *self._constants(node, np.array(factor))], made, node)
 
     def _tensor(self, node: Node, role: str, shape: Shape, profile: Profile) -> str:

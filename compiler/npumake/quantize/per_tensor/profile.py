@@ -15,6 +15,7 @@ from npumake.quantize.slots import Slots, observed, pooled, slots_from, through
 
 _RATIOS = np.exp2(np.arange(-8, 33) / 8)[:, None, None]
 """The reaches tried for a channel, as multiples of its peak and tail."""
+_LEAP_IN_SPANS = 0.25
 _LEAST_GAIN = 0.02
 """As a share of the tensor's median gain. A few samples may have missed what a channel is for."""
 
@@ -26,13 +27,15 @@ class Profile:
     gains: Gains
     limit: Array = field(default_factory=lambda: np.full(2, np.inf))
     """How far below and above 0 its values matter, or can go at all. Clipping there is harmless."""
+    longest_leap: Array | None = None
+    """By channel, where the tensor is a function of another that tells."""
 
     @classmethod
     def of(cls, tensor: Tensor, statistics: Statistics) -> "Profile":
         seen = observed(statistics, tensor.name)
         gains = (statistics.sensitivity or {}).get(tensor.name)
         if gains is None or len(gains.alike) != len(seen.mean):  # It then counts as much as an output does.
-            gains = Gains(*np.full((2, len(seen.mean)), 1 / (seen.power.sum() + 1e-30)))
+            gains = Gains.of(np.full(len(seen.mean), 1 / (seen.power.sum() + 1e-30)))
         return cls(seen, statistics.samples, gains)
 
     @property
@@ -48,11 +51,11 @@ class Profile:
         if is_channel and channels == self.channels:
             return replace(self, seen=replace(self.seen, axis=axis))
         gains = Gains(*(np.full(channels, each.sum() / channels) for each in self.gains))
-        return replace(self, seen=replace(pooled(self.seen, channels), axis=axis), gains=gains)
+        return Profile(replace(pooled(self.seen, channels), axis=axis), self.samples, gains, self.limit)
 
     def through(self, function: Function, gains: Array) -> "Profile":
         """The profile of a function of these values, with these gains."""
-        return Profile(through(self.seen, function), self.samples, Gains(gains, gains))
+        return Profile(through(self.seen, function), self.samples, Gains.of(gains))
 
     def within(self, limit: Array) -> "Profile":
         return replace(self, limit=np.minimum(self.limit, limit))
@@ -67,12 +70,19 @@ class Profile:
     def slots(self) -> Slots:
         slots = slots_from(self.seen, self.samples)
         # A channel that its readers amplify more than the others is small by design, and leaps less.
-        return replace(slots, leap=slots.leap * np.minimum(np.sqrt(np.median(self.gain) / self.gain), 1))
+        leap = slots.leap * np.minimum(np.sqrt(np.median(self.gain) / self.gain), 1)
+        return replace(slots, leap=np.minimum(leap, self.spread if self.longest_leap is None else self.longest_leap))
+
+    @property
+    def spread(self) -> Array:
+        """By channel: how far it may leap. One that no rectifier hides has shown its size, as others have not."""
+        low, high = self.seen.lows[0].astype(np.float64), self.seen.highs[0]
+        return np.where(low == 0, np.inf, (high - low) * _LEAP_IN_SPANS)
 
     @cached_property
     def rounding_gain(self) -> Array:
         """The gain for rounding, which leaves zeros exact."""
-        return np.asarray(self.gain * np.maximum(self.slots.busy, 0.01))
+        return np.asarray(np.maximum(self.gain * np.maximum(self.slots.busy, 0.01), self.gains.rounding))
 
     @cached_property
     def peak(self) -> Array:

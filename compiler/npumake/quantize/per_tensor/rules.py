@@ -44,4 +44,6 @@ class PerTensorRules:
     """The operators that have no 8-bit kernel."""
     one_weight_scale: frozenset[str] = frozenset()
     """The weighted operators whose kernels take no scale for each output channel."""
+    largest_weight_pair: int | None = None
+    """The largest sum of two neighbouring integer weights, where a kernel adds their products in 16 bits."""
     speeds: Speeds = Speeds()

@@ -10,7 +10,7 @@ from npumake.graph.model import Graph, Node
 from npumake.lowering.ops.softmax import masked_softmaxes
 from npumake.lowering.regions import TableRegion, table_regions
 from npumake.numerics import Array
-from npumake.quantize.per_tensor.body import FloatBody
+from npumake.quantize.per_tensor.body import CLAMPS, FloatBody
 from npumake.quantize.per_tensor.editor import Editor
 from npumake.quantize.per_tensor.profile import Profile
 
@@ -27,6 +27,9 @@ def with_limits(body: FloatBody) -> FloatBody:
     for region in _functions(graph):
         result, argument = region.nodes[-1].output, region.argument
         profiles[result.name] = profiles[result.name].within(_bounds(region))
+        before, is_clamp = profiles.get(argument.name), region.nodes[0].op in CLAMPS
+        if before and before.channels == profiles[result.name].channels and not is_clamp:
+            profiles[result.name] = replace(profiles[result.name], longest_leap=before.spread)
         is_private = set(graph.consumers[argument]) <= set(region.nodes) and argument not in graph.outputs
         if is_private and argument.name in profiles:
             usual = np.sqrt(np.median(profiles[result.name].seen.power))

@@ -4,6 +4,7 @@ To first order, independent errors add noise in proportion to the squared gradie
 signs at the outputs measures that for all outputs at once.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -28,6 +29,9 @@ from npumake.quantize.per_tensor.gradients import backward
 
 VERSION = 1
 SAMPLES = 8
+_STEPS_TRIED = (23.3, 59.7)
+"""From 0 to a channel's peak in one sample, on grids that it might get beside larger channels and samples."""
+_FEW_POSITIONS = 16
 
 
 def measure_sensitivity(graph: Graph, settings: Settings, data: Data, hold_out: bool, threads: int) -> Sensitivity:
@@ -50,7 +54,7 @@ def measure_sensitivity(graph: Graph, settings: Settings, data: Data, hold_out: 
             values = {**inputs, **session.run(inputs)}
         with np.errstate(all="ignore"):
             gradients = _gradients(nodes, values, _probes(parts, values, number))
-            return {tensor.name: _energies(gradient, axes[tensor]) for tensor, gradient in gradients}
+            return {tensor.name: _gains(values[tensor.name], each, axes[tensor]) for tensor, each in gradients}
 
     with threadpool_limits(1):  # BLAS on one thread gives the same bits whatever the count of cores.
         measured = list(ordered_map(measure, range(len(samples)), threads))
@@ -109,16 +113,23 @@ def _finite(array: Array) -> Array:
     return array if np.isfinite(array.sum()) else np.nan_to_num(array, nan=0, posinf=0, neginf=0)
 
 
-def _energies(gradient: Array, axis: int) -> Array:
+def _gains(values: Array, gradient: Array, axis: int) -> Array:
+    """One sample's `Gains`."""
     shape = gradient.shape or (1,)
-    grid = gradient.reshape(int(np.prod(shape[:axis])), shape[axis], -1)
-    energies = np.stack([np.einsum("acb,acb->c", grid, grid), np.square(np.einsum("acb->c", grid))])
-    return np.nan_to_num(energies, posinf=1e30).astype(np.float64)
+    x, g = (each.reshape(math.prod(shape[:axis]), shape[axis], -1) for each in (values.astype(np.float32), gradient))
+    rounding = []
+    if x.size >= _FEW_POSITIONS * shape[axis]:
+        relative = x / (np.maximum(x.max((0, 2)), -x.min((0, 2)))[:, None] + np.float32(1e-30))
+        for steps in _STEPS_TRIED:
+            scaled = relative * np.float32(steps)
+            rounding.append(12 * np.square(np.einsum("acb,acb->c", g, np.rint(scaled) - scaled)))
+    gains = np.einsum("acb,acb->c", g, g), np.square(np.einsum("acb->c", g)), sum(rounding) / len(_STEPS_TRIED)
+    return np.nan_to_num(np.broadcast_arrays(*gains), posinf=1e30).astype(np.float64)
 
 
 def save_sensitivity(sensitivity: Sensitivity, path: Path) -> None:
     header = {"tensors": [[name, len(gains.alike)] for name, gains in sensitivity.items()]}
-    save_archive(path, VERSION, header, {"gains": np.concatenate([np.empty((2, 0)), *sensitivity.values()], axis=1)})
+    save_archive(path, VERSION, header, {"gains": np.concatenate([np.empty((len(Gains._fields), 0)), *sensitivity.values()], axis=1)})
 
 
 def load_sensitivity(path: Path) -> Sensitivity:

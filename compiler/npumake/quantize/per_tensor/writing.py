@@ -11,7 +11,7 @@ from npumake.numerics import Array
 from npumake.quantize.per_tensor.body import only_picks
 from npumake.quantize.per_tensor.channels import scaled_constants
 from npumake.quantize.per_tensor.editor import Editor
-from npumake.quantize.per_tensor.filters import as_given, filters_of, rounded_filters, stored_weights, weight_scales
+from npumake.quantize.per_tensor.filters import as_given, filters_of, least_scale_for_pairs, rounded_filters, stored_weights, weight_scales
 from npumake.quantize.per_tensor.graph import WEIGHTED, Grid, Int8Weights, PerTensorGraph
 from npumake.quantize.per_tensor.model import NoiseModel, Scaling
 from npumake.quantize.per_tensor.rules import Wide
@@ -132,6 +132,8 @@ class _GraphWriter:
         is_shared, reads = model.shares_scale(node), model.weights[node].reads
         if (rounded := self._design.fitted.get(node.name)) is None:
             least = np.abs(bias) / (source.scale * LARGEST_BIAS)
+            if node.name not in self._body.given_steps:
+                least = np.maximum(least, least_scale_for_pairs(node, filters, model.rules.largest_weight_pair))
             scale = weight_scales(filters, least, is_shared, self._body.given_steps.get(node.name))
             mean = (model.values.mean * self._design.scaling.factors)[reads] * model.is_calibrated
             rounded = rounded_filters(node, filters, scale, mean)
