@@ -15,6 +15,7 @@ ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(DOCS.rglob("*.md"))]
 GUIDE = [DOCS / f"guide/{name}.md" for name in ("tutorial", "own-model", "shipping")]
+CHIP_GUIDES = [DOCS / f"guide/{name}.md" for name in ("cpu", "qualcomm", "ethos", "rockchip")]
 CODE_BLOCK = re.compile(r'^```(\w*)(?: title="(.*?)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
 
 
@@ -71,7 +72,7 @@ def test_every_file_that_the_internals_name_exists():
 
 
 def test_the_readme_lists_the_guide_and_the_index_lists_every_page():
-    assert set(GUIDE) == set(DOCS.glob("guide/*.md"))
+    assert {*GUIDE, *CHIP_GUIDES} == set(DOCS.glob("guide/*.md"))
     assert set(GUIDE) - {file for file, _ in links(ROOT / "README.md")} == set()
     assert set(DOCS.glob("*/*.md")) - {file for file, _ in links(DOCS / "README.md")} == set()
 

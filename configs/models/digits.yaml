@@ -1,6 +1,7 @@
 # A small CNN, trained by the script on scikit-learn's digits (the UCI set by E. Alpaydin and C. Kaynak).
 extends: ../defaults.yaml
 model: {script: ../../examples/train_digits.py}
+targets: [aries-rb, regulus-rb, regulus-ra, cpu-int8, ethos-u55-128]
 calibration: {data: ../../examples/data/digits/calib}
 compile:
   preprocessing:

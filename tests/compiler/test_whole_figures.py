@@ -18,7 +18,8 @@ from npumake.graph.mac_free import MAC_FREE
 from npumake.lowering.cpu_macs import CPU_MACS
 from npumake.lowering.registry import operators
 from npumake.package.mxq import load_mxq
-from npumake.report.package import describe_package, print_package
+from npumake.report.package import describe_package
+from npumake.report.package_text import print_package
 from npumake.report.partition import print_partition
 
 MICROSOFT = {"domain": "com.microsoft"}

@@ -24,5 +24,8 @@ def test_the_cycles_are_the_golden_ones(model, tmp_path):
     for name in ("configs", "examples"):
         shutil.copytree(ROOT / name, tmp_path / name)
     npumake("build", f"configs/models/{model}.yaml", "--until", "mxq", cwd=tmp_path)
-    cycles = {file.parent.name: load_mxq(file).figures.cycles for file in tmp_path.glob("build/*/*/model.mxq")}
+    packages = {file.parent.name: load_mxq(file) for file in tmp_path.glob("build/*/*/model.mxq")}
+    real = {name for name, each in packages.items() if each.deployed_files}
+    assert real == ({"cpu-int8", "ethos-u55-128"} if model == "digits" else set())
+    cycles = {name: each.figures.cycles for name, each in packages.items() if name not in real}
     assert cycles == pytest.approx(GOLDEN[model], rel=LEEWAY)

@@ -81,6 +81,7 @@ class PackageFigures(TypedDict, total=False):
     sources: dict[str, FigureSource]
     bytes: int
     device_bytes: int
+    float_layers: int
     # From the measurement on this machine, which also replaces the latency and its source.
     memory_bytes: int
     # From the evaluation. Without one, the check on calibration samples gives the first.

@@ -81,15 +81,15 @@ class LayerAccount:
     why: str | None = None
     """For a node that is not on the NPU in integers: the cause, in the vendor's words where it gives any."""
     fell: bool = False
-    """Whether npumake had meant it to run on the NPU in integers, and it does not. A toolchain leaves this alone."""
+    """Whether it is on the CPU, or in float, against npumake's plan. A toolchain leaves this alone."""
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "LayerAccount":
         return cls(**{**fields, "device": Device(fields["device"])})
 
     @property
-    def is_integer_on_npu(self) -> bool:
-        return self.device == Device.NPU and self.precision.startswith("int")
+    def is_float(self) -> bool:
+        return self.precision.startswith("float")
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ def _accounts(mblt: Mblt, body: PerTensorGraph, given: Mapping[str, LayerAccount
     """An account for every node of the body. One that was folded away has that of the neighbour which took it in."""
     in_float = {body.sources.get(node.name) for node in body.graph.nodes if body.bits(node) is None}
     found: dict[Node, LayerAccount] = {
-        node: replace(account, fell=not account.is_integer_on_npu and node.name not in in_float)
+        node: replace(account, fell=account.device == Device.CPU or (account.is_float and node.name not in in_float))
         for node in mblt.body.nodes
         if (account := given.get(node.name))
     }

@@ -61,9 +61,12 @@ def fall_warnings(mblt: Mblt) -> list[str]:
     for node in mblt.graph.nodes:
         if (account := mblt.accounts.get(node.name)) and account.fell:
             fallen[account].append(node)
+
+    def whither(account: LayerAccount) -> str:
+        return "the CPU" if account.device == Device.CPU and not mblt.target.is_this_machine else account.precision
+
     return [
-        f"{len(nodes)} node(s) of the NPU body fell to "
-        f"{'the CPU' if account.device == Device.CPU else account.precision} on {mblt.target.name}: {_names(nodes)}"
+        f"{len(nodes)} node(s) of the NPU body fell to {whither(account)} on {mblt.target.name}: {_names(nodes)}"
         + (f"\n  {account.why}" if account.why else "")
         for account, nodes in fallen.items()
     ]

@@ -1,7 +1,7 @@
 """A finished build in the terminal: what went wrong, and the closing table."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len
 
@@ -144,12 +144,19 @@ def _print_notes(packages: Sequence[PackageRecord]) -> None:
         )
     if _has_real_chips(packages):
         terminal.print_line("A real chip's size is that of the files that it loads. Nothing was run on an NPU.", "dim")
-    for each in (each for each in packages if "memory_bytes" in each.figures):
-        memory = terminal.size_text(each.figures["memory_bytes"])
-        terminal.print_line(f"{each.model}/{each.target} took {memory} of memory on this machine.", "dim")
+    for each in packages:
+        if remarks := "; ".join(_remarks(each.figures)):
+            terminal.print_line(f"{each.model}/{each.target}: {remarks}", "dim")
     for model, reason in dict.fromkeys((each.model, each.figures.get("unknown_reason")) for each in packages):
         if reason:
             terminal.print_line(f"{model} has unknown figures: {reason}", "dim")
+
+
+def _remarks(figures: PackageFigures) -> Iterator[str]:
+    if count := figures.get("float_layers"):
+        yield f"{count} layer(s) of the body stay in float, which partition.json names"
+    if "memory_bytes" in figures:
+        yield f"it took {terminal.size_text(figures['memory_bytes'])} of memory on this machine"
 
 
 def _metric(metric: MetricFigures) -> str:

@@ -1,28 +1,39 @@
 """The operator table, made from the constraints themselves."""
 
+import sys
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from npumake.config.target import Target
-from npumake.lowering.constraints import EVERY_OPERATOR, Constraint
-from npumake.lowering.registry import operators
+from npumake.config.target import DeviceTarget, Target
+from npumake.lowering.constraints import EVERY_OPERATOR, MULTI_FUNCTION_UNIT, Constraint
+from npumake.lowering.registry import Operator, operators
 from npumake.report.console import print_line, print_table
-from npumake.toolchains.native.toolchain import limits_of
+from npumake.toolchains.registry import toolchain_of
+
+_NO_LIMIT = f"at most {sys.maxsize:,}"
 
 
 def operator_table(target: Target) -> dict[str, Any]:
-    def rows(constraints: Sequence[Constraint]) -> list[dict[str, str]]:
-        return [
-            {"rule": each.rule, "limit": each.limit(limits_of(target)), "remedy": each.remedy} for each in constraints
-        ]
+    toolchain = toolchain_of(target)
+    limits, own = toolchain.limits(target), toolchain.constraints(target)
 
-    runnable = {name: operator for name, operator in operators().items() if operator.runs_on(limits_of(target))}
+    def rows(constraints: Sequence[Constraint]) -> list[dict[str, str]]:
+        every = ({"rule": each.rule, "limit": each.limit(limits), "remedy": each.remedy} for each in constraints)
+        return [row for row in every if row["limit"] != _NO_LIMIT]
+
+    def of_operator(name: str, operator: Operator) -> list[Constraint]:
+        """A multi-function unit is a part of the simulated chips alone."""
+        kept = (c for c in operator.constraints if c is not MULTI_FUNCTION_UNIT or not isinstance(target, DeviceTarget))
+        return [*kept, *own.get(name, ())]
+
+    runnable = {name: operator for name, operator in operators().items() if operator.runs_on(limits)}
     return {
         "target": target.name,
+        "is_prediction": isinstance(target, DeviceTarget),
         "every_operator": rows(EVERY_OPERATOR),
-        "operators": {name: rows(operator.constraints) for name, operator in runnable.items()},
+        "operators": {name: rows(of_operator(name, operator)) for name, operator in runnable.items()},
     }
 
 
@@ -39,3 +50,5 @@ def print_operators(table: Mapping[str, Any]) -> None:
     print_table(
         ("operators", "limits"), ((textwrap.fill(names, 50), "\n".join(limits)) for names, limits in grouped(table))
     )
+    if table["is_prediction"]:
+        print_line("These are what npumake hands to the vendor's compiler. A build reports where that puts each.")

@@ -10,7 +10,7 @@ from npumake.config.target import Target
 from npumake.graph.entry_points import KvCache
 from npumake.graph.mblt import Reason
 from npumake.graph.model import Node
-from npumake.lowering.constraints import NpuLimits
+from npumake.lowering.constraints import Constraint, NpuLimits
 from npumake.lowering.registry import Fusion, lowering_rejections
 from npumake.numerics import Array
 from npumake.quantize.rules import PROFILES, Rules
@@ -44,9 +44,18 @@ class Toolchain(ABC, Generic[Job, Emitted]):
     settings' profile, and nothing can time or run the result.
     """
 
+    def limits(self, target: Target) -> NpuLimits:
+        """The sizes that the target's NPU can take."""
+        return NpuLimits()
+
+    def constraints(self, target: Target) -> Mapping[str, Sequence[Constraint]]:
+        """By operator, what the target asks beyond the lowering. They are asked only about a node that it takes."""
+        return {}
+
     def rejections(self, node: Node, target: Target) -> list[Reason]:
-        """Every reason why the target's NPU cannot run `node`."""
-        return lowering_rejections(node, NpuLimits())
+        """Every reason why the target's NPU cannot run `node`. `npumake ops` lists the same limits and constraints."""
+        limits, own = self.limits(target), self.constraints(target).get(node.op, ())
+        return lowering_rejections(node, limits) or [reason for each in own if (reason := each.check(node, limits))]
 
     def fusion_rejections(self, fusion: Fusion, target: Target) -> list[Reason]:
         """Every reason why it cannot run these nodes as the one operation that they spell."""

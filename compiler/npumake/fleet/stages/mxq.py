@@ -17,8 +17,10 @@ class PackageSize:
 
 
 @dataclass(frozen=True)
-class DeviceSize:
+class DeviceFigures:
     device_bytes: int
+    float_layers: int
+    """The nodes of the body that are computed in float."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class MxqSpec(Spec):
         yield PackageSize(job.output.stat().st_size)
         if (size := device_bytes(package)) is not None:
             write_deploy_folder(package, job.output.with_name(DEPLOY))
-            yield DeviceSize(size)
+            yield DeviceFigures(size, sum(each.is_float for each in package.accounts.values()))
 
 
 STAGE = Stage(

@@ -42,7 +42,7 @@ def _integer_kernels(graph: Graph) -> Iterator[Node]:
 
 def _account(body: PerTensorGraph, node: Node, is_integer_kernel: bool) -> LayerAccount:
     if body.bits(node) is None:
-        return LayerAccount(Device.CPU, "float32", "8 bits are too few for it, and onnxruntime has no 16-bit kernels")
+        return LayerAccount(Device.NPU, "float32", "8 bits are too few for it, and onnxruntime has no 16-bit kernels")
     if is_integer_kernel or moves_data(node):
         return _IN_INTEGERS
     return LayerAccount(Device.CPU, "float32", f"onnxruntime has no integer kernel for this {node.op}")

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from npumake.graph.mblt import Reason
 from npumake.graph.model import Node
 from npumake.lowering.constraints import Constraint, NpuLimits, at_most, requires
-from npumake.lowering.registry import Fusion, lowering_rejections
+from npumake.lowering.registry import Fusion
 from npumake.lowering.windows import window_of
 
 MAX_LENGTH = 2**16
@@ -45,12 +45,6 @@ CONSTRAINTS: Mapping[str, Sequence[Constraint]] = {
     "MaxPool": _POOL,
 }
 """By operator. They are asked only about a node that can be lowered."""
-
-
-def rejections(node: Node) -> list[Reason]:
-    return lowering_rejections(node, LIMITS) or [
-        reason for each in CONSTRAINTS.get(node.op, ()) if (reason := each.check(node, LIMITS))
-    ]
 
 
 def fusion_rejections(fusion: Fusion) -> list[Reason]:

@@ -1,10 +1,13 @@
 """Arm's Ethos-U: the body as a TFLite file in integers, which Vela compiles. CPU segments stay float ONNX."""
 
+from collections.abc import Mapping, Sequence
+
 from npumake.config.target import EthosTarget, Target
 from npumake.errors import NpumakeError
 from npumake.graph.entry_points import Device
 from npumake.graph.mblt import Reason
-from npumake.graph.model import Graph, Node
+from npumake.graph.model import Graph
+from npumake.lowering.constraints import Constraint, NpuLimits
 from npumake.lowering.registry import Fusion
 from npumake.quantize.per_tensor.graph import PerTensorGraph
 from npumake.quantize.per_tensor.rules import PerTensorRules, Speeds, Wide
@@ -29,8 +32,11 @@ class EthosToolchain(DeviceToolchain):
 
     runner_name = RunnerName.LITERT
 
-    def rejections(self, node: Node, target: Target) -> list[Reason]:
-        return constraints.rejections(node)
+    def limits(self, target: Target) -> NpuLimits:
+        return constraints.LIMITS
+
+    def constraints(self, target: Target) -> Mapping[str, Sequence[Constraint]]:
+        return constraints.CONSTRAINTS
 
     def fusion_rejections(self, fusion: Fusion, target: Target) -> list[Reason]:
         return constraints.fusion_rejections(fusion)

@@ -9,9 +9,8 @@ from npumake.config.schemes import SCHEMES, Scheme, schemes_for
 from npumake.config.target import NativeTarget, Target
 from npumake.graph.entry_points import KvCache
 from npumake.graph.mblt import Reason
-from npumake.graph.model import Node
 from npumake.lowering.constraints import NpuLimits
-from npumake.lowering.registry import Fusion, lowering_rejections, macs_of
+from npumake.lowering.registry import Fusion, macs_of
 from npumake.quantize.cycles import Throughput
 from npumake.quantize.quantizer import Quantized
 from npumake.quantize.spending import CycleModel
@@ -48,8 +47,8 @@ class NativeCode:
 
 
 class NativeToolchain(Toolchain[NativeJob, NativeCode]):
-    def rejections(self, node: Node, target: Target) -> list[Reason]:
-        return lowering_rejections(node, limits_of(target))
+    def limits(self, target: Target) -> NpuLimits:
+        return limits_of(target)
 
     def fusion_rejections(self, fusion: Fusion, target: Target) -> list[Reason]:
         checked = (each.check(fusion.nodes[-1], limits_of(target)) for each in fusion.constraints)

@@ -34,7 +34,7 @@ def _layout(
 ) -> str | None:
     waiting, seen = [(port, "NCHW")], {port}
     for tensor, layout in waiting:
-        for node, other in neighbours(tensor) if len(tensor.shape) == 4 else ():
+        for node, other in neighbours(tensor) if len(port.shape) == 4 and len(tensor.shape) in (0, 4) else ():
             if node.op in _CHANNELS_FIRST:
                 return layout
             turns = node.op == "Transpose" and layout == "NCHW" and node.attributes.get("perm") == from_nhwc
