@@ -26,7 +26,7 @@ Samples = Annotated[
     ),
 ]
 TargetDevice = Annotated[
-    str, Option("--target-device", help="aries-rb, regulus-rb, regulus-ra, or a target's YAML file.")
+    str, Option("--target-device", help="A name, such as aries-rb or cpu-int8, or a target's YAML file.")
 ]
 Output = Annotated[Path, Option("--output", "-o", help="The file to write.")]
 Backend = Annotated[str | None, Option("--backend", help=f"{', '.join(BACKENDS)}. By default, from the file.")]

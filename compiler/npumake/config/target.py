@@ -1,5 +1,6 @@
 """A target: one chip, from a YAML file. Its toolchain decides which figures the file has."""
 
+import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -117,8 +118,16 @@ def target_from(fields: Mapping[str, Any]) -> Target:
     return _KINDS[fields.get("toolchain", Target.toolchain)](**fields)
 
 
+def _toolchain_meant(given: Mapping[str, Any]) -> str | None:
+    """The toolchain that knows most of a file's keys, if that is not the default one."""
+    best = max(_KINDS, key=lambda name: sum(each.name in given for each in dataclasses.fields(_KINDS[name])))
+    return None if best == Target.toolchain else best
+
+
 def read_target(file: Path) -> Target:
     document = read_document(file)
     validate(document, "target")
+    if "toolchain" not in document.data and (meant := _toolchain_meant(document.data)):
+        raise ConfigError(document.problem((), 'the key "toolchain" is missing', f"add  toolchain: {meant}"))
     validate(document, f"target_{document.data.get('toolchain', Target.toolchain)}")
     return target_from({"name": file.stem, **document.data})

@@ -94,6 +94,8 @@ def _npu_faults(segment: NpuSegment, package: Package) -> Iterator[str]:
             yield "a deployed file's name is not a plain one"
         if _port_names(program) != _port_names(first) or _port_shapes(program) != _port_shapes(first):
             yield "its schemes have different inputs or outputs"
+    if segment.first_nodes:
+        segment.first_nodes.graph()
     if segment.annotation and isinstance(first, Binary):
         yield from _annotation_faults(segment.annotation, first)
 

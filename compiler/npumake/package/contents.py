@@ -61,8 +61,8 @@ class EntryPoint:
 
     @property
     def stored_graphs(self) -> list[StoredGraph]:
-        """The graphs of its CPU segments and of its annotated NPU segments, in order."""
-        held = (s if isinstance(s, CpuSegment) else s.annotation and s.annotation.graph for s in self.segments)
+        """The graphs of its CPU segments and what its NPU segments keep of theirs, in order."""
+        held = (s if isinstance(s, CpuSegment) else s.stored_graph for s in self.segments)
         return [each for each in held if each]
 
     @property

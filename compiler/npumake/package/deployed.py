@@ -11,10 +11,12 @@ from npumake.errors import warn
 from npumake.graph.entry_points import MAIN, Device
 from npumake.graph.mblt import LayerAccount, Mblt
 from npumake.graph.model import Node
+from npumake.lowering.constraints import CONVERSIONS
 from npumake.package.contents import Figures, Package
 from npumake.package.model_json import MODEL_JSON, model_json
 from npumake.package.outline import entry_point_of, interface_of, package_of, packaged_segments
 from npumake.package.segments import NpuSegment, graph_of
+from npumake.package.stored_graph import StoredGraph
 from npumake.partition.host_time import host_latency_ms
 from npumake.partition.review import fall_warnings
 from npumake.partition.workload import Workload, workload
@@ -48,10 +50,25 @@ def assemble_deployed(
     files = {**deployment.files, MODEL_JSON: model_json(mblt, job, deployment.steps, settings, versions)}
     inputs, outputs = ([tensor.name for tensor in side] for side in (mblt.body.inputs, mblt.body.outputs))
     grids = {name: body.grids[name] for name in inputs if name in body.grids}
-    segment = NpuSegment({scheme.name: ProgramFiles(files, inputs, outputs)}, None, mblt.accounts, grids)
+    programs = {scheme.name: ProgramFiles(files, inputs, outputs)}
+    segment = NpuSegment(programs, accounts=mblt.accounts, input_grids=grids, first_nodes=_first_nodes(mblt))
     figures = _figures(mblt, workload(mblt.graph, statistics.work), deployment.estimate)
     entry_points = {MAIN: entry_point_of(mblt, segment, {scheme.name: figures})}
     return package_of(mblt, entry_points, statistics.pixels, settings, {**provenance, "tools": versions})
+
+
+def _first_nodes(mblt: Mblt) -> StoredGraph:
+    """The body's nodes that read its inputs, at once or through conversions. Their large constants are left out."""
+    reached, nodes = set(mblt.body.inputs), []
+    for node in mblt.body.nodes:
+        if reached.intersection(node.operands):
+            nodes.append(node)
+            reached.update(node.outputs if node.op in CONVERSIONS else ())
+    part = mblt.graph.extract(nodes, mblt.body.inputs, [])
+    small = [each for each in part.proto.graph.initializer if each.name not in part.weights]
+    part.proto.graph.ClearField("initializer")
+    part.proto.graph.initializer.extend(small)
+    return StoredGraph(part.proto.SerializeToString(), {})
 
 
 def _accounts(mblt: Mblt, body: PerTensorGraph, given: Mapping[str, LayerAccount]) -> dict[str, LayerAccount]:

@@ -27,6 +27,7 @@ from npumake.package.container import Payload, array_at, read_container, write_c
 from npumake.package.contents import EntryPoint, Figures, Package
 from npumake.package.mxq_version_1 import migrated
 from npumake.package.segments import CpuSegment, NpuSegment, PackageSegment
+from npumake.package.stored_graph import StoredGraph
 from npumake.quantize.per_tensor.graph import Grid
 from npumake.toolchains.device import ProgramFiles
 from npumake.toolchains.native.isa.binary import Binary, Port
@@ -135,6 +136,7 @@ def _write_segment(segment: PackageSegment, schemes: Sequence[str], payload: Pay
         "annotation": segment.annotation and segment.annotation.write(payload),
         "accounts": {name: asdict(each) for name, each in segment.accounts.items()},
         "input_grids": {name: asdict(each) for name, each in segment.input_grids.items()},
+        "first_nodes": segment.first_nodes and segment.first_nodes.write(payload),
     }
 
 
@@ -147,6 +149,7 @@ def _read_segment(entry: Json, payload: memoryview, bytes_at: Callable[[Json], b
         None if entry["annotation"] is None else Annotation.read(entry["annotation"], payload),
         {name: LayerAccount.from_json(each) for name, each in entry["accounts"].items()},
         {name: Grid(**each) for name, each in entry["input_grids"].items()},
+        StoredGraph.read(entry["first_nodes"], payload) if entry.get("first_nodes") is not None else None,
     )
 
 

@@ -38,6 +38,12 @@ class NpuSegment:
     """For a real chip: where and in what type each of its nodes runs, by the source's name."""
     input_grids: Mapping[str, Grid] = field(default_factory=dict)
     """For a real chip: how its inputs are rounded, by name. A native program's ports say that themselves."""
+    first_nodes: StoredGraph | None = None
+    """For a real chip: the source's nodes that read its inputs, without weights. They tell each input's layout."""
+
+    @property
+    def stored_graph(self) -> StoredGraph | None:
+        return self.annotation.graph if self.annotation else self.first_nodes
 
 
 PackageSegment = CpuSegment | NpuSegment

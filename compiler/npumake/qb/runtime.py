@@ -76,16 +76,11 @@ class ModelConfig:
 class Model:
     def __init__(self, path: File, model_config: ModelConfig | None = None) -> None:
         config, package = model_config or ModelConfig(), load_mxq(Path(path))
-        if not isinstance(target := package.target, NativeTarget):
+        scheme_for(OptionValue(config._scheme or "single", "the core mode"), target := package.target)
+        cores, clusters = (target.cores, target.clusters) if isinstance(target, NativeTarget) else (1, 1)
+        if config._last_cluster >= clusters or config._last_core >= cores // clusters or config._count > cores:
             raise ConfigError(
-                f"{path}: is for {target.name}, and qbruntime's classes take only Mobilint's targets\n"
-                "  open it with  npumake.load"
-            )
-        scheme_for(OptionValue(config._scheme or "single", "the core mode"), target)
-        is_past = config._last_cluster >= target.clusters or config._last_core >= target.cores // target.clusters
-        if is_past or config._count > target.cores:
-            raise ConfigError(
-                f"{path}: is for {target.name}, which has {target.cores} core(s) in {target.clusters} cluster(s)\n"
+                f"{path}: is for {target.name}, which has {cores} core(s) in {clusters} cluster(s)\n"
                 "  name only those in the ModelConfig"
             )
         self._package, self._layouts = package.under(config._scheme), Layouts(package)

@@ -20,7 +20,7 @@ from npumake.qb.starter import as_manifests_read, convert_config
 _TEXT = """\
 # The model's name is this file's stem. Paths are relative to this file.
 {model}
-targets: [{target}]  # of aries-rb, regulus-rb and regulus-ra
+targets: [{target}]  # or others, such as regulus-rb, cpu-int8, qnn-htp-v75, ethos-u85-256 and rk3588
 calibration: {{data: {data}}}  # {samples}; a tenth of them is kept for evaluation
 
 # {sizes}:
