@@ -18,11 +18,10 @@ from npumake.version import __version__
 def examine() -> list[Check]:
     installed = Installed()
     optional = [name for backend in BACKENDS.values() for name in backend.distributions]
-    optional += [name for extra in (*EXTRAS, *TOOLCHAINS) for name in extra.distributions]
-    extras = [
-        *(each.extra for each in (*BACKENDS.values(), *TOOLCHAINS) if each.extra),
-        *(each.name for each in EXTRAS),
-    ]
+    optional += [name for extra in EXTRAS for name in extra.distributions]
+    optional += [name for tools in TOOLCHAINS for name in tools.distributions]
+    extras = [*(each.extra for each in BACKENDS.values() if each.extra), *(each.name for each in EXTRAS)]
+    extras += [each.extra for each in TOOLCHAINS if each.extra]
     return [
         Check("install", "npumake", "ok", f"{__version__}, on Python {platform.python_version()} at {sys.executable}"),
         *check_consistency(installed, [*core_libraries(installed), *optional], extras),

@@ -11,13 +11,14 @@ from npumake.graph.entry_points import MAIN
 from npumake.graph.language import Decoder
 from npumake.graph.mblt import Mblt
 from npumake.package.annotation import Annotation
-from npumake.package.contents import Figures, Package
+from npumake.package.contents import EntryPoint, Figures, Package
 from npumake.package.language_head import language_head
 from npumake.package.outline import entry_point_of, package_of
 from npumake.package.segments import NpuSegment
 from npumake.partition.host_time import host_latency_ms
 from npumake.partition.steps import placed_steps
 from npumake.partition.workload import Workload, workload
+from npumake.quantize.calibrate.statistics import Statistics
 from npumake.quantize.quantized_graph import quantized_segment
 from npumake.quantize.quantizer import Quantized
 from npumake.toolchains.native.sim.timing import Estimate
@@ -43,13 +44,21 @@ def _package(bodies: Mapping[str, Quantized], settings: Settings, provenance: Ma
     code: NativeCode = toolchain_of(mblt.target).emit(NativeJob([*bodies.values()], settings.scheme))
     entry_points = {}
     for index, (name, body) in enumerate(bodies.items()):
-        programs = {scheme: each[index] for scheme, each in code.programs.items()}
         annotation = None if index else Annotation.of(quantized_segment(body), code.weights)
-        segment = NpuSegment({scheme: each.binary for scheme, each in programs.items()}, annotation)
-        counted = workload(body.mblt.graph, first.statistics.work)
-        figures = {scheme: _figures(body.mblt, counted, each.estimate, scheme) for scheme, each in programs.items()}
-        entry_points[name] = entry_point_of(body.mblt, segment, figures)
+        entry_points[name] = native_entry_point(body.mblt, code, index, annotation, first.statistics)
     return package_of(mblt, entry_points, pixels, settings, provenance)
+
+
+def native_entry_point(
+    mblt: Mblt, code: NativeCode, index: int, annotation: Annotation | None, statistics: Statistics
+) -> EntryPoint:
+    """The entry point whose body is the one at `index` in the job that gave `code`."""
+    programs, counted = (
+        {scheme: each[index] for scheme, each in code.programs.items()},
+        workload(mblt.graph, statistics.work),
+    )
+    segment = NpuSegment({scheme: each.binary for scheme, each in programs.items()}, annotation)
+    return entry_point_of(mblt, segment, {s: _figures(mblt, counted, each.estimate, s) for s, each in programs.items()})
 
 
 def _figures(mblt: Mblt, counted: Workload, timing: Estimate, scheme: str) -> Figures:

@@ -124,7 +124,7 @@ def _read_package(header: Json, payload: memoryview) -> Package:
 
 
 def _read_figures(fields: Json) -> Figures:
-    return Figures(**fields | {"sources": {name: FigureSource(fields["sources"][name]) for name in SOURCED}})
+    return replace(Figures(**fields), sources={name: FigureSource(fields["sources"][name]) for name in SOURCED})
 
 
 def _write_segment(segment: PackageSegment, schemes: Sequence[str], payload: Payload) -> Json:
