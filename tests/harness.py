@@ -11,6 +11,7 @@ from npumake.config.data import Data, Evaluation
 from npumake.config.named import find
 from npumake.config.settings import InputSetting, Settings
 from npumake.config.target import read_target
+from npumake.config.target_fit import is_per_tensor
 from npumake.errors import collected_warnings
 from npumake.graph.storage import save_graph
 from npumake.package.mxq import save_mxq
@@ -64,6 +65,9 @@ class Built:
             for number, sample in enumerate(self.samples):
                 np.savez(folder / "samples" / f"{number:03}.npz", **sample)
             self.statistics, self.tuning = api.calibrate(self.mblt.graph, self.settings, self.data, False, 1), None
+            if is_per_tensor(self.settings, self.mblt.target):
+                sensitivity = api.measure_sensitivity(self.mblt.graph, self.settings, self.data, False, 1)
+                self.statistics = replace(self.statistics, sensitivity=sensitivity)
             self.mblt = api.settled(self.mblt, self.statistics)
             if self.settings.quantization.needs_tuning:
                 self.tuning = api.tune(self.mblt, self.statistics, self.settings, Evaluation(self.data), 1)
@@ -119,6 +123,7 @@ class Built:
         }
 
     def assert_exact(self):
+        """It is for the default profile, whose quantizer gives the integer program."""
         program = program_of(self.quantized())
         machines = {s: Machine(*self.package.under(s).binaries, self.package.target) for s in self.package.schemes}
         for divisor in (1, 8):

@@ -17,9 +17,9 @@ from npumake.config.data import Data, Evaluation
 from npumake.config.document import merged
 from npumake.config.gates import failed_gates
 from npumake.config.named import find
-from npumake.config.settings import InputSetting, Llm, Settings, input_settings, preset_and_config
-from npumake.config.target import DeviceTarget, Target, read_target
-from npumake.config.target_fit import check_fit
+from npumake.config.settings import InputSetting, Llm, Quantization, Settings, input_settings, preset_and_config
+from npumake.config.target import Target, read_target
+from npumake.config.target_fit import check_fit, is_per_tensor
 from npumake.errors import ConfigError, NpumakeError, collected_warnings, warn
 from npumake.frontends.source.source import Source, checked_options, in_memory
 from npumake.graph.bundled_preprocessing import with_bundled_preprocessing
@@ -160,13 +160,12 @@ def tune(mblt: Mblt, statistics: Statistics, settings: Settings, calibration: Ev
 def quantize(
     mblt: Mblt, statistics: Statistics, settings: Settings, tuning: Tuning | None = None
 ) -> tuple[Quantizer, Quantized]:
-    """Chooses scales and integer weights, under the rules of the target's toolchain."""
+    """Chooses scales and integer weights for the native toolchain, where each channel may have its own scale."""
     from npumake.quantize.quantizer import Quantizer
     from npumake.quantize.spending import default_plan
 
-    toolchain, quantization = _toolchain(mblt.target), tuning.settings if tuning else settings.quantization
-    quantizer = Quantizer(settled(mblt, statistics), statistics, quantization, toolchain.rules(quantization))
-    plan = default_plan(quantizer, toolchain.cycle_model(mblt.target))
+    quantizer = Quantizer(settled(mblt, statistics), statistics, tuning.settings if tuning else settings.quantization)
+    plan = default_plan(quantizer, _toolchain(mblt.target).cycle_model(mblt.target))
     return quantizer, quantizer.quantized(plan, tuning.weights if tuning else ())
 
 
@@ -174,41 +173,36 @@ def quantize_per_tensor(
     mblt: Mblt, statistics: Statistics, settings: Settings, tuning: Tuning | None = None
 ) -> tuple[PerTensorQuantizer, Design]:
     """Chooses factors, widths and grids under the rules of a real chip, or of a symmetric profile."""
-    from npumake.quantize.per_tensor.quantizer import PerTensorQuantizer
+    from npumake.package.per_tensor import per_tensor_quantizer
 
-    toolchain, quantization = _toolchain(mblt.target), tuning.settings if tuning else settings.quantization
-    rules = toolchain.per_tensor_rules(mblt.target)
-    quantizer = PerTensorQuantizer(settled(mblt, statistics), statistics, quantization, rules)
-    return quantizer, quantizer.default_design(lambda body: toolchain.cycles(body, mblt.target))
+    quantization = tuning.settings if tuning else settings.quantization
+    quantizer = per_tensor_quantizer(settled(mblt, statistics), statistics, quantization)
+    return quantizer, quantizer.default_design().with_fitted(tuning.weights if tuning else ())
+
+
+def _needs_per_tensor(mblt: Mblt, statistics: Statistics, settings: Settings) -> bool:
+    """An already quantized model keeps its own scales, so a profile has no say in it."""
+    return is_per_tensor(settings if statistics.samples else Settings(), mblt.target)
 
 
 def build_package(mblt: Mblt, statistics: Statistics, settings: Settings, tuning: Tuning | None = None) -> Package:
-    from npumake.package.assemble import assemble
+    def provenance(used: Quantization) -> dict[str, Any]:
+        return {
+            "npumake": __version__,
+            "quantization": asdict(used),
+            "calibration": {"samples": statistics.samples, "sha256": statistics.digest},
+        } | ({"budget": tuning.budget} if tuning and tuning.budget else {})
 
     settings = _settings_for("mxq", settings, mblt.graph)
-    if isinstance(mblt.target, DeviceTarget):
-        from npumake.package.deployed import assemble_deployed
+    if _needs_per_tensor(mblt, statistics, settings):
+        from npumake.package.per_tensor import assemble_per_tensor
 
-        quantizer, design = quantize_per_tensor(mblt, statistics, settings, tuning)
-        return assemble_deployed(
-            quantizer.mblt,
-            design.written(),
-            statistics,
-            settings,
-            {
-                "npumake": __version__,
-                "quantization": asdict(quantizer.settings),
-                "calibration": {"samples": statistics.samples, "sha256": statistics.digest},
-            },
-        )
+        per_tensor, design = quantize_per_tensor(mblt, statistics, settings, tuning)
+        return assemble_per_tensor(per_tensor, design, settings, provenance(per_tensor.settings))
+    from npumake.package.assemble import assemble
+
     quantizer, quantized = quantize(mblt, statistics, settings, tuning)
-    mblt = quantized.mblt
-    provenance = {
-        "npumake": __version__,
-        "quantization": asdict(quantizer.planner.settings),
-        "calibration": {"samples": statistics.samples, "sha256": statistics.digest},
-    } | ({"budget": tuning.budget} if tuning and tuning.budget else {})
-    return assemble(quantized, settings, provenance)
+    return assemble(quantized, settings, provenance(quantizer.planner.settings))
 
 
 def export(package: Package) -> Graph:
@@ -218,17 +212,20 @@ def export(package: Package) -> Graph:
 
 
 def evaluate(
-    mblt: Mblt, package: Package, settings: Settings, evaluation: Evaluation, threads: int
+    mblt: Mblt, package: Package, settings: Settings, evaluation: Evaluation, threads: int, emulated: bool = True
 ) -> EvaluationResult:
+    """`emulated` lets a vendor's slow emulation run some of the samples."""
     from npumake.evaluate.compare import compare
 
-    return compare(as_built(mblt, package), package, _settings_for("eval", settings, mblt.graph), evaluation, threads)
+    settings = _settings_for("eval", settings, mblt.graph)
+    return compare(as_built(mblt, package), package, settings, evaluation, threads, emulated=emulated)
 
 
 def check(mblt: Mblt, package: Package, settings: Settings, calibration: Data, threads: int) -> EvaluationResult:
     """Evaluates on a few calibration samples, which shows a ruined package where no evaluation is run."""
     with collected_warnings():  # Calibration has given those about these samples.
-        return evaluate(mblt, package, settings, Evaluation(calibration.for_check(bool(package.language))), threads)
+        samples = Evaluation(calibration.for_check(bool(package.language)))
+        return evaluate(mblt, package, settings, samples, threads, emulated=False)
 
 
 def analyze(
@@ -247,8 +244,15 @@ def analyze(
     `calibration` has the samples that `tune` takes. `evaluated` is the package's eval.json, if there is one already.
     """
     from npumake.tune.analyze.analysis import analyze
+    from npumake.tune.analyze.measure import NativeExaminer
+    from npumake.tune.analyze.per_tensor import PerTensorExaminer
     from npumake.tune.analyze.trials import Compiled, Trials
 
+    if not statistics.samples:
+        raise NpumakeError(
+            "there is no noise of npumake's to analyze: the model was already quantized, and keeps its own scales\n"
+            "  eval.json compares the package with it; to see where quantizing costs accuracy, analyze the float model"
+        )
     settings = with_bundled_preprocessing(settings, mblt.graph.metadata)
 
     def compile_with(changed: Settings) -> Compiled:
@@ -256,14 +260,19 @@ def analyze(
         placed, seen, tuned = mblt, statistics, tuning
         if changed.body != settings.body:
             seen = calibrate(mblt.graph, changed, calibration.data, evaluation.held_out, threads)
+            seen = replace(seen, sensitivity=statistics.sensitivity)
             placed = place(mblt.graph, mblt.target, changed)
         if changed != settings:
             tuned = tune(placed, seen, changed, calibration, threads) if changed.quantization.needs_tuning else None
         package = build_package(placed, seen, changed, tuned)
         return Compiled(as_built(placed, package), package)
 
-    quantizer, quantized = quantize(mblt, statistics, settings, tuning)
-    return analyze(quantizer, quantized, Trials(compile_with, settings, threads), evaluation, scope, evaluated)
+    trials = Trials(compile_with, settings, threads)
+    if is_per_tensor(settings, mblt.target):
+        quantizer, design = quantize_per_tensor(mblt, statistics, settings, tuning)
+        return analyze(PerTensorExaminer(quantizer.mblt, design), trials, evaluation, scope, evaluated)
+    examiner = NativeExaminer(*quantize(mblt, statistics, settings, tuning))
+    return analyze(examiner, trials, evaluation, scope, evaluated)
 
 
 def load(path: File, *, plugins: Named = None, scheme: str | None = None) -> LoadedModel | LanguageModel:
@@ -356,7 +365,7 @@ def write_package(
 
         check_changed_steps(mblt, parsed, settings, _toolchain(mblt.target))
     statistics = calibrate(mblt.graph, settings, data, False, threads)
-    if data and isinstance(mblt.target, DeviceTarget):
+    if data and is_per_tensor(settings, mblt.target):
         statistics = replace(statistics, sensitivity=measure_sensitivity(mblt.graph, settings, data, False, threads))
     tuning = None
     if data and settings.quantization.needs_tuning:

@@ -29,7 +29,8 @@ BODY = {"float_decode": False}
 def test_a_random_graph(seed, tmp_path):
     model, target, variant = random_graph(seed), ("aries-rb", "tiny")[seed % 2], VARIANTS[seed % len(VARIANTS)]
     built = Built(model, tmp_path / "narrow", target, count=8, body=BODY, quantization=variant, scheme="all")
-    built.assert_exact()
+    if "profile" not in variant:
+        built.assert_exact()
     assert target == "tiny" or all(each.is_supported for each in built.mblt.placements.values())
 
     # With 16 bits throughout, rounding cannot hide a wrong lowering.

@@ -1,7 +1,5 @@
 """The seam between the compiler and a toolchain: constraints, rules, and the quantized graph."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -15,7 +13,6 @@ from npumake.graph.storage import save_graph
 from npumake.partition.place import place
 from npumake.quantize.quantized_graph import QuantizedGraph, quantized_segment
 from npumake.quantize.quantizer import Quantizer
-from npumake.quantize.rules import Rules
 from npumake.quantize.spending import default_plan
 from npumake.toolchains.registry import toolchain_named
 
@@ -41,8 +38,7 @@ def test_a_model_reaches_an_emitter_with_no_native_target_or_code(tmp_path):
     graph, toolchain = parsed(small_cnn(), tmp_path).graph, toolchain_named("qdq")
     built, target = Built(small_cnn(), tmp_path), Target(name="any", toolchain="qdq")
     mblt = place(graph, target, Settings(), toolchain)
-    rules = replace(Rules(), channel_scales=False)
-    quantizer = Quantizer(mblt, built.statistics, Quantization(), rules)
+    quantizer = Quantizer(mblt, built.statistics, Quantization(channel_scales=False))
     segment = quantized_segment(quantizer.quantized(default_plan(quantizer, toolchain.cycle_model(target))))
     assert {len(each.scale) for each in segment.tensors.values()} == {1}
 

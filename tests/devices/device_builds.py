@@ -10,7 +10,7 @@ from npumake import api
 from npumake.config.data import Data, Evaluation
 from npumake.config.named import find
 from npumake.config.settings import Settings
-from npumake.config.target import read_target
+from npumake.config.target import DeviceTarget, read_target
 from npumake.errors import collected_warnings
 from npumake.graph.session import Session
 from npumake.package.deployed import device_job
@@ -68,6 +68,8 @@ def job_for(model, folder, target, *, draw=None, count=24, **settings):
         mblt, tuning = api.settled(mblt, statistics), None
         if settings.quantization.needs_tuning:
             tuning = api.tune(mblt, statistics, settings, Evaluation(data), 1)
-        job = device_job(mblt, api.quantize_per_tensor(mblt, statistics, settings, tuning)[1].written())
+        job = None
+        if isinstance(target, DeviceTarget):
+            job = device_job(mblt, api.quantize_per_tensor(mblt, statistics, settings, tuning)[1].written())
     reference = onnxruntime_of(model) if model.suffix == ".onnx" else Session(graph).run
     return Prepared(job, mblt, statistics, settings, tuning, data, drawn[:count], drawn[count:], reference, warnings)

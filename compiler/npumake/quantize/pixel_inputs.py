@@ -6,13 +6,12 @@ from npumake.graph.model import Tensor
 from npumake.lowering.encodings import encodings
 from npumake.lowering.network.encoding import Encoding
 from npumake.quantize.calibrate.statistics import Statistics
-from npumake.quantize.rules import Rules
 
 
-def fused_inputs(mblt: Mblt, statistics: Statistics, rules: Rules) -> dict[str, Encoding]:
+def fused_inputs(mblt: Mblt, statistics: Statistics) -> dict[str, Encoding]:
     fused = {}
     for name, pixels in statistics.pixels.items():
-        if obstacle := _obstacle(mblt, mblt.graph.tensors[name], statistics, rules):
+        if obstacle := _obstacle(mblt, mblt.graph.tensors[name], statistics):
             otherwise = (
                 "the host normalizes uint8 pixels instead"
                 if mblt.cpu_offload or mblt.graph.tensors[name] in mblt.body.inputs
@@ -24,14 +23,12 @@ def fused_inputs(mblt: Mblt, statistics: Statistics, rules: Rules) -> dict[str, 
     return fused
 
 
-def _obstacle(mblt: Mblt, tensor: Tensor, statistics: Statistics, rules: Rules) -> str | None:
+def _obstacle(mblt: Mblt, tensor: Tensor, statistics: Statistics) -> str | None:
     pixels = statistics.pixels[tensor.name]
     if tensor not in mblt.body.inputs:
         return "the first layer runs on the CPU"
     if not statistics.samples or tensor in encodings(mblt.graph):
         return "the model came quantized, with its own scale for it"
-    if not rules.zero_points:
-        return "the profile has no zero points"
     if not all(0 <= zero <= 255 for zero in pixels.zero):
         return "its mean is no grey level from 0 to 255"
     seen, (low, high) = statistics.tensors[tensor.name], pixels.ends

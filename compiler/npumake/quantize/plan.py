@@ -15,7 +15,6 @@ from npumake.quantize.calibrate.statistics import Statistics
 from npumake.quantize.groups import round_in_groups
 from npumake.quantize.importance import importance_of, output_parts
 from npumake.quantize.ranges import LEAST_WIDTH, RangeSearch
-from npumake.quantize.rules import Rules
 from npumake.quantize.slots import Slots, mask_slots, slots_of
 from npumake.quantize.source_scales import SourceScales, source_weights
 from npumake.quantize.ties import ties_of
@@ -43,8 +42,6 @@ class Plan:
     scale: Array
     zero_point: Array
     bits: dict[Buffer, int]
-    largest_weight: dict[str, float]
-    """By node, where a node's weights have only one scale."""
     noise: Array
     """By family: the share of the outputs' power that its rounding and clipping are predicted to add."""
     group_size: int | None
@@ -66,9 +63,7 @@ class Plan:
             return source_weights(layer.kernel, self.source(layer.kernel.x).scale, self.precision.weight_bits[layer])
         if self.group_size and self.precision.weight_bits[layer] == 4:
             return round_in_groups(layer.kernel, self.source(layer.kernel.x), self.group_size)
-        shared = self.largest_weight.get(layer.node) if layer.kernel.filters else None
-        largest = None if shared is None else np.full(len(layer.gain), shared)
-        rounded = round_weights(layer.kernel, self.source(layer.kernel.x), self.precision.weight_bits[layer], largest)
+        rounded = round_weights(layer.kernel, self.source(layer.kernel.x), self.precision.weight_bits[layer])
         return self.recentred(layer, rounded)
 
     def recentred(self, layer: Layer, rounded: Rounded) -> Rounded:
@@ -87,24 +82,21 @@ class Planner:
         network: Network,
         statistics: Statistics,
         settings: Quantization,
-        rules: Rules,
         is_decoder: bool,
         sensitivity: Mapping[str, float],
     ) -> None:
-        self.rules, self.is_decoder = rules, is_decoder
+        self.is_decoder = is_decoder
         self._group_size = settings.group_size if is_decoder else None
         self.network, self.settings, self.is_calibrated = network, settings, statistics.samples > 0
         self.has_pixels = self.is_calibrated and bool(statistics.pixels)
         self.slots = slots_of(network, statistics)
-        self.ties = ties_of(network, rules, settings.channel_scales and self.is_calibrated)
+        self.ties = ties_of(network, settings.channel_scales and self.is_calibrated)
         self.kept = SourceScales(network, self.ties)
         self.importance = importance_of(
             network, self.slots, statistics, output_parts(network, self.slots).values(), sensitivity
         )
         headroom = HEADROOM_OF_A_DECODER if is_decoder else HEADROOM
-        self._search = RangeSearch(
-            network, statistics, self.slots, self.ties, self.importance, settings, rules, headroom
-        )
+        self._search = RangeSearch(network, statistics, self.slots, self.ties, self.importance, settings, headroom)
         self._masks = mask_slots(network)
         self._family = np.zeros(self.ties.group.max() + 1, int)
         self._family[self.ties.group] = self.ties.family
@@ -121,22 +113,15 @@ class Planner:
         group = self.ties.group
         bits = np.where(np.isin(self._family, list(precision.wide)), 16, 8)
         ranges = self._search.run(bits, precision.weight_bits) if self.is_calibrated else self._search.unclipped()
-        scale, zero_point = _affine(ranges.reach, bits, not self.rules.zero_points)
+        scale, zero_point = _affine(ranges.reach, bits)
         masks = group[self._masks]
         scale[masks], zero_point[masks] = np.maximum(MASK_STEP, ranges.reach[1, masks] / 32767).astype(np.float32), 0
         kept, given = self.kept, group[self.kept.slots]
         scale[given], zero_point[given], ranges.noise[given] = kept.scale[kept.slots], kept.zero_point[kept.slots], 0
 
-        largest: dict[str, float] = {}
-        for layer in self.network.layers if not self.rules.weight_channel_scales else ():
-            if layer.kernel.filters:
-                own = largest_weights(layer.kernel, scale[group[layer.kernel.x.slots[0]]]).max()
-                largest[layer.node] = max(largest.get(layer.node, 0), float(own))
         held = {buffer: 16 if family in precision.wide else 8 for buffer, family in self.ties.buffer_family.items()}
         noise = np.bincount(self._family, ranges.noise)
-        return Plan(
-            precision, self.slots, kept, scale[group], zero_point[group], held, largest, noise, self._group_size
-        )
+        return Plan(precision, self.slots, kept, scale[group], zero_point[group], held, noise, self._group_size)
 
     def weight_noise(self, plan: Plan, layer: Layer) -> float:
         """The share of the outputs' power that rounding this layer's weights is predicted to add."""
@@ -148,9 +133,9 @@ class Planner:
         return float((self.importance.accumulators[layer] * step**2 / 12 * signal).sum())
 
 
-def _affine(reach: Array, bits: Array, symmetric: bool) -> tuple[Array, Array]:
+def _affine(reach: Array, bits: Array) -> tuple[Array, Array]:
     """The scales and zero points for these ranges. 0 is exact, and scales are float32 numbers, as ONNX holds them."""
-    steps = 2.0**bits - 1 - symmetric
+    steps = 2.0**bits - 1
     scale = (np.maximum(reach.sum(0), LEAST_WIDTH) / steps).astype(np.float32).astype(np.float64)
     zero_point = np.minimum(np.rint(reach[0] / scale), steps) - 2.0 ** (bits - 1)
-    return scale, (0 * zero_point if symmetric else zero_point).astype(np.int64)
+    return scale, zero_point.astype(np.int64)

@@ -82,7 +82,7 @@ def quantized_segment(quantized: Quantized) -> QuantizedSegment:
     tensors = {name: affine for name, value in stored.items() if (affine := _stored(value, quantized.plan))}
     graph = _without_weights(quantized.mblt.graph.extract(body.nodes, body.inputs, body.outputs), weights)
     # What an already quantized source rounds is in its graph, and what it leaves in float stays so.
-    only_8_bits = not (quantized.rules.wide_activations and quantized.statistics.samples)
+    only_8_bits = not quantized.statistics.samples
     ports = {name: quantized.plan.port(value) for name, value in network.inputs.items()}
     return QuantizedSegment(graph, tensors, weights, only_8_bits, input_offsets(ports))
 

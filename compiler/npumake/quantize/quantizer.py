@@ -22,7 +22,6 @@ from npumake.quantize.overrides import Overridable, Pins, resolve_overrides
 from npumake.quantize.pixel_inputs import fused_inputs
 from npumake.quantize.plan import Plan, Planner
 from npumake.quantize.precision import BitWidths
-from npumake.quantize.rules import Rules
 from npumake.quantize.singularities import needs_of
 from npumake.quantize.weights import Rounded
 
@@ -32,7 +31,6 @@ class Quantized:
     """An MBLT's body as layers, with every scale and integer weight."""
 
     mblt: Mblt
-    rules: Rules
     network: Network
     statistics: Statistics
     plan: Plan
@@ -52,7 +50,6 @@ class Quantized:
         plan = replace(self.plan, bits=bits, precision=replace(self.plan.precision, weight_bits=weight_bits))
         return Quantized(
             mblt,
-            self.rules,
             network,
             self.statistics,
             plan,
@@ -61,13 +58,13 @@ class Quantized:
 
 
 class Quantizer:
-    def __init__(self, mblt: Mblt, statistics: Statistics, settings: Quantization, rules: Rules) -> None:
+    def __init__(self, mblt: Mblt, statistics: Statistics, settings: Quantization) -> None:
         self.mblt, self.statistics = mblt, (statistics := with_derived_statistics(statistics, mblt.graph))
-        self.network = lower_body(mblt, fused_inputs(mblt, statistics, rules))
+        self.network = lower_body(mblt, fused_inputs(mblt, statistics))
         if not statistics.samples:
-            settings, rules = without_effect(settings), Rules()
+            settings = without_effect(settings)
         self._needs, is_decoder = needs_of(mblt, statistics), language.KEY in mblt.graph.metadata
-        self.planner = Planner(self.network, statistics, settings, rules, is_decoder, self._needs.sensitivity)
+        self.planner = Planner(self.network, statistics, settings, is_decoder, self._needs.sensitivity)
         self.mixer = self.mixer_with(settings.overrides)
 
     def mixer_with(self, overrides: Sequence[Mapping[str, Any]]) -> BitWidths:
@@ -89,7 +86,7 @@ class Quantizer:
         """Rounds the weights for `plan`, unless `fitted` has those of every layer with weights, in order."""
         layers = plan.precision.weight_bits
         weights = dict(zip(layers, fitted or map(plan.rounded, layers), strict=True))
-        return Quantized(self.mblt, self.planner.rules, self.network, self.statistics, plan, _with_one_bias(weights))
+        return Quantized(self.mblt, self.network, self.statistics, plan, _with_one_bias(weights))
 
     def unweighted(self, plan: Plan) -> Quantized:
         """The plan with zeros for weights, which are quick to make, and give code that takes the same cycles."""
@@ -98,7 +95,7 @@ class Quantizer:
             assert layer.kernel.weights is not None
             outputs, shape = len(layer.gain), layer.kernel.weights.shape
             weights[layer] = Rounded(np.zeros(shape, integer_type(bits)), np.ones(outputs), np.zeros(outputs))
-        return Quantized(self.mblt, self.planner.rules, self.network, self.statistics, plan, weights)
+        return Quantized(self.mblt, self.network, self.statistics, plan, weights)
 
 
 def without_effect(settings: Quantization) -> Quantization:

@@ -16,7 +16,6 @@ from npumake.numerics import Array
 from npumake.quantize.calibrate.statistics import Statistics
 from npumake.quantize.clipping import Clipping
 from npumake.quantize.importance import Importance
-from npumake.quantize.rules import Rules
 from npumake.quantize.slots import Slots, observed
 from npumake.quantize.ties import Ties
 
@@ -49,11 +48,10 @@ class RangeSearch:
         ties: Ties,
         importance: Importance,
         settings: Quantization,
-        rules: Rules,
         headroom: float,
     ) -> None:
         """`headroom` is the least width of a 16-bit range, as a multiple of what was seen."""
-        self._headroom, self._is_symmetric = headroom, not rules.zero_points
+        self._headroom = headroom
         damping = _leap_damping(network, importance)
         slots = replace(slots, leap=slots.leap * damping)
         self._slots, self._group = slots, ties.group
@@ -105,7 +103,7 @@ class RangeSearch:
         for reader in self._readers:  # Its narrow weights have settled the widths that suit them.
             is_spare[reader.groups] &= weight_bits[reader.layer] > 8
         least = np.where(is_spare, self._spare_reach, is_wide * SIDE_HEADROOM * self._peak)
-        return Ranges(np.maximum(reach, least.max(0) if self._is_symmetric else least), own[choice, groups])
+        return Ranges(np.maximum(reach, least), own[choice, groups])
 
     def _settle(self, choice: Array, read: Array, own: Array, ratio: Array, weight_bits: Mapping[Layer, int]) -> None:
         """Chooses again and again for the groups that weights read, under the pressure that the last choice gives."""
@@ -123,8 +121,6 @@ class RangeSearch:
 
     def _with_clipping(self, candidates: Array) -> tuple[Array, Array]:
         """The candidates, and the noise of each one's clipping, as [candidate, group]."""
-        if self._is_symmetric:
-            candidates = np.repeat(candidates.max(1, keepdims=True), 2, axis=1)
         group = self._group
         clipping = Clipping(self._slots, self._weight, self._base[group])
         noise = np.empty((len(candidates), len(self._base)))

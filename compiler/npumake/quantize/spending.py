@@ -50,7 +50,7 @@ def default_plan(quantizer: Quantizer, cycles: CycleModel | None) -> Plan:
         return plan
     if spared := _spared_from_4_bits(mixer, plan):
         plan = planner.plan(widened(plan.precision, spared))
-    if cycles is None or planner.is_decoder or not planner.rules.wide_activations:
+    if cycles is None or planner.is_decoder:
         return plan
     return _within_the_cycles(quantizer, plan, _worthwhile(planner, mixer, plan), cycles)
 

@@ -9,7 +9,6 @@ import numpy as np
 from npumake.lowering.network.layers import Kind, Layer, Network, Operand, Value, grids_of
 from npumake.lowering.network.view import Buffer
 from npumake.numerics import Array
-from npumake.quantize.rules import Rules
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,7 @@ class Ties:
     buffer_family: dict[Buffer, int]
 
 
-def ties_of(network: Network, rules: Rules, channel_scales: bool) -> Ties:
+def ties_of(network: Network, channel_scales: bool) -> Ties:
     tensors = [np.array(origin.slots)[:, None] for origin in network.origins]
     given = grids_of(network.origins)[2] > 0
     columns = [tied for layer in network.layers for tied in _tied_columns(layer, given)]
@@ -34,14 +33,13 @@ def ties_of(network: Network, rules: Rules, channel_scales: bool) -> Ties:
     for each in stored:
         held[each.view.buffer].append(each.slots.reshape(-1))
     buffers = [np.unique(np.concatenate(slots))[:, None] for slots in held.values()]
-    group = family = components(network.slot_count, columns + tensors + buffers)
-    if rules.channel_scales:
-        uniform = [
-            slots
-            for slots, origin in zip(tensors, network.origins, strict=True)
-            if (origin.encoding.axis is None if origin.encoding else not channel_scales)
-        ]
-        group = components(network.slot_count, columns + uniform)
+    family = components(network.slot_count, columns + tensors + buffers)
+    uniform = [
+        slots
+        for slots, origin in zip(tensors, network.origins, strict=True)
+        if (origin.encoding.axis is None if origin.encoding else not channel_scales)
+    ]
+    group = components(network.slot_count, columns + uniform)
     return Ties(group, family, {buffer: int(family[slots[0][0]]) for buffer, slots in held.items()})
 
 

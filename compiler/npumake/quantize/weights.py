@@ -73,18 +73,16 @@ def in_steps(kernel: Kernel, input_scale: Array, scale: Array) -> Array:
     return steps
 
 
-def round_weights(kernel: Kernel, source: InputMoments, bits: int, largest: Array | None = None) -> Rounded:
-    """Rounds a kernel's weights. `largest` sets each output channel's range, where they must share a scale."""
+def round_weights(kernel: Kernel, source: InputMoments, bits: int) -> Rounded:
     assert kernel.weights is not None
-    high, own = limits(bits)[1], largest is None
-    scale = (largest_weights(kernel, source.scale) if largest is None else largest) / high
+    scale = largest_weights(kernel, source.scale) / limits(bits)[1]
     steps = in_steps(kernel, source.scale, scale)
-    if bits == 4 and own and kernel.filters and kernel.filters.taps is None:
+    if bits == 4 and kernel.filters and kernel.filters.taps is None:
         shares = _least_error_clipping(steps, across(kernel, source.variance), bits)
         scale, steps = scale * shares, steps / shares[:, None]
 
     before = steps.sum(0)
-    round_in_place(steps, *kernel.weights.shape[1:3], bits)
+    round_in_place(steps, kernel.weights.shape[1], kernel.weights.shape[2], bits)
     mean = np.broadcast_to(across(kernel, source.mean).astype(np.float32), before.shape)
     drift = np.einsum("oi,oi->o", steps.sum(0) - before, mean) * scale
     integers = np.moveaxis(steps, 0, 1).astype(integer_type(bits), order="C").reshape(kernel.weights.shape)

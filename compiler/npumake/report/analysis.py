@@ -73,8 +73,9 @@ def _result(before: Mapping[str, Any], after: Mapping[str, Any]) -> str:
     text = f"on {after['samples']} sample(s): SQNR {before['min_sqnr_db']:.1f} to {after['min_sqnr_db']:.1f} dB"
     if before["worst_sample_sqnr_db"] is not None:
         text += f", worst sample {before['worst_sample_sqnr_db']:.1f} to {after['worst_sample_sqnr_db']:.1f} dB"
-    text += f"; est. cycles {before['cycles']:,} to {after['cycles']:,}"
-    text += f" ({after['cycles'] / max(before['cycles'], 1) - 1:+.0%})"
+    if before["cycles"] is not None and after["cycles"] is not None:
+        text += f"; est. cycles {before['cycles']:,} to {after['cycles']:,}"
+        text += f" ({after['cycles'] / max(before['cycles'], 1) - 1:+.0%})"
     if before["npu_mac_share"] != after["npu_mac_share"]:
         text += f"; NPU share {share_text(before['npu_mac_share'])} to {share_text(after['npu_mac_share'])}"
     if before["latency_ms"] and after["latency_ms"]:

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
-from npumake.config.settings import Quantization
 from npumake.config.target import Target
 from npumake.graph.entry_points import KvCache
 from npumake.graph.mblt import Reason
@@ -13,7 +12,6 @@ from npumake.graph.model import Node
 from npumake.lowering.constraints import Constraint, NpuLimits
 from npumake.lowering.registry import Fusion, lowering_rejections
 from npumake.numerics import Array
-from npumake.quantize.rules import PROFILES, Rules
 from npumake.quantize.spending import CycleModel
 
 Job = TypeVar("Job")
@@ -40,8 +38,8 @@ class CachedRunners:
 class Toolchain(ABC, Generic[Job, Emitted]):
     """A way from a model to the files that one family of chips or runtimes loads.
 
-    Only `emit` has no default. By default the NPU takes all that the quantizer can lower, under the rules of the
-    settings' profile, and nothing can time or run the result.
+    Only `emit` has no default. By default the NPU takes all that the quantizer can lower, and nothing can time or run
+    the result.
     """
 
     def limits(self, target: Target) -> NpuLimits:
@@ -60,9 +58,6 @@ class Toolchain(ABC, Generic[Job, Emitted]):
     def fusion_rejections(self, fusion: Fusion, target: Target) -> list[Reason]:
         """Every reason why it cannot run these nodes as the one operation that they spell."""
         return []
-
-    def rules(self, settings: Quantization) -> Rules:
-        return PROFILES[settings.profile]
 
     def cycle_model(self, target: Target) -> CycleModel | None:
         """What wider operands cost. Without one, the quantizer widens only what it must."""

@@ -38,11 +38,11 @@ def meet_budget(quantizer: Quantizer, measure: Measure) -> tuple[Overrides, dict
     def passes(chosen: Sequence[Widening]) -> bool:
         overrides = [*_as_overrides(chosen, names), *settings.overrides]
         trials.append((overrides, measure(overrides)))
-        return _meets(budget, trials[-1][1])
+        return meets(budget, trials[-1][1])
 
     if not passes([]):
         if not passes(options):
-            raise NpumakeError(_out_of_reach(budget, trials[-1][1]))
+            raise NpumakeError(out_of_reach(budget, trials[-1][1]))
         too_few, enough = 0, len(options)
         while enough - too_few > 1:
             middle = (too_few + enough) // 2
@@ -51,8 +51,12 @@ def meet_budget(quantizer: Quantizer, measure: Measure) -> tuple[Overrides, dict
         for dear in sorted(chosen[:-1], key=lambda each: -each.work(macs_per_byte))[:REMOVALS_TRIED]:
             if passes(rest := [each for each in chosen if each is not dear]):
                 chosen = rest
-    overrides, measured = min((each for each in trials if _meets(budget, each[1])), key=lambda each: each[1]["cycles"])
-    return overrides, {"asked": dict(budget), "measured": dict(measured), "trials": len(trials)}
+    overrides, measured = min((each for each in trials if meets(budget, each[1])), key=lambda each: each[1]["cycles"])
+    return overrides, budget_record(budget, measured, len(trials))
+
+
+def budget_record(budget: Mapping[str, float], measured: Mapping[str, Any], trials: int) -> dict[str, Any]:
+    return {"asked": dict(budget), "measured": dict(measured), "trials": trials}
 
 
 def _as_overrides(chosen: Sequence[Widening], names: Mapping[int, str]) -> Overrides:
@@ -64,12 +68,12 @@ def _as_overrides(chosen: Sequence[Widening], names: Mapping[int, str]) -> Overr
     return overrides
 
 
-def _meets(budget: Mapping[str, float], measured: Mapping[str, Any]) -> bool:
+def meets(budget: Mapping[str, float], measured: Mapping[str, Any]) -> bool:
     quiet = "min_sqnr_db" not in budget or measured["min_sqnr_db"] >= budget["min_sqnr_db"]
     return quiet and ("max_accuracy_drop" not in budget or measured["accuracy_drop"] <= budget["max_accuracy_drop"])
 
 
-def _out_of_reach(budget: Mapping[str, float], best: Mapping[str, Any]) -> str:
+def out_of_reach(budget: Mapping[str, float], best: Mapping[str, Any]) -> str:
     asked = ", ".join(f"{key}: {value:g}" for key, value in budget.items())
     drop = f" and the metric drops {best['accuracy_drop']:.2f}" if "accuracy_drop" in best else ""
     return (

@@ -14,14 +14,10 @@ from npumake.numerics import Array, by_input
 from npumake.quantize.plan import Plan
 from npumake.quantize.quantizer import Quantizer
 from npumake.quantize.weights import Rounded, in_steps, limits
-from npumake.tune.hessian import round_jointly
+from npumake.tune.hessian import DEEPEST, round_jointly
 from npumake.tune.layerwise import LayerwiseRun
+from npumake.tune.patches import patches_of
 
-MOST_ROWS = 1 << 15
-MOST_ELEMENTS = 1 << 25
-"""Of the input patches that one layer is fitted to."""
-DEEPEST = 6144
-"""A longer sum keeps its plain rounding, since its Hessian would take gigabytes. Its bias is still measured."""
 GAINS = 0.9, 1.1
 OUTPUTS_AT_ONCE = 2048
 
@@ -55,7 +51,7 @@ def _fitted(layer: Layer, plain: Rounded, plan: Plan, patches: Array) -> Rounded
             weights, patches, kernel.window.kernel, limits(plan.precision.weight_bits[layer]), units
         )
     gain = np.ones(weights.shape[:2])
-    if kernel.filters and kernel.filters.taps is None and layer.node not in plan.largest_weight:
+    if kernel.filters and kernel.filters.taps is None:
         # Clipped weights shrink the result, and that compounds from layer to layer.
         wanted, got = (_energy(patches, each) + rows for each in (weights, integers))
         gain = np.sqrt(wanted / got).clip(*GAINS)
@@ -72,19 +68,6 @@ def _energy(patches: Array, weights: Array) -> Array:
 
 def _patches(layer: Layer, run: LayerwiseRun, samples: int) -> Array:
     """The stored inputs, less their zero points, under randomly picked windows."""
-    kernel, window = layer.kernel, layer.kernel.window
-    grid, (_, height, width, channels) = layer.y.view.shape[:3], kernel.x.view.shape
-    taps, pixels = window.kernel[0] * window.kernel[1], int(np.prod(grid))
-    count = min(max(min(MOST_ROWS, MOST_ELEMENTS // (taps * channels)) // samples, 1), pixels)
-    random, found = np.random.default_rng(0), np.empty((samples, count, *window.kernel, channels), np.float32)
-    for sample in range(samples):
-        batch, *corner = np.unravel_index(np.sort(random.choice(pixels, count, replace=False)), grid)
-        rows, columns = (
-            corner[a][:, None] * window.stride[a] + np.arange(window.kernel[a]) * window.dilation[a] - window.pad[a]
-            for a in (0, 1)
-        )
-        inside = ((rows >= 0) & (rows < height))[:, :, None] & ((columns >= 0) & (columns < width))[:, None]
-        index = batch[:, None, None], rows.clip(0, height - 1)[:, :, None], columns.clip(0, width - 1)[:, None]
-        np.multiply(run.steps(kernel.x, sample)[index], inside[..., None], out=found[sample])
-    flat = found.reshape(samples * count, taps, channels)
+    kernel, maps = layer.kernel, (run.steps(layer.kernel.x, sample) for sample in range(samples))
+    flat = patches_of(maps, samples, kernel.window, layer.y.view.shape[:3], kernel.x.view.shape[3])
     return flat.reshape(1, len(flat), -1) if kernel.kind == Kind.CONV else flat.transpose(2, 0, 1).copy()

@@ -17,6 +17,8 @@ QUIET_CHANNELS = 0.1
 """The share of the mean energy that each channel is taken to have besides its own, since it may wake on other data."""
 FURTHER_SWEEPS = 2
 BLOCK = 128
+DEEPEST = 6144
+"""A longer sum keeps its plain rounding, since its Hessian would take gigabytes. Its bias is still measured."""
 
 
 def round_jointly(

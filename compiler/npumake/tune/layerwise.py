@@ -6,12 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from npumake import numerics
-from npumake.config.data import Evaluation
-from npumake.config.settings import Settings
 from npumake.data.parallel import ordered_map
-from npumake.data.samples import Reader
-from npumake.evaluate.compare import chosen_samples
-from npumake.graph.session import Session
 from npumake.lowering.network.layers import Kind, Layer, Network, Operand, Value
 from npumake.lowering.network.view import Buffer
 from npumake.numerics import Array
@@ -22,25 +17,6 @@ from npumake.toolchains.native.encode import Encoder
 from npumake.toolchains.native.program import Primitive
 from npumake.toolchains.native.reference import Memory
 from npumake.toolchains.native.sim.compute import ComputeEngine
-
-MEMORY_BYTES = 1 << 30
-"""For the activations that are alive at once, over all samples."""
-FEWEST_SAMPLES = 8
-
-
-def body_inputs(quantizer: Quantizer, settings: Settings, samples: Evaluation) -> list[dict[str, Array]]:
-    """What the body reads, for as many of the samples as there is memory for."""
-    mblt, network = quantizer.mblt, quantizer.network
-    graph, reader = mblt.graph, Reader(mblt.graph, settings)
-    computed = [tensor for tensor in mblt.body.inputs if tensor in graph.producer]
-    head = Session(graph.exposing(computed)) if computed else None
-    each = 4 * sum(tensor.size for tensor in mblt.body.inputs) + 2 * _most_alive(network)
-    found = []
-    for sample in chosen_samples(reader, samples, most=max(MEMORY_BYTES // each, FEWEST_SAMPLES)):
-        tensors = reader.prepare(sample).tensors
-        tensors = tensors | head.run(tensors) if head else tensors
-        found.append({name: np.nan_to_num(tensors[name]) for name in network.inputs})
-    return found
 
 
 class LayerwiseRun:
@@ -103,7 +79,8 @@ def _last_uses(network: Network) -> dict[Buffer, Layer]:
     return {operand.view.buffer: layer for layer in network.layers for operand in layer.operands()}
 
 
-def _most_alive(network: Network) -> int:
+def most_alive(network: Network) -> int:
+    """The most values that the network stores at once."""
     last_use, alive, most = _last_uses(network), set[Buffer](), 1
     for layer in network.layers:
         alive.update(operand.view.buffer for operand in layer.operands())

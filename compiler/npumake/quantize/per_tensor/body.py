@@ -24,6 +24,8 @@ class FloatBody:
     """By tensor: the grids of an already quantized source."""
     given_steps: Mapping[str, WeightSteps]
     """By node: the steps of such a source's weights."""
+    masks: frozenset[str] = frozenset()
+    """The attention masks, and the scores that they are added to, which are meant to clip."""
 
     def clamp_of(self, node: Node) -> Node | None:
         """The Relu or Clip that runs as part of this node, so that nothing is rounded between them."""

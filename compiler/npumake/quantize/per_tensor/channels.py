@@ -48,7 +48,7 @@ class Channels:
     def read_by(self, node: Node) -> Array:
         """A slot for each input channel of a weighted node."""
         x = node.inputs[0]
-        return np.broadcast_to(self.slots[x.name][0, :, *[0] * (len(x.shape) - 2)], x.shape[1:2])
+        return np.broadcast_to((slots := self.slots[x.name][0]).reshape(len(slots), -1)[:, 0], x.shape[1:2])
 
 
 def channels_of(body: FloatBody, is_free: bool) -> Channels:

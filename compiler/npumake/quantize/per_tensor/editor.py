@@ -65,7 +65,9 @@ class Editor:
         constants = [beside(n, a) if n in weights else numpy_helper.from_array(a, n) for n, a in arrays.items()]
         inputs, outputs = ([tensor.name for tensor in side] for side in (self._graph.inputs, self._graph.outputs))
         inner = self._typed(name for node in self._nodes for name in node.output if name and name not in outputs)
-        graph = helper.make_graph(self._nodes, "body", *map(self._typed, (inputs, outputs)), constants, None, inner)
+        graph = helper.make_graph(
+            self._nodes, "body", self._typed(inputs), self._typed(outputs), constants, None, inner
+        )
         source = self._graph.proto
         return Graph(
             onnx.ModelProto(ir_version=source.ir_version, opset_import=source.opset_import, graph=graph), weights

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from npumake.quantize.per_tensor.moves import moved
 
 Backward = Callable[[Node, Sequence[Array], Array, Array], Sequence[Array]]
 """From a node, its inputs, its result and the gradient of that, to the gradients of its first inputs."""
+_Index = tuple[Any, ...]
 _TABLE_POINTS = 4096
 
 
@@ -61,14 +62,13 @@ def _slopes(node: Node, inputs: Sequence[Array], index: int) -> Array:
     return at(np.linspace(low, high, _TABLE_POINTS)).take(places, mode="clip")
 
 
-@lru_cache(1)
 def _geometry(node: Node) -> tuple[list[int], list[int], list[int]]:
     rank = len(kernel_of(node))
     strides, dilations = (node.attributes.get(name) or [1] * rank for name in ("strides", "dilations"))
     return strides, dilations, (node.attributes.get("pads") or [0] * rank)[:rank]
 
 
-def _taps(node: Node, dense: Sequence[int], sparse: Sequence[int]) -> Iterator[tuple[tuple[int, ...], ...]]:
+def _taps(node: Node, dense: Sequence[int], sparse: Sequence[int]) -> Iterator[tuple[_Index, _Index, _Index]]:
     """For each tap of a window: its place in the kernel, and the slices of the two maps that it joins.
 
     The `dense` map is the one that the window slides over, and the `sparse` one has a value for each stop.
@@ -81,7 +81,7 @@ def _taps(node: Node, dense: Sequence[int], sparse: Sequence[int]) -> Iterator[t
             slid.append(slice(first * stride + offset, (end - 1) * stride + offset + 1, stride))
             stops.append(slice(first, end))
         if all(each.start < each.stop for each in stops):
-            yield (..., *tap), (..., *slid), (..., *stops)  # type: ignore[misc]
+            yield (..., *tap), (..., *slid), (..., *stops)
 
 
 def _mixed(weights: Array, maps: Array) -> Array:
@@ -93,7 +93,7 @@ def _mixed(weights: Array, maps: Array) -> Array:
 
 
 def _convolution(node: Node, inputs: Sequence[Array], _: Array, gradient: Array) -> list[Array]:
-    (x, weights, *_), groups = inputs, node.attributes.get("group", 1)
+    x, weights, groups = inputs[0], inputs[1], node.attributes.get("group", 1)
     found, grouped = np.zeros_like(x), weights.reshape(groups, -1, *weights.shape[1:])
     if node.op == "Conv":
         for tap, slid, stops in _taps(node, x.shape, gradient.shape):

@@ -84,6 +84,11 @@ def narrow_range(origins: Scaled, span: Array, settings: Quantization, is_symmet
     if is_symmetric:
         tried = np.unique(tried)[:, None].repeat(2, axis=1) if len(tried) > 1 else tried.max() + 0 * tried
         tried = tried[tried[:, 0] >= span.max()]
+    return best_range(origins, tried, is_symmetric)
+
+
+def best_range(origins: Scaled, tried: Array, is_symmetric: bool) -> Range:
+    """The best of these reaches, which are [candidate, side]. Unless it is symmetric, each side has its own choice."""
     clipping = np.stack([profile.clipping(tried[..., None] / factors).sum(2) for profile, factors in origins])
     gains = np.array([(profile.rounding_gain / factors**2).sum() for profile, factors in origins]) / (12 * 255**2)
     below, above = clipping.sum(0).T

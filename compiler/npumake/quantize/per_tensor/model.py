@@ -13,7 +13,16 @@ from npumake.quantize.per_tensor.channels import channels_of
 from npumake.quantize.per_tensor.equalize import SlotValues, WeightNoise, equalized
 from npumake.quantize.per_tensor.filters import has_one_scale
 from npumake.quantize.per_tensor.graph import WEIGHTED, Grid
-from npumake.quantize.per_tensor.groups import Group, Range, Scaled, grid_for, groups_of, narrow_range, wide_reach
+from npumake.quantize.per_tensor.groups import (
+    Group,
+    Range,
+    Scaled,
+    best_range,
+    grid_for,
+    groups_of,
+    narrow_range,
+    wide_reach,
+)
 from npumake.quantize.per_tensor.rules import PerTensorRules, Wide
 from npumake.quantize.per_tensor.widths import Ladder, Part, Relief
 
@@ -51,7 +60,7 @@ class NoiseModel:
         rounded = [each for node, each in self.weights.items() if node not in wide or self.rules.wide != Wide.FLOAT]
         is_symmetric = not self.rules.zero_points
         factors = equalized(self.channels, self.values, next(sides), next(sides), rounded, is_symmetric)
-        ranges = {g: narrow_range(self._scaled(g, factors), g.span, self.settings, is_symmetric) for g in self.groups}
+        ranges = {g: self._narrow_range(g, factors) for g in self.groups}
         return Scaling(factors, ranges, {node: each.at(factors) for node, each in self.weights.items()})
 
     def ladder(self, scaling: Scaling) -> Ladder:
@@ -81,11 +90,32 @@ class NoiseModel:
         """The group's grid at one of the two widths. None stands for float."""
         if is_wide and self.rules.wide == Wide.FLOAT:
             return None
-        if (given := self.given_grid(group)) and self.allows(given, is_wide):
-            return given
+        if settled := self._settled_grid(group, is_wide):
+            return settled
         if is_wide:
             return self.grid_within(wide_reach(self._scaled(group, scaling.factors), group.span), is_wide)
         return self.grid_within(scaling.ranges[group].reach, is_wide)
+
+    def interval(self, name: str, scaling: Scaling) -> tuple[float, float]:
+        """The least and the greatest value that a tensor is at all likely to have, with its factors."""
+        origins = self._scaled(group := self.group_of[name], scaling.factors)
+        below, above = wide_reach(origins, group.span)
+        least = min((profile.seen.lows[0] * factors).min() for profile, factors in origins)
+        return float(least / 2 if least > 0 and not group.inner else -below), float(above)
+
+    def _settled_grid(self, group: Group, is_wide: bool) -> Grid | None:
+        """The grid that the kernels which write a group, or an already quantized source, leave no choice about."""
+        producers = (self.body.graph.producer.get(tensor) for tensor in group.origins)
+        fixed = {node and self.rules.fixed_grids.get((node.op, 16 if is_wide else 8)) for node in producers}
+        if len(fixed) == 1 and not group.span.any() and (grid := fixed.pop()):
+            return grid
+        return given if (given := self.given_grid(group)) and self.allows(given, is_wide) else None
+
+    def _narrow_range(self, group: Group, factors: Array) -> Range:
+        origins = self._scaled(group, factors)
+        if grid := self._settled_grid(group, is_wide=False):
+            return best_range(origins, np.array([[-grid.ends[0], grid.ends[1]]]) + grid.scale, is_symmetric=False)
+        return narrow_range(origins, group.span, self.settings, not self.rules.zero_points)
 
     def allows(self, grid: Grid, is_wide: bool) -> bool:
         return grid.bits == (16 if is_wide else 8) and not (grid.zero_point and self._is_symmetric(is_wide))

@@ -20,4 +20,4 @@ def moved(node: Node, data: Sequence[Array]) -> list[Array]:
     if node.op == "Concat":
         return [np.concatenate([each for each in arrays if each.size], node.attributes.get("axis", 1))]
     feeds = {tensor.name: tensor.array for tensor in node.inputs[1:]} | {node.inputs[0].name: arrays[0]}
-    return list(ReferenceEvaluator(node.proto, opsets={"": node.opset}).run(None, feeds))
+    return [np.asarray(each) for each in ReferenceEvaluator(node.proto, opsets={"": node.opset}).run(None, feeds)]

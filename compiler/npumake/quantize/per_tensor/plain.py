@@ -11,6 +11,7 @@ from npumake.graph.model import Graph, Node, Shape, Tensor
 from npumake.graph.weight_steps import weight_steps
 from npumake.lowering.encodings import encodings
 from npumake.lowering.ops.arithmetic import per_channel
+from npumake.lowering.ops.softmax import masked_softmaxes
 from npumake.numerics import Array
 from npumake.quantize.calibrate.statistics import Statistics
 from npumake.quantize.derived_statistics import with_derived_statistics
@@ -36,7 +37,9 @@ def plain_body(mblt: Mblt, statistics: Statistics) -> FloatBody:
     }
     sources, profiles = writer.editor.sources, {tensor.name: writer.profile(tensor) for tensor in stored}
     kept_steps = {name: steps[source] for name, source in sources.items() if source in steps}
-    return with_limits(FloatBody(plain, sources, profiles, given, kept_steps))
+    masking = {add.name: add.inputs[0].name for add, _ in (each.nodes for each in masked_softmaxes(mblt.graph))}
+    profiles |= {name: writer.profile(plain.tensors[name]) for name in masking.values() if name in plain.tensors}
+    return with_limits(FloatBody(plain, sources, profiles, given, kept_steps), masking)
 
 
 class _PlainWriter:
@@ -144,14 +147,15 @@ class _PlainWriter:
         if len(editor.shapes[x]) != 2:
             rows = math.prod(editor.shapes[x][:-1]), matrix.shape[1]
             x = self._reshape(x, editor.tensor(f"{node.name}.rows", rows), node)
-        shape, flat = node.output.shape, (editor.shapes[x][0], len(matrix))
+        shape: Shape = node.output.shape
+        flat = editor.shapes[x][0], len(matrix)
         is_channel = profile.axis == len(shape) - 1 - (not side)
         made = result if side and len(shape) == 2 else editor.tensor(f"{node.name}.flat", flat)
         self._made[made] = profile.along(1, len(matrix), is_channel)
         weights = matrix if (gain == 1).all() else matrix * gain[:, None]
         editor.add("Gemm", [x, *self._constants(node, weights, bias)], made, node, transB=1)
         if not side:
-            turned = editor.tensor(f"{node.name}.turned", (*shape[:-2], shape[-1], shape[-2]))
+            turned = editor.tensor(f"{node.name}.turned", shape[:-2] + shape[:-3:-1])
             self._turned(self._reshape(made, turned, node), node, result)
         elif made != result:
             self._reshape(made, result, node)

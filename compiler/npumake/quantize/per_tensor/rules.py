@@ -1,7 +1,7 @@
 """What a real chip allows the per-tensor quantizer, and what its operators roughly cost, as data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from npumake.quantize.per_tensor.graph import Grid
@@ -33,6 +33,8 @@ class PerTensorRules:
     zero_points: bool = True
     """Whether an 8-bit activation's range may lie unevenly about 0."""
     weight_channel_scales: bool = True
+    least_weight_bits: int = 8
+    """Narrower weights are still stored as int8."""
     wide: Wide = Wide.FLOAT
     same_grid: frozenset[str] = frozenset()
     """The operators, beside those that move or pick values, whose operands and result must have one grid."""
@@ -47,3 +49,13 @@ class PerTensorRules:
     largest_weight_pair: int | None = None
     """The largest sum of two neighbouring integer weights, where a kernel adds their products in 16 bits."""
     speeds: Speeds = Speeds()
+
+
+_SYMMETRIC = PerTensorRules(
+    zero_points=False,
+    least_weight_bits=4,
+    largest_weight_pair=128,
+    wide_only=frozenset({"LayerNormalization", "RMSNormalization", "Softmax"}),
+)
+PROFILES = {"symmetric": _SYMMETRIC, "symmetric_per_tensor": replace(_SYMMETRIC, weight_channel_scales=False)}
+"""The rule sets that `quantization.profile` names, for runtimes that take only plain int8."""

@@ -1,15 +1,14 @@
 """Finds where clipping is harmless: past a function's own bounds, and where what reads a tensor has gone flat."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from npumake.graph.interface import LOWEST
 from npumake.graph.model import Graph, Node
-from npumake.lowering.ops.softmax import masked_softmaxes
 from npumake.lowering.regions import TableRegion, table_regions
 from npumake.numerics import Array
+from npumake.quantize.calibrate.statistics import Gains
 from npumake.quantize.per_tensor.body import CLAMPS, FloatBody
 from npumake.quantize.per_tensor.editor import Editor
 from npumake.quantize.per_tensor.profile import Profile
@@ -21,8 +20,9 @@ MASK_DEPTH = 16
 _REACHES = np.concatenate([np.arange(1, 129) / 8, np.exp2(np.arange(17, 81) / 4)])
 
 
-def with_limits(body: FloatBody) -> FloatBody:
-    body = _with_shallow_masks(body)
+def with_limits(body: FloatBody, masking: Collection[str]) -> FloatBody:
+    """`masking` names the nodes that add an attention mask to scores."""
+    body = _with_shallow_masks(body, masking)
     graph, profiles = body.graph, dict(body.profiles)
     for region in _functions(graph):
         result, argument = region.nodes[-1].output, region.argument
@@ -66,27 +66,28 @@ def _bounds(function: TableRegion) -> Array:
     return np.where(far <= near * (1 + 1e-6), far, np.inf)
 
 
-def _with_shallow_masks(body: FloatBody) -> FloatBody:
+def _with_shallow_masks(body: FloatBody, masking: Collection[str]) -> FloatBody:
     """Make attention masks only as deep as they need to be, since they share a grid with the scores."""
     graph, profiles, depths = body.graph, dict(body.profiles), dict[Node, float]()
-    for add, _ in (fusion.nodes for fusion in masked_softmaxes(graph)):
-        if scores := profiles.get(add.inputs[0].name):
-            low, high = (scores.slots.peak + 4 * scores.slots.tail).max(1)
-            depths[add] = float(low + high + MASK_DEPTH)
-            masked = _down_to(replace(scores, gains=profiles[add.output.name].gains), low + MASK_DEPTH)
-            profiles[add.output.name] = masked if masked.channels == len(masked.gain) else _down_to(scores, depths[add])
-    for name in {add.inputs[1].name for add in depths} & profiles.keys():
-        depth, mask = max(depths.values()), profiles[name].along(0, 1, False)
+    for add in (node for node in graph.nodes if node.name in masking):
+        scores, masked = profiles[add.inputs[0].name], profiles[add.output.name]
+        low, high = (scores.slots.peak + 4 * scores.slots.tail).max(1)
+        depths[add] = float(low + high + MASK_DEPTH)
+        alike = scores.along(masked.axis, masked.channels, scores.axis == masked.axis)
+        profiles[add.output.name] = _down_to(replace(alike, gains=masked.gains), low + MASK_DEPTH)
+    masks = {add.inputs[1].name for add in depths} & profiles.keys()
+    for name in masks:
+        mask = profiles[name].along(0, 1, False)
         seen = replace(mask.seen, mean=np.zeros(1), power=np.ones(1))
-        profiles[name] = _down_to(replace(mask, seen=seen), depth)
+        profiles[name] = _down_to(Profile(seen, mask.samples, Gains.of(np.zeros(1))), max(depths.values()))
     editor = Editor(graph, body.sources)
     for node in graph.nodes:
-        mask = node.inputs[-1]
-        if node in depths and mask.is_constant:
-            editor.keep(node, {1: editor.constant(mask.name, np.maximum(mask.array, -depths[node]).clip(LOWEST))})
-        else:
-            editor.keep(node)
-    return replace(body, graph=editor.graph() if depths else graph, profiles=profiles)
+        is_deep = node in depths and (constant := node.inputs[1]).is_constant
+        editor.keep(
+            node, {1: editor.constant(constant.name, np.maximum(constant.array, -depths[node]))} if is_deep else {}
+        )
+    masks |= {add.output.name for add in depths}
+    return replace(body, graph=editor.graph() if depths else graph, profiles=profiles, masks=frozenset(masks))
 
 
 def _down_to(profile: Profile, depth: float) -> Profile:

@@ -42,7 +42,7 @@ def measure_sensitivity(graph: Graph, settings: Settings, data: Data, hold_out: 
     tensors = [*dict.fromkeys(tensor for node in nodes for tensor in (*node.operands, *node.outputs))]
     if not nodes:
         return {}
-    parts = [*dict.fromkeys(part for end in _ends(graph, nodes) for part in _parts(graph, end, set(nodes)))]
+    parts = output_parts_of(graph, nodes)
     session = Session(graph.exposing([tensor for tensor in tensors if tensor in graph.producer]))
     reader, axes = Reader(graph, settings), channel_axes(graph)
     choice = reader.choose(data)
@@ -61,10 +61,10 @@ def measure_sensitivity(graph: Graph, settings: Settings, data: Data, hold_out: 
     return {name: Gains(*np.mean([each[name] for each in measured], axis=0)) for name in measured[0]}
 
 
-def _ends(graph: Graph, nodes: Sequence[Node]) -> list[Tensor]:
-    """The tensors by which the nodes are judged: the outputs, and what the rest of the model reads for its values."""
-    ends = graph.boundary(nodes)[1]
-    return [t for t in ends if t.is_float and (t in graph.outputs or any(n.op != "Shape" for n in graph.consumers[t]))]
+def output_parts_of(graph: Graph, nodes: Sequence[Node]) -> list[Tensor]:
+    """The tensors by which these nodes are judged: those that are, or are joined into, what they give the rest."""
+    ends = (tensor for tensor in graph.boundary(nodes)[1] if tensor.is_float)
+    return [*dict.fromkeys(part for end in ends for part in _parts(graph, end, set(nodes)))]
 
 
 def _parts(graph: Graph, end: Tensor, nodes: set[Node]) -> Iterator[Tensor]:
@@ -129,7 +129,12 @@ def _gains(values: Array, gradient: Array, axis: int) -> Array:
 
 def save_sensitivity(sensitivity: Sensitivity, path: Path) -> None:
     header = {"tensors": [[name, len(gains.alike)] for name, gains in sensitivity.items()]}
-    save_archive(path, VERSION, header, {"gains": np.concatenate([np.empty((len(Gains._fields), 0)), *sensitivity.values()], axis=1)})
+    save_archive(
+        path,
+        VERSION,
+        header,
+        {"gains": np.concatenate([np.empty((len(Gains._fields), 0)), *sensitivity.values()], axis=1)},
+    )
 
 
 def load_sensitivity(path: Path) -> Sensitivity:

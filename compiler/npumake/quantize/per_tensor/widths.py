@@ -17,6 +17,9 @@ from npumake.quantize.per_tensor.rules import Speeds
 
 Part = Node | Group
 """What has a width: a node that computes, or a group of tensors."""
+QUIET, QUIET_ATTENTION = 1e-4, 1e-6
+"""Predicted noise, as a share of the outputs' power, that is not worth taking away. The prediction is for a typical
+sample, and on one where attention hangs in the balance, the same noise is magnified."""
 _PRICE_STEP = 1.2
 _ALL_COSTS = 1 << 22
 _UNCUTTABLE = 1 << 28

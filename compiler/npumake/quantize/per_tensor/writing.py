@@ -1,7 +1,7 @@
 """Writes the chosen factors, widths and grids into a body, which gives the graph that emitters take."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,7 +11,14 @@ from npumake.numerics import Array
 from npumake.quantize.per_tensor.body import only_picks
 from npumake.quantize.per_tensor.channels import scaled_constants
 from npumake.quantize.per_tensor.editor import Editor
-from npumake.quantize.per_tensor.filters import as_given, filters_of, least_scale_for_pairs, rounded_filters, stored_weights, weight_scales
+from npumake.quantize.per_tensor.filters import (
+    as_given,
+    filters_of,
+    largest_pairs,
+    rounded_filters,
+    stored_weights,
+    weight_scales,
+)
 from npumake.quantize.per_tensor.graph import WEIGHTED, Grid, Int8Weights, PerTensorGraph
 from npumake.quantize.per_tensor.model import NoiseModel, Scaling
 from npumake.quantize.per_tensor.rules import Wide
@@ -19,6 +26,8 @@ from npumake.quantize.per_tensor.widths import Part
 from npumake.quantize.weights import Rounded
 
 LARGEST_BIAS = 2.0**30
+PAIR_MARGIN = 3
+"""The steps by which rounding may raise the sum of two weights."""
 _ONLY_ARGUMENTS = ("Clip", "Resize", "Upsample")
 """The operators whose constants say what to do, and are not computed with."""
 
@@ -30,6 +39,8 @@ class Design:
     model: NoiseModel
     scaling: Scaling
     wide: Collection[Part]
+    weight_bits: Mapping[str, int]
+    """By weighted node, for where it does not stay in float."""
     fitted: Mapping[str, Rounded] = field(default_factory=dict)
     """By node: the weights that high effort fitted."""
 
@@ -41,6 +52,13 @@ class Design:
         if (read != 1).any() or (written != 1).any():
             filters = filters * written[..., None, None] / read[:, None, None]
         return filters, node.inputs[2].array * written.ravel()
+
+    def with_fitted(self, weights: Sequence[Rounded]) -> "Design":
+        """With these weights, if there are any, for the nodes whose own the quantizer would round, in order."""
+        model, has_floats = self.model, self.model.rules.wide == Wide.FLOAT
+        nodes = (node.name for node in model.weights if not (has_floats and node in self.wide))
+        names = [name for name in nodes if name not in model.body.given_steps]
+        return replace(self, fitted=dict(zip(names, weights, strict=True))) if weights else self
 
     def written(self) -> PerTensorGraph:
         return _GraphWriter(self).finish()
@@ -131,12 +149,12 @@ class _GraphWriter:
             return {1: weights, 2: editor.constant(node.inputs[2].name, bias)}
         is_shared, reads = model.shares_scale(node), model.weights[node].reads
         if (rounded := self._design.fitted.get(node.name)) is None:
-            least = np.abs(bias) / (source.scale * LARGEST_BIAS)
-            if node.name not in self._body.given_steps:
-                least = np.maximum(least, least_scale_for_pairs(node, filters, model.rules.largest_weight_pair))
-            scale = weight_scales(filters, least, is_shared, self._body.given_steps.get(node.name))
+            least, bits = np.abs(bias) / (source.scale * LARGEST_BIAS), self._design.weight_bits[node.name]
+            if (most := model.rules.largest_weight_pair) and node.name not in self._body.given_steps:
+                least = np.maximum(least, largest_pairs(node, filters) / (most - PAIR_MARGIN))
+            scale = weight_scales(filters, least, bits, is_shared, self._body.given_steps.get(node.name))
             mean = (model.values.mean * self._design.scaling.factors)[reads] * model.is_calibrated
-            rounded = rounded_filters(node, filters, scale, mean)
+            rounded = rounded_filters(node, filters, scale, mean, bits)
         stored = stored_weights(node, rounded, is_shared)
         self._weights[name := editor.constant(node.inputs[1].name, stored.reals())] = stored
         return {1: name, 2: editor.constant(node.inputs[2].name, bias - rounded.drift)}

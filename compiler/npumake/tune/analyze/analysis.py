@@ -1,53 +1,57 @@
 """The whole analysis of one package: what `npumake analyze --json` prints."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, Protocol
 
 from threadpoolctl import threadpool_limits
 
 from npumake.config.data import Evaluation
 from npumake.data.samples import Reader
-from npumake.errors import NpumakeError
 from npumake.evaluate.compare import chosen_samples
 from npumake.evaluate.result import EvaluationResult
-from npumake.quantize.importance import output_parts
-from npumake.quantize.quantizer import Quantized, Quantizer
+from npumake.graph.mblt import Mblt
 from npumake.tune.analyze.advice import Baseline, advise
-from npumake.tune.analyze.effects import Effects
-from npumake.tune.analyze.measure import NoiseCause, measure_layers
-from npumake.tune.analyze.ranking import rank
+from npumake.tune.analyze.ranking import Findings, NoiseCause
 from npumake.tune.analyze.remedies import propose
 from npumake.tune.analyze.scope import Scope
-from npumake.tune.analyze.steps import steps_of
+from npumake.tune.analyze.steps import LayerGroup
 from npumake.tune.analyze.trials import Trials
-from npumake.tune.layerwise import body_inputs
+from npumake.tune.samples import Inputs, body_inputs
 
 VERSION = 1
 WORST_PART = 4
 """One in so many of the samples that the layers are measured on is taken from the worst."""
 
 
+class Examiner(Protocol):
+    """Measures the layers of what one of the quantizers made."""
+
+    mblt: Mblt
+    alive: int
+    """The bytes that it needs for each sample."""
+    has_wide_weights: bool
+
+    @property
+    def steps(self) -> Mapping[str, LayerGroup]:
+        """By output: the native toolchain's fused layers, if those are what it measures."""
+
+    def examine(self, inputs: Inputs, threads: int) -> Findings: ...
+
+
 def analyze(
-    quantizer: Quantizer,
-    quantized: Quantized,
-    trials: Trials,
-    evaluation: Evaluation,
-    scope: Scope,
-    evaluated: EvaluationResult | None,
+    examiner: Examiner, trials: Trials, evaluation: Evaluation, scope: Scope, evaluated: EvaluationResult | None
 ) -> dict[str, Any]:
     """`evaluated` is the package's eval.json, where a build has made it already."""
-    if not quantizer.planner.is_calibrated:
-        raise NpumakeError(
-            "there is no noise of npumake's to analyze: the model was already quantized, and keeps its own scales\n"
-            "  eval.json compares the package with it; to see where quantizing costs accuracy, analyze the float model"
-        )
-    mblt, settings, evaluation = quantizer.mblt, trials.settings, replace(evaluation, metric=None)
+    mblt, settings, evaluation = examiner.mblt, trials.settings, replace(evaluation, metric=None)
     own = trials.compile_with(settings)
+    if evaluated and len(evaluated.runners) > 1:  # Trials skip a vendor's emulation, and must be compared alike.
+        evaluated = None
     if evaluated is None and not scope.quick:
         evaluated = trials.evaluate(own, evaluation)
     worst = [each.index for each in evaluated.worst_samples] if evaluated else []
     picked = _pick(Reader(mblt.graph, settings), evaluation, worst, scope.samples)
-    inputs = body_inputs(quantizer, settings, replace(evaluation, picked=picked))  # Memory may hold fewer.
+    inputs = body_inputs(mblt, settings, replace(evaluation, picked=picked), examiner.alive)  # Memory may hold fewer.
     few = replace(evaluation, picked=picked[: len(inputs)])
     if evaluated and evaluated.samples == len(inputs):
         baselines = [Baseline(evaluation, evaluated)]
@@ -55,13 +59,9 @@ def analyze(
         baselines = [Baseline(few, trials.evaluate(own, few))]
         baselines += [Baseline(evaluation, evaluated)] if evaluated and not scope.quick else []
 
-    steps = steps_of(mblt, quantized.network)
     with threadpool_limits(1):
-        effects = Effects(mblt, output_parts(quantized.network, quantized.plan.slots), inputs, trials.threads)
-        layers, body_outputs = rank(
-            quantized, measure_layers(quantizer, quantized, steps, inputs, trials.threads), effects
-        )
-    remedies = propose(mblt, settings, layers, {step.output.name: step for step in steps})
+        layers, body_outputs = examiner.examine(inputs, trials.threads)
+    remedies = propose(mblt, settings, layers, examiner.steps, examiner.has_wide_weights)
     advice, in_vain = advise(remedies[: scope.trials], trials, own, baselines)
     widest = (evaluated or baselines[0].evaluated).to_data()
     return {

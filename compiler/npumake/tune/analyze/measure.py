@@ -8,7 +8,6 @@ what a faultless step would have written, so the difference from that is the ste
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from enum import StrEnum
 
 import numpy as np
 
@@ -17,40 +16,15 @@ from npumake.data.parallel import ordered_map
 from npumake.graph.session import Session
 from npumake.lowering.network.layers import Layer, Value
 from npumake.numerics import Array
+from npumake.quantize.importance import importance_of, output_parts
 from npumake.quantize.plan import Plan
 from npumake.quantize.quantizer import Quantized, Quantizer
 from npumake.quantize.slots import mask_slots
-from npumake.tune.analyze.steps import LayerGroup, is_steep
-from npumake.tune.layerwise import LayerwiseRun
-
-
-class NoiseCause(StrEnum):
-    ROUNDING = "rounding"
-    CLIPPING = "clipping"
-    WEIGHTS = "weights"
-    TABLE = "table"
-    ARITHMETIC = "arithmetic"
-
-
-@dataclass(frozen=True)
-class Measured:
-    """One tensor's figures. Each array has an entry for each of `slots`, summed over the samples."""
-
-    tensor: str
-    step: LayerGroup | None
-    """None for an input of the body."""
-    bits: int
-    slots: Array
-    count: Array
-    saturated: Array
-    """How many of the values clip."""
-    signal: Array
-    """The sum of the float model's squares. The noises are sums of squares too."""
-    accumulated: Array
-    added: Array
-    """[cause, slot], in the order of `Cause`."""
-    disturbed: Sequence[Array]
-    """For each sample, the float model's tensor with only this step's noise."""
+from npumake.tune.analyze.effects import Effects
+from npumake.tune.analyze.ranking import Findings, LayerFacts, Measured, NoiseCause, rank
+from npumake.tune.analyze.steps import LayerGroup, is_steep, steps_of
+from npumake.tune.layerwise import LayerwiseRun, most_alive
+from npumake.tune.samples import Inputs
 
 
 @dataclass(frozen=True)
@@ -69,7 +43,24 @@ class _Versions:
     """By the float nodes from the float model's inputs, rounded, where the step has a steep function."""
 
 
-def measure_layers(
+class NativeExaminer:
+    has_wide_weights = True
+
+    def __init__(self, quantizer: Quantizer, quantized: Quantized) -> None:
+        self.mblt, self._quantizer, self._quantized = quantizer.mblt, quantizer, quantized
+        self.alive = 2 * most_alive(quantized.network)
+        self.steps = {step.output.name: step for step in steps_of(self.mblt, quantized.network)}
+
+    def examine(self, inputs: Inputs, threads: int) -> Findings:
+        network, slots, statistics = self._quantized.network, self._quantized.plan.slots, self._quantized.statistics
+        parts = output_parts(network, slots)
+        reach = np.array([importance_of(network, slots, statistics, [part]).slots for part in parts.values()])
+        measuring = _measure_layers(self._quantizer, self._quantized, [*self.steps.values()], inputs, threads)
+        effects = Effects(self.mblt, parts, inputs, threads)
+        return rank(measuring, parts, reach.reshape(len(parts), network.slot_count), effects)
+
+
+def _measure_layers(
     quantizer: Quantizer,
     quantized: Quantized,
     steps: Sequence[LayerGroup],
@@ -164,10 +155,16 @@ class _Meter:
         sums, disturbed = zip(*results, strict=True)
         value, total = self._values[name], np.sum(sums, axis=0)
         count, saturated, signal, accumulated = total[:4]
-        bits = self._plan.bits[value.view.buffer]
-        return Measured(
-            name, step, bits, value.slots.ravel(), count, saturated, signal, accumulated, total[4:], disturbed
+        plan, slots = self._plan, value.slots.ravel()
+        facts = LayerFacts(
+            name=step.main.node if step else name,
+            kind=step.main.kernel.kind.value if step else "INPUT",
+            table=step.table if step else None,
+            activation_bits=plan.bits[value.view.buffer],
+            weight_bits=plan.precision.weight_bits[step.main] if step and step.main.kernel.filters else None,
+            dead_channels=int((~plan.slots.peak[:, np.unique(slots)].any(0)).sum()),
         )
+        return Measured(name, facts, slots, count, saturated, signal, accumulated, total[4:], disturbed)
 
 
 def _has_weights_and_table(step: LayerGroup) -> bool:

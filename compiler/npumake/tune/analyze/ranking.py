@@ -4,21 +4,61 @@ The quantizer's importances give a prediction for every layer. It can be far out
 the effect of the likeliest layers is then measured.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import NamedTuple
 
 import numpy as np
 
+from npumake.graph.model import Node
 from npumake.numerics import Array, sqnr_db
-from npumake.quantize.importance import importance_of, output_parts
-from npumake.quantize.quantizer import Quantized
 from npumake.tune.analyze.effects import Effects
-from npumake.tune.analyze.measure import Measured, NoiseCause
 
 SUSPECTS = 8
 """Effects are measured for this many layers by their prediction, and this many by their own SQNR."""
 MOST_NAMED = 3
 """How many layers are named for each part of the output."""
+
+
+class NoiseCause(StrEnum):
+    ROUNDING = "rounding"
+    CLIPPING = "clipping"
+    WEIGHTS = "weights"
+    TABLE = "table"
+    ARITHMETIC = "arithmetic"
+
+
+@dataclass(frozen=True)
+class LayerFacts:
+    """What is known of the layer that writes a tensor before anything is run."""
+
+    name: str
+    kind: str
+    table: Node | None
+    """The node whose function is read from a table."""
+    activation_bits: int
+    weight_bits: int | None
+    dead_channels: int
+
+
+@dataclass(frozen=True)
+class Measured:
+    """One tensor's figures. Each array has an entry for each of `slots`, summed over the samples."""
+
+    tensor: str
+    layer: LayerFacts
+    slots: Array
+    count: Array
+    saturated: Array
+    """How many of the values clip."""
+    signal: Array
+    """The sum of the float model's squares. The noises are sums of squares too."""
+    accumulated: Array
+    added: Array
+    """[cause, slot], in the order of `NoiseCause`."""
+    disturbed: Sequence[Array]
+    """For each sample, the float model's tensor with only this step's noise."""
 
 
 @dataclass(frozen=True)
@@ -61,18 +101,21 @@ class OutputNoise:
     noisiest: list[Share]
 
 
-def rank(
-    quantized: Quantized, measuring: Iterable[Measured], effects: Effects
-) -> tuple[list[LayerNoise], list[OutputNoise]]:
-    """Give a row for each of `measuring`, in the same order, and the layers that disturb each output most."""
-    network, slots = quantized.network, quantized.plan.slots
-    parts = output_parts(network, slots)
-    reach = np.array([importance_of(network, slots, quantized.statistics, [part]).slots for part in parts.values()])
-    measured, predicted = _predict(measuring, reach.reshape(len(parts), network.slot_count))
-    noise = _corrected(predicted, measured, list(parts), effects)
-    rows = [_row(each, shares, quantized) for each, shares in zip(measured, _normalized(noise.sum(1)), strict=True)]
+class Findings(NamedTuple):
+    layers: list[LayerNoise]
+    body_outputs: list[OutputNoise]
 
-    signal, accumulated = np.zeros((2, network.slot_count))
+
+def rank(measuring: Iterable[Measured], parts: Mapping[str, Array], reach: Array, effects: Effects) -> Findings:
+    """Give a row for each of `measuring`, in the same order, and the layers that disturb each output most.
+
+    `parts` has the slots of each part of the outputs, and `reach` the importance of every slot, as [part, slot].
+    """
+    measured, predicted = _predict(measuring, reach)
+    noise = _corrected(predicted, measured, list(parts), effects)
+    rows = [_row(each, shares) for each, shares in zip(measured, _normalized(noise.sum(1)), strict=True)]
+
+    signal, accumulated = np.zeros((2, reach.shape[1]))
     for each in measured:
         np.add.at(signal, each.slots, each.signal)
         np.add.at(accumulated, each.slots, each.accumulated)
@@ -81,7 +124,7 @@ def rank(
         shares = _normalized(noise[:, column]).sum(1)
         noisiest = [Share(rows[n].name, float(shares[n])) for n in np.argsort(-shares)[:MOST_NAMED] if shares[n] > 0]
         outputs.append(OutputNoise(name, sqnr_db(signal[part].sum(), accumulated[part].sum()), noisiest))
-    return rows, outputs
+    return Findings(rows, outputs)
 
 
 def _predict(measuring: Iterable[Measured], reach: Array) -> tuple[list[Measured], Array]:
@@ -120,25 +163,21 @@ def _normalized(noise: Array) -> Array:
     return np.asarray(noise / max(noise.sum(), 1e-300))
 
 
-def _row(measured: Measured, shares: Array, quantized: Quantized) -> LayerNoise:
-    step, plan, slots = measured.step, quantized.plan, np.unique(measured.slots)
-    cause, signal = list(NoiseCause)[shares.argmax()], measured.signal.sum()
-    name = step.main.node if step else measured.tensor
-    if cause == NoiseCause.TABLE and step and step.table:
-        name = step.table.name
+def _row(measured: Measured, shares: Array) -> LayerNoise:
+    layer, cause, signal = measured.layer, list(NoiseCause)[shares.argmax()], measured.signal.sum()
     return LayerNoise(
-        name=name,
-        kind=step.main.kernel.kind.value if step else "INPUT",
-        table=step.table.op if step and step.table else None,
+        name=layer.table.name if cause == NoiseCause.TABLE and layer.table else layer.name,
+        kind=layer.kind,
+        table=layer.table.op if layer.table else None,
         tensor=measured.tensor,
-        activation_bits=measured.bits,
-        weight_bits=plan.precision.weight_bits[step.main] if step and step.main.kernel.filters else None,
+        activation_bits=layer.activation_bits,
+        weight_bits=layer.weight_bits,
         added_sqnr_db=sqnr_db(signal, measured.added.sum()),
         accumulated_sqnr_db=sqnr_db(signal, measured.accumulated.sum()),
         saturated=float(measured.saturated.sum() / measured.count.sum()),
-        channels=len(slots),
+        channels=len(np.unique(measured.slots)),
         clipped_channels=len(np.unique(measured.slots[measured.saturated > 0])),
-        dead_channels=int((~plan.slots.peak[:, slots].any(0)).sum()),
+        dead_channels=layer.dead_channels,
         share=float(shares.sum()),
         share_is_measured=bool(measured.disturbed),
         cause=cause,

@@ -8,9 +8,7 @@ from npumake.config.settings import Quantization, Settings
 from npumake.graph.mblt import Mblt
 from npumake.graph.model import Node
 from npumake.lowering.registry import macs_of
-from npumake.quantize.rules import PROFILES
-from npumake.tune.analyze.measure import NoiseCause
-from npumake.tune.analyze.ranking import LayerNoise
+from npumake.tune.analyze.ranking import LayerNoise, NoiseCause
 from npumake.tune.analyze.steps import LayerGroup
 
 LEAST_SHARE = 0.1
@@ -35,25 +33,30 @@ class Remedy:
 
 
 def propose(
-    mblt: Mblt, settings: Settings, layers: Sequence[LayerNoise], steps: Mapping[str, LayerGroup]
+    mblt: Mblt,
+    settings: Settings,
+    layers: Sequence[LayerNoise],
+    steps: Mapping[str, LayerGroup],
+    has_wide_weights: bool,
 ) -> list[Remedy]:
     """List remedies, those that aim at the most noise first. `steps` is keyed by the name of each one's output."""
     given = settings.quantization
     aimed = [
         *_for_clipping(given, layers),
         *_for_rounding(given, layers),
-        *_for_weights(given, layers, steps),
+        *_for_weights(given, layers, steps, has_wide_weights),
         *_for_functions(mblt, settings, layers, steps),
     ]
     found = sorted((each for each in aimed if each.share >= LEAST_SHARE), key=lambda each: -each.share)
-    return [*found, *_last_resort(settings, layers)]
+    return [*found, *_last_resort(settings, layers, has_wide_weights)]
 
 
-def _last_resort(settings: Settings, layers: Sequence[LayerNoise]) -> Iterator[Remedy]:
+def _last_resort(settings: Settings, layers: Sequence[LayerNoise], has_wide_weights: bool) -> Iterator[Remedy]:
     """The most accurate settings, whatever they cost."""
     given, keys, causes = settings.quantization, dict[str, Any](), []
-    if any(row.activation_bits < 16 or (row.weight_bits or 16) < 16 for row in layers):
-        keys |= {"weight_bits": 16, "overrides": [{"match": "*", "activation_bits": 16}]}
+    if any(row.activation_bits < 16 or (has_wide_weights and (row.weight_bits or 16) < 16) for row in layers):
+        keys |= {"weight_bits": 16} if has_wide_weights else {}
+        keys |= {"overrides": [{"match": "*", "activation_bits": 16}]}
         keys |= {"effort": given.effort} if settings.llm else {}  # Its default follows from the bits.
         causes += [NoiseCause.ROUNDING, NoiseCause.WEIGHTS]
     if _share(layers, NoiseCause.CLIPPING) >= LEAST_SHARE and (given.channel_scales or given.range != "minmax"):
@@ -77,7 +80,7 @@ def _for_clipping(given: Quantization, layers: Sequence[LayerNoise]) -> Iterator
         yield Remedy(share, "the percentile clips values that matter", "quantization", _range(given, "mse"))
     elif given.range == "mse":
         yield Remedy(share, "the ranges clip values that matter", "quantization", {"range": "minmax"})
-    if given.channel_scales and PROFILES[given.profile].channel_scales:
+    if given.channel_scales:
         why = "some channels pass their own calibrated ranges, and are clipped"
         yield Remedy(share, why, "quantization", {"channel_scales": False})
     yield from _wider_activations(
@@ -87,20 +90,21 @@ def _for_clipping(given: Quantization, layers: Sequence[LayerNoise]) -> Iterator
 
 def _for_rounding(given: Quantization, layers: Sequence[LayerNoise]) -> Iterator[Remedy]:
     yield from _wider_activations(given, layers, NoiseCause.ROUNDING, "8 bits are too coarse for these activations")
-    if not given.channel_scales and PROFILES[given.profile].channel_scales:
+    if not given.channel_scales:
         why = "one scale is too coarse for a tensor's smaller channels"
         yield Remedy(_share(layers, NoiseCause.ROUNDING), why, "quantization", {"channel_scales": True})
 
 
 def _for_weights(
-    given: Quantization, layers: Sequence[LayerNoise], steps: Mapping[str, LayerGroup]
+    given: Quantization, layers: Sequence[LayerNoise], steps: Mapping[str, LayerGroup], has_wide_weights: bool
 ) -> Iterator[Remedy]:
     if given.effort == "default":
         why = "the weights can be fitted to the samples"
         yield Remedy(_share(layers, NoiseCause.WEIGHTS), why, "quantization", {"effort": "high"})
-    for bits in (4, 8):
+    for bits in (4, 8) if has_wide_weights else (4,):
         if rows := _noisiest([row for row in layers if row.weight_bits == bits], NoiseCause.WEIGHTS):
-            override = {"match": [steps[row.tensor].main.node for row in rows], "weight_bits": 2 * bits}
+            nodes = [steps[row.tensor].main.node if steps else row.name for row in rows]
+            override = {"match": nodes, "weight_bits": 2 * bits}
             why, keys = f"{bits} bits are too coarse for these weights", {"overrides": [*given.overrides, override]}
             yield Remedy(_share(rows, NoiseCause.WEIGHTS), why, "quantization", keys)
 

@@ -24,7 +24,7 @@ class TrialOutcome:
     samples: int
     min_sqnr_db: float
     worst_sample_sqnr_db: float | None
-    cycles: int
+    cycles: int | None
     latency_ms: float | None
     npu_mac_share: float | None
 
@@ -44,4 +44,4 @@ class Trials:
 
     def evaluate(self, compiled: Compiled, samples: Evaluation) -> EvaluationResult:
         """What eval.json would hold for these samples."""
-        return compare(compiled.mblt, compiled.package, self.settings, samples, self.threads)
+        return compare(compiled.mblt, compiled.package, self.settings, samples, self.threads, emulated=False)

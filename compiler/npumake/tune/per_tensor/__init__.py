@@ -1,0 +1,1 @@
+"""High effort and budgets for the per-tensor quantizer."""
