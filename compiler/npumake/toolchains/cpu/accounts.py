@@ -7,8 +7,9 @@ from npumake.graph.entry_points import Device
 from npumake.graph.mblt import LayerAccount
 from npumake.graph.model import Graph, Node, Tensor
 from npumake.graph.passes.convert import freeze, thaw
-from npumake.lowering.registry import moves_data
+from npumake.lowering.encodings import picks_values
 from npumake.quantize.per_tensor.graph import PerTensorGraph
+from npumake.toolchains.cpu.constraints import FLOAT_ONLY
 from npumake.toolchains.cpu.session import optimized
 
 _IN_INTEGERS = LayerAccount(Device.NPU, "int8")
@@ -41,8 +42,7 @@ def _integer_kernels(graph: Graph) -> Iterator[Node]:
 
 
 def _account(body: PerTensorGraph, node: Node, is_integer_kernel: bool) -> LayerAccount:
+    lacking = f"onnxruntime has no integer kernel for this {node.op}"
     if body.bits(node) is None:
-        return LayerAccount(Device.NPU, "float32", "8 bits are too few for it, and onnxruntime has no 16-bit kernels")
-    if is_integer_kernel or moves_data(node):
-        return _IN_INTEGERS
-    return LayerAccount(Device.CPU, "float32", f"onnxruntime has no integer kernel for this {node.op}")
+        return LayerAccount(Device.NPU, "float32", lacking if node.op in FLOAT_ONLY else "8 bits are too few for it")
+    return _IN_INTEGERS if is_integer_kernel or picks_values(node) else LayerAccount(Device.CPU, "float32", lacking)

@@ -1,9 +1,13 @@
 """The CPU toolchain: QDQ ONNX in the form that onnxruntime turns into integer kernels."""
 
+from collections.abc import Mapping, Sequence
+
 from npumake.config.target import Target
 from npumake.graph.entry_points import Device
+from npumake.lowering.constraints import Constraint
 from npumake.quantize.per_tensor.rules import PerTensorRules, Speeds
 from npumake.toolchains.cpu.accounts import node_accounts
+from npumake.toolchains.cpu.constraints import CONSTRAINTS, FLOAT_ONLY
 from npumake.toolchains.cpu.rewrites import for_integer_kernels
 from npumake.toolchains.cpu.session import IntegerSession
 from npumake.toolchains.device import Deployment, DeviceJob, DeviceStep, DeviceToolchain, ProgramFiles, RunnerName
@@ -18,15 +22,24 @@ from npumake.toolchains.qdq.whole import around, restated_body
 
 LARGEST_PAIR = 128
 """x86 CPUs without VNNI add two products of uint8 and int8 in 16 bits, which hold 255 × 128 but not 255 × 129."""
-STYLE = QdqStyle(unsigned=True, largest_signed_pair=LARGEST_PAIR, least_opset=19)
+STYLE = QdqStyle(
+    unsigned=True, rounds_before_clips=True, folds_gains=True, largest_signed_pair=LARGEST_PAIR, least_opset=19
+)
 
 
 class CpuToolchain(DeviceToolchain):
     runner_name = RunnerName.ONNXRUNTIME
     measures_here = True
 
+    def constraints(self, target: Target) -> Mapping[str, Sequence[Constraint]]:
+        return CONSTRAINTS
+
     def per_tensor_rules(self, target: Target) -> PerTensorRules:
-        return PerTensorRules(speeds=Speeds(macs=64, depthwise_macs=8, elements=8, wide_slowdown=2.5))
+        return PerTensorRules(
+            wide_only=FLOAT_ONLY,
+            largest_weight_pair=LARGEST_PAIR,
+            speeds=Speeds(macs=64, depthwise_macs=8, elements=8, wide_slowdown=2.5),
+        )
 
     def emit(self, job: DeviceJob) -> Deployment:
         body = for_integer_kernels(restated_body(job, STYLE))

@@ -1,6 +1,8 @@
 """Writes a per-tensor graph as QDQ ONNX, with a QuantizeLinear and a DequantizeLinear on every tensor with a grid."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
@@ -12,7 +14,7 @@ from npumake.numerics import Array, integer_type
 from npumake.quantize.per_tensor.graph import WEIGHTED, Grid, Int8Weights, PerTensorGraph
 from npumake.toolchains.qdq.constants import integer_bias, largest_pair, unsigned
 from npumake.toolchains.qdq.opsets import body_in_opset
-from npumake.toolchains.qdq.style import WIDE_AND_NARROW_OPSET, QdqStyle
+from npumake.toolchains.qdq.style import WIDE_AND_NARROW_OPSET, QdqStyle, SignedGrid
 
 
 def least_opset(body: PerTensorGraph, style: QdqStyle) -> int:
@@ -53,6 +55,8 @@ class _PairWriter:
         for record, node in nodes:
             if self._is_only_a_rounding(record):
                 self._replace_by_rounding(node, body.grids[record.output.name])
+            elif self._is_a_free_gain(record):
+                self._replace_by_scale(node, body.grids[record.output.name])
             elif not self._is_rounded_after_its_clip(record):
                 for index, result in enumerate(node.outputs):
                     if grid := body.grids.get(str(result.name)):
@@ -63,10 +67,22 @@ class _PairWriter:
 
     def _is_only_a_rounding(self, node: Node) -> bool:
         grid = self._body.grids.get(node.output.name)
-        return bool(grid and (node.op == "Identity" or (self._style.drops_implied_clips and clips_nothing(node, grid))))
+        keeps_grid = grid == self._body.grids.get(node.inputs[0].name)
+        is_dropped = grid and keeps_grid and self._style.drops_implied_clips and clips_nothing(node, grid)
+        return bool(is_dropped or (grid and node.op == "Identity"))
+
+    def _is_a_free_gain(self, node: Node) -> bool:
+        if not (self._style.folds_gains and node.op == "Mul" and (gain := node.inputs[1]).is_constant):
+            return False
+        old, new = (self._body.grids.get(tensor.name) for tensor in (node.inputs[0], node.output))
+        if not (old and new and gain.size == 1 and node.output.shape == node.inputs[0].shape):
+            return False
+        return new == replace(old, scale=new.scale) and math.isclose(
+            new.scale, old.scale * gain.array.item(), rel_tol=1e-6
+        )
 
     def _is_rounded_after_its_clip(self, node: Node) -> bool:
-        """Runtimes fuse a layer with its Relu only where no pair stands between them. The values are the same."""
+        """Whether the pair after the node's Relu or Clip serves it too. The values are the same either way."""
         graph, grids = self._body.graph, self._body.grids
         readers = graph.consumers[node.output]
         return (
@@ -74,6 +90,7 @@ class _PairWriter:
             and node.output not in graph.outputs
             and [reader.op for reader in readers] in (["Relu"], ["Clip"])
             and grids.get(node.output.name) == grids.get(readers[0].output.name)
+            and (self._is_only_a_rounding(readers[0]) or not self._style.rounds_before_clips)
         )
 
     def _round_input(self, value: ir.Value, grid: Grid) -> None:
@@ -93,6 +110,14 @@ class _PairWriter:
         self._hand_over(old, list(old.uses()), self._pair(x, grid, str(old.name)), str(old.name))
         self._graph.remove(node, safe=True)
 
+    def _replace_by_scale(self, node: ir.Node, grid: Grid) -> None:
+        old, name = node.outputs[0], str(node.outputs[0].name)
+        (dequantizing, *_) = node.predecessors()
+        parameters = self._parameters_of(grid, name)
+        scaled = self._node("DequantizeLinear", f"{name}.dequantized", dequantizing.inputs[0], *parameters)
+        self._hand_over(old, list(old.uses()), scaled, name)
+        self._graph.remove(node, safe=True)
+
     def _hand_over(self, old: ir.Value, uses: Sequence[tuple[ir.Node, int]], new: ir.Value, name: str) -> None:
         new.name, new.type, new.shape = name, old.type, old.shape
         for node, index in uses:
@@ -106,13 +131,13 @@ class _PairWriter:
 
     def _parameters_of(self, grid: Grid, name: str) -> tuple[ir.Value, ir.Value]:
         if grid not in self._parameters:
-            zero_point = self._in_style(np.array(grid.zero_point, integer_type(grid.bits)))
+            zero_point = self._in_style(np.array(grid.zero_point, integer_type(grid.bits)), grid)
             scale = self._constant(f"{name}.scale", np.array(grid.scale, np.float32))
             self._parameters[grid] = scale, self._constant(f"{name}.zero_point", zero_point)
         return self._parameters[grid]
 
-    def _in_style(self, integers: Array) -> Array:
-        return np.asarray(unsigned(integers) if self._style.unsigned else integers)
+    def _in_style(self, integers: Array, grid: Grid) -> Array:
+        return np.asarray(unsigned(integers) if self._style.unsigned and not isinstance(grid, SignedGrid) else integers)
 
     def _store_constants(self, record: Node, node: ir.Node) -> None:
         body = self._body
@@ -121,7 +146,7 @@ class _PairWriter:
             return
         for index, name in enumerate(record.proto.input):
             if (grid := body.grids.get(name)) and (tensor := body.graph.tensors[name]).is_constant:
-                stored = self._constant(f"{name}.integers", self._in_style(grid.integers(tensor.array)))
+                stored = self._constant(f"{name}.integers", self._in_style(grid.integers(tensor.array), grid))
                 real = self._node("DequantizeLinear", f"{name}.real", stored, *self._parameters_of(grid, name))
                 node.replace_input_with(index, real)
 
@@ -149,7 +174,7 @@ class _PairWriter:
     def _constant(self, name: str, array: Array) -> ir.Value:
         return new_constant(self._graph, self._fresh(name), array)
 
-    def _node(self, op: str, name: str, *inputs: ir.Value, **attributes: int) -> ir.Value:
+    def _node(self, op: str, name: str, *inputs: ir.Value | None, **attributes: int) -> ir.Value:
         name = self._fresh(name)
         node = ir.node(op, inputs, attributes, outputs=[ir.Value(name=name)], name=name)
         self._graph.append(node)

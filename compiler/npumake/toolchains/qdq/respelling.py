@@ -1,7 +1,6 @@
 """Replaces single nodes of a quantized graph by several, with grids of their own between them."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,9 +25,35 @@ class Speller:
         self._grids, self._weights, self._sources = dict(body.grids), dict(body.weights), dict(body.sources)
         self._made: list[ir.Node] = []
         self._name = ""
+        self.bits: int | None = None
+        """The width of the node that is being respelled. Where it stays in float, so does all that stands for it."""
 
-    def grid(self, tensor: Tensor) -> Grid:
-        return self.body.grids[tensor.name]
+    def grid(self, operand: Tensor | ir.Value) -> Grid | None:
+        return self._grids.get(str(operand.name)) if self.bits else None
+
+    def ends(self, tensor: Tensor) -> tuple[float, float]:
+        grid = self.grid(tensor)
+        return grid.ends if grid else (0.0, 0.0)
+
+    def span(self, *values: float) -> Grid | None:
+        """The finest grid of the node's width that holds 0 and these values."""
+        return spanning(min(values), max(values), self.bits) if self.bits else None
+
+    def like(self, tensor: Tensor, gain: float) -> Grid | None:
+        """The grid whose integers are those of the tensor's, for values that are `gain` times as large."""
+        grid = self.grid(tensor)
+        if grid is None:
+            return None
+        return Grid(
+            grid.bits, float(np.float32(grid.scale * abs(gain))), grid.zero_point if gain > 0 else ~grid.zero_point
+        )
+
+    def moved(self, op: str, x: Tensor | ir.Value, *arguments: Operand, **attributes: Any) -> ir.Value:
+        """Add a node that only moves or picks values, and so keeps their grid."""
+        return self.node(op, x, *arguments, grid=self.grid(x), **attributes)
+
+    def reshaped(self, x: Tensor | ir.Value, *shape: int) -> ir.Value:
+        return self.moved("Reshape", x, self.integers(*shape))
 
     def node(self, op: str, *inputs: Operand, grid: Grid | None = None, **attributes: Any) -> ir.Value:
         """Add a node whose result has `grid`. The last node's result has the old result's."""
@@ -47,14 +72,19 @@ class Speller:
         self._grids |= {name: grid} if grid else {}
         return new_constant(self._model.graph, name, value)
 
-    def number(self, value: float, bits: int) -> ir.Value:
-        """A constant on a grid that holds it exactly."""
-        return self.constant(np.array(value, np.float32), spanning(value, value, bits))
+    def reals(self, values: Array | float) -> ir.Value:
+        """A constant on a grid of its own. A single number is held exactly."""
+        array = np.asarray(values, np.float32)
+        return self.constant(array, self.span(float(array.min()), float(array.max())))
+
+    def zero(self, beside: Tensor | ir.Value) -> ir.Value:
+        """0 on the grid of the tensor that it meets, whose steps a coarser one would swamp."""
+        return self.constant(np.zeros((), np.float32), self.grid(beside))
 
     def respelled(self, recipes: Mapping[str, "Respelling"]) -> PerTensorGraph:
         graph = self._model.graph
         for record, old in list(zip(self.body.graph.nodes, graph, strict=True)):
-            self._name, self._made = record.name, []
+            self._name, self._made, self.bits = record.name, [], self.body.bits(record)
             if (recipe := recipes.get(record.op)) and (result := recipe(self, record)):
                 self._made[-1].name = record.name
                 self._sources |= {str(node.name): self._sources[record.name] for node in self._made}
@@ -62,8 +92,13 @@ class Speller:
                 self._values[record.output.name] = result
         common.RemoveUnusedNodesPass()(self._model)
         common.ShapeInferencePass(check_type=False, strict_mode=False)(self._model)
-        changed = replace(self.body, grids=self._grids, weights=self._weights, sources=self._sources)
-        return replace(changed, graph=freeze(self._model))
+        changed = freeze(self._model)
+        return PerTensorGraph(
+            changed,
+            {name: grid for name, grid in self._grids.items() if name in changed.tensors},
+            {name: weights for name, weights in self._weights.items() if name in changed.tensors},
+            {node.name: self._sources[node.name] for node in changed.nodes},
+        )
 
     def _fresh(self, part: str) -> str:
         name = f"{self._name}.{part}"
@@ -78,12 +113,12 @@ Respelling = Callable[[Speller, Node], ir.Value | None]
 
 
 def respelled(body: PerTensorGraph, recipes: Mapping[str, Respelling]) -> PerTensorGraph:
-    return Speller(body).respelled(recipes)
+    return Speller(body).respelled(recipes) if any(node.op in recipes for node in body.graph.nodes) else body
 
 
 def in_integers(recipe: Respelling) -> Respelling:
     """The same recipe, for nodes that do not stay in float."""
-    return lambda speller, node: recipe(speller, node) if speller.body.bits(node) else None
+    return lambda speller, node: recipe(speller, node) if speller.bits else None
 
 
 def spanning(low: float, high: float, bits: int) -> Grid:

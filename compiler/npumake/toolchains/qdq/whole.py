@@ -24,7 +24,7 @@ def whole_model(job: DeviceJob, style: QdqStyle) -> Graph:
 
 def restated_body(job: DeviceJob, style: QdqStyle) -> PerTensorGraph:
     """The body, in the opset that the whole model will have."""
-    return body_in_opset(job.body, _opset(job, style))
+    return body_in_opset(job.body, opset_for(job, style))
 
 
 def around(job: DeviceJob, body: Graph) -> Graph:
@@ -33,7 +33,7 @@ def around(job: DeviceJob, body: Graph) -> Graph:
     return _joined(parts, job.inputs, job.outputs)
 
 
-def _opset(job: DeviceJob, style: QdqStyle) -> int:
+def opset_for(job: DeviceJob, style: QdqStyle) -> int:
     opset, highest = max(job.body.graph.opset, least_opset(job.body, style)), style.highest_opset
     if highest is None or opset <= highest:
         return opset

@@ -2,12 +2,14 @@
 
 import platform
 import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from npumake.config.target import QnnTarget, Target
 from npumake.graph.entry_points import Device
 from npumake.graph.session import Session
 from npumake.graph.storage import load_graph
+from npumake.lowering.constraints import Constraint
 from npumake.quantize.per_tensor.rules import PerTensorRules, Speeds, Wide
 from npumake.toolchains.device import (
     Deployment,
@@ -29,23 +31,31 @@ from npumake.toolchains.qdq.whole import around, restated_body
 from npumake.toolchains.qdq.worker import VendorScript, Worker
 from npumake.toolchains.qnn import script
 from npumake.toolchains.qnn.accounts import node_accounts
+from npumake.toolchains.qnn.constraints import CONSTRAINTS
 from npumake.toolchains.qnn.installation import versions
 from npumake.toolchains.qnn.rewrites import for_htp
 from npumake.toolchains.qnn.splicing import spliced
 
-STYLE = QdqStyle(unsigned=True, least_opset=WIDE_AND_NARROW_OPSET)
+STYLE = QdqStyle(unsigned=True, rounds_before_clips=True, least_opset=WIDE_AND_NARROW_OPSET)
 EMULATED_MACS = 2e9
 
 
 class QnnToolchain(DeviceToolchain):
     runner_name = RunnerName.ONNXRUNTIME
 
+    def constraints(self, target: Target) -> Mapping[str, Sequence[Constraint]]:
+        return CONSTRAINTS
+
     def per_tensor_rules(self, target: Target) -> PerTensorRules:
-        return PerTensorRules(wide=Wide.ASYMMETRIC_16, speeds=Speeds(macs=4096, depthwise_macs=512, elements=64))
+        return PerTensorRules(
+            wide=Wide.ASYMMETRIC_16,
+            same_grid=frozenset({"Resize", "Upsample"}),
+            speeds=Speeds(macs=4096, depthwise_macs=512, elements=64),
+        )
 
     def emit(self, job: DeviceJob) -> Deployment:
         """Compile the body alone, since the provider would take the CPU segments too, and compute them in float16."""
-        body, compiler = for_htp(restated_body(job, STYLE)), _script(job.target)
+        body, compiler = for_htp(restated_body(job, STYLE), QnnTarget.of(job.target)), _script(job.target)
         quantized = paired(body, STYLE)
         with scratch_folder() as folder:
             compiler.compile(quantized, folder)

@@ -105,7 +105,8 @@ def _fold(editor: Editor, conv: Node, selection: _Selection) -> None:
 
 def _select_by_convolution(editor: Editor, tensor: Tensor, selection: _Selection) -> None:
     count, kernel = len(selection.channels), [1] * (len(tensor.shape) - 2)
-    ones = np.eye(selection.source.shape[1], dtype=np.int8)[selection.channels].reshape(count, -1, *kernel)
-    weights = editor.constant(f"{tensor.name}/selection", Int8Weights(ones, np.ones(1, np.float32), 0))
+    # A 1 is 64 steps, since Qualcomm's 16-bit kernels drop the low bits of their sums.
+    ones = 64 * np.eye(selection.source.shape[1], dtype=np.int8)[selection.channels].reshape(count, -1, *kernel)
+    weights = editor.constant(f"{tensor.name}/selection", Int8Weights(ones, np.full(1, 1 / 64, np.float32), 0))
     bias = editor.constant(f"{tensor.name}/bias", np.zeros(count, np.float32))
     editor.rewrite(tensor, "Conv", [selection.source.name, weights, bias], kernel_shape=kernel)
