@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from npumake.graph.mblt import Reason
 from npumake.graph.model import Node
 from npumake.lowering.constraints import Constraint, NpuLimits, at_most, requires
+from npumake.lowering.ops.softmax import row_axes
 from npumake.lowering.registry import Fusion
 from npumake.lowering.windows import window_of
 
@@ -43,6 +44,14 @@ CONSTRAINTS: Mapping[str, Sequence[Constraint]] = {
         )
     ],
     "MaxPool": _POOL,
+    "Softmax": [
+        at_most(
+            "row length",
+            lambda node: math.prod(node.output.shape[axis] for axis in row_axes(node)),
+            lambda _: 2**14,
+            "keep it at the model's end",
+        )
+    ],
 }
 """By operator. They are asked only about a node that can be lowered."""
 

@@ -7,8 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from npumake.graph.model import Shape
 from npumake.toolchains.tflite.tensors import MAX_AXES, Stored, constant, resized, sizes
 
+MOST_COPIES = 16
+"""How many copies of a tensor, or of its slices, are worth joining."""
 MAX_TRANSPOSED = 2**16
 """The longest axis of a transposed matrix or volume. With four axes, it bounds the product of any two."""
 
@@ -44,6 +47,17 @@ def joined(parts: Sequence[Stored], axis: int) -> Stored:
     if len(shape) > MAX_AXES:
         return joined([around(part, axis) for part in parts], 2).reshaped(shape)
     return first.then("CONCATENATION", *others, shape=shape, axis=axis)
+
+
+def expanded(x: Stored, shape: Shape) -> Stored:
+    """`x` repeated along its axes of size 1."""
+    if x.integers is not None:
+        return replace(x, shape=shape, integers=np.broadcast_to(x.integers, shape))
+    for axis, size in enumerate(shape):
+        while x.shape[axis] < size:
+            x = joined([x] * min(math.ceil(size / x.shape[axis]), MOST_COPIES), axis)
+        x = sliced(x, axis, range(size))
+    return x
 
 
 def padded(x: Stored, widths: Sequence[tuple[int, int]], fill: float = 0.0) -> Stored:

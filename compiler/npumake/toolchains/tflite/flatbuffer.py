@@ -1,7 +1,6 @@
 """The bytes of a TFLite file, through the schema that LiteRT ships."""
 
 import json
-from dataclasses import asdict
 from typing import Any, NamedTuple
 
 import flatbuffers
@@ -9,12 +8,11 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from npumake.numerics import Array, integer_type
-from npumake.toolchains.device import DevicePort
 from npumake.toolchains.tflite.tensors import Parameter, Stored
 from npumake.toolchains.tflite.writer import Step, TfliteModel
 
 PORTS = b"npumake.ports"
-"""The metadata entry that describes the inputs and outputs, as JSON."""
+"""The metadata entry that gives each input and output as the model has it, in JSON."""
 ALIGNMENT = 16
 
 
@@ -141,7 +139,10 @@ def serialized(model: TfliteModel) -> bytes:
     inputs = [tables.tensor(x) for x in model.inputs]
     operators = [tables.operator(step) for step in model.steps]
     outputs = [tables.tensor(x) for x in model.outputs]
-    ports = [asdict(port) for port in (*model.inputs.values(), *model.outputs.values())]
+    ports = {
+        port.name: {"shape": model.shapes[port.name], "permutation": port.permutation}
+        for port in (*model.inputs.values(), *model.outputs.values())
+    }
     file = schema.ModelT(
         version=3,
         description="npumake",
@@ -155,12 +156,18 @@ def serialized(model: TfliteModel) -> bytes:
     return bytes(builder.Output())
 
 
-def stored_ports(data: bytes) -> dict[str, DevicePort]:
+class ModelPort(NamedTuple):
+    shape: list[int]
+    permutation: list[int] | None
+    """From the model's axes to the file's."""
+
+
+def model_ports(data: bytes) -> dict[str, ModelPort]:
     """The inputs and outputs of a file that `serialized` made, by name."""
     file = schema.Model.GetRootAs(data)
     (entry,) = (each for each in map(file.Metadata, range(file.MetadataLength())) if each.Name() == PORTS)
     ports = json.loads(file.Buffers(entry.Buffer()).DataAsNumpy().tobytes())
-    return {port["name"]: DevicePort(**port) for port in ports}
+    return {name: ModelPort(**port) for name, port in ports.items()}
 
 
 def builtin_results(data: bytes) -> list[str]:

@@ -1,6 +1,8 @@
 """The layouts in which a TFLite file takes and gives the model's tensors. Maps are NHWC there."""
 
-from npumake.graph.model import Graph, Tensor
+from collections.abc import Sequence
+
+from npumake.graph.model import Graph, Shape, Tensor
 from npumake.lowering.registry import operators
 from npumake.quantize.per_tensor.graph import Grid
 from npumake.toolchains.device import DevicePort
@@ -8,6 +10,11 @@ from npumake.toolchains.rewrites.movement import order_of
 from npumake.toolchains.tflite.layout import Laid, channels_last
 
 NCHW, NHWC = (0, 1, 2, 3), channels_last(4)
+
+
+def file_shape(tensor: Tensor, permutation: Sequence[int] | None) -> Shape:
+    """A scalar gets one axis, since Vela leaves a tensor without any to the CPU."""
+    return tuple(tensor.shape[axis] for axis in permutation) if permutation else tensor.shape or (1,)
 
 
 def input_port(graph: Graph, tensor: Tensor, grid: Grid) -> DevicePort:
@@ -26,7 +33,7 @@ def _port(tensor: Tensor, grid: Grid, channel_axis: int | None, *, is_permuted: 
     return DevicePort(
         name=tensor.name,
         dtype=f"int{grid.bits}",
-        shape=[tensor.shape[axis] for axis in NHWC] if is_permuted else list(tensor.shape),
+        shape=list(file_shape(tensor, NHWC if is_permuted else None)),
         layout="NHWC" if is_permuted or channel_axis == 3 else "NCHW" if channel_axis == 1 else None,
         permutation=list(NHWC) if is_permuted else None,
         scale=grid.scale,

@@ -9,14 +9,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from npumake.numerics import Array, integer_range
-from npumake.quantize.per_tensor.graph import Grid
+from npumake.numerics import Array, Window, integer_range
+from npumake.quantize.per_tensor.graph import Grid, Int8Weights
 from npumake.toolchains.tflite.tensors import Stored, symmetric
-from npumake.toolchains.tflite.windows import mixed
+from npumake.toolchains.tflite.windows import convolved, mixed
 
-MAX_PIECES = 96
+MAX_PIECES = 256
 PRECISION = 2**-11
 """The part of the result's range that the polyline may miss by, where that is more than half a step."""
+FINE = 2**-14
+"""The same for one value in each row, where more pieces cost little."""
 _UNIT = {8: Grid(8, float(np.float32(1 / 255)), -128), 16: symmetric(1.0)}
 
 
@@ -27,15 +29,19 @@ def ramped(x: Stored, function: Callable[[Array], Array], grid: Grid, precision:
         values = np.clip(function(points), *grid.ends)
     defined = ~np.isnan(values)
     values = np.interp(points, points[defined], values[defined]) if defined.any() else np.zeros_like(points)
-    knots = _knots(values, max(grid.scale / 2, float(np.ptp(values)) * precision))
-    starts, widths = points[knots[:-1]], np.diff(points[knots])
+    tolerance = max(grid.scale / 2, float(np.ptp(values)) * precision)
+    knots = _knots(values, tolerance)
+    step = max(tolerance / 2, float(np.abs(np.diff(values[knots])).sum()) / (127 * MAX_PIECES))
+    pieces, rises = _rises(values[knots], step)
+    starts, widths = points[knots][pieces], np.diff(points[knots])[pieces]
 
     size = math.prod(x.shape)
     height = max(each for each in range(1, math.isqrt(size) + 1) if size % each == 0)
     single = x.reshaped((1, height, size // height, 1))
     ramps = mixed(single, 1 / widths[:, None], -starts / widths, _UNIT[x.grid.bits])
     ramps = ramps.then("RELU") if x.grid.bits == 16 else ramps
-    return mixed(ramps, _rises(values[knots])[None], values[:1], grid).reshaped(x.shape)
+    weights = Int8Weights(rises.reshape(1, 1, 1, -1), np.array([step], np.float32), 0)
+    return convolved(ramps, weights, values[:1], grid, Window()).reshaped(x.shape)
 
 
 def _knots(values: Array, tolerance: float) -> list[int]:
@@ -43,9 +49,7 @@ def _knots(values: Array, tolerance: float) -> list[int]:
 
     def miss(first: int, last: int) -> tuple[float, int]:
         gaps = np.abs(np.linspace(values[first], values[last], last - first + 1) - values[first : last + 1])
-        # A piece's rise is an 8-bit weight, so the largest rise decides how well all are rounded.
-        rounding = abs(values[last] - values[first]) / 254 if last - first > 1 else 0.0
-        return max((float(gaps.max()), first + int(gaps.argmax())), (rounding, (first + last) // 2))
+        return float(gaps.max()), first + int(gaps.argmax())
 
     pieces = {(0, len(values) - 1): miss(0, len(values) - 1)}
     while len(pieces) < MAX_PIECES and pieces[worst := max(pieces, key=pieces.__getitem__)][0] > tolerance:
@@ -54,9 +58,11 @@ def _knots(values: Array, tolerance: float) -> list[int]:
     return [0, *sorted(last for _, last in pieces)]
 
 
-def _rises(heights: Array) -> Array:
-    """The differences between heights, as multiples of one step, rounded so that their errors do not add up."""
-    exact = np.diff(heights)
-    step = float(np.abs(exact).max()) / 127 or 1.0
-    origin = heights[np.abs(exact).argmax()]
-    return np.asarray(np.clip(np.diff(np.rint((heights - origin) / step)), -127, 127) * step)
+def _rises(heights: Array, step: float) -> tuple[Array, Array]:
+    """For each channel, its piece and its weight in steps. A rise too large for 8 bits takes several channels."""
+    channels = []
+    for piece, rise in enumerate(np.diff(np.rint((heights - heights[0]) / step)).astype(int)):
+        whole, rest = divmod(abs(rise), 127)
+        channels += [(piece, np.sign(rise) * part) for part in [127] * whole + [rest] if part]
+    pieces, weights = np.array(channels or [(0, 0)]).T
+    return pieces, weights.astype(np.int8)

@@ -7,13 +7,11 @@ import numpy as np
 
 from npumake.numerics import Array, Window
 from npumake.quantize.per_tensor.graph import Int8Weights
-from npumake.toolchains.tflite.copies import joined, sliced
+from npumake.toolchains.tflite.copies import MOST_COPIES, joined, sliced
 from npumake.toolchains.tflite.layout import Laid
 from npumake.toolchains.tflite.tensors import Stored, resized
 from npumake.toolchains.tflite.windows import convolved
 
-MOST_COPIES = 16
-"""With more slices than this to join, a convolution picks the positions instead."""
 MOST_MIXED = 1024
 """The longest axis on which a convolution is used only to pick."""
 BLOCK = 128

@@ -35,10 +35,10 @@ def from_map(y: Stored, node: Node) -> Laid:
     return Laid.of(y, node.output.shape, channels_last(len(node.output.shape)))
 
 
-def slid(x: Stored, window: Window, pixels: Shape, slide: Slide, *, far_steps: bool, fill: float = 0.0) -> Stored:
-    """Apply a window that may step and pad in any way. `far_steps` says that the kernel takes any stride, unpadded."""
+def slid(x: Stored, window: Window, pixels: Shape, slide: Slide, *, any_stride: bool, fill: float = 0.0) -> Stored:
+    """Apply a window that may step and pad in any way. `any_stride` says that the kernel takes any stride, unpadded."""
     wanted = [stride if count > 1 else 1 for stride, count in zip(window.stride, pixels, strict=True)]
-    high, wide = (s if far_steps else max(d for d in range(1, MAX_STRIDE + 1) if s % d == 0) for s in wanted)
+    high, wide = (s if any_stride else max(d for d in range(1, MAX_STRIDE + 1) if s % d == 0) for s in wanted)
     window, skips = replace(window, stride=(high, wide)), (wanted[0] // high, wanted[1] // wide)
     counts = tuple((count - 1) * skip + 1 for count, skip in zip(pixels, skips, strict=True))
     missing = [window.span(axis, counts[axis]) - x.shape[axis + 1] for axis in (0, 1)]
@@ -81,7 +81,9 @@ def convolved(
 ) -> Stored:
     """A convolution with filters of [outputs, height, width, inputs of one group]."""
     outputs, *_, depth = filters.integers.shape
-    is_depthwise = depth == 1 and x.shape[3] > 1
+    is_depthwise, pixels = depth == 1 and x.shape[3] > 1, pixels or x.shape[1:3]
+    if depth == x.shape[3] and window.dilation == (1, 1) and steps_far(window, pixels):
+        x, filters, window = _in_blocks(x, filters, window, pixels)
     if is_depthwise:
         filters = Int8Weights(filters.integers.transpose(3, 1, 2, 0), filters.scale, 3)
     high, wide = (step if size > 1 else 1 for step, size in zip(window.dilation, window.kernel, strict=True))
@@ -92,7 +94,26 @@ def convolved(
         op, shape = "DEPTHWISE_CONV_2D" if is_depthwise else "CONV_2D", (x.shape[0], *counts, outputs)
         return source.then(op, *weights_and_bias(x, filters, bias), shape=shape, grid=grid, **options)
 
-    return slid(x, window, pixels or x.shape[1:3], slide, far_steps=not is_depthwise and (high, wide) == (1, 1))
+    return slid(x, window, pixels, slide, any_stride=False)
+
+
+def steps_far(window: Window, pixels: Shape) -> bool:
+    return any(stride > MAX_STRIDE and count > 1 for stride, count in zip(window.stride, pixels, strict=True))
+
+
+def _in_blocks(x: Stored, filters: Int8Weights, window: Window, pixels: Shape) -> tuple[Stored, Int8Weights, Window]:
+    """The same convolution with stride 1, on a map whose channels are blocks of stride × stride pixels."""
+    (high, wide), outputs, depth = window.stride, len(filters.integers), x.shape[3]
+    rows, columns = (math.ceil(size / stride) for size, stride in zip(window.kernel, window.stride, strict=True))
+    height, width = pixels[0] + rows - 1, pixels[1] + columns - 1
+    after = height * high - window.pad[0] - x.shape[1], width * wide - window.pad[1] - x.shape[2]
+    x = _extended(x, [(0, 0), *zip(window.pad, after, strict=True), (0, 0)], 0.0)
+    blocks = Laid.of(x, (x.shape[0], height, high, width, wide * depth)).arranged((0, 1, 3, 2, 4))
+    integers = np.zeros((outputs, rows * high, columns * wide, depth), np.int8)
+    integers[:, : window.kernel[0], : window.kernel[1]] = filters.integers
+    integers = integers.reshape(outputs, rows, high, columns, -1).swapaxes(2, 3).reshape(outputs, rows, columns, -1)
+    x = blocks.reshaped((x.shape[0], height, width, high * wide * depth))
+    return x, replace(filters, integers=integers), Window((rows, columns))
 
 
 def rounded_filters(x: Stored, reals: Array, bias: Array) -> Int8Weights:

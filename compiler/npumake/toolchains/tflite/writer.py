@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from npumake.errors import NpumakeError
-from npumake.graph.model import Node
+from npumake.graph.model import Node, Shape
 from npumake.lowering.axes import channel_axes
 from npumake.quantize.per_tensor.graph import PerTensorGraph
 from npumake.toolchains.device import DevicePort
@@ -24,7 +24,7 @@ from npumake.toolchains.tflite.ops import (
     resize,
     softmax,
 )
-from npumake.toolchains.tflite.ports import input_port, output_port
+from npumake.toolchains.tflite.ports import file_shape, input_port, output_port
 from npumake.toolchains.tflite.tensors import Stored, sizes
 
 _FAMILIES = (
@@ -63,6 +63,8 @@ class TfliteModel:
     steps: list[Step]
     names: Mapping[Stored, str]
     """Of the inputs and of every step's result. No two are alike."""
+    shapes: Mapping[str, Shape]
+    """Of the inputs and outputs, as the model has them."""
 
 
 def tflite_model(body: PerTensorGraph) -> TfliteModel:
@@ -70,7 +72,7 @@ def tflite_model(body: PerTensorGraph) -> TfliteModel:
     inputs, outputs = {}, {}
     for tensor in graph.inputs:
         port = input_port(graph, tensor, grid := body.grids[tensor.name])
-        stored = Stored(tuple(tensor.shape[axis] for axis in port.permutation or range(len(tensor.shape))), grid)
+        stored = Stored(file_shape(tensor, port.permutation), grid)
         inputs[stored], writing.written[tensor] = port, Laid.of(stored, tensor.shape, port.permutation)
 
     sources: dict[Stored, str] = {}
@@ -82,6 +84,7 @@ def tflite_model(body: PerTensorGraph) -> TfliteModel:
     for tensor in graph.outputs:
         port = output_port(tensor, writing.written[tensor], axes[tensor])
         stored = writing.written[tensor].arranged(tuple(port.permutation) if port.permutation else None)
+        stored = stored.reshaped(file_shape(tensor, port.permutation))
         if stored in inputs or stored in outputs:  # A tensor has only one name.
             stored = stored.then("RESHAPE", sizes(stored.shape))
         outputs[stored] = port
@@ -95,7 +98,7 @@ def tflite_model(body: PerTensorGraph) -> TfliteModel:
         while name in taken:
             name += "_"
         names.setdefault(step.result, name)
-    return TfliteModel(inputs, outputs, steps, names)
+    return TfliteModel(inputs, outputs, steps, names, {t.name: t.shape for t in graph.inputs + graph.outputs})
 
 
 def _write(writing: Writing, node: Node) -> None:

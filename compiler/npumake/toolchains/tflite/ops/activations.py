@@ -1,5 +1,6 @@
 """Activations and other functions of one value: by their kernel where there is one, and otherwise spelled out."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -56,6 +57,12 @@ def _hard_swish(_: Node, x: Stored, grid: Grid) -> Stored:
     return combined("MUL", x, _gate(x.widened(), 1 / 6, 0.5, symmetric(1.0)), grid)
 
 
+def exponential(x: Stored, grid: Grid) -> Stored:
+    """The 16-bit kernel interpolates in 512 pieces, which should not be spent where the result is 0 or saturates."""
+    reach = max(abs(math.log(end)) for end in (grid.scale / 4, max(grid.ends[1], grid.scale)))
+    return (x.on(symmetric(reach)) if x.grid.bits == 16 and x.peak > 2 * reach else x).then("EXP", grid=grid)
+
+
 def _swish(node: Node, x: Stored, grid: Grid) -> Stored | None:
     if node.attributes.get("alpha", 1.0) != 1:
         return None
@@ -80,7 +87,7 @@ _SPELLINGS: dict[str, Spell] = {
     "Abs": lambda _, x, grid: x.then("ABS", grid=grid),
     "Clip": _clip,
     "Elu": lambda node, x, grid: _narrow("ELU", x, grid) if node.attributes.get("alpha", 1.0) == 1 else None,
-    "Exp": lambda _, x, grid: x.then("EXP", grid=grid),
+    "Exp": lambda _, x, grid: exponential(x, grid),
     "Gelu": lambda node, x, grid: _narrow("GELU", x, grid, approximate=node.attributes.get("approximate") == "tanh"),
     "HardSigmoid": lambda n, x, grid: _gate(x, n.attributes.get("alpha", 0.2), n.attributes.get("beta", 0.5), grid),
     "HardSwish": _hard_swish,

@@ -10,9 +10,9 @@ from npumake.graph.model import Node, Shape
 from npumake.numerics import Array
 from npumake.quantize.per_tensor.graph import Grid
 from npumake.toolchains.tflite.context import Write, Writing
-from npumake.toolchains.tflite.copies import around
+from npumake.toolchains.tflite.copies import expanded
 from npumake.toolchains.tflite.layout import Laid
-from npumake.toolchains.tflite.tensors import MAX_AXES, Stored, constant, fitted, resized
+from npumake.toolchains.tflite.tensors import MAX_AXES, Stored, fitted
 
 FINEST_SUM = 2**-13
 """TFLite's kernels abort where a sum's step is a much smaller part of an operand's than this."""
@@ -46,17 +46,6 @@ def _with_fewer_axes(left: Stored, right: Stored, shape: Shape) -> tuple[Stored,
         return _with_fewer_axes(expanded(left, shape), expanded(right, shape), shape)
     first, second = ([math.prod(pair[side] for pair in group) for group in groups] for side in (0, 1))
     return left.reshaped(first), right.reshaped(second)
-
-
-def expanded(x: Stored, shape: Shape) -> Stored:
-    """`x` repeated along its axes of size 1, by adding zeros to it."""
-    if x.integers is not None:
-        return Stored(shape, x.grid, integers=np.broadcast_to(x.integers, shape))
-    for axis, size in enumerate(shape):
-        if size != x.shape[axis]:
-            zeros = constant(np.zeros((1, 1, size, 1)), x.grid)
-            x = combined("ADD", around(x, axis), zeros, x.grid).reshaped(resized(x.shape, axis, size))
-    return x
 
 
 def scaled(x: Stored, factor: float, grid: Grid) -> Stored:

@@ -7,8 +7,8 @@ import numpy as np
 
 from npumake.graph.model import Node
 from npumake.toolchains.tflite.context import Write, Writing
+from npumake.toolchains.tflite.copies import expanded
 from npumake.toolchains.tflite.layout import Laid
-from npumake.toolchains.tflite.ops.arithmetic import expanded
 from npumake.toolchains.tflite.tensors import Stored
 from npumake.toolchains.tflite.windows import weights_and_bias
 

@@ -10,9 +10,8 @@ from npumake.lowering.encodings import fill_of
 from npumake.lowering.ops.shapes import block_moves
 from npumake.toolchains.rewrites.movement import PICKS, RESHAPES, axis_of, order_of, widths_by_axis
 from npumake.toolchains.tflite.context import Write, Writing
-from npumake.toolchains.tflite.copies import joined, padded
+from npumake.toolchains.tflite.copies import expanded, joined, padded
 from npumake.toolchains.tflite.layout import Laid
-from npumake.toolchains.tflite.ops.arithmetic import expanded
 from npumake.toolchains.tflite.resampling import taken
 from npumake.toolchains.tflite.tensors import Stored, resized
 
@@ -65,8 +64,12 @@ def _tile(writing: Writing, node: Node) -> Laid:
 
 
 def _blocks(writing: Writing, node: Node) -> Laid:
-    split, order = block_moves(node)
-    return writing.operand(node).reshaped(split).transposed(order).reshaped(node.output.shape)
+    x, (split, order) = writing.operand(node), block_moves(node)
+    if node.op == "DepthToSpace" and node.attributes.get("mode") == "CRD" and x.order[-1] == 1:
+        # With each pixel's channels brought together first, the transpose copies runs and not single values.
+        x = taken(x, 1, np.arange(x.shape[1]).reshape(split[1], -1).T.reshape(-1).tolist())
+        x = x.reshaped((split[0], *split[2:4], split[1], *split[4:])).transposed((0, 3, 1, 2, 4, 5))
+    return x.reshaped(split).transposed(order).reshaped(node.output.shape)
 
 
 WRITERS: dict[str, Write] = {

@@ -13,10 +13,10 @@ from npumake.toolchains.tflite.context import Write, Writing
 from npumake.toolchains.tflite.layout import Laid
 from npumake.toolchains.tflite.ops.arithmetic import broadcast, multiplied, scaled
 from npumake.toolchains.tflite.ops.reductions import extreme, mean, squared
-from npumake.toolchains.tflite.ramps import ramped
+from npumake.toolchains.tflite.ramps import FINE, ramped
 from npumake.toolchains.tflite.tensors import Stored, fitted, symmetric
 
-MOST_GAIN = 256
+MOST_GAIN = 1024
 """Rows that are smaller than this part of the input's range are enlarged no further."""
 HEADROOM = 1.25
 """How far past 1 the roughly computed factor may take a row."""
@@ -31,14 +31,14 @@ def _normalize(writing: Writing, node: Node) -> Laid:
 
     floor = max(x.stored.peak / MOST_GAIN, math.sqrt(epsilon))
     peaks = extreme("REDUCE_MAX", x.mapped(lambda stored: stored.then("ABS")), axes)
-    gains = peaks.mapped(lambda peak: ramped(peak, lambda p: 1 / np.maximum(p, floor), symmetric(1 / floor)))
+    gains = peaks.mapped(lambda peak: ramped(peak, lambda p: 1 / np.maximum(p, floor), symmetric(1 / floor), FINE))
     x = broadcast("MUL", x, gains, symmetric(HEADROOM))
 
     squares = x.mapped(squared)
     guards = gains.mapped(lambda gain: scaled(squared(gain), epsilon, symmetric(1.0)))
     variances = broadcast("ADD", mean(squares, axes, squares.stored.grid), guards, symmetric(HEADROOM**2 + 1))
     most = 2 * math.sqrt(count)
-    roots = variances.mapped(lambda v: ramped(v, lambda each: np.maximum(each, 0) ** -0.5, symmetric(most), 2**-13))
+    roots = variances.mapped(lambda v: ramped(v, lambda each: np.maximum(each, 0) ** -0.5, symmetric(most), FINE))
     x = broadcast("MUL", x, roots, symmetric(math.sqrt(count)))
 
     scale, *bias = (tensor.array for tensor in node.inputs[1:])

@@ -15,14 +15,13 @@ from npumake.toolchains.tflite.layout import Laid
 from npumake.toolchains.tflite.ops.arithmetic import combined
 from npumake.toolchains.tflite.tensors import Stored, fitted
 from npumake.toolchains.tflite.windows import (
-    MAX_STRIDE,
-    VALID,
     as_map,
     convolved,
     from_map,
     pixels_of,
     rounded_filters,
     slid,
+    steps_far,
 )
 
 
@@ -41,7 +40,7 @@ def _max_pool(writing: Writing, node: Node) -> Laid:
     x, window, pixels = as_map(writing.operand(node)), window_of(node), pixels_of(node.output.shape)
     lowest = x.grid.ends[0]
     if window.dilation == (1, 1):
-        return from_map(slid(x, window, pixels, partial(_pool, "MAX_POOL_2D"), far_steps=True, fill=lowest), node)
+        return from_map(slid(x, window, pixels, partial(_pool, "MAX_POOL_2D"), any_stride=True, fill=lowest), node)
     x = _covering(x, window, pixels, lowest)
     for axis, (stride, dilation) in enumerate(zip(window.stride, window.dilation, strict=True)):
         firsts = range(0, window.span(axis), dilation)
@@ -69,14 +68,11 @@ def _average_pool(writing: Writing, node: Node) -> Laid:
     gains = taps / np.outer(_counted(node, 0), _counted(node, 1))
     is_whole = bool((gains == 1).all())
     x = x if is_whole else x.widened()
-    steps_far = any(stride > MAX_STRIDE and count > 1 for stride, count in zip(window.stride, pixels, strict=True))
-    if steps_far and window.dilation == (1, 1):
+    if steps_far(window, pixels) and window.dilation == (1, 1):
+        x = x if x.grid == grid else x.widened()
         unpadded = Window(window.kernel, window.stride)
-
-        def slide(source: Stored, window: Window, counts: Shape, options: dict[str, Any]) -> Stored:
-            return _pool("AVERAGE_POOL_2D", source, window, counts, options | {"padding": VALID})
-
-        y = slid(_covering(x, window, pixels, 0.0), unpadded, pixels, slide, far_steps=True)
+        pool = partial(_pool, "AVERAGE_POOL_2D")
+        y = slid(_covering(x, window, pixels, 0.0), unpadded, pixels, pool, any_stride=True)
     else:  # A depthwise convolution, unlike a pool, counts its padding and may write another grid.
         bias = np.zeros(x.shape[3])
         filters = rounded_filters(x, np.full((x.shape[3], *window.kernel, 1), 1 / taps), bias)

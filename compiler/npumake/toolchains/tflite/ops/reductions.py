@@ -83,11 +83,15 @@ _TERMS = {
 }
 
 
+def total(x: Laid, axes: list[int], grid: Grid) -> Laid:
+    count = math.prod(x.shape[axis] for axis in axes)
+    average = mean(x, axes, symmetric(max(map(abs, grid.ends)) / count))
+    return average.mapped(lambda stored: scaled(stored, count, grid))
+
+
 def _write_sum(writing: Writing, node: Node) -> Laid:
-    grid, count = writing.grid(node), node.inputs[0].size // node.output.size
     terms = writing.operand(node).mapped(_TERMS[node.op])
-    average = mean(terms, reduced_axes(node), symmetric(max(map(abs, grid.ends)) / count))
-    return average.mapped(lambda stored: scaled(stored, count, grid)).reshaped(node.output.shape)
+    return total(terms, reduced_axes(node), writing.grid(node)).reshaped(node.output.shape)
 
 
 WRITERS: dict[str, Write] = {

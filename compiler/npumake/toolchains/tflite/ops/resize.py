@@ -8,8 +8,8 @@ from npumake.graph.model import Node
 from npumake.lowering.ops.resize import resize_coefficients, resized_axes
 from npumake.numerics import Array
 from npumake.toolchains.tflite.context import Write, Writing
+from npumake.toolchains.tflite.copies import expanded
 from npumake.toolchains.tflite.layout import Laid
-from npumake.toolchains.tflite.ops.arithmetic import expanded
 from npumake.toolchains.tflite.resampling import interpolated, taken
 from npumake.toolchains.tflite.tensors import resized, sizes
 from npumake.toolchains.tflite.windows import as_map, from_map
@@ -53,10 +53,10 @@ def _repeated(x: Laid, axis: int, times: int) -> Laid:
 def _resize(writing: Writing, node: Node) -> Laid:
     x, shape = writing.operand(node), node.output.shape
     matrices = {axis: resize_coefficients(node, axis) for axis in resized_axes(node)}
-    if len(shape) == 4 and list(matrices) == [2, 3]:
+    if len(shape) == 4 and shape[0] == 1 and list(matrices) == [2, 3]:  # Vela fails on a resized batch.
         across = _matching(matrices[3])
         for _, op, options in (kernel for kernel in _matching(matrices[2]) if kernel in across):
-            y = as_map(x).then(op, sizes(shape[2:]), shape=(shape[0], *shape[2:], shape[1]), grid=None, **options)
+            y = as_map(x).then(op, sizes(shape[2:]), shape=(1, *shape[2:], shape[1]), grid=None, **options)
             return from_map(y, node)
     for axis, matrix in matrices.items():
         (new, old), nearest = matrix.shape, matrix.argmax(axis=1)
