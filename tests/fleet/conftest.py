@@ -6,30 +6,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from filelock import FileLock
-from projects import Project, save_with_sidecar
+from projects import Project, recording_calls, save_with_sidecar
 
 from nets import small_cnn, write_samples
-
-RECORD_CALLS = """
-import atexit, json, pathlib, sys, threading, traceback
-
-called = set()
-
-def note(frame, *_):
-    if (name := frame.f_globals.get("__name__", "")).startswith("npumake.") and name not in called:
-        if all(each.f_code.co_name != "_call_with_frames_removed" for each, _ in traceback.walk_stack(frame)):
-            called.add(name)
-
-def record():
-    stage = sys.modules["__main__"].JobOrder.read(pathlib.Path(sys.argv[1])).stage
-    if "npumake.graph.model" in sys.modules:
-        pathlib.Path(__file__).with_name(f"{stage}.json").write_text(json.dumps([*called]))
-
-if "npumake.fleet.execute.worker" in sys.orig_argv:
-    sys.settrace(note)
-    threading.settrace(note)
-    atexit.register(record)
-"""
 
 
 @pytest.fixture(scope="session")
@@ -43,10 +22,7 @@ def first_build(tmp_path_factory):
             write_samples(project / "calib")
             save_with_sidecar(small_cnn(), project / "net.onnx")
             project.manifest()
-            (root / "calls").mkdir()
-            (root / "calls/sitecustomize.py").write_text(RECORD_CALLS)
-            path = os.pathsep.join(filter(None, [str(root / "calls"), os.environ.get("PYTHONPATH")]))
-            env = {"PYTHONPATH": path, "NPUMAKE_STORE": "", "PYTHONHASHSEED": "1"}
+            env = recording_calls(root / "calls") | {"NPUMAKE_STORE": "", "PYTHONHASHSEED": "1"}
             tuned = Project(shutil.copytree(project.folder, root / "tuned"))
             vendor = {"command": ["sh", "-c", "echo >vendor.mxq"], "version": "1"}
             tuned.manifest(

@@ -22,6 +22,35 @@ EVERY_STAGE = {"import", "stats", "mblt", "partition", "mxq", "eval"}
 PACKAGE = "build/net/aries-rb/model.mxq"
 
 
+RECORD_CALLS = """
+import atexit, json, pathlib, sys, threading, traceback
+
+called = set()
+
+def note(frame, *_):
+    if (name := frame.f_globals.get("__name__", "")).startswith("npumake.") and name not in called:
+        if all(each.f_code.co_name != "_call_with_frames_removed" for each, _ in traceback.walk_stack(frame)):
+            called.add(name)
+
+def record():
+    stage = sys.modules["__main__"].JobOrder.read(pathlib.Path(sys.argv[1])).stage
+    if "npumake.graph.model" in sys.modules:
+        pathlib.Path(__file__).with_name(f"{stage}.json").write_text(json.dumps([*called]))
+
+if "npumake.fleet.execute.worker" in sys.orig_argv:
+    sys.settrace(note)
+    threading.settrace(note)
+    atexit.register(record)
+"""
+
+
+def recording_calls(folder):
+    """The environment in which each step that has a fresh process lists the modules that it ran, in STAGE.json."""
+    folder.mkdir()
+    (folder / "sitecustomize.py").write_text(RECORD_CALLS)
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))}
+
+
 def save_with_sidecar(model, file):
     onnx.save(model, file, save_as_external_data=True, location=f"{file.stem}.weights", size_threshold=512)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import grimp
 import pytest
-from projects import save_with_sidecar
+from projects import Project, recording_calls, save_with_sidecar
 
 from commands import npumake
 from nets import small_cnn
@@ -21,6 +21,7 @@ from npumake.fleet.keys.inputs import KeyDeriver, Tools
 from npumake.fleet.plan import BuildRequest, plan
 from npumake.fleet.stages.table import STAGES
 
+CPU, FOR_REAL_CHIPS = "cpu-int8", {"sensitivity", "measure"}
 PLUMBING = ("fleet/execute/", "fleet/keys/", "fleet/store/")
 """These choose and move files, whose digests are in the key."""
 
@@ -47,23 +48,37 @@ def graph():
 
 
 @pytest.fixture(scope="module")
-def inputs(first_build):
-    """The key's inputs for each stage, of a manifest that has them all."""
+def inputs(first_build, tmp_path_factory):
+    """The key's inputs for each stage: a simulated chip's, or `cpu-int8`'s for the stages that only it has."""
     with chdir(first_build.folder.with_name("tuned")):
         plans = [plan(BuildRequest([Path("net.yaml")], until), Digests()) for until in ("mxq", "eval")]
-    return {step.stage.name: step.work.inputs for each in plans for step in each.steps}
+    real = Project(tmp_path_factory.mktemp("real"))
+    real.manifest(model=str(first_build / "net.onnx"), calibration={"data": str(first_build / "calib")}, targets=[CPU])
+    return {step.stage.name: step.work.inputs for each in (real.plan(), *plans) for step in each.steps}
 
 
 def dotted(module):
     return "npumake." + module.removesuffix("/__init__").replace("/", ".")
 
 
-@pytest.mark.parametrize("stage", STAGES)
-def test_all_the_code_that_a_stage_ran_is_in_its_key(stage, first_build, inputs):
-    names = json.loads((first_build.folder.parent / f"calls/{stage}.json").read_text())
+def check_all_that_ran_is_in_the_key(stage, calls, inputs):
+    names = json.loads((calls / f"{stage}.json").read_text())
     ran = {module_at(name.removeprefix("npumake.").replace(".", "/")) for name in names}
     assert STAGES[stage].module in ran
-    assert {module for module in ran - inputs[stage].code.keys() if not module.startswith(PLUMBING)} == set()
+    assert {module for module in ran - inputs.code.keys() if not module.startswith(PLUMBING)} == set(), stage
+
+
+@pytest.mark.parametrize("stage", sorted(STAGES.keys() - FOR_REAL_CHIPS))
+def test_all_the_code_that_a_stage_ran_is_in_its_key(stage, first_build, inputs):
+    check_all_that_ran_is_in_the_key(stage, first_build.folder.parent / "calls", inputs[stage])
+
+
+def test_all_the_code_that_a_real_chips_stages_ran_is_in_their_keys(built, tmp_path):
+    built.manifest(targets=[CPU])
+    ran = built.build("--executor", "local", env=recording_calls(tmp_path / "calls"))
+    assert ran.keys() > FOR_REAL_CHIPS
+    for step in (each for each in built.plan().steps if each.stage.name in ran):
+        check_all_that_ran_is_in_the_key(step.stage.name, tmp_path / "calls", step.work.inputs)
 
 
 @pytest.mark.parametrize("stage", STAGES)
@@ -78,9 +93,10 @@ def test_all_the_code_that_a_stage_could_import_is_in_its_key(stage, graph, inpu
     ("module", "stages"),
     [
         ("toolchains/native/codegen/generate", {"tune", "mxq"}),
-        ("quantize/ranges", {"tune", "mxq", "export", "check", "eval"}),
+        ("quantize/ranges", {"tune", "mxq", "measure", "export", "check", "eval"}),
         ("evaluate/compare", {"tune", "check", "eval"}),
         ("toolchains/qdq/writer", {"export"}),
+        ("toolchains/cpu/toolchain", {"measure"}),
         ("toolchains/mobilint/hand_over", {"vendor"}),
         ("frontends/importer", {"import"}),
         ("frontends/pytorch/eager", set()),

@@ -42,11 +42,6 @@ def assemble_deployed(
     mblt = replace(mblt, accounts=_accounts(mblt, body, deployment.accounts))
     for warning in fall_warnings(mblt):
         warn(warning)
-    if statistics.pixels:
-        warn(
-            f"fuse: the package for {mblt.target.name} takes uint8 pixels, but the files in deploy/ do not\n"
-            "  have the application normalize them, as model.json says"
-        )
     files = {**deployment.files, MODEL_JSON: model_json(mblt, job, deployment.steps, settings, versions)}
     inputs, outputs = ([tensor.name for tensor in side] for side in (mblt.body.inputs, mblt.body.outputs))
     grids = {name: body.grids[name] for name in inputs if name in body.grids}

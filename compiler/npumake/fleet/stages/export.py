@@ -15,7 +15,7 @@ class ExportSpec(Spec):
         from npumake.package.mxq import load_mxq
 
         if why := why_no_qdq(package := load_mxq(job.upstream["mxq"])):  # The manifest's other targets may have one.
-            warn(f"export: nothing is exported, since {why}")
+            warn(f"nothing is exported, since {why}")
         else:
             save_graph(api.export(package), job.output)
         return ()
