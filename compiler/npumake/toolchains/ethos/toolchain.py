@@ -22,9 +22,19 @@ from npumake.toolchains.qdq.deployed import files_of
 from npumake.toolchains.qdq.ports import ports_of
 from npumake.toolchains.rewrites.simplify import simplified
 from npumake.toolchains.tflite.ops.activations import PROBABILITIES, TANGENTS
+from npumake.toolchains.tflite.tensors import symmetric
 from npumake.toolchains.tflite.writer import tflite_model
 
-_FIXED_GRIDS = {"Sigmoid": PROBABILITIES, "Softmax": PROBABILITIES, "Tanh": TANGENTS}
+_FIXED_GRIDS = {
+    "Sigmoid": PROBABILITIES,
+    "Softmax": PROBABILITIES,
+    "Tanh": TANGENTS,
+    "HardSigmoid": {16: symmetric(1.0)},
+}
+"""A HardSigmoid whose grid ends at 1 needs no operator to clip it there."""
+_SPEEDS = {"u55": (0.75, 1 / 8, 1 / 32), "u65": (0.6, 1 / 32, 1 / 32), "u85": (0.7, 1 / 32, 1 / 25)}
+"""By generation: the fields of `Speeds` in one cycle, as shares of the NPU's size. They are fitted to Vela's cycles."""
+WIDE_SLOWDOWN = 1.7
 
 
 class EthosToolchain(DeviceToolchain):
@@ -48,7 +58,7 @@ class EthosToolchain(DeviceToolchain):
             same_grid=frozenset({"Max", "Min", "Resize", "Upsample"}),
             fixed_grids={(op, bits): grid for op, grids in _FIXED_GRIDS.items() for bits, grid in grids.items()},
             narrow_only=frozenset() if generation == "u85" else frozenset({"MatMul"}),
-            speeds=Speeds(macs=macs, depthwise_macs=macs / 8, elements=macs / 32),
+            speeds=Speeds(*(macs * share for share in _SPEEDS[generation]), wide_slowdown=WIDE_SLOWDOWN),
         )
 
     def emit(self, job: DeviceJob) -> Deployment:

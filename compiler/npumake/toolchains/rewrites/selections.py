@@ -65,7 +65,8 @@ def _rewrite(editor: Editor, tensor: Tensor, selection: _Selection) -> None:
     elif not selection.is_slice:
         for reader in _worth_folding(editor, tensor, selection):
             _fold(editor, reader, selection)
-        _select_by_convolution(editor, tensor, selection)
+        picks = np.eye(source.shape[1], dtype=bool)[channels]
+        select_by_convolution(editor, tensor, source, picks.reshape(*picks.shape, *[1] * (len(tensor.shape) - 2)))
     elif node.inputs[0] is not source:
         bounds = {"starts": [channels[0]], "ends": [channels[-1] + 1], "axes": [1]}
         if node.opset < 10:
@@ -103,10 +104,11 @@ def _fold(editor: Editor, conv: Node, selection: _Selection) -> None:
     editor.rewrite(conv.output, "Conv", [selection.source.name, name, conv.inputs[2].name], **conv.attributes)
 
 
-def _select_by_convolution(editor: Editor, tensor: Tensor, selection: _Selection) -> None:
-    count, kernel = len(selection.channels), [1] * (len(tensor.shape) - 2)
+def select_by_convolution(editor: Editor, tensor: Tensor, source: Tensor, picks: Array) -> None:
+    """Make `tensor` by a convolution whose windows do not overlap. Each filter of `picks` is true at one tap."""
     # A 1 is 64 steps, since Qualcomm's 16-bit kernels drop the low bits of their sums.
-    ones = 64 * np.eye(selection.source.shape[1], dtype=np.int8)[selection.channels].reshape(count, -1, *kernel)
-    weights = editor.constant(f"{tensor.name}/selection", Int8Weights(ones, np.full(1, 1 / 64, np.float32), 0))
-    bias = editor.constant(f"{tensor.name}/bias", np.zeros(count, np.float32))
-    editor.rewrite(tensor, "Conv", [selection.source.name, weights, bias], kernel_shape=kernel)
+    ones = Int8Weights(64 * picks.astype(np.int8), np.full(1, 1 / 64, np.float32), 0)
+    weights = editor.constant(f"{tensor.name}/selection", ones)
+    bias = editor.constant(f"{tensor.name}/bias", np.zeros(len(picks), np.float32))
+    kernel = list(picks.shape[2:])
+    editor.rewrite(tensor, "Conv", [source.name, weights, bias], kernel_shape=kernel, strides=kernel)

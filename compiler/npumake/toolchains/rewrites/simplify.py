@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 
 from npumake.quantize.per_tensor.graph import PerTensorGraph
+from npumake.toolchains.rewrites.blocks import merge_block_slices
 from npumake.toolchains.rewrites.pads import fold_pads
 from npumake.toolchains.rewrites.selections import merge_selections
 from npumake.toolchains.rewrites.transposes import merge_transposes
 
 Rewrite = Callable[[PerTensorGraph], PerTensorGraph]
-REWRITES: tuple[Rewrite, ...] = (merge_transposes, merge_selections, fold_pads)
+REWRITES: tuple[Rewrite, ...] = (merge_transposes, merge_selections, merge_block_slices, fold_pads)
 
 
 def simplified(body: PerTensorGraph, rewrites: Sequence[Rewrite] = REWRITES) -> PerTensorGraph:
