@@ -20,7 +20,7 @@ def samples_in(folder: Path) -> Iterator[dict[str, Any]]:
     return (dict(np.load(file)) for file in sorted(folder.iterdir()))
 
 
-def with_onnxruntime(model: Path, samples: Path, output: Path, only: list[str] | None = None) -> None:
+def _reader(samples: Path) -> Any:
     from onnxruntime import quantization
 
     class Reader(quantization.CalibrationDataReader):
@@ -30,7 +30,26 @@ def with_onnxruntime(model: Path, samples: Path, output: Path, only: list[str] |
         def get_next(self) -> dict[str, Any] | None:
             return next(self._samples, None)
 
-    quantization.quantize_static(model, output, Reader(), per_channel=True, op_types_to_quantize=only)
+    return Reader()
+
+
+def with_onnxruntime(model: Path, samples: Path, output: Path, only: list[str] | None = None) -> None:
+    from onnxruntime import quantization
+
+    quantization.quantize_static(model, output, _reader(samples), per_channel=True, op_types_to_quantize=only)
+
+
+def with_qualcomms_settings(model: Path, samples: Path, output: Path, bits: int) -> None:
+    """onnxruntime's quantizer, as its QNN provider configures it."""
+    from onnxruntime import quantization
+    from onnxruntime.quantization.execution_providers import qnn
+
+    kind = quantization.QuantType.QUInt16 if bits == 16 else quantization.QuantType.QUInt8
+    prepared = output.with_suffix(".prepared.onnx")
+    model = prepared if qnn.qnn_preprocess_model(model, prepared) else model
+    signed = quantization.QuantType.QInt8
+    config = qnn.get_qnn_qdq_config(model, _reader(samples), activation_type=kind, weight_type=signed, per_channel=True)
+    quantization.quantize(model, output, config)
 
 
 def with_nncf(model: Path, samples: Path, output: Path) -> None:
@@ -69,4 +88,5 @@ PEERS = {"onnxruntime": with_onnxruntime, "nncf": with_nncf}
 if __name__ == "__main__":
     # With a decoder's tied embedding quantized too, onnxruntime writes a model that it cannot run.
     others = {"floor": float_passes, "onnxruntime-gemm": partial(with_onnxruntime, only=["Gemm"])}
+    others |= {f"qnn{bits}": partial(with_qualcomms_settings, bits=bits) for bits in (8, 16)}
     (PEERS | others)[sys.argv[1]](*map(Path, sys.argv[2:]))

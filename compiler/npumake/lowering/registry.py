@@ -46,6 +46,16 @@ class Operator:
 
 
 @dataclass(frozen=True)
+class RowNormalization:
+    """gain * x / sqrt(mean(x²) + epsilon) over some axes, where x may first lose its mean."""
+
+    axes: Sequence[int]
+    is_centred: bool
+    epsilon: float
+    gain: float = 1.0
+
+
+@dataclass(frozen=True)
 class Fusion:
     """Nodes that are lowered as one. Only the last one's output is read elsewhere."""
 
@@ -58,6 +68,8 @@ class Fusion:
     """Whether the nodes do nearly as well apart."""
     peak: float | None = None
     """How far from 0 the result can be whatever the operands, where the last node alone does not tell."""
+    normalization: RowNormalization | None = None
+    """What the nodes do to their one operand, if they spell a normalization."""
 
     @property
     def operands(self) -> set[Tensor]:

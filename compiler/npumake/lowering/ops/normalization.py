@@ -14,7 +14,7 @@ from npumake.lowering.context import Lowering
 from npumake.lowering.network.builder import Pending
 from npumake.lowering.network.layers import Kind, Value
 from npumake.lowering.ops.reductions import reduced_axes
-from npumake.lowering.registry import Fusion, Operator, register, register_fusions
+from npumake.lowering.registry import Fusion, Operator, RowNormalization, register, register_fusions
 from npumake.lowering.rows import fits_rows, over_rows
 from npumake.numerics import NORMALIZED_BITS, Array
 
@@ -154,6 +154,7 @@ def _fusion(match: _Matcher, last: Node, kind: Kind, x: Tensor, axes: list[int],
         lambda lowering: over_rows(lowering, last, kind, lowering.value(x), axes, gain=gain * _UNIT, epsilon=floor),
         (MULTI_FUNCTION_UNIT, fits_rows(lambda _: count)),
         peak=gain * math.sqrt(count),
+        normalization=RowNormalization(axes, kind == Kind.LAYERNORM, floor, gain),
     )
 
 

@@ -55,7 +55,7 @@ class WeightNoise:
         gain = profile.gain + ALIKE_ERRORS * profile.gains.alike
         gain = gain if profile.axis == 1 and len(gain) > 1 else np.full(groups * outputs, gain.sum() / self.writes.size)
         self._gain = gain.reshape(groups, outputs) / (12 * LARGEST**2)
-        self._variance = taps * (values.variance + 1e-3 * values.mean**2)[self.reads]
+        self._variance = taps * (values.variance + 1e-6 * values.mean**2)[self.reads]
         is_free = np.ptp(channels.bounds[:, channels.classes[self.reads]], axis=0).any()
         self.depends_on_factors = is_shared or bool(inputs > 1 and is_free)
         if self.depends_on_factors:

@@ -8,7 +8,6 @@ from npumake.quantize.per_tensor.widths import QUIET, node_time
 
 LEAST_RETURN_OF_A_GATE = 4
 """It must take away this many per cent of the noise for each per cent that it adds to the time."""
-MOST_TIME_IN_GATES = 0.1
 
 
 def with_worthwhile_gates(tied: NoiseModel) -> tuple[NoiseModel, Scaling]:
@@ -26,11 +25,11 @@ def with_worthwhile_gates(tied: NoiseModel) -> tuple[NoiseModel, Scaling]:
     speeds, noise, chosen = tied.rules.speeds, sum(old.values()), []
     time = sum(node_time(node, speeds) for node in body.graph.nodes if not body.is_fused_clamp(node))
     costs = [gate.x.size * (2 / speeds.elements + 1 / speeds.depthwise_macs) / time for gate in gates]
-    room = MOST_TIME_IN_GATES
     for index in sorted(range(len(gates)), key=lambda each: -gains[each] / costs[each]):
-        if costs[index] <= room and gains[index] / (noise + QUIET) > LEAST_RETURN_OF_A_GATE * costs[index]:
+        after = max(noise - gains[index], sum(new.values()))
+        if (after + QUIET) * (1 + costs[index]) ** LEAST_RETURN_OF_A_GATE < noise + QUIET:
             chosen.append(gates[index])
-            noise, room = max(noise - gains[index], 0), room - costs[index]
+            noise = after
     model = NoiseModel(with_free_gates(body, chosen), tied.rules, tied.settings) if chosen else tied
     return model, model.scaling(()) if chosen else before
 

@@ -26,6 +26,7 @@ class Grid:
         low, high = integer_range(self.bits)
         return (low - self.zero_point) * self.scale, (high - self.zero_point) * self.scale
 
+    @np.errstate(over="ignore")
     def integers(self, real: Array) -> Array:
         steps = np.rint(np.asarray(real, np.float32) / np.float32(self.scale)) + self.zero_point
         return np.asarray(np.clip(steps, *integer_range(self.bits)), integer_type(self.bits))

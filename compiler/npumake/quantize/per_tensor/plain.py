@@ -145,7 +145,7 @@ class _PlainWriter:
         matrix = matrix if flipped[side] == bool(side) else matrix.T
         x = self._turned(x, node) if flipped[1 - side] == bool(side) else x
         if len(editor.shapes[x]) != 2:
-            rows = math.prod(editor.shapes[x][:-1]), matrix.shape[1]
+            rows = math.prod(editor.shapes[x][:-1]), editor.shapes[x][-1]
             x = self._reshape(x, editor.tensor(f"{node.name}.rows", rows), node)
         shape: Shape = node.output.shape
         flat = editor.shapes[x][0], len(matrix)

@@ -14,8 +14,8 @@ from npumake.quantize.per_tensor.given import Overrides, given_widths
 from npumake.quantize.per_tensor.graph import PerTensorGraph
 from npumake.quantize.per_tensor.model import NoiseModel
 from npumake.quantize.per_tensor.plain import plain_body
-from npumake.quantize.per_tensor.rules import PerTensorRules
-from npumake.quantize.per_tensor.widths import QUIET, QUIET_ATTENTION, Rung
+from npumake.quantize.per_tensor.rules import PerTensorRules, Wide
+from npumake.quantize.per_tensor.widths import QUIET, QUIET_ATTENTION, QUIET_BESIDE_FLOAT, Rung
 from npumake.quantize.per_tensor.writing import Design
 from npumake.quantize.quantizer import without_effect
 from npumake.quantize.spending import MOST_SLOWDOWN
@@ -54,7 +54,7 @@ class PerTensorQuantizer:
             return self.narrowest(overrides)
         rungs, weight_bits = self.rungs(overrides), given_widths(self.mblt, self.model, overrides).weight_bits
         attends = {"MatMul", "Softmax"} <= ops
-        quiet = QUIET_ATTENTION if attends else QUIET
+        quiet = QUIET_BESIDE_FLOAT if self.rules.wide == Wide.FLOAT else QUIET_ATTENTION if attends else QUIET
 
         @cache
         def design(index: int) -> Design:

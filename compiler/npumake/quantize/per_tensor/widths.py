@@ -20,6 +20,8 @@ Part = Node | Group
 QUIET, QUIET_ATTENTION = 1e-4, 1e-6
 """Predicted noise, as a share of the outputs' power, that is not worth taking away. The prediction is for a typical
 sample, and on one where attention hangs in the balance, the same noise is magnified."""
+QUIET_BESIDE_FLOAT = 1e-3
+"""The same where wide layers are in float. That has no noise at all, and would otherwise take the whole model."""
 _PRICE_STEP = 1.2
 _ALL_COSTS = 1 << 22
 _UNCUTTABLE = 1 << 28

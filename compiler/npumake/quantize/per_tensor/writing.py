@@ -74,7 +74,9 @@ class _GraphWriter:
     def finish(self) -> PerTensorGraph:
         self._grids |= {tensor.name: self._stored(tensor) for tensor in self._body.graph.inputs}
         for node in self._body.graph.nodes:
-            if not self._body.is_fused_clamp(node):
+            if self._body.is_fused_clamp(node):
+                self._store(node, {}, self._grids[node.inputs[0].name])
+            else:
                 self._write(node)
         graph = self._editor.graph()
         grids = {name: grid for name, grid in self._grids.items() if grid and name in graph.tensors}
@@ -85,7 +87,7 @@ class _GraphWriter:
         return self._model.grid(group, self._design.scaling, group in self._design.wide)
 
     def _write(self, node: Node) -> None:
-        editor, result, clamp = self._editor, self._body.result_of(node), self._body.clamp_of(node)
+        result = self._body.result_of(node)
         group, stored = self._model.group_of[result.name], self._stored(result)
         is_inner = node in group.inner
         is_wide = (group if is_inner else node) in self._design.wide
@@ -98,14 +100,19 @@ class _GraphWriter:
             inputs |= self._weigh(node, self._grids[inputs[0]] if own else None)
         elif node.op not in _ONLY_ARGUMENTS:
             inputs |= self._constants(node, own, is_inner)
+        if result is node.output:
+            return self._store(node, inputs, own)
+        self._grids[node.output.name] = own
+        return self._editor.keep(node, inputs)
+
+    def _store(self, node: Node, inputs: Mapping[int, str], own: Grid | None) -> None:
+        """Write a node whose result has the grid `own`, and then the conversion to its group's, if that is another."""
+        editor, result, stored = self._editor, node.output, self._stored(node.output)
         made = result.name if own == stored else editor.tensor(f"{result.name}.written", result.shape)
-        editor.keep(node, inputs, {} if clamp else {0: made})
-        if clamp:
-            editor.keep(clamp, outputs={0: made})
+        editor.keep(node, inputs, {0: made})
         self._grids |= dict.fromkeys([*(tensor.name for tensor in node.outputs), made], own)
         if own != stored:
-            self._grids[editor.add("Identity", [made], result.name, clamp or node)] = stored
-        return None
+            self._grids[editor.add("Identity", [made], result.name, node)] = stored
 
     def _own_grid(self, node: Node, result: Tensor, is_wide: bool) -> Grid | None:
         """The grid that a node writes, which is that of its result's group unless something forbids it."""

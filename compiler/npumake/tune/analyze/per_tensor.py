@@ -49,7 +49,7 @@ class PerTensorExaminer:
             given = [each[tensor.name] for each in inputs]
             yield self._compare(None, tensor, written.grids.get(tensor.name), given, given, given)
         floats, unrounded = iter(body.graph.nodes), dict[Node, list[Array]]()
-        by_name = {node.name: node for node in body.graph.nodes}
+        by_name = {node.name: node for node in body.graph.nodes if node.op != "Identity"}
         for node in written.graph.nodes:
             results = actual.exact(node)
             if source := by_name.get(node.name):
