@@ -82,7 +82,7 @@ def test_every_problem_is_listed_in_order():
 def test_every_unknown_target_is_named():
     message = refusal("model: a.onnx\ntargets:\n  - aries_rb\n  - regulus-rb\n  - tpu")
     assert 'm.yaml:3: targets[0]: unknown target "aries_rb"\n  did you mean "aries-rb"?' in message
-    assert 'm.yaml:5: targets[2]: unknown target "tpu"\n  choose from: aries-rb, regulus-ra, regulus-rb' in message
+    assert 'm.yaml:5: targets[2]: unknown target "tpu"\n  choose from: aries-rb, cpu-int8, ethos-u55-128' in message
 
 
 def test_a_slip_is_placed_in_the_file_that_holds_it():

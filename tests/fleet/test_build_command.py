@@ -29,7 +29,8 @@ def test_the_report_and_the_build_folder_follow_the_interface(first_build):
         *(f"aries-rb/{name}" for name in ("model.mblt", "partition.json", "model.mxq", "eval.json")),
     }
     (package,) = first_build.report["packages"]
-    assert package["figures"].keys() == PackageFigures.__annotations__.keys() - {"vendor"}
+    of_others = {"vendor", "device_bytes", "float_layers", "memory_bytes"}
+    assert package["figures"].keys() == PackageFigures.__annotations__.keys() - of_others
     assert package["figures"]["bytes"] == len(first_build.read())
     assert package["figures"]["sqnr_db"] == json.loads(first_build.read("build/net/aries-rb/eval.json"))["sqnr_db"]
 

@@ -114,7 +114,8 @@ def test_a_stage_names_the_libraries_that_it_imports(stage, graph, inputs, distr
         name.lower().replace("_", "-") for module in modules - {"npumake"} for name in distributions.get(module, [])
     }
     assert "numpy" in used
-    assert used - WITHOUT_EFFECT - ADDED_WHEN_USED - set(STAGES[stage].libraries) == set()
+    keyed = {name for kind, name in inputs[stage].all_ingredients() if kind is IngredientKind.LIBRARY}
+    assert used - WITHOUT_EFFECT - ADDED_WHEN_USED - keyed == set()
 
 
 def test_every_setting_names_stages_that_exist():

@@ -17,7 +17,7 @@ from npumake.evaluate.metrics import Metric, class_count, metric_for, top_class
 from npumake.evaluate.noise import Gauge, check_signal, gauges_for
 from npumake.evaluate.perplexity import compare_language
 from npumake.evaluate.result import EvaluationResult, MetricResult, RunnerResult, Score
-from npumake.evaluate.runners import Share, share_out
+from npumake.evaluate.runners import RunnerShare, share_out
 from npumake.evaluate.worst import worst_samples
 from npumake.graph.mblt import Mblt
 from npumake.graph.model import Graph
@@ -92,7 +92,7 @@ def compare(
     )
 
 
-def _part(share: Share, first: Gauge, trials: Sequence[_Trial], is_last: bool) -> RunnerResult:
+def _part(share: RunnerShare, first: Gauge, trials: Sequence[_Trial], is_last: bool) -> RunnerResult:
     sqnr_db = first.summary(np.sum([trials[index].sums[0] for index in share.indices], axis=0)).sqnr_db
     return RunnerResult(share.name, len(share.indices), sqnr_db, None if is_last else share.indices)
 

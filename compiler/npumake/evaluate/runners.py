@@ -13,7 +13,7 @@ FEWEST_EMULATED = 2
 
 
 @dataclass(frozen=True)
-class Share:
+class RunnerShare:
     """The samples that one runner takes, by their positions among the evaluation's."""
 
     name: RunnerName
@@ -21,7 +21,7 @@ class Share:
     indices: list[int]
 
 
-def share_out(package: Package, samples: int, macs: int, threads: int, emulated: bool) -> list[Share]:
+def share_out(package: Package, samples: int, macs: int, threads: int, emulated: bool) -> list[RunnerShare]:
     """Give the emulation, if there is one, as many evenly spread samples of `macs` each as its allowance pays for."""
     toolchain, shares, rest = toolchain_of(package.target), [], list(range(samples))
     threads = threads if samples < threads else 1  # Samples run side by side where there are enough.
@@ -30,11 +30,11 @@ def share_out(package: Package, samples: int, macs: int, threads: int, emulated:
         count = min(max(int(first.macs // max(macs, 1)), FEWEST_EMULATED), samples)
         picked = [number * samples // count for number in range(count)]
         executor = Executor(package, threads, {segment: each.runner for segment, each in emulations.items()})
-        shares.append(Share(first.name, executor, picked))
+        shares.append(RunnerShare(first.name, executor, picked))
         rest = sorted(set(rest).difference(picked))
     if rest:
         name = toolchain.runner_name if isinstance(toolchain, DeviceToolchain) else RunnerName.SIMULATOR
-        shares.append(Share(name, Executor(package, threads), rest))
+        shares.append(RunnerShare(name, Executor(package, threads), rest))
     return shares
 
 

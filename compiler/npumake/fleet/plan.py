@@ -6,14 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from npumake.config.gates import need_evaluation
-from npumake.config.target import DeviceTarget, Target
+from npumake.config.target import Target
 from npumake.errors import ConfigError, NpumakeError
-from npumake.fleet.keys.code import toolchain_files, toolchain_module
 from npumake.fleet.keys.dependencies.values import dependencies_among, value_now
 from npumake.fleet.keys.derivation import Cache, EarlierRuns, declared_key, watched_key
 from npumake.fleet.keys.digests import Digests
 from npumake.fleet.keys.ingredients import Ingredient, IngredientKind, Ingredients
-from npumake.fleet.keys.inputs import KeyDeriver, KeyInputs, Tools
+from npumake.fleet.keys.inputs import KeyDeriver, KeyInputs
 from npumake.fleet.keys.provenance import Provenance
 from npumake.fleet.manifest.discover import find_manifests
 from npumake.fleet.manifest.manifest import Manifest
@@ -21,7 +20,6 @@ from npumake.fleet.manifest.reader import Readers, read_variant, read_variants
 from npumake.fleet.manifest.selection import Selection
 from npumake.fleet.stages.stage import Context, PluginFiles, Spec, Stage
 from npumake.fleet.stages.table import STAGES, stages_until
-from npumake.toolchains.installed import tool_versions
 
 Pins = Mapping[str, Mapping[str, str]]
 """For each model, the commits that its hub revisions are to stand for."""
@@ -285,20 +283,10 @@ class _Planner:
             context = Context(stage.name, manifest, target, self.digests, pins, self.memo)
             plugins = context.shared(PluginFiles, tuple(file.absolute() for file in manifest.plugins))
             spec = replace(stage.spec.of(context), plugins=plugins)
-            inputs = self.keys.derive(spec, context.shared(_tools, stage, target))
+            inputs = self.keys.derive(spec, context.shared(stage.tools, target))
             self.memo[known] = Work(spec, inputs, context.revisions)
         work: Work = self.memo[known]
         return work
-
-
-def _tools(stage: Stage, target: Target | None) -> Tools:
-    modules, versions = [stage.module], {}
-    if isinstance(target, DeviceTarget) and stage.runs_vendor_tools:
-        modules += toolchain_files(target.toolchain)
-        versions = tool_versions(target)
-    elif target:
-        modules.append(toolchain_module(target.toolchain))
-    return Tools(tuple(modules), stage.never_runs, stage.libraries, tuple(versions.items()))
 
 
 def _problem(error: NpumakeError | OSError) -> NpumakeError:

@@ -7,7 +7,7 @@ from typing import Self
 from npumake import api
 from npumake.config.settings import Settings
 from npumake.fleet.stages import partition
-from npumake.fleet.stages.stage import FLOAT_LIBRARIES, Context, Cost, Job, Spec, Stage
+from npumake.fleet.stages.stage import FLOAT_LIBRARIES, REWRITING_LIBRARIES, Context, Cost, Job, Spec, Stage
 from npumake.fleet.store.entries import DEPLOY
 
 
@@ -56,7 +56,7 @@ STAGE = Stage(
     file="model.mxq",
     spec=MxqSpec,
     needs=("mblt", "stats", "sensitivity", "tune"),
-    libraries=(*FLOAT_LIBRARIES, "scipy"),
+    libraries=(*FLOAT_LIBRARIES, *REWRITING_LIBRARIES, "pillow", "scipy"),
     cost=Cost(weight_copies=8, activation_bytes=4),
     runs_vendor_tools=True,
     is_package=True,

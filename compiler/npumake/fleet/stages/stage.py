@@ -8,21 +8,25 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from npumake.config.settings import Settings
-from npumake.config.target import Target
+from npumake.config.target import DeviceTarget, Target
 from npumake.data.find import tokenizer_source
+from npumake.fleet.keys.code import toolchain_files, toolchain_module
 from npumake.fleet.keys.digests import Digests
 from npumake.fleet.keys.ingredients import Ingredient, IngredientKind
-from npumake.fleet.keys.inputs import KeyedInput, KeyInputs
+from npumake.fleet.keys.inputs import KeyedInput, KeyInputs, Tools
 from npumake.fleet.manifest.manifest import Manifest
 from npumake.fleet.store.shards import StoredShards
 from npumake.hub import HubFile, commit_of
 from npumake.plugins.scope import activated
 from npumake.plugins.sources import plugin_files
+from npumake.toolchains.installed import tool_versions
 
 T = TypeVar("T")
 
 _NATIVE_BACK_END = ("isa", "program", "runner", "sim", "stored_weights")
 FLOAT_LIBRARIES = ("numpy", "onnx", "onnxruntime", "protobuf")
+REWRITING_LIBRARIES = ("onnx-ir", "onnxscript")
+"""The per-tensor quantizer and the real chips' toolchains edit graphs with these."""
 CODE_GENERATOR = ("toolchains/native/codegen", "toolchains/native/encode")
 AFTER_PLACEMENT = (*CODE_GENERATOR, "quantize", *(f"toolchains/native/{each}" for each in _NATIVE_BACK_END))
 """Placement imports these with its toolchain, and asks that only which nodes it rejects."""
@@ -157,6 +161,14 @@ class Stage:
     """Its file holds timings, which differ from run to run."""
     is_light: bool = False
     """It is over sooner than a cluster would start it."""
+
+    def tools(self, target: Target | None) -> Tools:
+        """The code and the libraries that do its work for a target. A missing vendor's tool is an error."""
+        if not (isinstance(target, DeviceTarget) and self.runs_vendor_tools):
+            toolchain = [toolchain_module(target.toolchain)] if target else []
+            return Tools((self.module, *toolchain), self.never_runs, self.libraries)
+        modules, libraries = (self.module, *toolchain_files(target.toolchain)), (*self.libraries, *REWRITING_LIBRARIES)
+        return Tools(modules, self.never_runs, libraries, tuple(tool_versions(target).items()))
 
     @property
     def is_locked(self) -> bool:
