@@ -3,22 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from npumake.graph.mblt import Reason
-from npumake.graph.model import Node
-from npumake.lowering.constraints import Constraint, NpuLimits, at_most, requires
+from npumake.lowering.constraints import Constraint, NpuLimits, at_most
 from npumake.lowering.ops.softmax import row_axes
-from npumake.lowering.registry import Fusion
 from npumake.lowering.windows import window_of
 
 MAX_LENGTH = 2**16
 LIMITS = NpuLimits(max_reduction=MAX_LENGTH)
 """Vela bounds the sum of a filter's magnitudes by 127 times this many weights."""
-
-
-def _computed_divisor(node: Node) -> str | None:
-    dividend, divisor = node.inputs
-    is_table = dividend.is_constant and dividend.size == 1
-    return None if divisor.is_constant or is_table else f'"{divisor.name}" is computed at run time'
 
 
 _POOL = (
@@ -27,14 +18,6 @@ _POOL = (
 )
 CONSTRAINTS: Mapping[str, Sequence[Constraint]] = {
     "AveragePool": _POOL,
-    "Div": [
-        requires(
-            "divisor",
-            "a constant, unless the dividend is a single constant",
-            _computed_divisor,
-            "multiply by the divisor's Reciprocal instead",
-        )
-    ],
     "MatMul": [
         at_most(
             "columns of a computed matrix",
@@ -54,11 +37,3 @@ CONSTRAINTS: Mapping[str, Sequence[Constraint]] = {
     ],
 }
 """By operator. They are asked only about a node that can be lowered."""
-
-
-def fusion_rejections(fusion: Fusion) -> list[Reason]:
-    """Refuses a normalization that is spelled out, whose squares and roots would each be rounded to one scale."""
-    if fusion.nodes[-1].op == "Softmax":
-        return []
-    remedy = "export it as one LayerNormalization or RMSNormalization, or keep it at the model's start or end"
-    return [Reason("normalization", f"spelled as {len(fusion.nodes)} nodes", "a single operator", remedy)]

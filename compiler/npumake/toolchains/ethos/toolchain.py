@@ -5,10 +5,8 @@ from collections.abc import Mapping, Sequence
 from npumake.config.target import EthosTarget, Target
 from npumake.errors import NpumakeError
 from npumake.graph.entry_points import Device
-from npumake.graph.mblt import Reason
 from npumake.graph.model import Graph
 from npumake.lowering.constraints import Constraint, NpuLimits
-from npumake.lowering.registry import Fusion
 from npumake.quantize.per_tensor.graph import PerTensorGraph
 from npumake.quantize.per_tensor.rules import PerTensorRules, Speeds, Wide
 from npumake.toolchains.device import Deployment, DeviceJob, DeviceStep, DeviceToolchain, ProgramFiles, RunnerName
@@ -47,9 +45,6 @@ class EthosToolchain(DeviceToolchain):
 
     def constraints(self, target: Target) -> Mapping[str, Sequence[Constraint]]:
         return constraints.CONSTRAINTS
-
-    def fusion_rejections(self, fusion: Fusion, target: Target) -> list[Reason]:
-        return constraints.fusion_rejections(fusion)
 
     def per_tensor_rules(self, target: Target) -> PerTensorRules:
         generation, macs = accelerator_of(EthosTarget.of(target))

@@ -44,6 +44,11 @@ def ramped(x: Stored, function: Callable[[Array], Array], grid: Grid, precision:
     return convolved(ramps, weights, values[:1], grid, Window()).reshaped(x.shape)
 
 
+def inverted(x: Stored, least: float) -> Stored:
+    """1 / x, for few values. What is nearer to 0 than `least` counts as that far from it."""
+    return ramped(x, lambda each: np.copysign(1 / np.maximum(abs(each), least), each), symmetric(1 / least), FINE)
+
+
 def _knots(values: Array, tolerance: float) -> list[int]:
     """Where the polyline bends. The piece that is farthest from `values` is split until all are near enough."""
 

@@ -76,8 +76,9 @@ def tflite_model(body: PerTensorGraph) -> TfliteModel:
         inputs[stored], writing.written[tensor] = port, Laid.of(stored, tensor.shape, port.permutation)
 
     sources: dict[Stored, str] = {}
+    whole = normalization.spelled_normalizations(body)
     for node in graph.nodes:
-        _write(writing, node)
+        _write(writing, node, whole.get(node.name) or WRITERS.get(node.op))
         _claim(sources, [writing.written[tensor].stored for tensor in node.outputs], body.sources[node.name])
 
     axes = channel_axes(graph)
@@ -101,13 +102,13 @@ def tflite_model(body: PerTensorGraph) -> TfliteModel:
     return TfliteModel(inputs, outputs, steps, names, {t.name: t.shape for t in graph.inputs + graph.outputs})
 
 
-def _write(writing: Writing, node: Node) -> None:
-    if node.op not in WRITERS or writing.body.bits(node) is None:
+def _write(writing: Writing, node: Node, write: Write | None) -> None:
+    if write is None or writing.body.bits(node) is None:
         raise NpumakeError(
             f'node "{writing.body.sources[node.name]}": {node.op} cannot be written in TFLite\'s integer operators\n'
             "  end the body before it:  compile: {body: {outputs: [...]}}"
         )
-    results = WRITERS[node.op](writing, node)
+    results = write(writing, node)
     for tensor, value in zip(node.outputs, results if isinstance(results, list) else [results], strict=True):
         writing.written[tensor] = value.mapped(partial(Stored.on, grid=writing.body.grids[tensor.name]))
 

@@ -13,7 +13,7 @@ from npumake.quantize.per_tensor.graph import Grid
 from npumake.toolchains.tflite.context import Write, Writing
 from npumake.toolchains.tflite.layout import Laid
 from npumake.toolchains.tflite.ops.arithmetic import broadcast, combined, multiplied, scaled
-from npumake.toolchains.tflite.ramps import ramped
+from npumake.toolchains.tflite.ramps import inverted, ramped
 from npumake.toolchains.tflite.tensors import Stored, constant, symmetric
 from npumake.toolchains.tflite.windows import mixed
 
@@ -21,6 +21,8 @@ PROBABILITIES = {8: Grid(8, 2**-8, -128), 16: Grid(16, 2**-15, 0)}
 """By width: the only grid that TFLite's LOGISTIC and SOFTMAX write."""
 TANGENTS = {8: Grid(8, 2**-7, 0), 16: Grid(16, 2**-15, 0)}
 """The same for TANH."""
+DIVISOR_SPAN = 1024
+"""The ratio of a computed divisor's range to the least value that is inverted at once. A second step gains 16 more."""
 
 Spell = Callable[[Node, Stored, Grid], Stored | None]
 """A node's result on this grid, or None where this way does not apply."""
@@ -127,7 +129,13 @@ def _prelu(writing: Writing, node: Node) -> Laid:
 def _quotient(writing: Writing, node: Node) -> Laid:
     if node.inputs[1].is_constant:
         return multiplied(writing.operand(node), np.asarray(1 / node.inputs[1].array), writing.grid(node))
-    return _curve(writing, node)
+    if node.inputs[0].is_constant and node.inputs[0].size == 1:
+        return _curve(writing, node)
+    # Both sides are first multiplied by a rough inverse, which brings the divisor near to 1, where ramps are exact.
+    dividend, divisor, grid = writing.operand(node), writing.operand(node, 1).mapped(Stored.widened), writing.grid(node)
+    rough = divisor.mapped(partial(inverted, least=divisor.stored.peak / DIVISOR_SPAN))
+    exact = broadcast("MUL", divisor, rough, symmetric(2.0)).mapped(partial(inverted, least=1 / 16))
+    return broadcast("MUL", broadcast("MUL", dividend, rough, symmetric(2 * max(map(abs, grid.ends)))), exact, grid)
 
 
 _RAMPED = "Atan Celu Cos Erf Mish Reciprocal Selu Sin Softplus Softsign Sqrt"

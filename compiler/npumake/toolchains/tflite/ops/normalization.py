@@ -5,10 +5,14 @@ near to a peak of 1. That factor need not be exact, since the normalization canc
 """
 
 import math
+from functools import partial
 
 import numpy as np
 
 from npumake.graph.model import Node
+from npumake.lowering.registry import RowNormalization, fusions
+from npumake.quantize.per_tensor.graph import PerTensorGraph
+from npumake.toolchains.rewrites.editor import Editor
 from npumake.toolchains.tflite.context import Write, Writing
 from npumake.toolchains.tflite.layout import Laid
 from npumake.toolchains.tflite.ops.arithmetic import broadcast, multiplied, scaled
@@ -22,11 +26,11 @@ HEADROOM = 1.25
 """How far past 1 the roughly computed factor may take a row."""
 
 
-def _normalize(writing: Writing, node: Node) -> Laid:
-    x, rank = writing.operand(node).mapped(Stored.widened), len(node.output.shape)
-    axes, epsilon = list(range(node.attributes.get("axis", -1) % rank, rank)), node.attributes.get("epsilon", 1e-5)
+def _normalized(x: Laid, form: RowNormalization) -> Laid:
+    """Without the gain."""
+    x, axes, epsilon = x.mapped(Stored.widened), list(form.axes), form.epsilon
     count = math.prod(x.shape[axis] for axis in axes)
-    if node.op == "LayerNormalization":
+    if form.is_centred:
         x = broadcast("SUB", x, mean(x, axes, x.stored.grid), symmetric(2 * x.stored.peak))
 
     floor = max(x.stored.peak / MOST_GAIN, math.sqrt(epsilon))
@@ -39,8 +43,31 @@ def _normalize(writing: Writing, node: Node) -> Laid:
     variances = broadcast("ADD", mean(squares, axes, squares.stored.grid), guards, symmetric(HEADROOM**2 + 1))
     most = 2 * math.sqrt(count)
     roots = variances.mapped(lambda v: ramped(v, lambda each: np.maximum(each, 0) ** -0.5, symmetric(most), FINE))
-    x = broadcast("MUL", x, roots, symmetric(math.sqrt(count)))
+    return broadcast("MUL", x, roots, symmetric(math.sqrt(count)))
 
+
+def spelled_normalizations(body: PerTensorGraph) -> dict[str, Write]:
+    """By its last node: what writes a normalization that the source spells out. Its other nodes are then unread."""
+    editor = Editor(body)
+    for node in (each for each in body.graph.nodes if each.op == "Identity"):
+        editor.bypass(node.output, node.inputs[0])
+    return {
+        fusion.nodes[-1].name: partial(_write_spelled, operand.name, fusion.normalization)
+        for fusion in fusions(editor.finished().graph)
+        if fusion.normalization
+        for operand in fusion.operands
+    }
+
+
+def _write_spelled(operand: str, form: RowNormalization, writing: Writing, node: Node) -> Laid:
+    y = _normalized(writing.written[writing.body.graph.tensors[operand]], form)
+    return y if form.gain == 1 else multiplied(y, np.array(form.gain), writing.grid(node))
+
+
+def _write(writing: Writing, node: Node) -> Laid:
+    rank, epsilon = len(node.output.shape), node.attributes.get("epsilon", 1e-5)
+    axes = range(node.attributes.get("axis", -1) % rank, rank)
+    x = _normalized(writing.operand(node), RowNormalization(axes, node.op == "LayerNormalization", epsilon))
     scale, *bias = (tensor.array for tensor in node.inputs[1:])
     grid = writing.grid(node)
     if not bias:
@@ -49,4 +76,4 @@ def _normalize(writing: Writing, node: Node) -> Laid:
     return broadcast("ADD", x, Laid.of(fitted(bias[0], 16)), grid)
 
 
-WRITERS: dict[str, Write] = dict.fromkeys(("LayerNormalization", "RMSNormalization"), _normalize)
+WRITERS: dict[str, Write] = dict.fromkeys(("LayerNormalization", "RMSNormalization"), _write)

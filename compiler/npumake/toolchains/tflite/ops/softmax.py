@@ -3,8 +3,6 @@
 import math
 from functools import partial
 
-import numpy as np
-
 from npumake.graph.model import Node
 from npumake.lowering.ops.softmax import row_axes
 from npumake.toolchains.tflite.context import Write, Writing
@@ -13,7 +11,7 @@ from npumake.toolchains.tflite.layout import Laid
 from npumake.toolchains.tflite.ops.activations import PROBABILITIES, exponential
 from npumake.toolchains.tflite.ops.arithmetic import broadcast
 from npumake.toolchains.tflite.ops.reductions import extreme, total
-from npumake.toolchains.tflite.ramps import FINE, ramped
+from npumake.toolchains.tflite.ramps import inverted
 from npumake.toolchains.tflite.tensors import Stored, symmetric
 
 MAX_ROWS = 2**16 - 1
@@ -29,13 +27,9 @@ def _spelled(x: Laid, axes: list[int], length: int) -> Laid:
     x = broadcast("SUB", x, extreme("REDUCE_MAX", x, axes), symmetric(DEPTH))
     x = x.mapped(lambda stored: exponential(stored, symmetric(1.0)))
     for least, most, peak in ((1.0, length, 1.5), (0.25, 4.0, 1.0)):
-        inverse = partial(_inverse, least)
+        inverse = partial(inverted, least=least)
         x = broadcast("MUL", x, total(x, axes, symmetric(most)).mapped(inverse), symmetric(peak))
     return x
-
-
-def _inverse(least: float, x: Stored) -> Stored:
-    return ramped(x, lambda values: 1 / np.maximum(values, least), symmetric(1 / least), FINE)
 
 
 def _softmax(writing: Writing, node: Node) -> Laid:
