@@ -24,9 +24,7 @@ _SPELLINGS: dict[str, Respelling] = {
 
 
 def for_integer_kernels(body: PerTensorGraph) -> PerTensorGraph:
-    body = simplified(
-        body, (merge_transposes, fold_pads, without_unread_parts, with_shielded_float_layers)
-    )
+    body = simplified(body, (merge_transposes, fold_pads, without_unread_parts, with_shielded_float_layers))
     return respelled(
         body, {op: in_integers(each) for op, each in _SPELLINGS.items()} | {"AveragePool": pooling.plain_pool}
     )

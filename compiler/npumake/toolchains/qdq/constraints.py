@@ -1,6 +1,10 @@
 """The constraints that several of the toolchains for QDQ ONNX share."""
 
+from collections.abc import Mapping, Sequence
+
 from npumake.lowering.constraints import Constraint, at_most, requires
+from npumake.lowering.registry import operators
+from npumake.toolchains.qdq.spellings.movement import ANY_AXES, MOST_AXES
 
 UNDILATED = at_most(
     "dilation",
@@ -22,12 +26,14 @@ STILL_IN_ONNX = requires(
     ),
     "export the model with opset 13 or later",
 )
+_FEW_AXES = at_most(
+    "axes",
+    lambda node: max(len(tensor.shape) for tensor in node.inputs + node.outputs),
+    lambda _: MOST_AXES,
+    "merge axes with a Reshape first",
+)
 
 
-def axes_at_most(count: int) -> Constraint:
-    return at_most(
-        "axes",
-        lambda node: max(len(tensor.shape) for tensor in node.inputs + node.outputs),
-        lambda _: count,
-        "merge axes with a Reshape first",
-    )
+def with_limited_axes(own: Mapping[str, Sequence[Constraint]]) -> dict[str, list[Constraint]]:
+    """The table, with a limit on the axes of every operator that cannot be respelled with fewer."""
+    return {op: [*own.get(op, ()), *(() if op in ANY_AXES else [_FEW_AXES])] for op in operators()}

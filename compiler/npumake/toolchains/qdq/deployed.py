@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from npumake.errors import NpumakeError
+from npumake.graph.entry_points import Device
 from npumake.graph.model import Graph, Node
 from npumake.graph.storage import load_graph, save_graph
-from npumake.toolchains.device import ProgramFiles
+from npumake.toolchains.device import Deployment, DeviceJob, DeviceStep, ProgramFiles
+from npumake.toolchains.qdq.ports import ports_of
 
 MODEL = "model.onnx"
 
@@ -45,3 +48,16 @@ def body_in(program: ProgramFiles, name: str = MODEL) -> Graph:
             nodes.append(node)
             needed.update(tensor for tensor in node.operands if tensor not in inputs)
     return graph.extract(nodes[::-1], inputs, outputs)
+
+
+def with_cpu_steps(job: DeviceJob, body: Deployment) -> Deployment:
+    """The deployment of the body alone, between the job's CPU segments as float ONNX files."""
+    files, steps = dict(body.files), list[DeviceStep]()
+    for segment in job.segments:
+        if isinstance(segment, Graph):
+            name = "cpu_tail.onnx" if body.steps[0] in steps else "cpu_head.onnx"
+            files |= files_of(segment, name)
+            steps.append(DeviceStep(Device.CPU.value, "onnxruntime", name, *ports_of(segment)))
+        else:
+            steps += body.steps
+    return replace(body, files=files, steps=steps)

@@ -28,14 +28,18 @@ def paired(body: PerTensorGraph, style: QdqStyle) -> Graph:
     return _PairWriter(body_in_opset(body, max(body.graph.opset, least_opset(body, style))), style).written()
 
 
-def clips_nothing(node: Node, grid: Grid) -> bool:
-    """Whether the node is a Relu or a Clip that changes no value which is then rounded to `grid`."""
-    if node.op not in ("Relu", "Clip"):
-        return False
-    lowest = 0.0 if node.op == "Relu" else -np.inf
-    bounds = [np.ravel(node.argument(name, bound))[0] for name, bound in (("min", lowest), ("max", np.inf))]
+def effective_bounds(node: Node, grid: Grid) -> dict[str, float]:
+    """Those of a Relu's or a Clip's "min" and "max" that change a value which is then rounded to `grid`."""
+    unbounded = {"min": -np.inf, "max": np.inf}
+    defaults = unbounded | {"min": 0.0} if node.op == "Relu" else unbounded
+    bounds = {name: float(np.ravel(node.argument(name, default))[0]) for name, default in defaults.items()}
     with np.errstate(over="ignore"):
-        return bool((grid.integers(np.array(bounds)) == grid.integers(np.array([-np.inf, np.inf]))).all())
+        steps = {name: grid.integers(np.array([bound, unbounded[name]])) for name, bound in bounds.items()}
+    return {name: bound for name, bound in bounds.items() if steps[name][0] != steps[name][1]}
+
+
+def clips_nothing(node: Node, grid: Grid) -> bool:
+    return node.op in ("Relu", "Clip") and not effective_bounds(node, grid)
 
 
 class _PairWriter:

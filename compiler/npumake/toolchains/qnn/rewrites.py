@@ -6,10 +6,7 @@ from npumake.toolchains.qdq.respelling import Respelling, respelled
 from npumake.toolchains.qdq.spellings import activations, arithmetic, convolution, normalization, pooling, resize
 from npumake.toolchains.qdq.spellings.fusing import fused
 from npumake.toolchains.qdq.spellings.movement import with_few_axes, without_unread_parts
-from npumake.toolchains.rewrites.pads import fold_pads
-from npumake.toolchains.rewrites.selections import merge_selections
-from npumake.toolchains.rewrites.simplify import simplified
-from npumake.toolchains.rewrites.transposes import merge_transposes
+from npumake.toolchains.rewrites.simplify import REWRITES, simplified
 
 FIRST_WITH_WIDE_PRODUCTS = 73
 """The first `htp_arch` that multiplies 16 bits by 16 bits."""
@@ -17,7 +14,8 @@ FIRST_WITH_WIDE_PRODUCTS = 73
 _SPELLINGS: dict[str, Respelling] = {
     "AveragePool": pooling.plain_pool,
     "Celu": activations.celu,
-    "Conv": convolution.undilated_depthwise,
+    "Clip": activations.clip_by_comparisons,
+    "Conv": convolution.safe_depthwise,
     "ConvTranspose": convolution.dense_transposed,
     "Erf": activations.erf_by_tanh,
     "Identity": activations.rounding_as_sum,
@@ -38,7 +36,7 @@ _SPELLINGS: dict[str, Respelling] = {
 
 
 def for_htp(body: PerTensorGraph, target: QnnTarget) -> PerTensorGraph:
-    body = simplified(body, (fused, merge_transposes, merge_selections, fold_pads, with_few_axes, without_unread_parts))
+    body = simplified(body, (fused, *REWRITES, with_few_axes, without_unread_parts))
     storage: dict[str, Respelling] = {"LayerNormalization": normalization.with_integer_bias}
     if target.htp_arch >= FIRST_WITH_WIDE_PRODUCTS:
         storage["MatMul"] = arithmetic.signed_matrix_product

@@ -1,22 +1,115 @@
-"""The rknn toolchain."""
+"""The Rockchip toolchain: int8 QDQ ONNX, which rknn-toolkit2 compiles with the scales that it is given."""
 
-from npumake.config.target import Target
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from npumake.config.target import RknnTarget, Target
+from npumake.errors import NpumakeError, listing
+from npumake.graph.entry_points import Device
+from npumake.graph.model import Graph, Node
+from npumake.lowering.constraints import Constraint
+from npumake.quantize.per_tensor.graph import PerTensorGraph
 from npumake.quantize.per_tensor.rules import PerTensorRules, Speeds
-from npumake.toolchains.device import Deployment, DeviceJob, DeviceToolchain, ProgramFiles, RunnerName
+from npumake.toolchains.device import Deployment, DeviceJob, DeviceStep, DeviceToolchain, ProgramFiles, RunnerName
 from npumake.toolchains.interface import Runner
+from npumake.toolchains.qdq.accounts import accounts_by_source
+from npumake.toolchains.qdq.deployed import MODEL, body_in, files_of, scratch_folder, with_cpu_steps
+from npumake.toolchains.qdq.opsets import body_in_opset, in_opset
+from npumake.toolchains.qdq.pairs import paired
+from npumake.toolchains.qdq.ports import ports_of
+from npumake.toolchains.qdq.runner import CheckedRunner
+from npumake.toolchains.qdq.style import QdqStyle
+from npumake.toolchains.qdq.whole import around, opset_for
+from npumake.toolchains.qdq.worker import VendorScript, Worker
+from npumake.toolchains.rknn import script
+from npumake.toolchains.rknn.constraints import CONSTRAINTS, FLOAT_ONLY
+from npumake.toolchains.rknn.installation import TOOLKIT, python, versions
+from npumake.toolchains.rknn.layer_table import missing_operators, node_accounts, tagged
+from npumake.toolchains.rknn.rewrites import for_rknn
+
+OPSET = 19
+STYLE = QdqStyle(rounds_before_clips=True, least_opset=OPSET, highest_opset=OPSET)
+BODY = "body.onnx"
+_ENVIRONMENT = {
+    "PYTHONPATH": "",
+    "PYTHONHASHSEED": "0",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "TMPDIR": ".",
+}
+_WIDE_RANGES = ("Log", "Reciprocal", "ReduceSumSquare", "Sqrt")
 
 
 class RknnToolchain(DeviceToolchain):
     runner_name = RunnerName.RKNN
 
+    def constraints(self, target: Target) -> Mapping[str, Sequence[Constraint]]:
+        return CONSTRAINTS
+
     def per_tensor_rules(self, target: Target) -> PerTensorRules:
-        return PerTensorRules(speeds=Speeds(macs=1024, depthwise_macs=64, elements=16, wide_slowdown=2.5))
+        speeds = Speeds(macs=1024, depthwise_macs=64, elements=16, wide_slowdown=2.5)
+        return PerTensorRules(wide_only=FLOAT_ONLY, speeds=speeds)
 
     def emit(self, job: DeviceJob) -> Deployment:
-        raise NotImplementedError
+        """Compile the whole model if the toolkit takes it, and else the body alone."""
+        body, compiler = body_in_opset(for_rknn(job.body), OPSET), _script(job.target)
+        quantized = paired(body, STYLE)
+        whole = around(job, in_opset(quantized, opset_for(job, STYLE)))
+        files = files_of(whole, MODEL)
+
+        def deployment(model: Graph, portable_file: str) -> Deployment:
+            compiled, log = _compiled(compiler, model, body)
+            step = DeviceStep(Device.NPU.value, "rknn", script.COMPILED, *ports_of(model), portable_file)
+            accounts = accounts_by_source(body, node_accounts(body, log, job.body))
+            return Deployment(files | files_of(model, portable_file) | {script.COMPILED: compiled}, [step], accounts)
+
+        is_only_body = len(job.segments) == 1
+        if self._may_take_all(job, whole):
+            with suppress(*() if is_only_body else [NpumakeError]):
+                return deployment(whole, MODEL)
+        return with_cpu_steps(job, deployment(quantized, BODY))
+
+    def _may_take_all(self, job: DeviceJob, whole: Graph) -> bool:
+        """The toolkit drops an input that nothing reads, and computes the CPU segments in float16."""
+        nodes = (node for segment in job.segments if isinstance(segment, Graph) for node in segment.nodes)
+        return (
+            whole.opset == OPSET
+            and all(whole.consumers[tensor] and tensor not in whole.outputs for tensor in whole.inputs)
+            and all(not self.rejections(node, job.target) and _suits_float16(node) for node in nodes)
+        )
 
     def runner(self, program: ProgramFiles, target: Target, threads: int) -> Runner:
-        raise NotImplementedError
+        """The simulator uses one thread, whatever `threads` says."""
+        body = in_opset(body_in(program), OPSET)
+        return CheckedRunner(body, Worker(_script(target), body).run)
+
+
+def _suits_float16(node: Node) -> bool:
+    constants = (tensor.array for tensor in node.inputs if tensor.is_constant and tensor.is_float)
+    divides = node.op == "Div" and not node.inputs[1].is_constant
+    largest = max((np.abs(each).max(initial=0) for each in constants), default=0)
+    return node.op not in _WIDE_RANGES and not divides and largest <= np.finfo(np.float16).max
+
+
+def _compiled(compiler: VendorScript, model: Graph, body: PerTensorGraph) -> tuple[bytes, str]:
+    """The compiled file, and the compiler's log."""
+    with scratch_folder() as folder:
+        log = compiler.compile(tagged(model, body), folder)
+        if missing := missing_operators(log):
+            raise NpumakeError(
+                f"{compiler.target.name}: Rockchip's runtime has no kernel for {listing(missing)}\n"
+                "  to keep that layer on the CPU, end the body before it:  compile: {body: {outputs: [...]}}"
+            )
+        return (folder / script.COMPILED).read_bytes(), log
+
+
+def _script(target: Target) -> VendorScript:
+    versions()
+    chip = RknnTarget.of(target)
+    return VendorScript(TOOLKIT, python(), Path(script.__file__), chip, {"platform": chip.platform}, _ENVIRONMENT)
 
 
 TOOLCHAIN = RknnToolchain()

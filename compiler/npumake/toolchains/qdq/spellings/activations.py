@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from npumake.graph.model import Node, Tensor
-from npumake.toolchains.qdq.pairs import clips_nothing
+from npumake.toolchains.qdq.pairs import clips_nothing, effective_bounds
 from npumake.toolchains.qdq.respelling import Speller
 
 _TANH_REACH, _ERF_REACH = 6.0, 3.2
@@ -47,6 +47,21 @@ def rounding_as_sum(speller: Speller, node: Node) -> ir.Value | None:
     if old and new and old != new and old.bits == new.bits and (node.op == "Identity" or clips_nothing(node, new)):
         return speller.node("Add", node.inputs[0], speller.zero(node.inputs[0]))
     return None
+
+
+def clip_by_comparisons(speller: Speller, node: Node) -> ir.Value | None:
+    """Qualcomm's compiler drops a Clip after a convolution, as if the grid always did the clipping."""
+    grid, x = speller.grid(node.output), node.inputs[0]
+    result: ir.Value | None = None
+    for name, bound in effective_bounds(node, grid).items() if grid else ():
+        limit = speller.constant(np.array(bound, np.float32), grid)
+        result = speller.node("Max" if name == "min" else "Min", result or x, limit, grid=grid)
+    return result
+
+
+def gelu_by_erf(speller: Speller, node: Node) -> ir.Value | None:
+    """The approximation by Tanh is within 0.0005 of it, which is less than an 8-bit step."""
+    return speller.node("Gelu", node.inputs[0]) if speller.bits == 8 and node.attributes else None
 
 
 def mish(speller: Speller, node: Node) -> ir.Value:

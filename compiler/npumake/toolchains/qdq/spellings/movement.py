@@ -12,6 +12,7 @@ from npumake.toolchains.rewrites.editor import Editor
 from npumake.toolchains.rewrites.movement import PICKS, RESHAPES, axis_of, order_of
 
 MOST_AXES = 5
+_MOST_JOINED_CHANNELS = 256
 ANY_AXES = (*RESHAPES, "Transpose")
 """The operators that `with_few_axes` frees from that limit."""
 
@@ -48,6 +49,15 @@ def _transpose_in_steps(speller: Speller, node: Node) -> ir.Value | None:
             x = speller.reshaped(x, *(math.prod(shape[each] for each in run) for run in runs))
             x, order = speller.moved("Transpose", x, perm=[0, 2, 1, 3]), runs[0] + runs[2] + runs[1] + runs[3]
     return speller.reshaped(x, *node.output.shape)
+
+
+def concatenation_of_rows(speller: Speller, node: Node) -> ir.Value | None:
+    """Rockchip's compiler takes a second axis for channels, and joins those by a matrix of their number squared."""
+    shape = node.output.shape
+    if len(shape) not in (2, 3) or axis_of(node) != 1 or shape[1] <= _MOST_JOINED_CHANNELS:
+        return None
+    parts = [speller.reshaped(x, shape[0], 1, x.shape[1], -1) for x in node.inputs if x.size]
+    return speller.reshaped(speller.moved("Concat", *parts, axis=2), *shape)
 
 
 def without_unread_parts(body: PerTensorGraph) -> PerTensorGraph:

@@ -1,4 +1,4 @@
-"""Normalizations over the last axis alone, with their constants as Qualcomm's integer kernel takes them."""
+"""Normalizations and softmaxes, over the axes and with the constants that NPUs' kernels take."""
 
 import math
 
@@ -21,6 +21,22 @@ def over_last_axis(speller: Speller, node: Node) -> ir.Value | None:
     flat = [speller.constant(_row_of(each, x, axis), speller.grid(each)) for each in constants]
     rows = speller.reshaped(x, 1, math.prod(x.shape[:axis]), math.prod(row))
     return speller.reshaped(speller.node(node.op, rows, *flat, grid=speller.grid(node.output), **attributes), *x.shape)
+
+
+def with_all_arguments(speller: Speller, node: Node) -> ir.Value:
+    """Rockchip's compiler knows no defaults for a LayerNormalization."""
+    x, scale = node.inputs[:2]
+    bias = node.input("B") or speller.reals(np.zeros(scale.shape))
+    return speller.node(node.op, x, scale, bias, **{"axis": -1, "epsilon": 1e-5, "stash_type": 1} | node.attributes)
+
+
+def softmax_of_few_axes(speller: Speller, node: Node) -> ir.Value | None:
+    shape = node.output.shape
+    if len(shape) <= 4:
+        return None
+    axis = node.attributes.get("axis", -1) % len(shape)
+    columns = speller.reshaped(node.inputs[0], math.prod(shape[:axis]), shape[axis], 1, -1)
+    return speller.reshaped(speller.node("Softmax", columns, grid=speller.grid(node.output), axis=1), *shape)
 
 
 def _row_of(constant: Tensor, x: Tensor, axis: int) -> Array:

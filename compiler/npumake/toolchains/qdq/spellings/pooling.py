@@ -2,10 +2,12 @@
 
 import math
 
+import numpy as np
 import onnx_ir as ir
 
 from npumake.graph.model import Node, Tensor
 from npumake.lowering.ops.reductions import reduced_axes
+from npumake.numerics import Array
 from npumake.toolchains.qdq.respelling import Speller
 
 
@@ -15,19 +17,40 @@ def plain_pool(speller: Speller, node: Node) -> ir.Value | None:
     if max(attributes.pop("dilations", [1])) > 1 or not node.attributes.keys() & {"ceil_mode", "dilations"}:
         return None
     attributes.pop("ceil_mode", None)
-    kernel, rank = attributes["kernel_shape"], len(attributes["kernel_shape"])
-    pads, strides = attributes.get("pads") or [0] * 2 * rank, attributes.get("strides") or [1] * rank
-    before, after = pads[:rank], pads[rank:]
-    overhang = [
-        max((node.output.shape[2 + axis] - 1) * strides[axis] + kernel[axis] - size - before[axis] - after[axis], 0)
-        for axis, size in enumerate(x.shape[2:])
-    ]
+    before, after, overhang = _padding(node)
     source: Tensor | ir.Value = x
-    if any(overhang) and attributes.pop("count_include_pad", 0) and any(pads):  # The overhang must not count.
-        source = speller.moved("Pad", x, speller.integers(0, 0, *before, 0, 0, *after))
-        before = after = [0] * rank
-    attributes["pads"] = [*before, *(own + more for own, more in zip(after, overhang, strict=True))]
-    return speller.node(node.op, source, **attributes)
+    if overhang.any() and attributes.pop("count_include_pad", 0) and (before + after).any():
+        source = speller.moved("Pad", x, speller.integers(0, 0, *before, 0, 0, *after))  # The overhang must not count.
+        before = after = 0 * before
+    return speller.node(node.op, source, **attributes | {"pads": np.append(before, after + overhang).tolist()})
+
+
+def average_of_whole_windows(speller: Speller, node: Node) -> ir.Value:
+    """Count all padding as zeros, and then make up for those that should not have counted."""
+    x, kernel, strides = node.inputs[0], *_window(node)
+    before, after, overhang = _padding(node)
+    attributes = {"kernel_shape": kernel, "strides": strides, "pads": np.append(before, after + overhang).tolist()}
+    pooled = speller.node("AveragePool", x, grid=speller.grid(node.output), count_include_pad=1, **attributes)
+    gains, counts_pads = np.ones((1, 1)), node.attributes.get("count_include_pad", 0)
+    for axis, size in enumerate(x.shape[2:]):
+        starts = np.arange(node.output.shape[2 + axis]) * strides[axis] - before[axis]
+        low, high = -before[axis] * counts_pads, size + after[axis] * counts_pads
+        counted = np.minimum(starts + kernel[axis], high) - np.maximum(starts, low)
+        gains = np.multiply.outer(gains, kernel[axis] / np.maximum(counted, 1))
+    return pooled if (gains == 1).all() else speller.node("Mul", pooled, speller.reals(gains))
+
+
+def _window(pool: Node) -> tuple[list[int], list[int]]:
+    kernel = pool.attributes["kernel_shape"]
+    return kernel, pool.attributes.get("strides") or [1] * len(kernel)
+
+
+def _padding(pool: Node) -> tuple[Array, Array, Array]:
+    """By axis: the pads before and after, and how far `ceil_mode` lets the last window go past them."""
+    kernel, strides = _window(pool)
+    before, after = np.reshape(pool.attributes.get("pads") or [0] * 2 * len(kernel), (2, -1))
+    reach = (np.array(pool.output.shape[2:]) - 1) * strides + kernel
+    return before, after, np.maximum(reach - pool.inputs[0].shape[2:] - before - after, 0)
 
 
 def mean_as_pool(speller: Speller, node: Node) -> ir.Value | None:

@@ -6,6 +6,7 @@ import onnx_ir as ir
 from npumake.graph.model import Node, Tensor
 from npumake.lowering.ops.resize import resize_coefficients, resized_axes
 from npumake.numerics import Array
+from npumake.quantize.per_tensor.graph import Grid
 from npumake.toolchains.qdq.respelling import Speller
 
 
@@ -19,15 +20,17 @@ def plain_resize(speller: Speller, node: Node) -> ir.Value:
             return speller.node("Resize", x, None, None, speller.integers(*sizes), **attributes)
     result: Tensor | ir.Value = x
     for axis, matrix in matrices.items():
-        result = _along(speller, result, axis, matrix, node)
+        between = speller.span(*speller.ends(x), *speller.ends(node.output))
+        grid = speller.grid(node.output) if axis == max(matrices) else between
+        result = _along(speller, result, axis, matrix, grid, len(sizes))
     assert isinstance(result, ir.Value)
     return result
 
 
-def _along(speller: Speller, x: Tensor | ir.Value, axis: int, matrix: Array, node: Node) -> ir.Value:
+def _along(speller: Speller, x: Tensor | ir.Value, axis: int, matrix: Array, grid: Grid | None, rank: int) -> ir.Value:
     if np.isin(matrix, (0, 1)).all():
         return speller.moved("Gather", x, speller.integers(*matrix.argmax(1)), axis=axis)
-    order, grid = list(range(len(node.output.shape))), speller.grid(node.output)
+    order = list(range(rank))
     if axis == order[-1]:
         return speller.node("MatMul", x, speller.reals(matrix.T), grid=grid)
     order[axis], order[-1] = order[-1], axis
