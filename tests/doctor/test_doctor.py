@@ -19,6 +19,7 @@ from npumake.doctor.consistency import check_consistency
 from npumake.doctor.installed import Installed, pip
 from npumake.doctor.libraries import EXTRAS, Extra
 from npumake.doctor.locked import check_lock
+from npumake.doctor.toolchains import TOOLCHAINS, check_toolchains
 from npumake.fleet.keys.ingredients import Ingredient, IngredientKind
 from npumake.fleet.keys.provenance import Provenance
 from npumake.fleet.results.lock import LOCK, Lock
@@ -176,6 +177,7 @@ def test_every_extra_for_users_is_known():
     declared = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
     extras = declared["optional-dependencies"]
     known = {backend.extra for backend in BACKENDS.values() if backend.extra} | {extra.name for extra in EXTRAS}
+    known |= {each.extra for each in TOOLCHAINS if each.extra}
     assert known == extras.keys() - {"all", "dev", "oracles"}
     for extra in EXTRAS:
         assert set(extra.distributions) <= {Requirement(each).name for each in extras[extra.name]}
@@ -274,3 +276,19 @@ def test_a_store_that_cannot_be_written_is_broken(tmp_path):
     (check,) = machine.check_store(Store(tmp_path / "file/store"))
     assert check.state == "broken"
     assert check.command.startswith("export NPUMAKE_STORE=")
+
+
+def test_each_toolchain_is_checked_and_a_wrong_rockchip_python_is_a_fault(monkeypatch, tmp_path):
+    def states():
+        return {check.name: check for check in check_toolchains(Installed())}
+
+    monkeypatch.delenv("NPUMAKE_RKNN_PYTHON", raising=False)
+    found = states()
+    assert [found[name].state for name in ("cpu", "ethos", "rknn")] == ["ok", "ok", "absent"]
+    assert "ethos-u-vela" in found["ethos"].detail and "npumake.toolchains.rknn" in found["rknn"].command
+    monkeypatch.setenv("NPUMAKE_RKNN_PYTHON", str(tmp_path / "python"))
+    (tmp_path / "ethosu").mkdir()
+    (tmp_path / "ethosu/__init__.py").write_text("raise ImportError('no library')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    found = states()
+    assert found["rknn"].state == found["ethos"].state == "broken" and "ethos-u-vela" in found["ethos"].command

@@ -22,11 +22,14 @@ def examine() -> list[Check]:
     optional += [name for tools in TOOLCHAINS for name in tools.distributions]
     extras = [*(each.extra for each in BACKENDS.values() if each.extra), *(each.name for each in EXTRAS)]
     extras += [each.extra for each in TOOLCHAINS if each.extra]
+    libraries = check_libraries(installed)
+    # A toolchain would be blamed for a broken library that it imports.
+    core_loads = all(check.state == "ok" for check in libraries if check.area == "libraries")
     return [
         Check("install", "npumake", "ok", f"{__version__}, on Python {platform.python_version()} at {sys.executable}"),
         *check_consistency(installed, [*core_libraries(installed), *optional], extras),
-        *check_libraries(installed),
-        *check_toolchains(installed),
+        *libraries,
+        *(check_toolchains(installed) if core_loads else ()),
         *check_lock(installed),
         *check_machine(),
         *check_store(Store.here()),
