@@ -18,7 +18,7 @@ from npumake.config.data import Evaluation
 from npumake.data.samples import Reader
 from npumake.evaluate.compare import chosen_samples
 from npumake.graph.storage import load_graph
-from peers import recent_enough
+from peers import recent_enough, samples_in
 from reference import Reference
 
 TARGET = "aries-rb"
@@ -78,6 +78,21 @@ class Bench:
     def peer(self, tool: str) -> tuple[Path, Cost]:
         model, output = recent_enough(self.model.file, self.folder), self.folder / f"{tool}.onnx"
         return output, cost_of([Path(__file__).with_name("peers.py"), tool, model, self._prepared, output])
+
+    def rockchip(self, platform: str, samples: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
+        """What Rockchip's simulator gives for the model as Rockchip's own quantizer makes it."""
+        (folder := self.folder / "rockchip").mkdir()
+        given = self._save(folder / "given", samples)
+        command = [
+            Path(__file__).with_name("rockchip_peer.py"),
+            platform,
+            self.model.file.absolute(),
+            self._prepared,
+            given,
+        ]
+        subprocess.run([os.environ["NPUMAKE_RKNN_PYTHON"], *command], cwd=folder, check=True, capture_output=True)
+        names = [tensor.name for tensor in self.graph.outputs]
+        return [dict(zip(names, each.values(), strict=True)) for each in samples_in(folder / "results")]
 
     @staticmethod
     def _save(folder: Path, samples: Iterable[Mapping[str, Any]]) -> Path:

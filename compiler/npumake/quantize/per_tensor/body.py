@@ -7,7 +7,7 @@ from npumake.graph.model import Graph, Node, Tensor
 from npumake.graph.weight_steps import WeightSteps
 from npumake.lowering.encodings import picks_values
 from npumake.quantize.per_tensor.graph import WEIGHTED, Grid
-from npumake.quantize.per_tensor.profile import Profile
+from npumake.quantize.per_tensor.profile import TensorProfile
 
 CLAMPS = ("Clip", "Relu")
 
@@ -18,7 +18,7 @@ class FloatBody:
 
     graph: Graph
     sources: Mapping[str, str]
-    profiles: Mapping[str, Profile]
+    profiles: Mapping[str, TensorProfile]
     """By tensor, for all that are inputs or are computed."""
     given: Mapping[str, Grid]
     """By tensor: the grids of an already quantized source."""

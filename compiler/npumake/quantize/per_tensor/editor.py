@@ -12,7 +12,7 @@ from npumake.graph.storage import beside, is_weight
 from npumake.numerics import Array
 
 
-class Editor:
+class GraphEditor:
     """The copy has the original's inputs and outputs. Its nodes are those that are kept or added, in that order."""
 
     def __init__(self, graph: Graph, sources: Mapping[str, str]) -> None:

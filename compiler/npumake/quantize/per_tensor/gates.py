@@ -16,8 +16,8 @@ from npumake.lowering.registry import operators
 from npumake.numerics import Array
 from npumake.quantize.calibrate.statistics import Gains
 from npumake.quantize.per_tensor.body import FloatBody
-from npumake.quantize.per_tensor.editor import Editor
-from npumake.quantize.per_tensor.profile import Profile
+from npumake.quantize.per_tensor.editor import GraphEditor
+from npumake.quantize.per_tensor.profile import TensorProfile
 from npumake.quantize.per_tensor.saturation import FLAT_ENOUGH, flat_beyond
 from npumake.quantize.slots import spread
 
@@ -42,7 +42,7 @@ def gated_activations(body: FloatBody) -> list[GatedActivation]:
 
 
 def with_free_gates(body: FloatBody, chosen: Collection[GatedActivation]) -> FloatBody:
-    editor, profiles = Editor(body.graph, body.sources), dict(body.profiles)
+    editor, profiles = GraphEditor(body.graph, body.sources), dict(body.profiles)
     firsts = {(each.gate or (each.product,))[0]: each for each in chosen}
     for node in body.graph.nodes:
         if (gated := firsts.get(node)) is None:
@@ -69,7 +69,7 @@ def _chain(graph: Graph, x: Tensor, product: Node) -> tuple[Node, ...] | None:
     return tuple(chain) or None
 
 
-def _spelled_out(editor: Editor, body: FloatBody, gated: GatedActivation) -> dict[str, Profile]:
+def _spelled_out(editor: GraphEditor, body: FloatBody, gated: GatedActivation) -> dict[str, TensorProfile]:
     """Write a HardSwish or a Swish as x times a gate, whose scaling the convolution does too."""
     node, x = gated.product, body.profiles[gated.x.name]
     gate, is_hard = editor.tensor(f"{node.name}.gate", gated.x.shape), node.op == "HardSwish"
@@ -88,11 +88,11 @@ def _spelled_out(editor: Editor, body: FloatBody, gated: GatedActivation) -> dic
     argument = _as_argument(body, gated, function)
     return {
         copy: argument.through(lambda v: gain * v + bias, argument.gain / gain**2).within(np.full(2, 6.5)),
-        gate: x.through(function, body.profiles[node.output.name].gain * x.seen.power).within(np.array([0, 1])),
+        gate: x.through(function, body.profiles[node.output.name].gain * x.seen.power).bounded(np.array([0, 1])),
     }
 
 
-def _copy(editor: Editor, gated: GatedActivation, gain: float, bias: float) -> str:
+def _copy(editor: GraphEditor, gated: GatedActivation, gain: float, bias: float) -> str:
     x, node, channels = gated.x, gated.product, gated.x.shape[1]
     weights = editor.constant(f"{node.name}.unscaling", np.full((channels, 1, 1, 1), float(gain)))
     inputs = [x.name, weights, editor.constant(f"{node.name}.offset", np.full(channels, float(bias)))]
@@ -100,10 +100,10 @@ def _copy(editor: Editor, gated: GatedActivation, gain: float, bias: float) -> s
     return editor.add("Conv", inputs, copy, node, group=channels, kernel_shape=[1, 1])
 
 
-def _as_argument(body: FloatBody, gated: GatedActivation, gate: Function) -> Profile:
+def _as_argument(body: FloatBody, gated: GatedActivation, gate: Function) -> TensorProfile:
     """The profile of x as the gate alone reads it: an error there counts by x times the gate's slope."""
     x = body.profiles[gated.x.name]
     points = spread(x.seen)
     slopes = (gate(points + 0.25) - gate(points - 0.25)) * 2
     gain = body.profiles[gated.product.output.name].gain * np.nan_to_num(np.square(points * slopes)).mean(0)
-    return Profile(x.seen, x.samples, Gains.of(gain))
+    return TensorProfile(x.seen, x.samples, Gains.of(gain))

@@ -11,7 +11,7 @@ from npumake.lowering.encodings import data_of, fill_of
 from npumake.numerics import Array
 from npumake.quantize.per_tensor.body import FloatBody, only_picks
 from npumake.quantize.per_tensor.graph import Grid
-from npumake.quantize.per_tensor.profile import Profile
+from npumake.quantize.per_tensor.profile import TensorProfile
 from npumake.quantize.per_tensor.rules import PerTensorRules
 from npumake.quantize.ties import components
 
@@ -66,7 +66,7 @@ class Range:
     """By origin: the share of the outputs' power that rounding and clipping are predicted to add."""
 
 
-Scaled = Sequence[tuple[Profile, Array]]
+Scaled = Sequence[tuple[TensorProfile, Array]]
 """A group's origins, each with the factors of its channels."""
 
 
@@ -101,10 +101,10 @@ def best_range(origins: Scaled, tried: Array, is_symmetric: bool) -> Range:
 def wide_reach(origins: Scaled, span: Array) -> Array:
     """The reach of a 16-bit range, which clips nothing that is at all likely."""
     headroom = WIDE_HEADROOM if origins[0][0].samples else 1
-    reaches = [
-        np.minimum(np.maximum(profile.extent, profile.slots.peak), 2 * profile.limit[:, None]) * headroom * factors
-        for profile, factors in origins
-    ]
+    reaches = []
+    for profile, factors in origins:
+        likely = np.minimum(np.maximum(profile.extent, profile.slots.peak), 2 * profile.limit[:, None])
+        reaches.append(np.minimum(likely * headroom, profile.bound[:, None]) * factors)
     return _furthest(reaches, span)
 
 

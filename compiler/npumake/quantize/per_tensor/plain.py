@@ -16,9 +16,9 @@ from npumake.numerics import Array
 from npumake.quantize.calibrate.statistics import Statistics
 from npumake.quantize.derived_statistics import with_derived_statistics
 from npumake.quantize.per_tensor.body import FloatBody, only_picks
-from npumake.quantize.per_tensor.editor import Editor
+from npumake.quantize.per_tensor.editor import GraphEditor
 from npumake.quantize.per_tensor.graph import Grid
-from npumake.quantize.per_tensor.profile import Profile
+from npumake.quantize.per_tensor.profile import TensorProfile
 from npumake.quantize.per_tensor.saturation import with_limits
 
 
@@ -44,12 +44,12 @@ def plain_body(mblt: Mblt, statistics: Statistics) -> FloatBody:
 
 class _PlainWriter:
     def __init__(self, graph: Graph, statistics: Statistics, whole: Graph) -> None:
-        self.editor = Editor(graph, {node.name: node.name for node in graph.nodes})
+        self.editor = GraphEditor(graph, {node.name: node.name for node in graph.nodes})
         self._graph, self._statistics, self._steps = graph, statistics, weight_steps(whole)
-        self._made, self._absorbed = dict[str, Profile](), set[Node]()
+        self._made, self._absorbed = dict[str, TensorProfile](), set[Node]()
 
-    def profile(self, tensor: Tensor) -> Profile:
-        return self._made.get(tensor.name) or Profile.of(tensor, self._statistics)
+    def profile(self, tensor: Tensor) -> TensorProfile:
+        return self._made.get(tensor.name) or TensorProfile.of(tensor, self._statistics)
 
     def write(self, node: Node) -> None:
         editor, x = self.editor, node.inputs[0]
@@ -137,7 +137,7 @@ class _PlainWriter:
         return None
 
     def _gemm(
-        self, node: Node, side: int, flipped: list[bool], gain: Array, bias: Array, result: str, profile: Profile
+        self, node: Node, side: int, flipped: list[bool], gain: Array, bias: Array, result: str, profile: TensorProfile
     ) -> None:
         """Write a product with the constant matrix on `side` as a Gemm over rows, between reshapes and transposes."""
         editor, matrix, x = self.editor, node.inputs[side].array, node.inputs[1 - side].name
@@ -186,7 +186,7 @@ class _PlainWriter:
         if node.op == "Mean":
             self.editor.add("Mul", [made, *self._constants(node, np.array(0.5))], node.output.name, node)
 
-    def _less(self, whole: Profile, addend: Tensor, times: float) -> Profile:
+    def _less(self, whole: TensorProfile, addend: Tensor, times: float) -> TensorProfile:
         """Bounds for a sum without one of its terms."""
         seen, values = whole.seen, addend.array if addend.is_constant else self._ends(addend)
         low, high = (times * values).min(), (times * values).max()
@@ -205,10 +205,10 @@ class _PlainWriter:
             return tensor.name
         whole, ends = self.profile(node.output).along(0, 1, False), np.sort(self._ends(tensor) * factor)
         seen = replace(whole.seen, lows=ends[:1, None], highs=ends[1:, None], mean=np.zeros(1))
-        made = self._tensor(node, "addend", tensor.shape, Profile(seen, whole.samples, whole.gains))
+        made = self._tensor(node, "addend", tensor.shape, TensorProfile(seen, whole.samples, whole.gains))
         return self.editor.add("Mul", [tensor.name, *self._constants(node, np.array(factor))], made, node)
 
-    def _tensor(self, node: Node, role: str, shape: Shape, profile: Profile) -> str:
+    def _tensor(self, node: Node, role: str, shape: Shape, profile: TensorProfile) -> str:
         self._made[name := self.editor.tensor(f"{node.name}.{role}", shape)] = profile
         return name
 

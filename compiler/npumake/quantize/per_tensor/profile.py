@@ -21,17 +21,19 @@ _LEAST_GAIN = 0.02
 
 
 @dataclass(frozen=True)
-class Profile:
+class TensorProfile:
     seen: Observed
     samples: int
     gains: Gains
     limit: Array = field(default_factory=lambda: np.full(2, np.inf))
     """How far below and above 0 its values matter, or can go at all. Clipping there is harmless."""
+    bound: Array = field(default_factory=lambda: np.full(2, np.inf))
+    """How far they can go at all."""
     longest_leap: Array | None = None
     """By channel, where the tensor is a function of another that tells."""
 
     @classmethod
-    def of(cls, tensor: Tensor, statistics: Statistics) -> "Profile":
+    def of(cls, tensor: Tensor, statistics: Statistics) -> "TensorProfile":
         seen = observed(statistics, tensor.name)
         gains = (statistics.sensitivity or {}).get(tensor.name)
         if gains is None or len(gains.alike) != len(seen.mean):  # It then counts as much as an output does.
@@ -46,19 +48,22 @@ class Profile:
     def channels(self) -> int:
         return len(self.seen.mean)
 
-    def along(self, axis: int, channels: int, is_channel: bool) -> "Profile":
+    def along(self, axis: int, channels: int, is_channel: bool) -> "TensorProfile":
         """The same values with their channels on `axis`. Unless those are this profile's own, all are taken alike."""
         if is_channel and channels == self.channels:
             return replace(self, seen=replace(self.seen, axis=axis))
         gains = Gains(*(np.full(channels, each.sum() / channels) for each in self.gains))
-        return Profile(replace(pooled(self.seen, channels), axis=axis), self.samples, gains, self.limit)
+        return TensorProfile(replace(pooled(self.seen, channels), axis=axis), self.samples, gains, self.limit)
 
-    def through(self, function: Function, gains: Array) -> "Profile":
+    def through(self, function: Function, gains: Array) -> "TensorProfile":
         """The profile of a function of these values, with these gains."""
-        return Profile(through(self.seen, function), self.samples, Gains.of(gains))
+        return TensorProfile(through(self.seen, function), self.samples, Gains.of(gains))
 
-    def within(self, limit: Array) -> "Profile":
+    def within(self, limit: Array) -> "TensorProfile":
         return replace(self, limit=np.minimum(self.limit, limit))
+
+    def bounded(self, bound: Array) -> "TensorProfile":
+        return replace(self.within(bound), bound=np.minimum(self.bound, bound))
 
     @cached_property
     def gain(self) -> Array:

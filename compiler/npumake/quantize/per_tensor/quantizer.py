@@ -22,8 +22,8 @@ from npumake.quantize.spending import MOST_SLOWDOWN
 
 LEAST_RETURN = 1
 """Width must take away this many per cent of the noise for each per cent that it adds to the time."""
-RUINOUS = 0.05
-"""The limit on time gives way as far as it takes to bring the predicted noise down to this."""
+RUINOUS = 0.02
+"""Where the time is only our own rough estimate, its limit gives way until the predicted noise is down to this."""
 
 Cycles = Callable[[PerTensorGraph], int | None]
 """A vendor's estimate, if there is one."""
@@ -66,14 +66,13 @@ class PerTensorQuantizer:
 
         def is_too_slow(index: int) -> bool:
             if (base := cycles(0)) is None:
-                return rungs[index].time > MOST_SLOWDOWN * rungs[0].time
+                return rungs[index].time > MOST_SLOWDOWN * rungs[0].time and rungs[index - 1].noise <= RUINOUS
             return (cycles(index) or 0) > MOST_SLOWDOWN * base
 
         best = int(np.argmin([(each.noise + quiet) * each.time**LEAST_RETURN for each in rungs]))
-        usable = next((index for index, each in enumerate(rungs) if each.noise <= RUINOUS), best)
-        if attends or best <= usable or not is_too_slow(best):
+        if attends or not best or not is_too_slow(best):
             return design(best)
-        return design(bisect_left(range(best), True, usable + 1, key=is_too_slow) - 1)
+        return design(bisect_left(range(best), True, 1, key=is_too_slow) - 1)
 
     def _design(self, rung: Rung, weight_bits: Mapping[str, int]) -> Design:
         return Design(self.model, self.model.scaling(rung.wide) if rung.wide else self._scaling, rung.wide, weight_bits)

@@ -10,8 +10,8 @@ from npumake.lowering.regions import TableRegion, table_regions
 from npumake.numerics import Array
 from npumake.quantize.calibrate.statistics import Gains
 from npumake.quantize.per_tensor.body import CLAMPS, FloatBody
-from npumake.quantize.per_tensor.editor import Editor
-from npumake.quantize.per_tensor.profile import Profile
+from npumake.quantize.per_tensor.editor import GraphEditor
+from npumake.quantize.per_tensor.profile import TensorProfile
 
 FLAT_ENOUGH = 1 / 256
 """The change, as a share of its results' usual size, below which a function counts as flat."""
@@ -26,7 +26,7 @@ def with_limits(body: FloatBody, masking: Collection[str]) -> FloatBody:
     graph, profiles = body.graph, dict(body.profiles)
     for region in _functions(graph):
         result, argument = region.nodes[-1].output, region.argument
-        profiles[result.name] = profiles[result.name].within(_bounds(region))
+        profiles[result.name] = profiles[result.name].bounded(_bounds(region))
         before, is_clamp = profiles.get(argument.name), region.nodes[0].op in CLAMPS
         if before and before.channels == profiles[result.name].channels and not is_clamp:
             profiles[result.name] = replace(profiles[result.name], longest_leap=before.spread)
@@ -35,7 +35,7 @@ def with_limits(body: FloatBody, masking: Collection[str]) -> FloatBody:
             usual = np.sqrt(np.median(profiles[result.name].seen.power))
             profiles[argument.name] = profiles[argument.name].within(flat_beyond(region, usual * FLAT_ENOUGH))
     for node in (each for each in graph.nodes if each.op == "Softmax"):
-        profiles[node.output.name] = profiles[node.output.name].within(np.array([0, 1]))
+        profiles[node.output.name] = profiles[node.output.name].bounded(np.array([0, 1]))
     return replace(body, profiles=profiles)
 
 
@@ -79,8 +79,8 @@ def _with_shallow_masks(body: FloatBody, masking: Collection[str]) -> FloatBody:
     for name in masks:
         mask = profiles[name].along(0, 1, False)
         seen = replace(mask.seen, mean=np.zeros(1), power=np.ones(1))
-        profiles[name] = _down_to(Profile(seen, mask.samples, Gains.of(np.zeros(1))), max(depths.values()))
-    editor = Editor(graph, body.sources)
+        profiles[name] = _down_to(TensorProfile(seen, mask.samples, Gains.of(np.zeros(1))), max(depths.values()))
+    editor = GraphEditor(graph, body.sources)
     for node in graph.nodes:
         is_deep = node in depths and (constant := node.inputs[1]).is_constant
         editor.keep(
@@ -90,7 +90,7 @@ def _with_shallow_masks(body: FloatBody, masking: Collection[str]) -> FloatBody:
     return replace(body, graph=editor.graph() if depths else graph, profiles=profiles, masks=frozenset(masks))
 
 
-def _down_to(profile: Profile, depth: float) -> Profile:
+def _down_to(profile: TensorProfile, depth: float) -> TensorProfile:
     """The profile of values that go down to exactly `-depth`, and are meant to clip there."""
     seen = replace(profile.seen, lows=np.full(profile.seen.lows.shape, -depth))
     return replace(profile, seen=seen, limit=np.array([depth, np.inf]))

@@ -7,7 +7,7 @@ from npumake.data.parallel import ordered_map
 from npumake.graph.model import Graph, Node
 from npumake.graph.session import Session
 from npumake.numerics import Array
-from npumake.quantize.per_tensor.editor import Editor
+from npumake.quantize.per_tensor.editor import GraphEditor
 from npumake.quantize.per_tensor.graph import PerTensorGraph
 
 
@@ -61,6 +61,6 @@ class Stepper:
 
 def with_constants(graph: Graph, node: Node, weights: Array, bias: Array) -> Session:
     """What runs a weighted node of the graph with other weights and another bias."""
-    editor = Editor(graph.extract([node], node.operands, node.outputs), {node.name: node.name})
+    editor = GraphEditor(graph.extract([node], node.operands, node.outputs), {node.name: node.name})
     editor.keep(node, {1: editor.constant("weights", weights), 2: editor.constant("bias", bias)})
     return Session(editor.graph(), pooled=True)

@@ -23,6 +23,8 @@ sample, and on one where attention hangs in the balance, the same noise is magni
 QUIET_BESIDE_FLOAT = 1e-3
 """The same where wide layers are in float. That has no noise at all, and would otherwise take the whole model."""
 _PRICE_STEP = 1.2
+_LONGEST_STEP = 1.03
+"""The ratio of two rungs' times, past which more rungs are tried between them."""
 _ALL_COSTS = 1 << 22
 _UNCUTTABLE = 1 << 28
 """SciPy's capacities are 32-bit integers."""
@@ -77,7 +79,18 @@ class Ladder:
         price, lowest = 100 * last.noise / last.time, 1e-7 * last.noise / last.time
         while (price := price / _PRICE_STEP) > lowest and last.noise > self._floor * 1.001:
             if (wide := self._cut(pinned, price)) != last.wide:
-                yield (last := self.rung(wide))
+                yield from self._between(last, higher := self.rung(wide))
+                yield (last := higher)
+
+    def _between(self, lower: Rung, higher: Rung) -> Iterator[Rung]:
+        """A cut may take a long run of layers at once. These rungs take only its start, or its end."""
+        new, steps = higher.wide - lower.wide, max(higher.time / lower.time, 1)
+        added = [part for part in self._times if part in new]
+        counts = np.linspace(0, len(added), int(np.log(steps) / np.log(_LONGEST_STEP)) + 2, dtype=int)[1:-1]
+        partial = [self.rung(lower.wide.union(run[:count])) for run in (added, added[::-1]) for count in counts]
+        for rung in sorted(partial, key=lambda each: each.time):
+            if lower.time < rung.time < higher.time and rung.noise < lower.noise:
+                yield (lower := rung)
 
     def _cut(self, pinned: Mapping[Part, bool], price: float) -> frozenset[Part]:
         """The wide parts with which the noise, plus `price` times the time, is least."""

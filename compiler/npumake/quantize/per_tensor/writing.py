@@ -10,7 +10,7 @@ from npumake.lowering.encodings import data_of
 from npumake.numerics import Array
 from npumake.quantize.per_tensor.body import only_picks
 from npumake.quantize.per_tensor.channels import scaled_constants
-from npumake.quantize.per_tensor.editor import Editor
+from npumake.quantize.per_tensor.editor import GraphEditor
 from npumake.quantize.per_tensor.filters import (
     as_given,
     filters_of,
@@ -67,7 +67,7 @@ class Design:
 class _GraphWriter:
     def __init__(self, design: Design) -> None:
         self._design, self._model, self._body = design, design.model, design.model.body
-        self._editor = Editor(self._body.graph, self._body.sources)
+        self._editor = GraphEditor(self._body.graph, self._body.sources)
         self._grids, self._weights = dict[str, Grid | None](), dict[str, Int8Weights]()
         self._names, self._converted = dict[str, str](), dict[tuple[str, Grid], str]()
 

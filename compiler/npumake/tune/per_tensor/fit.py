@@ -1,10 +1,11 @@
 """High effort: fits each weighted node's integers and bias to what it will really read.
 
-The quantized graph advances one node at a time. Each bias is set so that the node's channels have the float model's
-means, which also takes away what the rounding of earlier activations has shifted.
+The quantized graph advances one node at a time. Each bias takes away the mean error of its node's own weights, and of
+the rounding since the weighted nodes before it. Matching the float model's means instead can run away in a deep network
+of ReLUs.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,10 +13,9 @@ from threadpoolctl import threadpool_limits
 
 from npumake.data.parallel import ordered_map
 from npumake.graph.model import Node
-from npumake.graph.session import Session
 from npumake.lowering.windows import window_of
 from npumake.numerics import Array, Window
-from npumake.quantize.per_tensor.filters import filters_of, largest_pairs, stored_weights
+from npumake.quantize.per_tensor.filters import as_given, filters_of, largest_pairs, stored_weights
 from npumake.quantize.per_tensor.simulate import Simulation, Stepper, with_constants
 from npumake.quantize.per_tensor.writing import Design
 from npumake.quantize.weights import Rounded, limits
@@ -25,45 +25,38 @@ from npumake.tune.patches import patches_of
 
 def fit_design(design: Design, inputs: Sequence[Mapping[str, Array]], threads: int) -> Design:
     body, fitted = design.written(), dict[str, Rounded]()
-    floats = {node.name: node for node in design.model.weights}
-    means, run = _float_means(design, inputs, threads), Stepper(Simulation(body), inputs, threads)
+    floats = {node.name: node for node in design.model.weights if node.name not in design.model.body.given_steps}
+    # The second run takes each weighted node's result from the first, and rounds nothing.
+    run, unrounded = (Stepper(Simulation(each), inputs, threads) for each in (body, replace(body, grids={})))
+
+    def results(node: Node, weights: Array, bias: Array, stepper: Stepper) -> Iterator[Array]:
+        session = with_constants(body.graph, node, weights, bias)
+        return (each[node.output.name] for each in ordered_map(session.run, stepper.tensors, threads))
+
     with threadpool_limits(1):  # BLAS on one thread gives the same bits whatever the count of cores.
         for node in body.graph.nodes:
-            if node.name not in floats or body.bits(node) is None or node.name in design.model.body.given_steps:
+            if node.name not in floats or body.bits(node) is None:
                 run.step(node, run.exact(node))
+                unrounded.step(node, unrounded.exact(node))
                 continue
-            weights, source = body.weights[node.inputs[1].name], floats[node.name]
-            filters, bias = design.scaled_filters(source)
-            scale = np.broadcast_to(weights.scale, len(bias))
-            steps = filters / scale.reshape(*filters.shape[:2], 1, 1)
-            plain = np.rint(filters_of(node) / scale.reshape(*filters.shape[:2], 1, 1))
+            filters, bias = design.scaled_filters(floats[node.name])
+            scale = np.broadcast_to(body.weights[node.inputs[1].name].scale, len(bias))
+            steps, plain = (each / scale.reshape(*filters.shape[:2], 1, 1) for each in (filters, filters_of(node)))
             maps, step = [each[node.inputs[0].name] for each in run.tensors], body.grids[node.inputs[0].name].scale
-            integers = _jointly_rounded(node, steps, plain, maps, step, design)
-            rounded = Rounded(integers.astype(np.int8), scale, np.zeros(len(bias)))
-            session = with_constants(body.graph, node, stored_weights(node, rounded, False).reals(), bias)
-            results = [each[node.output.name] for each in ordered_map(session.run, run.tensors, threads)]
-            drift = np.mean([_channel_means(each) for each in results], axis=0) - means[node.name]
+            integers = _jointly_rounded(node, steps, np.rint(plain), maps, step, design).astype(np.int8)
+            rounded = Rounded(integers, scale, np.zeros(len(bias)))
+            made = [*results(node, stored_weights(node, rounded, False).reals(), bias, run)]
+            drift = _channel_means(made) - _channel_means(results(node, as_given(node, filters), bias, unrounded))
             fitted[node.name] = replace(rounded, drift=drift)
-            shift = drift.astype(np.float32).reshape(-1, *[1] * (len(node.output.shape) - 2))
-            run.step(node, [{node.output.name: each - shift} for each in results])
+            for each in made:
+                each -= drift.astype(np.float32).reshape(-1, *[1] * (each.ndim - 2))
+            for stepper in (run, unrounded):
+                stepper.step(node, [{node.output.name: each} for each in made])
     return replace(design, fitted=fitted)
 
 
-def _float_means(design: Design, inputs: Sequence[Mapping[str, Array]], threads: int) -> dict[str, Array]:
-    """By weighted node: the mean of each channel of its result in the float model, times the channel's factor."""
-    weights = design.model.weights
-    if not weights:
-        return {}
-    session = Session(design.model.body.graph.exposing([node.output for node in weights]))
-    means = list(ordered_map(lambda each: [*map(_channel_means, session.run(each).values())], inputs, threads))
-    return {
-        node.name: np.mean([each[number] for each in means], axis=0) * design.scaling.factors[noise.writes.ravel()]
-        for number, (node, noise) in enumerate(weights.items())
-    }
-
-
-def _channel_means(maps: Array) -> Array:
-    return np.asarray(maps.mean((0, *range(2, maps.ndim)), np.float64))
+def _channel_means(samples: Iterable[Array]) -> Array:
+    return np.asarray(np.mean([each.mean((0, *range(2, each.ndim)), np.float64) for each in samples], axis=0))
 
 
 def _jointly_rounded(

@@ -22,7 +22,7 @@ from npumake.tune.samples import TuningSamples, bytes_alive
 def tune_per_tensor(mblt: Mblt, statistics: Statistics, settings: Settings, samples: TuningSamples) -> Tuning:
     given, threads = settings.quantization, samples.threads
     quantizer = per_tensor_quantizer(mblt, statistics, given)
-    inputs, half = samples.to_fit(bytes_alive(quantizer.model.body.graph))
+    inputs, half = samples.to_fit(2 * bytes_alive(quantizer.model.body.graph))
 
     def measure(overrides: Overrides) -> dict[str, Any]:
         with collected_warnings():
