@@ -31,6 +31,7 @@ from npumake.graph.storage import load_graph
 from npumake.numerics import sqnr_db
 from npumake.package.contents import Package
 from npumake.runtime.executor import Executor
+from npumake.toolchains.ethos.vela import compiled
 from npumake.toolchains.installed import tool_versions
 from reference import MODELS, SHARED
 from running import Bench, print_header, print_machine, print_row
@@ -129,7 +130,7 @@ def resnet8_cycles() -> None:
     stages = graph, settings, photos, False, 1
     statistics = replace(api.calibrate(*stages), sensitivity=api.measure_sensitivity(*stages))
     ours = api.build_package(api.place(graph, target, settings), statistics, settings).figures.cycles
-    theirs = vela_cycles((SHARED / "models/tflite/resnet8_cifar_int8.tflite").read_bytes(), target)
+    theirs = compiled((SHARED / "models/tflite/resnet8_cifar_int8.tflite").read_bytes(), target).estimate.cycles
     print(f"\nResNet-8 on {target.name}: {ours:,} cycles from the float model, and {theirs:,} for the int8 file")
 
 
