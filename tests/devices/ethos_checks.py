@@ -5,7 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from npumake.graph.session import Session
-from npumake.toolchains.tflite.flatbuffer import serialized
+from npumake.toolchains.device import ProgramFiles
+from npumake.toolchains.ethos.toolchain import TOOLCHAIN
+from npumake.toolchains.rewrites.simplify import simplified
+from npumake.toolchains.tflite.flatbuffer import builtin_results, serialized
 from npumake.toolchains.tflite.runner import LiteRtRunner
 from npumake.toolchains.tflite.writer import tflite_model
 
@@ -24,3 +27,35 @@ def layer_errors(body, inputs):
             error = np.abs(np.clip(values, *grid.ends) - seen[name])[defined].max(initial=0)
             errors[node] = max(errors.get(node, 0), float(error) / (grid.scale * 2 ** (grid.bits - 8)))
     return errors
+
+
+def sqnr_db(expected, actual):
+    signal, noise = (np.square(each, dtype=np.float64).sum() + 1e-20 for each in (expected, expected - actual))
+    return 10 * np.log10(signal / noise)
+
+
+def operators_of(body):
+    return [step.operator.op for step in tflite_model(simplified(body)).steps]
+
+
+def run_deployed(deployment, target, inputs):
+    return TOOLCHAIN.runner(ProgramFiles(deployment.files, [], []), target, 1).run(inputs)
+
+
+def assert_on_npu_and_right(prepared):
+    """Gives the deployment. Rounding alone is half a step."""
+    job, sample = prepared.job, prepared.samples[0]
+    inputs, deployment = prepared.body_inputs(sample), TOOLCHAIN.emit(job)
+    assert builtin_results(deployment.files["model_vela.tflite"]) == []
+    assert {name: each.device for name, each in deployment.accounts.items()} == dict.fromkeys(
+        job.body.sources.values(), "npu"
+    )
+    errors = layer_errors(job.body, inputs)
+    assert {node.name: e for node, e in errors.items() if e > (1.6 if job.body.bits(node) == 8 else 0.15)} == {}
+    simulated, reference = prepared.simulated(sample), prepared.reference(sample)
+    for name, actual in run_deployed(deployment, job.target, inputs).items():
+        # Ties round apart and the differences spread, but the file is about as near to float as the simulation.
+        expected, grid = reference.get(name, simulated[name]), job.body.grids[name]
+        ours, simulations = (np.sqrt(np.mean(np.square(each - expected))) for each in (actual, simulated[name]))
+        assert actual.shape == expected.shape and ours < 3 * simulations + grid.scale * (2 if grid.bits == 8 else 32)
+    return deployment

@@ -8,8 +8,9 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from npumake.numerics import Array, integer_type
+from npumake.toolchains.tflite.steps import TfliteStep
 from npumake.toolchains.tflite.tensors import Parameter, Stored
-from npumake.toolchains.tflite.writer import Step, TfliteModel
+from npumake.toolchains.tflite.writer import TfliteModel
 
 PORTS = b"npumake.ports"
 """The metadata entry that gives each input and output as the model has it, in JSON."""
@@ -110,7 +111,7 @@ class _Tables:
         tensor.buffer = 0 if x.integers is None else self.buffer(x.integers.astype(dtype).tobytes())
         return tensor
 
-    def operator(self, step: Step) -> Any:
+    def operator(self, step: TfliteStep) -> Any:
         op, operator = str(step.operator.op), schema.OperatorT()
         builtin = _BUILTINS[op]
         version = builtin.narrow_version if step.result.grid.bits == 8 else builtin.wide_version

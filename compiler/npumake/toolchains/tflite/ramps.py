@@ -11,13 +11,14 @@ import numpy as np
 
 from npumake.numerics import Array, Window, integer_range
 from npumake.quantize.per_tensor.graph import Grid, Int8Weights
+from npumake.toolchains.tflite.ops.arithmetic import combined
 from npumake.toolchains.tflite.tensors import Stored, symmetric
 from npumake.toolchains.tflite.windows import convolved, mixed
 
 MAX_PIECES = 256
-PRECISION = 2**-11
+PRECISION = 2**-13
 """The part of the result's range that the polyline may miss by, where that is more than half a step."""
-FINE = 2**-14
+FINE = 2**-15
 """The same for one value in each row, where more pieces cost little."""
 _UNIT = {8: Grid(8, float(np.float32(1 / 255)), -128), 16: symmetric(1.0)}
 
@@ -30,18 +31,19 @@ def ramped(x: Stored, function: Callable[[Array], Array], grid: Grid, precision:
     defined = ~np.isnan(values)
     values = np.interp(points, points[defined], values[defined]) if defined.any() else np.zeros_like(points)
     tolerance = max(grid.scale / 2, float(np.ptp(values)) * precision)
-    knots = _knots(values, tolerance)
-    step = max(tolerance / 2, float(np.abs(np.diff(values[knots])).sum()) / (127 * MAX_PIECES))
-    pieces, rises = _rises(values[knots], step)
-    starts, widths = points[knots][pieces], np.diff(points[knots])[pieces]
+    knots = _knots(values, tolerance, 254 * tolerance if grid.bits == 16 else tolerance / 2)
+    starts, widths, heights = points[knots[:-1]], np.diff(points[knots]), values[knots] - values[0]
 
     size = math.prod(x.shape)
     height = max(each for each in range(1, math.isqrt(size) + 1) if size % each == 0)
     single = x.reshaped((1, height, size // height, 1))
     ramps = mixed(single, 1 / widths[:, None], -starts / widths, _UNIT[x.grid.bits])
     ramps = ramps.then("RELU") if x.grid.bits == 16 else ramps
-    weights = Int8Weights(rises.reshape(1, 1, 1, -1), np.array([step], np.float32), 0)
-    return convolved(ramps, weights, values[:1], grid, Window()).reshaped(x.shape)
+    rough, missed = _rises(heights, grid.scale)
+    y = convolved(ramps, rough, values[:1], grid, Window())
+    if grid.bits == 16:  # A second sum adds what the 8-bit weights of the first have missed.
+        y = combined("ADD", y, convolved(ramps, _rises(missed, grid.scale)[0], np.zeros(1), grid, Window()), grid)
+    return y.reshaped(x.shape)
 
 
 def inverted(x: Stored, least: float) -> Stored:
@@ -49,12 +51,16 @@ def inverted(x: Stored, least: float) -> Stored:
     return ramped(x, lambda each: np.copysign(1 / np.maximum(abs(each), least), each), symmetric(1 / least), FINE)
 
 
-def _knots(values: Array, tolerance: float) -> list[int]:
-    """Where the polyline bends. The piece that is farthest from `values` is split until all are near enough."""
+def _knots(values: Array, tolerance: float, rounding: float) -> list[int]:
+    """Where the polyline bends. The piece that is farthest from `values` is split until all are near enough.
+
+    So is one that rises so far that its 8-bit weight, and with it all the others, would be off by more than `rounding`.
+    """
 
     def miss(first: int, last: int) -> tuple[float, int]:
         gaps = np.abs(np.linspace(values[first], values[last], last - first + 1) - values[first : last + 1])
-        return float(gaps.max()), first + int(gaps.argmax())
+        excess = abs(values[last] - values[first]) / 254 / rounding if last - first > 1 else 0.0
+        return max((float(gaps.max()), first + int(gaps.argmax())), (excess * tolerance, (first + last) // 2))
 
     pieces = {(0, len(values) - 1): miss(0, len(values) - 1)}
     while len(pieces) < MAX_PIECES and pieces[worst := max(pieces, key=pieces.__getitem__)][0] > tolerance:
@@ -63,11 +69,9 @@ def _knots(values: Array, tolerance: float) -> list[int]:
     return [0, *sorted(last for _, last in pieces)]
 
 
-def _rises(heights: Array, step: float) -> tuple[Array, Array]:
-    """For each channel, its piece and its weight in steps. A rise too large for 8 bits takes several channels."""
-    channels = []
-    for piece, rise in enumerate(np.diff(np.rint((heights - heights[0]) / step)).astype(int)):
-        whole, rest = divmod(abs(rise), 127)
-        channels += [(piece, np.sign(rise) * part) for part in [127] * whole + [rest] if part]
-    pieces, weights = np.array(channels or [(0, 0)]).T
-    return pieces, weights.astype(np.int8)
+def _rises(heights: Array, least: float) -> tuple[Int8Weights, Array]:
+    """The differences between heights as weights, rounded so that their errors do not add up, and those errors."""
+    step = np.float32(max(float(np.abs(np.diff(heights)).max()), least) / 126)
+    rounded = np.rint(heights / step)
+    weights = Int8Weights(np.diff(rounded).astype(np.int8).reshape(1, 1, 1, -1), np.array([step]), 0)
+    return weights, heights - rounded * step

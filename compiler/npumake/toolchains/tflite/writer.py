@@ -1,8 +1,7 @@
 """From a quantized graph to the operators of a TFLite file."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from npumake.errors import NpumakeError
@@ -25,6 +24,7 @@ from npumake.toolchains.tflite.ops import (
     softmax,
 )
 from npumake.toolchains.tflite.ports import file_shape, input_port, output_port
+from npumake.toolchains.tflite.steps import TfliteStep, needed_steps
 from npumake.toolchains.tflite.tensors import Stored, sizes
 
 _FAMILIES = (
@@ -41,26 +41,12 @@ _FAMILIES = (
 )
 WRITERS: dict[str, Write] = {op: write for family in _FAMILIES for op, write in family.WRITERS.items()}
 
-_FUSED_AS = {"RELU": 1, "RELU6": 3}
-_CAN_FUSE = ("ADD", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "MUL", "SUB")
-
-
-@dataclass(frozen=True)
-class Step:
-    """One operator of the file."""
-
-    result: Stored
-    operator: Stored
-    """Gives the kind, inputs and options. It is not `result` where an activation is fused into it."""
-    source: str
-    """The node of the imported model that it serves."""
-
 
 @dataclass(frozen=True)
 class TfliteModel:
     inputs: Mapping[Stored, DevicePort]
     outputs: Mapping[Stored, DevicePort]
-    steps: list[Step]
+    steps: list[TfliteStep]
     names: Mapping[Stored, str]
     """Of the inputs and of every step's result. No two are alike."""
     shapes: Mapping[str, Shape]
@@ -91,7 +77,7 @@ def tflite_model(body: PerTensorGraph) -> TfliteModel:
         outputs[stored] = port
         _claim(sources, [stored], body.sources[graph.producer[tensor].name])
 
-    steps = _steps(sources, outputs)
+    steps = needed_steps(sources, outputs)
     names = {stored: port.name for stored, port in (inputs | outputs).items()}
     taken = set(names.values())
     for number, step in enumerate(steps):
@@ -122,19 +108,3 @@ def _claim(sources: dict[Stored, str], results: Iterable[Stored], source: str) -
             pending += reversed(inputs)
         else:
             sources.setdefault(pending.pop(), source)
-
-
-def _steps(sources: Mapping[Stored, str], outputs: Iterable[Stored]) -> list[Step]:
-    """The operators that the outputs need, with each Relu inside the operator before it where it can be."""
-    readers: Counter[object] = Counter(list(outputs))
-    for result in reversed(list(sources)):
-        readers.update(result.inputs if readers[result] else ())
-    steps: dict[Stored, Step] = {}
-    for result in (each for each in sources if readers[each]):
-        before = result.inputs[0]
-        if result.op in _FUSED_AS and isinstance(before, Stored) and before.op in _CAN_FUSE and readers[before] == 1:
-            options = {**before.options, "fusedActivationFunction": _FUSED_AS[result.op]}
-            steps[result] = Step(result, replace(before, options=options), steps.pop(before).source)
-        else:
-            steps[result] = Step(result, result, sources[result])
-    return list(steps.values())

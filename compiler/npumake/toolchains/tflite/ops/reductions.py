@@ -1,6 +1,7 @@
 """Reductions and global pools."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 from npumake.graph.model import Node
@@ -64,8 +65,8 @@ def mean(x: Laid, axes: list[int], grid: Grid) -> Laid:
     return x.mapped(lambda stored: stored.on(grid))
 
 
-def squared(x: Stored) -> Stored:
-    return combined("MUL", x, x, symmetric(x.peak**2))
+def squared(x: Stored, most: float = math.inf) -> Stored:
+    return combined("MUL", x, x, symmetric(min(x.peak**2, most)))
 
 
 def _write_mean(writing: Writing, node: Node) -> Laid:
@@ -76,11 +77,12 @@ def _write_extreme(op: str, writing: Writing, node: Node) -> Laid:
     return extreme(op, writing.operand(node), reduced_axes(node)).reshaped(node.output.shape)
 
 
-_TERMS = {
-    "ReduceL1": lambda x: x.widened().then("ABS"),
-    "ReduceSum": Stored.widened,
-    "ReduceSumSquare": squared,
+_TERMS: dict[str, Callable[[Stored, Grid], Stored]] = {
+    "ReduceL1": lambda x, _: x.widened().then("ABS"),
+    "ReduceSum": lambda x, _: x.widened(),
+    "ReduceSumSquare": lambda x, grid: squared(x, grid.ends[1]),
 }
+"""By operator: what is summed, from its input and the grid of its result."""
 
 
 def total(x: Laid, axes: list[int], grid: Grid) -> Laid:
@@ -90,7 +92,7 @@ def total(x: Laid, axes: list[int], grid: Grid) -> Laid:
 
 
 def _write_sum(writing: Writing, node: Node) -> Laid:
-    terms = writing.operand(node).mapped(_TERMS[node.op])
+    terms = writing.operand(node).mapped(lambda stored: _TERMS[node.op](stored, writing.grid(node)))
     return total(terms, reduced_axes(node), writing.grid(node)).reshaped(node.output.shape)
 
 
