@@ -15,7 +15,7 @@ from npumake.config.target_fit import is_per_tensor
 from npumake.errors import collected_warnings
 from npumake.graph.storage import save_graph
 from npumake.package.mxq import save_mxq
-from npumake.toolchains.native.encode import program_of
+from npumake.toolchains.native.encode import segment_programs
 from npumake.toolchains.native.reference import run_reference
 from npumake.toolchains.native.sim.machine import Machine
 from npumake.tune.analyze.scope import Scope
@@ -72,8 +72,8 @@ class Built:
             if self.settings.quantization.needs_tuning:
                 self.tuning = api.tune(self.mblt, self.statistics, self.settings, Evaluation(self.data), 1)
             self.package = api.build_package(self.mblt, self.statistics, self.settings, self.tuning)
-        (self.binary,), (segment,) = self.package.binaries, self.package.entry_point.npu_segments
-        self.annotation, self.file = segment.annotation, folder / "model.mxq"
+        self.binary, self.annotation = self.package.binaries[0], self.package.entry_point.npu_segments[0].annotation
+        self.file = folder / "model.mxq"
         save_mxq(self.package, self.file)
         self.run = api.load(self.file).run
 
@@ -113,10 +113,10 @@ class Built:
         with collected_warnings():
             return api.quantize(self.mblt, self.statistics, self.settings, self.tuning)[1]
 
-    def stored_inputs(self, seed=0):
+    def stored_inputs(self, seed=0, segment=0):
         """Integers over the whole range, which also saturate."""
         random = np.random.default_rng(seed)
-        regions = {port.name: port.region for port in self.binary.inputs}
+        regions = {port.name: port.region for port in self.package.binaries[segment].inputs}
         return {
             name: random.integers(*numerics.integer_range(r.bits), r.shape, endpoint=True)
             for name, r in regions.items()
@@ -124,11 +124,12 @@ class Built:
 
     def assert_exact(self):
         """It is for the default profile, whose quantizer gives the integer program."""
-        program = program_of(self.quantized())
-        machines = {s: Machine(*self.package.under(s).binaries, self.package.target) for s in self.package.schemes}
-        for divisor in (1, 8):
-            inputs = {name: each // divisor for name, each in self.stored_inputs().items()}
-            expected = run_reference(program, inputs)
-            for scheme, machine in machines.items():
-                for name, actual in machine.run(inputs).items():
-                    np.testing.assert_array_equal(actual, expected[name], f"{name} under {scheme}")
+        for segment, (program, *_) in enumerate(segment_programs(self.quantized())):
+            binaries = {scheme: self.package.under(scheme).binaries[segment] for scheme in self.package.schemes}
+            machines = {scheme: Machine(binary, self.package.target) for scheme, binary in binaries.items()}
+            for divisor in (1, 8):
+                inputs = {name: each // divisor for name, each in self.stored_inputs(segment=segment).items()}
+                expected = run_reference(program, inputs)
+                for scheme, machine in machines.items():
+                    for name, actual in machine.run(inputs).items():
+                        np.testing.assert_array_equal(actual, expected[name], f"{name} under {scheme}")

@@ -27,7 +27,10 @@ def grouped_and_transposed():
 @pytest.mark.parametrize("bits", [4, 8, 16])
 def test_a_package_gives_back_the_quantized_graph_that_it_was_made_from(tmp_path, bits):
     built = Built(grouped_and_transposed(), tmp_path, quantization={"weight_bits": bits})
-    made, (stored,) = quantized_segment(built.quantized()), built.package.quantized_graph().segments
+    made, (stored,) = (
+        quantized_segment(quantized := built.quantized(), quantized.mblt.body),
+        built.package.quantized_graph().segments,
+    )
     assert len(made.weights) == 3 and made.weights.keys() == stored.weights.keys()
     for name, weights in made.weights.items():
         np.testing.assert_array_equal(weights.integers(), stored.weights[name].integers())
@@ -39,7 +42,9 @@ def test_a_model_reaches_an_emitter_with_no_native_target_or_code(tmp_path):
     built, target = Built(small_cnn(), tmp_path), Target(name="any", toolchain="qdq")
     mblt = place(graph, target, Settings(), toolchain)
     quantizer = Quantizer(mblt, built.statistics, Quantization(channel_scales=False))
-    segment = quantized_segment(quantizer.quantized(default_plan(quantizer, toolchain.cycle_model(target))))
+    segment = quantized_segment(
+        quantizer.quantized(default_plan(quantizer, toolchain.cycle_model(target))), quantizer.mblt.body
+    )
     assert {len(each.scale) for each in segment.tensors.values()} == {1}
 
     inputs, outputs = (

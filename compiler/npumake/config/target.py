@@ -19,6 +19,7 @@ class Target:
     toolchain: str = "native"
     host_gmacs_per_s: float = 20
     host_gb_per_s: float = 8
+    npu_start_us: float = 1
     is_this_machine: ClassVar[bool] = False
     """Whether the machine that builds is such a target itself, so that time and memory can be measured."""
 

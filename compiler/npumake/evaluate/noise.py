@@ -63,14 +63,14 @@ def gauges_for(mblt: Mblt) -> list[Gauge]:
 
     An output that is a selection, such as the boxes that NMS keeps, cannot be compared element by element.
 
-    Where there is one, the body's outputs are measured as well.
+    Where there is one, the last NPU segment's outputs are measured as well.
     """
     graph = mblt.graph
     selected = graph.descendants(node for node in graph.nodes if node.op in _SELECTING)
     numbers = [t for t in graph.outputs if t.is_float or port_encoding(graph, t)]
     tensors = [t for t in numbers if t.size and graph.producer.get(t) not in selected]
     if len(tensors) < len(graph.outputs) or not mblt.cpu_offload:
-        tensors += mblt.body.outputs
+        tensors += mblt.bodies[-1].outputs
     return [_gauge(graph, tensor) for tensor in dict.fromkeys(tensors)]
 
 

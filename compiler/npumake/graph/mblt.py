@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
@@ -28,7 +28,7 @@ class ReasonKind(StrEnum):
 
     UNSUPPORTED = "unsupported"
     STRANDED = "stranded"
-    """Another node cuts it off from the NPU's segment."""
+    """Another node cuts it off from the NPU's segments."""
     DECODING = "decoding"
     """It decodes a detector's boxes, which stay in float."""
     WIDE_RANGE = "wide_range"
@@ -160,11 +160,17 @@ class Mblt:
         return [node for node in self.graph.nodes if self.device_of(node) == Device.CPU]
 
     @property
+    def bodies(self) -> list[Segment]:
+        """The NPU's segments, in the order they run."""
+        return [each for each in self.segments if each.device == Device.NPU]
+
+    @cached_property
     def body(self) -> Segment:
-        """The NPU's segment, for work that takes only one, as quantizing does."""
-        if len(found := [each for each in self.segments if each.device == Device.NPU]) != 1:
-            raise NpumakeError(f"the MBLT has {len(found)} NPU segments, and this needs one\n  parse the model again")
-        return found[0]
+        """All the NPU's segments as one, which is how they are quantized. Every segment's outputs are among its own."""
+        nodes = tuple(node for each in self.bodies for node in each.nodes)
+        outputs = {tensor: None for each in self.bodies for tensor in each.outputs}
+        inputs = {tensor: None for each in self.bodies for tensor in each.inputs if tensor not in outputs}
+        return replace(self.bodies[0], nodes=nodes, inputs=tuple(inputs), outputs=tuple(outputs))
 
 
 def _kinds(entry_points: Mapping[str, Sequence[Device]]) -> list[SegmentKind]:

@@ -1,7 +1,8 @@
 """Has the target's toolchain generate the NPU's code, and joins that and the CPU segments into a package."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
+from itertools import zip_longest
 from typing import Any
 
 from npumake.config.figures import FigureSource, sources_of
@@ -10,6 +11,7 @@ from npumake.config.settings import Settings
 from npumake.graph.entry_points import MAIN
 from npumake.graph.language import Decoder
 from npumake.graph.mblt import Mblt
+from npumake.lowering.registry import macs_of
 from npumake.package.annotation import Annotation
 from npumake.package.contents import EntryPoint, Figures, Package
 from npumake.package.language_head import language_head
@@ -21,7 +23,7 @@ from npumake.partition.workload import Workload, workload
 from npumake.quantize.calibrate.statistics import Statistics
 from npumake.quantize.quantized_graph import quantized_segment
 from npumake.quantize.quantizer import Quantized
-from npumake.toolchains.native.sim.timing import Estimate
+from npumake.toolchains.native.sim.timing import Estimate, one_after_another
 from npumake.toolchains.native.toolchain import NativeCode, NativeJob
 from npumake.toolchains.registry import toolchain_of
 
@@ -41,24 +43,29 @@ def _package(bodies: Mapping[str, Quantized], settings: Settings, provenance: Ma
     """`bodies` has each entry point's quantized graph. They share their weights, so only the first is annotated."""
     first = next(iter(bodies.values()))
     mblt, pixels = first.mblt, first.statistics.pixels
-    code: NativeCode = toolchain_of(mblt.target).emit(NativeJob([*bodies.values()], settings.scheme))
+    codes: list[NativeCode] = toolchain_of(mblt.target).emit(NativeJob([*bodies.values()], settings.scheme))
     entry_points = {}
     for index, (name, body) in enumerate(bodies.items()):
-        annotation = None if index else Annotation.of(quantized_segment(body), code.weights)
-        entry_points[name] = native_entry_point(body.mblt, code, index, annotation, first.statistics)
+        segments = () if index else zip(body.mblt.bodies, codes, strict=True)
+        annotations = [Annotation.of(quantized_segment(body, segment), code.weights) for segment, code in segments]
+        entry_points[name] = native_entry_point(body.mblt, codes, index, annotations, first.statistics)
     return package_of(mblt, entry_points, pixels, settings, provenance)
 
 
 def native_entry_point(
-    mblt: Mblt, code: NativeCode, index: int, annotation: Annotation | None, statistics: Statistics
+    mblt: Mblt, codes: Sequence[NativeCode], index: int, annotations: Sequence[Annotation], statistics: Statistics
 ) -> EntryPoint:
-    """The entry point whose body is the one at `index` in the job that gave `code`."""
-    programs, counted = (
-        {scheme: each[index] for scheme, each in code.programs.items()},
-        workload(mblt.graph, statistics.work),
-    )
-    segment = NpuSegment({scheme: each.binary for scheme, each in programs.items()}, annotation)
-    return entry_point_of(mblt, segment, {s: _figures(mblt, counted, each.estimate, s) for s, each in programs.items()})
+    """The entry point whose body is at `index` in the job that gave `codes`. It may have no annotations."""
+    segments = [
+        NpuSegment({scheme: each[index].binary for scheme, each in code.programs.items()}, annotation)
+        for code, annotation in zip_longest(codes, annotations)
+    ]
+    counted, figures = workload(mblt.graph, statistics.work), {}
+    macs = [sum(map(macs_of, body.nodes)) for body in mblt.bodies]
+    for scheme in codes[0].programs:
+        timing = one_after_another([code.programs[scheme][index].estimate for code in codes], macs)
+        figures[scheme] = _figures(mblt, counted, timing, scheme)
+    return entry_point_of(mblt, segments, figures)
 
 
 def _figures(mblt: Mblt, counted: Workload, timing: Estimate, scheme: str) -> Figures:

@@ -9,7 +9,7 @@ from npumake.config.schemes import schemes_for
 from npumake.config.settings import Settings
 from npumake.errors import warn
 from npumake.graph.entry_points import MAIN, Device
-from npumake.graph.mblt import LayerAccount, Mblt
+from npumake.graph.mblt import LayerAccount, Mblt, Segment
 from npumake.graph.model import Node
 from npumake.lowering.constraints import CONVERSIONS
 from npumake.package.contents import Figures, Package
@@ -22,14 +22,16 @@ from npumake.partition.review import fall_warnings
 from npumake.partition.workload import Workload, workload
 from npumake.quantize.calibrate.statistics import Statistics
 from npumake.quantize.per_tensor.graph import PerTensorGraph
+from npumake.quantize.per_tensor.segments import segment_graphs
 from npumake.toolchains.device import Deployment, DeviceJob, ProgramFiles, VendorEstimate
 from npumake.toolchains.installed import tool_versions
 from npumake.toolchains.registry import toolchain_of
 
 
 def device_job(mblt: Mblt, body: PerTensorGraph) -> DeviceJob:
-    """What the package runs, with `body` as its NPU segment. Without offload that is the body alone."""
-    segments = [body if each.device == Device.NPU else graph_of(mblt, each) for each in packaged_segments(mblt)]
+    """What the package runs, with `body` as its NPU segments. Without offload that is the body alone."""
+    bodies = iter(segment_graphs(body, mblt))
+    segments = [next(bodies) if each.device == Device.NPU else graph_of(mblt, each) for each in packaged_segments(mblt)]
     return DeviceJob(mblt.target, segments, *interface_of(mblt))
 
 
@@ -43,23 +45,28 @@ def assemble_deployed(
     for warning in fall_warnings(mblt):
         warn(warning)
     files = {**deployment.files, MODEL_JSON: model_json(mblt, job, deployment.steps, settings, versions)}
-    inputs, outputs = ([tensor.name for tensor in side] for side in (mblt.body.inputs, mblt.body.outputs))
-    grids = {name: body.grids[name] for name in inputs if name in body.grids}
-    programs = {scheme.name: ProgramFiles(files, inputs, outputs)}
-    segment = NpuSegment(programs, accounts=mblt.accounts, input_grids=grids, first_nodes=_first_nodes(mblt))
+    segments = []
+    for each in mblt.bodies:
+        inputs, outputs = ([tensor.name for tensor in side] for side in (each.inputs, each.outputs))
+        grids = {name: body.grids[name] for name in inputs if name in body.grids}
+        accounts = {node.name: mblt.accounts[node.name] for node in each.nodes if node.name in mblt.accounts}
+        programs = {scheme.name: ProgramFiles(files, inputs, outputs)}
+        segments.append(
+            NpuSegment(programs, accounts=accounts, input_grids=grids, first_nodes=_first_nodes(mblt, each))
+        )
     figures = _figures(mblt, workload(mblt.graph, statistics.work), deployment.estimate)
-    entry_points = {MAIN: entry_point_of(mblt, segment, {scheme.name: figures})}
+    entry_points = {MAIN: entry_point_of(mblt, segments, {scheme.name: figures})}
     return package_of(mblt, entry_points, statistics.pixels, settings, {**provenance, "tools": versions})
 
 
-def _first_nodes(mblt: Mblt) -> StoredGraph:
+def _first_nodes(mblt: Mblt, body: Segment) -> StoredGraph:
     """The body's nodes that read its inputs, at once or through conversions. Their large constants are left out."""
-    reached, nodes = set(mblt.body.inputs), []
-    for node in mblt.body.nodes:
+    reached, nodes = set(body.inputs), []
+    for node in body.nodes:
         if reached.intersection(node.operands):
             nodes.append(node)
             reached.update(node.outputs if node.op in CONVERSIONS else ())
-    part = mblt.graph.extract(nodes, mblt.body.inputs, [])
+    part = mblt.graph.extract(nodes, body.inputs, [])
     small = [each for each in part.proto.graph.initializer if each.name not in part.weights]
     part.proto.graph.ClearField("initializer")
     part.proto.graph.initializer.extend(small)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from npumake.config.settings import Settings
-from npumake.graph.entry_points import KvCache
+from npumake.graph.entry_points import Device, KvCache
 from npumake.graph.interface import TensorType, fixed_inputs
 from npumake.graph.mblt import Mblt, Segment
 from npumake.graph.model import Tensor
@@ -38,8 +38,8 @@ def package_of(
     )
 
 
-def entry_point_of(mblt: Mblt, compiled: NpuSegment, figures: Mapping[str, Figures]) -> EntryPoint:
-    segments = with_cpu_segments(mblt, [compiled]) if _is_whole(mblt) else (compiled,)
+def entry_point_of(mblt: Mblt, compiled: Sequence[NpuSegment], figures: Mapping[str, Figures]) -> EntryPoint:
+    segments = with_cpu_segments(mblt, compiled) if _is_whole(mblt) else tuple(compiled)
     return EntryPoint(*interface_of(mblt), segments, figures)
 
 
@@ -63,7 +63,7 @@ def lacks_cpu_head(mblt: Mblt) -> bool:
 
 def _is_whole(mblt: Mblt) -> bool:
     """The host converts at the NPU's ports anyway, so integer inputs and outputs need no offload."""
-    outside = (node for each in mblt.segments if each is not mblt.body for node in each.nodes)
+    outside = (node for each in mblt.segments if each.device == Device.CPU for node in each.nodes)
     return mblt.cpu_offload or all(node.op in CONVERSIONS for node in outside)
 
 

@@ -26,10 +26,12 @@ from npumake.package.outline import package_of
 from npumake.package.stored_graph import StoredGraph
 from npumake.quantize.calibrate.from_scales import derived_statistics
 from npumake.quantize.calibrate.statistics import Statistics
+from npumake.quantize.per_tensor.graph import PerTensorGraph
+from npumake.quantize.per_tensor.segments import segment_graphs
 from npumake.quantize.per_tensor.writing import Design
 from npumake.quantize.quantizer import Quantizer
 from npumake.quantize.spending import default_plan
-from npumake.toolchains.native.toolchain import NativeJob
+from npumake.toolchains.native.toolchain import NativeCode, NativeJob
 from npumake.toolchains.qdq.pairs import paired
 from npumake.toolchains.qdq.style import QdqStyle
 from npumake.toolchains.registry import toolchain_of
@@ -45,19 +47,23 @@ def assemble_profiled(
             f'the normalization of "{name}" is not fused: the profile has no zero points\n'
             "  the host normalizes uint8 pixels instead"
         )
-    exported = paired(design.written(), PLAIN_INT8)
-    canonicalize(model := thaw(exported))
+    bodies = segment_graphs(design.written(), mblt)
+    codes = [_compiled(body, mblt, design, settings.scheme) for body in bodies]
+    annotations = [Annotation(StoredGraph.of(paired(body, PLAIN_INT8)), {}, {}, only_8_bits=True) for body in bodies]
+    entry_points = {MAIN: native_entry_point(mblt, codes, 0, annotations, statistics)}
+    return package_of(mblt, entry_points, statistics.pixels, settings, provenance)
+
+
+def _compiled(body: PerTensorGraph, mblt: Mblt, design: Design, scheme: str) -> NativeCode:
+    canonicalize(model := thaw(paired(body, PLAIN_INT8)))
     graph = freeze(model)
-    placed = replace(
-        mblt, graph=graph, entry_points={MAIN: [Device.NPU]}, placements=dict.fromkeys(graph.nodes, Placement(0))
-    )
+    placements = dict.fromkeys(graph.nodes, Placement(0))
+    placed = replace(mblt, graph=graph, entry_points={MAIN: [Device.NPU]}, placements=placements)
     with collected_warnings():  # They would be about a model that the user never saw.
         quantizer = Quantizer(placed, derived_statistics(_intervals(graph, design)), Quantization())
         quantized = quantizer.quantized(default_plan(quantizer, None))
-    code = toolchain_of(mblt.target).emit(NativeJob([quantized], settings.scheme))
-    annotation = Annotation(StoredGraph.of(exported), {}, {}, only_8_bits=True)
-    entry_points = {MAIN: native_entry_point(mblt, code, 0, annotation, statistics)}
-    return package_of(mblt, entry_points, statistics.pixels, settings, provenance)
+    code: NativeCode = toolchain_of(mblt.target).emit(NativeJob([quantized], scheme))[0]
+    return code
 
 
 def _intervals(graph: Graph, design: Design) -> dict[Tensor, Interval]:

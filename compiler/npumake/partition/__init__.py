@@ -1,1 +1,1 @@
-"""The split of a graph into CPU head, NPU body and CPU tail, and its explanation."""
+"""The split of a graph into segments on the CPU and on the NPU, and its explanation."""

@@ -1,4 +1,4 @@
-"""Places every node in the CPU head, the NPU body or the CPU tail, with the reasons."""
+"""Places every node in a segment on the CPU or on the NPU, with the reasons."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -7,6 +7,7 @@ from typing import Protocol
 from npumake.config.settings import Settings
 from npumake.config.target import Target
 from npumake.errors import NpumakeError
+from npumake.graph import language
 from npumake.graph.entry_points import MAIN, Device
 from npumake.graph.mblt import Mblt, Placement, Reason, ReasonKind
 from npumake.graph.model import Graph, Node, Tensor
@@ -17,7 +18,10 @@ from npumake.partition.conversions import unpaired_conversions, unscaled_nodes
 from npumake.partition.convex import heaviest_body
 from npumake.partition.decode import decode_nodes
 from npumake.partition.fills import filled_nodes
+from npumake.partition.islands import Balance, IslandJudge, stages_of
 
+LEAST_FURTHER_SHARE = 0.01
+"""A model keeps one body unless more than this share of the MACs that the NPU could run lies outside it."""
 MAX_LISTED = 50
 MAX_SWITCH_SIZE = 16
 _MASK = Reason(
@@ -36,6 +40,8 @@ class Constraints(Protocol):
 
     def fusion_rejections(self, fusion: Fusion, target: Target) -> list[Reason]: ...
 
+    def speedup(self, target: Target) -> float: ...
+
 
 def place(
     graph: Graph,
@@ -44,7 +50,10 @@ def place(
     constraints: Constraints,
     in_float: Mapping[str, Reason] | None = None,
 ) -> Mblt:
-    """Give the NPU the heaviest convex part of the graph. `in_float` names further nodes that must stay on the CPU."""
+    """Give the NPU the heaviest convex part of the graph, or several parts where that saves time.
+
+    `in_float` names further nodes that must stay on the CPU.
+    """
     reasons = {node: constraints.rejections(node, target) for node in graph.nodes}
     for node in graph.nodes if in_float else ():
         reasons[node] += [in_float[node.name]] if in_float and node.name in in_float else []
@@ -64,17 +73,24 @@ def place(
     if not body:
         raise NpumakeError("\n".join(filter(None, [_nothing_runs(target, reasons), describe_unknown(graph)])))
 
-    head = graph.ancestors(body) - body
-    excluded = {node for node in graph.nodes if reasons[node]}
-    tail = set(graph.nodes) - body - head
-    blockers = _nearest(reversed(graph.nodes), graph.children, excluded, head)
-    blockers |= _nearest(graph.nodes, graph.parents, excluded, tail)
-    for node in (head | tail) - excluded:
-        reasons[node] = [_stranded(blockers.get(node), "before" if node in head else "after")]
-    groups = [nodes for nodes in (head, body, tail) if nodes]
-    segment = {node: index for index, nodes in enumerate(groups) for node in nodes}
-    placements = {node: Placement(segment[node], tuple(reasons[node])) for node in graph.nodes}
-    devices = [Device.NPU if nodes is body else Device.CPU for nodes in groups]
+    on_npu, dropped = body, {}
+    if _may_split(graph, settings) and _macs(candidates - body) > LEAST_FURTHER_SHARE * _macs(candidates):
+        judge = IslandJudge(graph, target, constraints.speedup(target))
+        islands = judge.worthwhile(candidates - graph.descendants(decoding))
+        on_npu = islands.on_npu if islands.on_npu and judge.gain(islands.on_npu) > judge.gain(body) else body
+        dropped = {**islands.dropped}
+
+    before = graph.ancestors(on_npu) - on_npu
+    excluded, after = {node for node in graph.nodes if reasons[node]}, set(graph.nodes) - on_npu - before
+    blockers = _nearest(reversed(graph.nodes), graph.children, excluded, before)
+    blockers |= _nearest(graph.nodes, graph.parents, excluded, after)
+    for node in (before | after) - excluded:
+        reasons[node] = [_stranded(blockers.get(node), "before" if node in before else "after", dropped.get(node))]
+    stages = stages_of(graph, on_npu)
+    stages |= dict.fromkeys(after, max(stages[node] for node in on_npu) + 1)
+    numbers = {stage: number for number, stage in enumerate(sorted(set(stages.values())))}
+    placements = {node: Placement(numbers[stages[node]], tuple(reasons[node])) for node in graph.nodes}
+    devices = [Device.NPU if stage % 2 else Device.CPU for stage in numbers]
     mblt = Mblt(graph, target, settings.to_data(), {MAIN: devices}, placements)
     check_bounds(settings.body, mblt.body.inputs, mblt.body.outputs)
     return mblt
@@ -86,6 +102,16 @@ def placed_again(mblt: Mblt, in_float: Mapping[str, Reason], constraints: Constr
         return mblt
     placed = place(mblt.graph, mblt.target, Settings.from_data(mblt.settings), constraints, in_float)
     return replace(mblt, entry_points=placed.entry_points, placements=placed.placements)
+
+
+def _may_split(graph: Graph, settings: Settings) -> bool:
+    """A body that the user names, one that the application calls itself, and one with a KV cache, is whole."""
+    is_named = settings.body.inputs or settings.body.outputs
+    return settings.cpu_offload and not is_named and language.KEY not in graph.metadata
+
+
+def _macs(nodes: Iterable[Node]) -> int:
+    return sum(map(macs_of, nodes))
 
 
 def _judge_fusions(graph: Graph, target: Target, constraints: Constraints, reasons: dict[Node, list[Reason]]) -> None:
@@ -140,13 +166,20 @@ def _nearest(
     return found
 
 
-def _stranded(blocker: Node | None, where: str) -> Reason:
-    if blocker is None:
+def _stranded(blocker: Node | None, where: str, balance: Balance | None) -> Reason:
+    """Why a node that the NPU could run is not on it. `balance` is that of its island, if that was weighed."""
+    if blocker is None and balance is None:
         actual = "it is not joined to the body, and has no MACs"
         return Reason("stranded", actual, "one body", "nothing: it is cheap", kind=ReasonKind.STRANDED)
-    actual = f'it runs {where} "{blocker.name}" ({blocker.op}), which is on the CPU'
-    limit = "one body, which no path leaves and re-enters"
-    return Reason("stranded", actual, limit, f'see "{blocker.name}"', blocker.name, ReasonKind.STRANDED)
+    said = [f'it runs {where} "{blocker.name}" ({blocker.op}), which is on the CPU'] if blocker else []
+    limit, remedy = "one body, which no path leaves and re-enters", f'see "{blocker.name}"' if blocker else "nothing"
+    if balance:
+        cost, saved = (f"{ns / 1000:.2g} µs" for ns in (balance.cost, balance.saved))
+        said.append(f"its island costs more than it saves: about {cost} to cross to the NPU and back, against {saved}")
+        limit = "a segment that lowers the estimated time"
+    return Reason(
+        "stranded", ", and ".join(said), limit, remedy, blocker.name if blocker else None, ReasonKind.STRANDED
+    )
 
 
 def _nothing_runs(target: Target, reasons: Mapping[Node, list[Reason]]) -> str:

@@ -1,6 +1,7 @@
 """The partition report: what `partition.json` holds."""
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -9,7 +10,7 @@ from onnx import helper
 
 from npumake.graph.custom import nested
 from npumake.graph.entry_points import Device, SegmentKind
-from npumake.graph.mblt import Mblt, Reason, Segment
+from npumake.graph.mblt import Mblt, Reason, ReasonKind, Segment
 from npumake.graph.model import Node, subgraphs
 from npumake.partition.blockers import Blockers
 from npumake.partition.review import DetectorVerdict, detector_verdict, warnings_for
@@ -118,6 +119,22 @@ def partition_report(mblt: Mblt) -> PartitionReport:
         nodes=[_node(mblt, node, counted.macs([node])) for node in graph.nodes],
         placed_by="vendor" if mblt.accounts else "npumake",
     )
+
+
+def commonest_reasons(report: PartitionReport) -> list[tuple[int, Reason, list[str]]]:
+    """For each rule that keeps nodes on the CPU, the commonest first: their count, its commonest case, their operators.
+
+    Stranded nodes are left out, since they only follow from others.
+    """
+    cases: dict[str, list[tuple[Reason, str]]] = defaultdict(list)
+    for node in report.nodes:
+        for reason in {each.rule: each for each in node.reasons if each.kind != ReasonKind.STRANDED}.values():
+            cases[reason.rule].append((reason, node.op))
+    found = [
+        (len(each), Counter(reason for reason, _ in each).most_common(1)[0][0], [*dict.fromkeys(op for _, op in each)])
+        for each in cases.values()
+    ]
+    return sorted(found, key=lambda each: -each[0])
 
 
 def _weight_count(nodes: Sequence[Node]) -> int:

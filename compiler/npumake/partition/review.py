@@ -48,6 +48,8 @@ def warnings_for(mblt: Mblt, counted: Workload) -> list[str]:
         found.append(f"the NPU body starts late: {len(before)} layer(s) with {share(before)} run before it")
     if after := [node for node in layers if mblt.segment_of(node).kind == SegmentKind.CPU_TAIL]:
         found.append(f"the NPU body ends early: {len(after)} layer(s) with {share(after)} run after it")
+    if between := [node for node in layers if mblt.segment_of(node).kind == SegmentKind.CPU_MIDDLE]:
+        found.append(f"{len(between)} layer(s) with {share(between)} run on the CPU, between the NPU's segments")
     if convolutions := [n for n in outside if _CONVOLUTION.search(n.proto.op_type) and n not in hand_written]:
         found.append(f"{len(convolutions)} convolution(s) are outside the NPU body: {_names(convolutions)}")
     if attention := [node for node in outside if _is_attention(graph, node)]:

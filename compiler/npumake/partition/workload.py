@@ -141,6 +141,11 @@ def _declared(node: onnx.NodeProto, opset: int) -> Definition | None:
     return definitions(node, opset).get("macs")
 
 
+def static_work(node: Node) -> NodeWork:
+    """The work of a node that the NPU could run."""
+    return _work_of([node])
+
+
 def _work_of(nodes: Sequence[Node]) -> NodeWork:
     return NodeWork(sum(map(_macs, nodes)), sum(map(_bytes, nodes)))
 

@@ -49,7 +49,9 @@ def get_body_subgraph(mblt_path: File, output_path: File) -> None:
     from npumake.partition.extract import body_alone
 
     api.check_output(Path(output_path), mblt_path)
-    mblt = load_mblt(Path(mblt_path))
+    if len((mblt := load_mblt(Path(mblt_path))).bodies) > 1:
+        warn(f"{mblt_path}: has {len(mblt.bodies)} NPU segments, so the heaviest body is written\n  see  npumake parse")
+        mblt = api.place(mblt.graph, mblt.target, Settings.from_data({**mblt.settings, "cpu_offload": False}))
     if mblt.settings["preprocessing"] and not set(mblt.body.inputs) <= set(mblt.graph.inputs):
         warn(
             f"{output_path}: starts after the CPU head, so it takes no photos\n  calibrate on arrays of its own inputs"

@@ -84,7 +84,10 @@ class Planner:
         settings: Quantization,
         is_decoder: bool,
         sensitivity: Mapping[str, float],
+        attends: bool,
     ) -> None:
+        """`attends` says whether the model has attention, whose softmax may be on the CPU."""
+        self.attends = attends
         self.is_decoder = is_decoder
         self._group_size = settings.group_size if is_decoder else None
         self.network, self.settings, self.is_calibrated = network, settings, statistics.samples > 0

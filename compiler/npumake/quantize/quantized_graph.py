@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 
 from npumake.graph.interface import TensorType
+from npumake.graph.mblt import Segment
 from npumake.graph.model import Graph, Node
 from npumake.lowering.network.layers import Kind, Layer, Value
 from npumake.numerics import Array, integer_type
@@ -68,14 +69,15 @@ class QuantizedGraph:
     outputs: Sequence[TensorType]
 
 
-def quantized_segment(quantized: Quantized) -> QuantizedSegment:
-    network, body, masks = quantized.network, quantized.mblt.body, mask_slots(quantized.network)
+def quantized_segment(quantized: Quantized, body: Segment) -> QuantizedSegment:
+    network, masks = quantized.network, mask_slots(quantized.network)
     layers: dict[str, list[Layer]] = defaultdict(list)
     for layer in (layer for layer in network.layers if layer.kernel.filters):
         layers[layer.node].append(layer)
     weights = {n.output.name: _weights(n, layers[n.name], quantized) for n in body.nodes if n.name in layers}
     written = {origin.tensor for origin in network.origins if not (origin.function or origin.encoding)}
     written.update(quantized.statistics.pixels if quantized.statistics.samples else ())
+    written &= {tensor.name for node in body.nodes for tensor in node.operands + node.outputs}
     stored = {
         name: value for name, value in network.tensors.items() if name in written and not masks[value.slots].any()
     }
@@ -83,7 +85,7 @@ def quantized_segment(quantized: Quantized) -> QuantizedSegment:
     graph = _without_weights(quantized.mblt.graph.extract(body.nodes, body.inputs, body.outputs), weights)
     # What an already quantized source rounds is in its graph, and what it leaves in float stays so.
     only_8_bits = not quantized.statistics.samples
-    ports = {name: quantized.plan.port(value) for name, value in network.inputs.items()}
+    ports = {name: quantized.plan.port(value) for name, value in network.inputs.items() if name in graph.tensors}
     return QuantizedSegment(graph, tensors, weights, only_8_bits, input_offsets(ports))
 
 

@@ -22,6 +22,7 @@ from npumake.quantize.overrides import Overridable, Pins, resolve_overrides
 from npumake.quantize.pixel_inputs import fused_inputs
 from npumake.quantize.plan import Plan, Planner
 from npumake.quantize.precision import BitWidths
+from npumake.quantize.roles import has_attention
 from npumake.quantize.singularities import needs_of
 from npumake.quantize.weights import Rounded
 
@@ -64,7 +65,9 @@ class Quantizer:
         if not statistics.samples:
             settings = without_effect(settings)
         self._needs, is_decoder = needs_of(mblt, statistics), language.KEY in mblt.graph.metadata
-        self.planner = Planner(self.network, statistics, settings, is_decoder, self._needs.sensitivity)
+        self.planner = Planner(
+            self.network, statistics, settings, is_decoder, self._needs.sensitivity, has_attention(mblt)
+        )
         self.mixer = self.mixer_with(settings.overrides)
 
     def mixer_with(self, overrides: Sequence[Mapping[str, Any]]) -> BitWidths:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
+from npumake.graph.mblt import Mblt
 from npumake.graph.model import Graph, Node
 from npumake.lowering.registry import macs_of
 
@@ -31,6 +32,13 @@ def layer_roles(graph: Graph) -> dict[str, set[Node]]:
     later = set(filter(_is_weighted, graph.descendants(roles["attention_output"]))).difference(*roles.values())
     bypassed = graph.ancestors(node for node in graph.nodes if node.op in _SUMS and len(set(node.operands)) == 2)
     return roles | {"ffn": later & bypassed, "head": later - bypassed}
+
+
+def has_attention(mblt: Mblt) -> bool:
+    """Whether the NPU multiplies activations with each other, in a model that has a softmax."""
+    products = (node for node in mblt.body.nodes if node.op in ("Gemm", "MatMul"))
+    multiplies = any(not any(each.is_constant for each in node.inputs[:2]) for node in products)
+    return multiplies and any(node.op == "Softmax" for node in mblt.graph.nodes)
 
 
 def _is_weighted(node: Node) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from npumake.lowering.network.layers import Kind, Layer
+from npumake.lowering.network.layers import Layer
 from npumake.quantize.cycles import Throughput, rough_cycles, weight_count
 from npumake.quantize.plan import Plan, Planner, Precision
 from npumake.quantize.precision import BitWidths, Widening, widened
@@ -86,7 +86,7 @@ def _worthwhile(planner: Planner, mixer: BitWidths, plan: Plan, limits_macs: boo
     """The widenings that pay, the best first. No target is asked, so all agree as far as their cycles allow."""
     precision, layers, tariff = plan.precision, planner.network.layers, _Tariff(planner, Throughput())
     noise = float(plan.noise.sum()) + sum(planner.weight_noise(plan, each) for each in precision.weight_bits)
-    margin = ATTENTION_MARGIN if {Kind.MATMUL, Kind.SOFTMAX} <= {layer.kernel.kind for layer in layers} else 1
+    margin = ATTENTION_MARGIN if planner.attends else 1
     quiet, cycles, is_noisy = QUIET_ENOUGH / margin, tariff.total(precision), noise * margin > NOISY
     if noise <= quiet:
         return []

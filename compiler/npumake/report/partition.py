@@ -5,13 +5,15 @@ from collections import defaultdict
 from npumake.errors import listing
 from npumake.graph.entry_points import Device
 from npumake.graph.mblt import ReasonKind
-from npumake.partition.report import NodeReport, PartitionReport
+from npumake.partition.report import NodeReport, PartitionReport, commonest_reasons
 from npumake.partition.review import DetectorVerdict
 from npumake.report.console import count_text, print_line, print_warning, shape_text, share_text
 from npumake.report.device import precision_lines
 
 MAX_NODES_SHOWN = 60
 MAX_BLOCKERS_SHOWN = 8
+MAX_SEGMENTS_SHOWN = 9
+MAX_REASONS_SHOWN = 3
 
 
 def segment_title(name: str) -> str:
@@ -24,13 +26,17 @@ def print_partition(report: PartitionReport, name: str, with_warnings: bool = Tr
     macs = "an unknown share" if report.macs is None else share_text(report.npu_mac_share)
     weights = share_text(report.npu_weight_share)
     print_line(f"{name} on {report.target}: the NPU has {macs} of the MACs and {weights} of the weights", "bold")
-    for segment in report.segments:
+    for count, reason, ops in commonest_reasons(report)[:MAX_REASONS_SHOWN]:
+        print_line(f"{count:,} node(s) on the CPU ({listing(ops, most=4)}): {reason.rule}: {reason.actual}")
+    for segment in report.segments[:MAX_SEGMENTS_SHOWN]:
         left_out = not report.cpu_offload and segment.device == Device.CPU
         note = "; offload is off, so the application must do this" if left_out else ""
         print_line(f"{segment_title(segment.name)}: {segment.nodes:,} node(s), {count_text(segment.macs)} MACs{note}")
         for side, tensors in (("input", segment.inputs), ("output", segment.outputs)):
             for tensor in tensors:
                 print_line(f"  {side:7} {tensor} {shape_text(segment.shapes[tensor])}")
+    if (more := len(report.segments) - MAX_SEGMENTS_SHOWN) > 0:
+        print_line(f"and {more} more segments, which partition.json lists")
     if layers := {node.name: (node.device, node.precision) for node in report.nodes if node.precision}:
         print_line("The body's layers, by the vendor's compiler:", "bold")
         for line in precision_lines(layers):

@@ -59,6 +59,10 @@ class Toolchain(ABC, Generic[Job, Emitted]):
         """Every reason why it cannot run these nodes as the one operation that they spell."""
         return []
 
+    def speedup(self, target: Target) -> float:
+        """Roughly how many times as fast as the host the NPU is. It decides whether a further segment saves time."""
+        return 20
+
     def cycle_model(self, target: Target) -> CycleModel | None:
         """What wider operands cost. Without one, the quantizer widens only what it must."""
         return None

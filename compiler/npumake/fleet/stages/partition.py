@@ -25,7 +25,7 @@ class PartitionFigures:
     npu_mac_share: float | None
     unknown_reason: str | None
     boundary: dict[str, list[BoundaryTensor]]
-    """The NPU's "inputs" and "outputs"."""
+    """The "inputs" and "outputs" of the NPU's segments."""
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,8 @@ class FloatBody:
     """By tensor: the grids of an already quantized source."""
     given_steps: Mapping[str, WeightSteps]
     """By node: the steps of such a source's weights."""
+    segments: Mapping[str, int]
+    """By the source's node: the number of its segment."""
     masks: frozenset[str] = frozenset()
     """The attention masks, and the scores that they are added to, which are meant to clip."""
 

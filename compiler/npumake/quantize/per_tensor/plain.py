@@ -39,7 +39,8 @@ def plain_body(mblt: Mblt, statistics: Statistics) -> FloatBody:
     kept_steps = {name: steps[source] for name, source in sources.items() if source in steps}
     masking = {add.name: add.inputs[0].name for add, _ in (each.nodes for each in masked_softmaxes(mblt.graph))}
     profiles |= {name: writer.profile(plain.tensors[name]) for name in masking.values() if name in plain.tensors}
-    return with_limits(FloatBody(plain, sources, profiles, given, kept_steps), masking)
+    segments = {node.name: mblt.placements[node].segment for node in mblt.body.nodes}
+    return with_limits(FloatBody(plain, sources, profiles, given, kept_steps, segments), masking)
 
 
 class _PlainWriter:

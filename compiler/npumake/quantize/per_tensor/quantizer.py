@@ -15,9 +15,11 @@ from npumake.quantize.per_tensor.graph import PerTensorGraph
 from npumake.quantize.per_tensor.model import NoiseModel
 from npumake.quantize.per_tensor.plain import plain_body
 from npumake.quantize.per_tensor.rules import PerTensorRules, Wide
+from npumake.quantize.per_tensor.segments import segment_graphs
 from npumake.quantize.per_tensor.widths import QUIET, QUIET_ATTENTION, QUIET_BESIDE_FLOAT, Rung
 from npumake.quantize.per_tensor.writing import Design
 from npumake.quantize.quantizer import without_effect
+from npumake.quantize.roles import has_attention
 from npumake.quantize.spending import MOST_SLOWDOWN
 
 LEAST_RETURN = 1
@@ -49,11 +51,10 @@ class PerTensorQuantizer:
 
     def default_design(self) -> Design:
         """The widths that the settings give."""
-        overrides, ops = self.settings.overrides, {node.op for node in self.model.body.graph.nodes}
+        overrides, attends = self.settings.overrides, has_attention(self.mblt)
         if not (self.settings.mixed_precision and self.model.is_calibrated):
             return self.narrowest(overrides)
         rungs, weight_bits = self.rungs(overrides), given_widths(self.mblt, self.model, overrides).weight_bits
-        attends = {"MatMul", "Softmax"} <= ops
         quiet = QUIET_BESIDE_FLOAT if self.rules.wide == Wide.FLOAT else QUIET_ATTENTION if attends else QUIET
 
         @cache
@@ -62,7 +63,8 @@ class PerTensorQuantizer:
 
         @cache
         def cycles(index: int) -> int | None:
-            return self._cycles(design(index).written())
+            each = [self._cycles(body) for body in segment_graphs(design(index).written(), self.mblt)]
+            return None if None in each else sum(filter(None, each))
 
         def is_too_slow(index: int) -> bool:
             if (base := cycles(0)) is None:

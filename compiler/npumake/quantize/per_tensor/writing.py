@@ -69,7 +69,7 @@ class _GraphWriter:
         self._design, self._model, self._body = design, design.model, design.model.body
         self._editor = GraphEditor(self._body.graph, self._body.sources)
         self._grids, self._weights = dict[str, Grid | None](), dict[str, Int8Weights]()
-        self._names, self._converted = dict[str, str](), dict[tuple[str, Grid], str]()
+        self._names, self._converted = dict[str, str](), dict[tuple[str, Grid, int], str]()
 
     def finish(self) -> PerTensorGraph:
         self._grids |= {tensor.name: self._stored(tensor) for tensor in self._body.graph.inputs}
@@ -142,11 +142,11 @@ class _GraphWriter:
     def _convert(self, name: str, grid: Grid | None, serving: Node) -> str:
         if grid is None or grid == self._grids[name]:
             return name
-        if (name, grid) not in self._converted:
+        if (known := (name, grid, self._body.segments[self._body.sources[serving.name]])) not in self._converted:
             made = self._editor.tensor(f"{name}.int{grid.bits}", self._editor.shapes[name])
-            self._converted[name, grid] = self._editor.add("Identity", [name], made, serving)
+            self._converted[known] = self._editor.add("Identity", [name], made, serving)
             self._grids[made] = grid
-        return self._converted[name, grid]
+        return self._converted[known]
 
     def _weigh(self, node: Node, source: Grid | None) -> dict[int, str]:
         """The node's new weights and bias. `source` is the grid that it reads, unless it stays in float."""

@@ -34,6 +34,9 @@ class CpuToolchain(DeviceToolchain):
     def constraints(self, target: Target) -> Mapping[str, Sequence[Constraint]]:
         return CONSTRAINTS
 
+    def speedup(self, target: Target) -> float:
+        return self.per_tensor_rules(target).speeds.wide_slowdown
+
     def per_tensor_rules(self, target: Target) -> PerTensorRules:
         return PerTensorRules(
             wide_only=FLOAT_ONLY,

@@ -1,15 +1,16 @@
 """A network and its plan become the integer program."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from npumake import numerics
+from npumake.graph.mblt import Segment
 from npumake.lowering.network.layers import ROW_KINDS, Constant, Kernel, Kind, Layer, Network, Operand, Value
 from npumake.lowering.network.view import Buffer, View
+from npumake.lowering.registry import macs_of
 from npumake.numerics import (
     LARGEST_LOGIT,
     LOGIT_STEP,
@@ -39,8 +40,30 @@ class _Accumulator(NamedTuple):
     drift: Array | float = 0.0
 
 
-def program_of(body: Quantized) -> Program:
-    return Encoder(body.network, body.statistics, body.plan).program(body.weights)
+class SegmentProgram(NamedTuple):
+    program: Program
+    layers: list[Layer]
+    """The one behind each of its primitives."""
+    macs: int
+
+
+def segment_programs(body: Quantized) -> list[SegmentProgram]:
+    """A program for each NPU segment. A tensor that passes from one to another keeps its scales."""
+    network, segments = body.network, body.mblt.bodies
+    encoder, layers = Encoder(network, body.statistics, body.plan), [list[Layer]() for _ in segments]
+    numbers = {node.name: number for number, segment in enumerate(segments) for node in segment.nodes}
+    for layer in network.layers:
+        layers[numbers[layer.node]].append(layer)
+
+    def program(segment: Segment, own: list[Layer]) -> Program:
+        ports = [network.inputs, network.outputs]  # Those of a body that is whole include a language model's cache.
+        if len(segments) > 1:
+            ports = [{t.name: network.tensors[t.name] for t in side} for side in (segment.inputs, segment.outputs)]
+        inputs, outputs = (tuple(encoder.boundary(*each) for each in side.items()) for side in ports)
+        return Program(tuple(encoder.primitive(each, body.weights.get(each)) for each in own), inputs, outputs)
+
+    pairs = zip(segments, layers, strict=True)
+    return [SegmentProgram(program(segment, own), own, sum(map(macs_of, segment.nodes))) for segment, own in pairs]
 
 
 class Encoder:
@@ -48,13 +71,6 @@ class Encoder:
         self._network, self._statistics, self._plan = network, statistics, plan
         self._buffers = {buffer: Buffer(buffer.size, bits) for buffer, bits in plan.bits.items()}
         self._buffers |= {each.value.view.buffer: self._constant(each) for each in network.constants}
-
-    def program(self, weights: Mapping[Layer, Rounded]) -> Program:
-        inputs, outputs = (
-            tuple(self.boundary(name, value) for name, value in values.items())
-            for values in (self._network.inputs, self._network.outputs)
-        )
-        return Program(tuple(self.primitive(each, weights.get(each)) for each in self._network.layers), inputs, outputs)
 
     def boundary(self, name: str, value: Value) -> Boundary:
         return Boundary(name, self.view(value), *self._plan.port(value))

@@ -114,7 +114,7 @@ def _for_functions(
 ) -> Iterator[Remedy]:
     """Move the body's start or its end past the layer that the NPU computes worst, if some MACs then stay on it."""
     shares = {row.tensor: row.shares[NoiseCause.TABLE] + row.shares[NoiseCause.ARITHMETIC] for row in layers}
-    if not steps or not settings.cpu_offload or settings.llm:
+    if not steps or not settings.cpu_offload or settings.llm or len(mblt.bodies) > 1:
         return
     graph, step = mblt.graph, max(steps.values(), key=lambda each: shares[each.output.name])
     node, share = step.table or step.nodes[-1], shares[step.output.name]

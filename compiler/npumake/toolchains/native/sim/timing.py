@@ -26,6 +26,19 @@ class Estimate:
     """Up to the highest address that the code writes, summed over the cores."""
 
 
+def one_after_another(estimates: Sequence[Estimate], macs: Sequence[int]) -> Estimate:
+    """The estimate for segments that run in turn. `macs` has each one's."""
+    shares = [each.int8_mac_share * count for each, count in zip(estimates, macs, strict=True)]
+    return Estimate(
+        cycles=sum(each.cycles for each in estimates),
+        roofline_cycles=sum(each.roofline_cycles for each in estimates),
+        npu_latency_ms=sum(each.npu_latency_ms for each in estimates),
+        dram_traffic_bytes=sum(each.dram_traffic_bytes for each in estimates),
+        int8_mac_share=sum(shares) / sum(macs) if len(estimates) > 1 else estimates[0].int8_mac_share,
+        sram_bytes=max(each.sram_bytes for each in estimates),
+    )
+
+
 class Span(NamedTuple):
     """The cycles during which an instruction runs. A transfer starts when it gets the DRAM channel."""
 
