@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from npumake.graph.entry_points import Device
 from npumake.graph.mblt import LayerAccount
+from npumake.graph.model import Node
 from npumake.quantize.per_tensor.graph import PerTensorGraph
 from npumake.toolchains.qdq.accounts import accounts_by_source
 from npumake.toolchains.tflite.writer import TfliteModel
@@ -18,10 +19,10 @@ def layer_accounts(
     for name in (each for each in left if each in steps):
         if name in refusals or steps[name].source not in fallen:
             fallen[steps[name].source] = refusals.get(name, f"Vela left its {steps[name].operator.op} to the CPU")
-    written, accounts = {step.source for step in model.steps}, {}
+    written, accounts = {step.source for step in model.steps}, dict[Node, LayerAccount]()
     for node in body.graph.nodes:
         source, account = body.sources[node.name], LayerAccount(Device.NPU, f"int{body.bits(node)}")
-        before: list[LayerAccount] = [accounts[parent] for parent in body.graph.parents(node)]
+        before = [accounts[parent] for parent in body.graph.parents(node)]
         if source in fallen:
             account = replace(account, device=Device.CPU, why=fallen[source])
         elif source not in written and before:

@@ -48,12 +48,13 @@ class EthosToolchain(DeviceToolchain):
 
     def per_tensor_rules(self, target: Target) -> PerTensorRules:
         generation, macs = accelerator_of(EthosTarget.of(target))
+        dense, depthwise, elements = (macs * share for share in _SPEEDS[generation])
         return PerTensorRules(
             wide=Wide.SYMMETRIC_16,
             same_grid=frozenset({"Max", "Min", "Resize", "Upsample"}),
             fixed_grids={(op, bits): grid for op, grids in _FIXED_GRIDS.items() for bits, grid in grids.items()},
             narrow_only=frozenset() if generation == "u85" else frozenset({"MatMul"}),
-            speeds=Speeds(*(macs * share for share in _SPEEDS[generation]), wide_slowdown=WIDE_SLOWDOWN),
+            speeds=Speeds(dense, depthwise, elements, WIDE_SLOWDOWN),
         )
 
     def emit(self, job: DeviceJob) -> Deployment:

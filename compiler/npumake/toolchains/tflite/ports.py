@@ -7,7 +7,7 @@ from npumake.lowering.registry import operators
 from npumake.quantize.per_tensor.graph import Grid
 from npumake.toolchains.device import DevicePort
 from npumake.toolchains.rewrites.movement import order_of
-from npumake.toolchains.tflite.layout import Laid, channels_last
+from npumake.toolchains.tflite.layout import Laid, Order, channels_last
 
 NCHW, NHWC = (0, 1, 2, 3), channels_last(4)
 
@@ -43,7 +43,7 @@ def _port(tensor: Tensor, grid: Grid, channel_axis: int | None, *, is_permuted: 
 
 def _axis_as_read(graph: Graph, tensor: Tensor) -> int | None:
     """The axis of a map that the first layer to have a view on it takes for the channel."""
-    axes = {tensor: NCHW}
+    axes: dict[Tensor, Order] = {tensor: NCHW}
     for node in graph.nodes:
         if (order := next((axes[each] for each in node.operands if each in axes), None)) is None:
             continue

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -68,7 +69,7 @@ def exponential(x: Stored, grid: Grid) -> Stored:
 def _swish(node: Node, x: Stored, grid: Grid) -> Stored | None:
     if node.attributes.get("alpha", 1.0) != 1:
         return None
-    return combined("MUL", x, x.then("LOGISTIC", grid=PROBABILITIES[x.grid.bits]), grid)
+    return combined("MUL", x, x.widened().then("LOGISTIC", grid=PROBABILITIES[16]), grid)
 
 
 def _leaky(node: Node, x: Stored, grid: Grid) -> Stored | None:
@@ -81,7 +82,7 @@ def _square(node: Node, x: Stored, grid: Grid) -> Stored | None:
     return combined("MUL", x, x, grid) if exponent.is_constant and (exponent.array == 2).all() else None
 
 
-def _narrow(op: str, x: Stored, grid: Grid, **options: bool) -> Stored | None:
+def _narrow(op: str, x: Stored, grid: Grid, **options: Any) -> Stored | None:
     return x.then(op, grid=grid, **options) if x.grid.bits == 8 else None
 
 

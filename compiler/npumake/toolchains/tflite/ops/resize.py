@@ -1,6 +1,7 @@
 """Resize and Upsample: by TFLite's kernels where those weigh the pixels alike, and otherwise one axis at a time."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,7 @@ FACTORS = (2, 4, 8)
 """What every Ethos-U enlarges by. With half-pixel centres, it interpolates only by 2."""
 
 
-def _kernels(factor: int, old: int, new: int) -> Iterator[tuple[str, dict[str, bool], Array]]:
+def _kernels(factor: int, old: int, new: int) -> Iterator[tuple[str, dict[str, Any], Array]]:
     """The kernels that enlarge an axis so, with their options and the position that each output is read at."""
     outputs = np.arange(new)
     if new == old * factor:
@@ -30,7 +31,7 @@ def _kernels(factor: int, old: int, new: int) -> Iterator[tuple[str, dict[str, b
         yield "RESIZE_BILINEAR", {"alignCorners": True}, outputs / factor
 
 
-def _matching(matrix: Array) -> list[tuple[int, str, dict[str, bool]]]:
+def _matching(matrix: Array) -> list[tuple[int, str, dict[str, Any]]]:
     new, old = matrix.shape
     return [
         (factor, op, options)
@@ -56,7 +57,7 @@ def _resize(writing: Writing, node: Node) -> Laid:
     if len(shape) == 4 and shape[0] == 1 and list(matrices) == [2, 3]:  # Vela fails on a resized batch.
         across = _matching(matrices[3])
         for _, op, options in (kernel for kernel in _matching(matrices[2]) if kernel in across):
-            y = as_map(x).then(op, sizes(shape[2:]), shape=(1, *shape[2:], shape[1]), grid=None, **options)
+            y = as_map(x).then(op, sizes(shape[2:]), shape=(1, *shape[2:], shape[1]), **options)
             return from_map(y, node)
     for axis, matrix in matrices.items():
         (new, old), nearest = matrix.shape, matrix.argmax(axis=1)
