@@ -160,6 +160,8 @@ class _PairWriter:
         limit = self._style.largest_signed_pair
         if limit is not None and largest_pair(record, weights) > limit:
             integers, zero_point = unsigned(integers), unsigned(zero_point)
+        elif self._style.shifts_weights and integers.min() > np.iinfo(np.int8).min:
+            integers, zero_point = integers - 1, zero_point - 1
         node.replace_input_with(1, self._dequantized(given.name, integers, weights.scale, zero_point, weights.axis))
         if self._style.integer_biases:
             integers, scale = integer_bias(bias.array, self._body.grids[x.name].scale, weights)

@@ -23,6 +23,8 @@ class QdqStyle:
     """Whether a product with one number that changes no integer is written as a DequantizeLinear with another scale."""
     largest_signed_pair: int | None = None
     """Weights are stored as uint8 where two neighbours add up to more than this, since int8 kernels would saturate."""
+    shifts_weights: bool = False
+    """Whether int8 weights are stored one step lower, with a zero point of -1. They stand for the same numbers."""
     least_opset: int = PER_AXIS_OPSET
     highest_opset: int | None = None
     """The model is brought down to this, if all of its operators can be."""

@@ -31,7 +31,10 @@ from npumake.toolchains.rknn.layer_table import missing_operators, node_accounts
 from npumake.toolchains.rknn.rewrites import for_rknn
 
 OPSET = 19
-STYLE = QdqStyle(rounds_before_clips=True, least_opset=OPSET, highest_opset=OPSET)
+STYLE = QdqStyle(
+    integer_biases=False, rounds_before_clips=True, shifts_weights=True, least_opset=OPSET, highest_opset=OPSET
+)
+"""The toolkit rounds weights whose zero points are 0 a second time, to steps that are 128/127 as large."""
 BODY = "body.onnx"
 _ENVIRONMENT = {
     "PYTHONPATH": "",
