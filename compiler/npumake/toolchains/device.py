@@ -121,8 +121,6 @@ class DeviceToolchain(Toolchain[DeviceJob, Deployment]):
     """A vendor's way to a real chip. Its folder also has `installation.py`, whose `versions()` loads no library."""
 
     runner_name: RunnerName
-    measures_here: bool = False
-    """Whether this machine is such a target, so that time and memory can be measured."""
 
     @abstractmethod
     def per_tensor_rules(self, target: Target) -> PerTensorRules: ...

@@ -29,7 +29,6 @@ STYLE = QdqStyle(
 
 class CpuToolchain(DeviceToolchain):
     runner_name = RunnerName.ONNXRUNTIME
-    measures_here = True
 
     def constraints(self, target: Target) -> Mapping[str, Sequence[Constraint]]:
         return CONSTRAINTS
