@@ -31,6 +31,7 @@ from npumake.quantize.quantizer import Quantizer
 from npumake.quantize.spending import default_plan
 from npumake.toolchains.native.toolchain import NativeJob
 from npumake.toolchains.qdq.pairs import paired
+from npumake.toolchains.qdq.portable import with_pairs_after_concatenations, with_shielded_float_layers
 from npumake.toolchains.qdq.style import QdqStyle
 from npumake.toolchains.registry import toolchain_of
 
@@ -45,8 +46,9 @@ def assemble_profiled(
             f'the normalization of "{name}" is not fused: the profile has no zero points\n'
             "  the host normalizes uint8 pixels instead"
         )
-    exported = paired(design.written(), PLAIN_INT8)
-    canonicalize(model := thaw(exported))
+    body = design.written()
+    exported = paired(with_pairs_after_concatenations(with_shielded_float_layers(body)), PLAIN_INT8)
+    canonicalize(model := thaw(paired(body, PLAIN_INT8)))
     graph = freeze(model)
     placed = replace(
         mblt, graph=graph, entry_points={MAIN: [Device.NPU]}, placements=dict.fromkeys(graph.nodes, Placement(0))

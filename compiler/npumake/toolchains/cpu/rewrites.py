@@ -1,7 +1,7 @@
 """Respells operators as those for which onnxruntime has integer kernels."""
 
 from npumake.quantize.per_tensor.graph import PerTensorGraph
-from npumake.toolchains.cpu.float_layers import with_shielded_float_layers
+from npumake.toolchains.qdq.portable import with_shielded_float_layers
 from npumake.toolchains.qdq.respelling import Respelling, in_integers, respelled
 from npumake.toolchains.qdq.spellings import activations, arithmetic, pooling
 from npumake.toolchains.qdq.spellings.movement import without_unread_parts

@@ -62,7 +62,7 @@ class QnnToolchain(DeviceToolchain):
             compiled = load_graph(folder / script.CONTEXT)
             accounts = accounts_by_source(body, node_accounts(body, compiled, folder))
         whole = around(job, quantized)
-        options = {"provider": "QNNExecutionProvider", "provider_options": {"backend_type": "htp", **compiler.request}}
+        options = {"provider": "QNNExecutionProvider", "provider_options": compiler.request}
         step = DeviceStep(Device.NPU.value, "onnxruntime-qnn", script.CONTEXT, *ports_of(whole), MODEL, options)
         return Deployment(files_of(whole, MODEL) | files_of(spliced(job, compiled), script.CONTEXT), [step], accounts)
 

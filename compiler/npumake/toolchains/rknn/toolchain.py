@@ -65,7 +65,9 @@ class RknnToolchain(DeviceToolchain):
 
         def deployment(model: Graph, portable_file: str) -> Deployment:
             compiled, log = _compiled(compiler, model, body)
-            step = DeviceStep(Device.NPU.value, "rknn", script.COMPILED, *ports_of(model), portable_file)
+            step = DeviceStep(
+                Device.NPU.value, "rknn", script.COMPILED, *ports_of(model), portable_file, compiler.request
+            )
             accounts = accounts_by_source(body, node_accounts(body, log, job.body))
             return Deployment(files | files_of(model, portable_file) | {script.COMPILED: compiled}, [step], accounts)
 

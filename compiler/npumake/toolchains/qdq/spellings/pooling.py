@@ -5,7 +5,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from npumake.graph.model import Node, Tensor
+from npumake.graph.model import Node
 from npumake.lowering.ops.reductions import reduced_axes
 from npumake.numerics import Array
 from npumake.toolchains.qdq.respelling import Speller
@@ -18,11 +18,9 @@ def plain_pool(speller: Speller, node: Node) -> ir.Value | None:
         return None
     attributes.pop("ceil_mode", None)
     before, after, overhang = _padding(node)
-    source: Tensor | ir.Value = x
     if overhang.any() and attributes.pop("count_include_pad", 0) and (before + after).any():
-        source = speller.moved("Pad", x, speller.integers(0, 0, *before, 0, 0, *after))  # The overhang must not count.
-        before = after = 0 * before
-    return speller.node(node.op, source, **attributes | {"pads": np.append(before, after + overhang).tolist()})
+        return average_of_whole_windows(speller, node)  # The pads count, but the overhang must not.
+    return speller.node(node.op, x, **attributes | {"pads": np.append(before, after + overhang).tolist()})
 
 
 def average_of_whole_windows(speller: Speller, node: Node) -> ir.Value:
