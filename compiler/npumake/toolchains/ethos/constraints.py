@@ -29,7 +29,7 @@ CONSTRAINTS: Mapping[str, Sequence[Constraint]] = {
     "MaxPool": _POOL,
     "Softmax": [
         at_most(
-            "row length",
+            "terms in one 16-bit sum",
             lambda node: math.prod(node.output.shape[axis] for axis in row_axes(node)),
             lambda _: 2**14,
             "keep it at the model's end",

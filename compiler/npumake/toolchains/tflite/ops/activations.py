@@ -61,9 +61,12 @@ def _hard_swish(_: Node, x: Stored, grid: Grid) -> Stored:
 
 
 def exponential(x: Stored, grid: Grid) -> Stored:
-    """The 16-bit kernel interpolates in 512 pieces, which should not be spent where the result is 0 or saturates."""
-    reach = max(abs(math.log(end)) for end in (grid.scale / 4, max(grid.ends[1], grid.scale)))
-    return (x.on(symmetric(reach)) if x.grid.bits == 16 and x.peak > 2 * reach else x).then("EXP", grid=grid)
+    """The 16-bit kernel interpolates in 512 pieces. Few should lie where the result is 0, and none bend at its top."""
+    if x.grid.bits == 8:
+        return x.then("EXP", grid=grid)
+    roomy = symmetric(1.25 * max(grid.ends[1], grid.scale))
+    reach = max(abs(math.log(end)) for end in (roomy.scale / 4, roomy.ends[1]))
+    return (x.on(symmetric(reach)) if x.peak > 2 * reach else x).then("EXP", grid=roomy).on(grid)
 
 
 def _swish(node: Node, x: Stored, grid: Grid) -> Stored | None:

@@ -68,7 +68,8 @@ def _average_pool(writing: Writing, node: Node) -> Laid:
     gains = taps / np.outer(_counted(node, 0), _counted(node, 1))
     is_whole = bool((gains == 1).all())
     x = x if is_whole else x.widened()
-    if steps_far(window, pixels) and window.dilation == (1, 1):
+    is_plain = is_whole and x.grid == grid and window.pad == (0, 0)
+    if (is_plain or steps_far(window, pixels)) and window.dilation == (1, 1):
         x = x if x.grid == grid else x.widened()
         unpadded = Window(window.kernel, window.stride)
         pool = partial(_pool, "AVERAGE_POOL_2D")
