@@ -90,6 +90,7 @@ NPU_SPELLINGS = [
     lambda net, x: net.conv(x, 8, 8, group=8, dilations=[2, 2], strides=[2, 3]),
     lambda net, x: net.conv(x, 8, 8, size=5, group=8, strides=[2, 2]),
     lambda net, x: net.ConvTranspose(x, net.weights(8, 4, 3, 3), group=2, dilations=[2, 1]),
+    lambda net, x: net.ConvTranspose(x, net.weights(8, 2, 2, 4), strides=[3, 1], output_padding=[2, 0]),
     lambda net, x: net.MaxPool(x, **_WINDOW),
     lambda net, x: net.AveragePool(x, **_WINDOW),
     lambda net, x: net.AveragePool(x, **_WINDOW, count_include_pad=1),

@@ -9,12 +9,16 @@ from npumake.lowering.encodings import picks_values
 from npumake.quantize.per_tensor.graph import WEIGHTED, PerTensorGraph
 from npumake.toolchains.qdq.respelling import Speller, respelled
 
+_SEEN_THROUGH = ("MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 _Step = Callable[[Graph, Tensor], list[tuple[Node, Tensor]]]
 
 
 def with_shielded_float_layers(body: PerTensorGraph) -> PerTensorGraph:
-    """onnxruntime quantizes the float weights of any layer between two pairs. A copy before it prevents that."""
-    return respelled(body, dict.fromkeys(WEIGHTED, _shielded))
+    """Put a copy wherever onnxruntime would round what is meant to stay in float.
+
+    It quantizes the weights of any layer between two pairs, and rounds an output from which a move leads to a pair.
+    """
+    return respelled(body, dict.fromkeys(WEIGHTED, _shielded) | dict.fromkeys(_SEEN_THROUGH, _apart_from_output))
 
 
 def with_pairs_after_concatenations(body: PerTensorGraph) -> PerTensorGraph:
@@ -28,6 +32,18 @@ def _shielded(speller: Speller, node: Node) -> ir.Value | None:
     if speller.bits or not all(any(tensor.name in grids for tensor in side) for side in sides):
         return None
     return speller.node(node.op, speller.node("Sum", node.inputs[0]), *node.inputs[1:], **node.attributes)
+
+
+def _apart_from_output(speller: Speller, node: Node) -> ir.Value | None:
+    graph, grids, x = speller.body.graph, speller.body.grids, node.inputs[0]
+    if (
+        x not in graph.outputs
+        or x.name in grids
+        or not any(t.name in grids for t in _alike(graph, node.output, _after))
+    ):
+        return None
+    arguments = (graph.tensors.get(name) for name in node.proto.input[1:])
+    return speller.node(node.op, speller.node("Sum", x), *arguments, **node.attributes)
 
 
 def _rounded_again(speller: Speller, node: Node) -> ir.Value | None:

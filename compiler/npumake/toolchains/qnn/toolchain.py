@@ -37,7 +37,8 @@ from npumake.toolchains.qnn.rewrites import for_htp
 from npumake.toolchains.qnn.splicing import spliced
 
 STYLE = QdqStyle(unsigned=True, rounds_before_clips=True, least_opset=WIDE_AND_NARROW_OPSET)
-EMULATED_MACS = 2e9
+EMULATED_MACS = 1.5e9
+"""About 20 s of emulation for networks of the size of MobileNet, and less for denser ones."""
 
 
 class QnnToolchain(DeviceToolchain):

@@ -25,10 +25,20 @@ def safe_depthwise(speller: Speller, node: Node) -> ir.Value | None:
 
 
 def dense_transposed(speller: Speller, node: Node) -> ir.Value | None:
-    """A transposed convolution without dilation, and without groups unless it is depthwise."""
+    """A transposed convolution without dilation, and without groups unless it is depthwise.
+
+    Qualcomm's kernel also gets `output_padding` wrong where the taps leave gaps between the strides.
+    """
     groups = node.attributes.get("group", 1)
     merged = 1 if node.inputs[1].shape[:2] == (groups, 1) else groups
-    return _written_out(speller, node, merged, rim=0) if merged > 1 or max(_dilations(node)) > 1 else None
+    axes = zip(node.inputs[1].shape[2:], node.attributes.get("strides") or (), _overhang(node), strict=False)
+    if merged > 1 or max(_dilations(node)) > 1 or any(more and taps < stride for taps, stride, more in axes):
+        return _written_out(speller, node, merged, rim=0)
+    return None
+
+
+def _overhang(node: Node) -> list[int]:
+    return node.attributes.get("output_padding") or [0] * (len(node.output.shape) - 2)
 
 
 def _dilations(node: Node) -> list[int]:
@@ -36,17 +46,19 @@ def _dilations(node: Node) -> list[int]:
 
 
 def _written_out(speller: Speller, node: Node, merged_groups: int, rim: int) -> ir.Value:
-    """`rim` is how many taps of 0 go around the kernel."""
+    """`rim` is how many taps of 0 go around the kernel. An `output_padding` becomes more of them."""
     x, given, bias = node.inputs
     stored, steps = speller.body.weights.get(given.name), _dilations(node)
     array = _spread(stored.integers if stored else given.array, steps, merged_groups)
-    array = np.pad(array, [(0, 0)] * 2 + [(rim, rim)] * len(steps))
+    array = np.pad(array, [(0, 0)] * 2 + [(rim, rim + more) for more in _overhang(node)])
     if stored:
         scale = stored.scale if stored.scale.size == 1 else np.tile(stored.scale, merged_groups)
         weights = speller.constant(Int8Weights(array, scale, stored.axis))
     else:
         weights = speller.constant(array)
-    attributes = {name: value for name, value in node.attributes.items() if name != "dilations"} | {
+    attributes = {
+        name: value for name, value in node.attributes.items() if name not in ("dilations", "output_padding")
+    } | {
         "kernel_shape": array.shape[2:],
         "group": node.attributes.get("group", 1) // merged_groups,
         "pads": [each + rim for each in node.attributes.get("pads") or [0] * 2 * len(steps)],
