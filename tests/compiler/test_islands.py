@@ -11,6 +11,7 @@ import harness
 from commands import npumake
 from harness import ALL_WIDE, Built, onnxruntime_of, parsed, sqnr
 from nets import Net, small_transformer
+from npumake.lowering.registry import macs_of
 from random_graphs import random_graph
 
 COUNT = int(os.environ.get("NPUMAKE_RANDOM_GRAPHS", "16"))
@@ -37,7 +38,7 @@ def test_every_layer_reaches_the_npu_and_the_skips_pass_between_segments(tmp_pat
     (expected,), (exported,) = built.expected().values(), built.outputs(onnxruntime_of(built.export())).values()
     assert sqnr(expected, exported) > 28
     assert sum(row["share"] for row in built.analysis()["layers"]) == pytest.approx(1)
-    assert "Conv_0" in npumake("profile", built.file) and "NPU body 3" in npumake("inspect", built.file)
+    assert "Conv_0" in npumake("profile", built.file) and "npu_body_3" in npumake("inspect", built.file)
 
 
 @pytest.mark.parametrize("settings", [{"cpu_offload": False}, {"body": {"outputs": ["t2"]}}], ids=str)
@@ -100,7 +101,8 @@ def test_a_random_graph_that_is_cut_at_random_tensors(tmp_path, seed, monkeypatc
     settings = {"count": 8, "body": {"float_decode": False}}
     wide = Built(model, tmp_path / "wide", "slow host", quantization=ALL_WIDE, scheme="all", **settings)
     wide.assert_exact()
-    assert wide.worst_db(wide.samples) > 40 and wide.package.figures.npu_mac_share > 0.98
+    assert sum(map(macs_of, wide.mblt.cpu_nodes)) <= sum(map(macs_of, wide.mblt.npu_nodes)) / 98
+    assert wide.worst_db(wide.samples) > 40
     plain = Built(model, tmp_path / "plain", "slow host", quantization={"profile": "symmetric"}, **settings)
     assert plain.worst_db(plain.samples) > 8
     for built in (wide, plain):

@@ -41,7 +41,7 @@ class Prepared:
 
     def simulated(self, sample):
         """Every tensor of the body, with each rounded to its grid."""
-        return Simulation(self.job.body).run(self.body_inputs(sample))
+        return Simulation(self.job.bodies[0]).run(self.body_inputs(sample))
 
     def package(self):
         with collected_warnings():

@@ -48,14 +48,14 @@ def assert_on_npu_and_right(prepared):
     inputs, deployment = prepared.body_inputs(sample), TOOLCHAIN.emit(job)
     assert builtin_results(deployment.files["model_vela.tflite"]) == []
     assert {name: each.device for name, each in deployment.accounts.items()} == dict.fromkeys(
-        job.body.sources.values(), "npu"
+        job.bodies[0].sources.values(), "npu"
     )
-    errors = layer_errors(job.body, inputs)
-    assert {node.name: e for node, e in errors.items() if e > (1.6 if job.body.bits(node) == 8 else 0.15)} == {}
+    errors = layer_errors(job.bodies[0], inputs)
+    assert {node.name: e for node, e in errors.items() if e > (1.6 if job.bodies[0].bits(node) == 8 else 0.15)} == {}
     simulated, reference = prepared.simulated(sample), prepared.reference(sample)
     for name, actual in run_deployed(deployment, job.target, inputs).items():
         # Ties round apart and the differences spread, but the file is about as near to float as the simulation.
-        expected, grid = reference.get(name, simulated[name]), job.body.grids[name]
+        expected, grid = reference.get(name, simulated[name]), job.bodies[0].grids[name]
         ours, simulations = (np.sqrt(np.mean(np.square(each - expected))) for each in (actual, simulated[name]))
         assert actual.shape == expected.shape and ours < 3 * simulations + grid.scale * (2 if grid.bits == 8 else 32)
     return deployment

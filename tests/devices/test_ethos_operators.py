@@ -133,4 +133,4 @@ def test_maps_are_nhwc_at_the_ports_and_nothing_is_transposed_inside(tmp_path, c
         ("map", [1, 6, 5, 4], "NHWC", turn),
         ("scores", [1, 7], None, None),
     ]
-    assert not {"TRANSPOSE", "RELU6", "MINIMUM"} & {*operators_of(prepared.job.body)}
+    assert not {"TRANSPOSE", "RELU6", "MINIMUM"} & {*operators_of(prepared.job.bodies[0])}

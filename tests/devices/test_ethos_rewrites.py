@@ -54,10 +54,10 @@ def test_a_rewrite_is_made_where_it_is_exact(tmp_path, case):
     (grow, ops), net = CASES[case], Net()
     model = net.model(grow(net, net.conv(net.input("x", [1, 3, 6, 6]), 3, 8)))
     prepared = job_for(model, tmp_path, "ethos-u55-128", count=4, quantization=ALL_NARROW)
-    body = simplified(prepared.job.body)
+    body = simplified(prepared.job.bodies[0])
     assert [node.op for node in body.graph.nodes[1:]] == ops.split()
     assert body.sources.keys() == {node.name for node in body.graph.nodes}
-    assert set(body.sources.values()) <= set(prepared.job.body.sources.values())
+    assert set(body.sources.values()) <= set(prepared.job.bodies[0].sources.values())
     name, sample = model.graph.output[0].name, prepared.samples[0]
     # Float sums in another order may fall on the other side of a tie.
     apart = np.abs(Simulation(body).run(sample)[name] - prepared.simulated(sample)[name]) / body.grids[name].scale

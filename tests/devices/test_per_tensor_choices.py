@@ -93,8 +93,8 @@ def with_one_coarse_layer():
 def test_only_the_layers_that_need_it_are_wide(tmp_path, target, wide):
     narrow = job_for(with_one_coarse_layer(), tmp_path / "narrow", target, quantization=ALL_NARROW)
     mixed = job_for(with_one_coarse_layer(), tmp_path / "mixed", target)
-    assert {*map(narrow.job.body.bits, narrow.job.body.graph.nodes)} == {8}
-    bits = {node.name: mixed.job.body.bits(node) for node in mixed.job.body.graph.nodes if node.op == "Conv"}
+    assert {*map(narrow.job.bodies[0].bits, narrow.job.bodies[0].graph.nodes)} == {8}
+    bits = {node.name: mixed.job.bodies[0].bits(node) for node in mixed.job.bodies[0].graph.nodes if node.op == "Conv"}
     assert bits["coarse"] == wide and [*bits.values()].count(8) >= 4
     assert simulated_db(mixed) > simulated_db(narrow) + 10
 
@@ -105,7 +105,7 @@ def test_a_budget_is_met_with_no_more_width_than_it_needs(tmp_path):
         prepared = job_for(with_one_coarse_layer(), tmp_path / str(budget), "cpu-int8", count=8, quantization=settings)
         assert prepared.package().provenance["budget"]["measured"]["min_sqnr_db"] >= budget
         assert simulated_db(prepared) > budget - 2
-        return [*map(prepared.job.body.bits, prepared.job.body.graph.nodes)].count(None)
+        return [*map(prepared.job.bodies[0].bits, prepared.job.bodies[0].graph.nodes)].count(None)
 
     assert 0 == wide_nodes(-5) < wide_nodes(22) < wide_nodes(45)
     with pytest.raises(NpumakeError, match="no mix meets"):
@@ -133,7 +133,7 @@ def test_high_effort_lessens_the_noise_of_the_weights(tmp_path, target):
 def test_overrides_name_the_source_and_widths_that_the_chip_lacks_are_reported(tmp_path):
     overrides = [{"match": "coarse", "activation_bits": 16, "weight_bits": 16}]
     prepared = job_for(with_one_coarse_layer(), tmp_path, ETHOS, quantization=ALL_NARROW | {"overrides": overrides})
-    body = prepared.job.body
+    body = prepared.job.bodies[0]
     assert [body.bits(node) for node in body.graph.nodes if node.name == "coarse"] == [16]
     assert any('"coarse" keep 8 bits' in each for each in prepared.warnings)
 
@@ -150,7 +150,7 @@ def test_the_analysis_finds_the_coarse_tensor_and_a_remedy(tmp_path):
 
 def test_attention_keeps_its_accuracy_with_a_mask(tmp_path):
     prepared = job_for(masked_attention(), tmp_path, "qnn-htp-v75", draw=tokens_and_mask)
-    assert "Softmax" in [node.op for node in prepared.job.body.graph.nodes] and simulated_db(prepared) > 35
+    assert "Softmax" in [node.op for node in prepared.job.bodies[0].graph.nodes] and simulated_db(prepared) > 35
 
 
 def masked_attention():
@@ -170,7 +170,7 @@ def tokens_and_mask(random, tensor):
 @pytest.mark.parametrize("target", ["cpu-int8", ETHOS])
 def test_a_quantized_source_keeps_its_scales_and_integers(tmp_path, target):
     prepared = job_for(by_onnxruntime(small_cnn(), tmp_path, per_channel=True), tmp_path, target)
-    body = prepared.job.body
+    body = prepared.job.bodies[0]
     assert {*map(body.bits, body.graph.nodes)} == {8}
     for sample in prepared.unseen:
         (name,) = (tensor.name for tensor in body.graph.outputs)

@@ -46,11 +46,11 @@ def assemble_deployed(
         warn(warning)
     files = {**deployment.files, MODEL_JSON: model_json(mblt, job, deployment.steps, settings, versions)}
     segments = []
-    for each in mblt.bodies:
+    for index, each in enumerate(mblt.bodies):
         inputs, outputs = ([tensor.name for tensor in side] for side in (each.inputs, each.outputs))
         grids = {name: body.grids[name] for name in inputs if name in body.grids}
         accounts = {node.name: mblt.accounts[node.name] for node in each.nodes if node.name in mblt.accounts}
-        programs = {scheme.name: ProgramFiles(files, inputs, outputs)}
+        programs = {scheme.name: ProgramFiles(files, inputs, outputs, index)}
         segments.append(
             NpuSegment(programs, accounts=accounts, input_grids=grids, first_nodes=_first_nodes(mblt, each))
         )

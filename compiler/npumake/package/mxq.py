@@ -156,7 +156,13 @@ def _read_segment(entry: Json, payload: memoryview, bytes_at: Callable[[Json], b
 def _write_program(program: Binary | ProgramFiles, payload: Payload) -> Json:
     if isinstance(program, ProgramFiles):
         files = {name: payload.add(program.files[name]) for name in sorted(program.files)}
-        return {"format": "files", "files": files, "inputs": program.inputs, "outputs": program.outputs}
+        return {
+            "format": "files",
+            "files": files,
+            "inputs": program.inputs,
+            "outputs": program.outputs,
+            "index": program.index,
+        }
     return {
         "format": "native",
         "code": payload.add(program.code),
@@ -171,7 +177,7 @@ def _write_program(program: Binary | ProgramFiles, payload: Payload) -> Json:
 def _read_program(entry: Json, payload: memoryview, bytes_at: Callable[[Json], bytes]) -> Binary | ProgramFiles:
     if entry["format"] == "files":
         files = {name: bytes_at(each) for name, each in entry["files"].items()}
-        return ProgramFiles(files, entry["inputs"], entry["outputs"])
+        return ProgramFiles(files, entry["inputs"], entry["outputs"], entry["index"])
     return Binary(
         code=bytes_at(entry["code"]),
         constants=bytes_at(entry["constants"]),

@@ -33,6 +33,7 @@ from npumake.quantize.quantizer import Quantizer
 from npumake.quantize.spending import default_plan
 from npumake.toolchains.native.toolchain import NativeCode, NativeJob
 from npumake.toolchains.qdq.pairs import paired
+from npumake.toolchains.qdq.portable import with_pairs_after_concatenations, with_shielded_float_layers
 from npumake.toolchains.qdq.style import QdqStyle
 from npumake.toolchains.registry import toolchain_of
 
@@ -49,9 +50,19 @@ def assemble_profiled(
         )
     bodies = segment_graphs(design.written(), mblt)
     codes = [_compiled(body, mblt, design, settings.scheme) for body in bodies]
-    annotations = [Annotation(StoredGraph.of(paired(body, PLAIN_INT8)), {}, {}, only_8_bits=True) for body in bodies]
+    exported = [_exported(body, number) for number, body in enumerate(bodies)]
+    annotations = [Annotation(StoredGraph.of(each), {}, {}, only_8_bits=True) for each in exported]
     entry_points = {MAIN: native_entry_point(mblt, codes, 0, annotations, statistics)}
     return package_of(mblt, entry_points, statistics.pixels, settings, provenance)
+
+
+def _exported(body: PerTensorGraph, number: int) -> Graph:
+    """One segment as `export` gives it. Those after the first mark their inner names, which may have been used."""
+    model = thaw(paired(with_pairs_after_concatenations(with_shielded_float_layers(body)), PLAIN_INT8))
+    made = (value for node in model.graph for value in node.outputs if not value.is_graph_output())
+    for value in [*model.graph.initializers.values(), *made] if number else ():
+        value.name = f"{value.name}.segment{number + 1}"
+    return freeze(model)
 
 
 def _compiled(body: PerTensorGraph, mblt: Mblt, design: Design, scheme: str) -> NativeCode:

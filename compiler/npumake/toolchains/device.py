@@ -26,9 +26,8 @@ class DeviceJob:
     outputs: Sequence[TensorType]
 
     @property
-    def body(self) -> PerTensorGraph:
-        (body,) = (each for each in self.segments if isinstance(each, PerTensorGraph))
-        return body
+    def bodies(self) -> list[PerTensorGraph]:
+        return [each for each in self.segments if isinstance(each, PerTensorGraph)]
 
 
 @dataclass(frozen=True)
@@ -75,6 +74,13 @@ class VendorEstimate:
     """The most on-chip memory that is in use at once."""
     dram_traffic_bytes: int | None = None
 
+    @classmethod
+    def of_all(cls, estimates: Sequence["VendorEstimate"]) -> "VendorEstimate":
+        """The estimate for segments that run in turn."""
+        columns = {name: [getattr(each, name) for each in estimates] for name in vars(estimates[0])}
+        known = {name: values for name, values in columns.items() if None not in values}
+        return cls(**{name: max(values) if name == "sram_bytes" else sum(values) for name, values in known.items()})
+
 
 @dataclass(frozen=True)
 class Deployment:
@@ -88,6 +94,12 @@ class Deployment:
     estimate: VendorEstimate = VendorEstimate()
 
 
+def numbered(file: str, index: int) -> str:
+    """The name of a file for the NPU segment at `index`: model.tflite, model_2.tflite and so on."""
+    stem, suffix = file.split(".")
+    return f"{stem}_{index + 1}.{suffix}" if index else file
+
+
 @dataclass(frozen=True)
 class ProgramFiles:
     """A real chip's program, as a package holds it: the deployed files, and the names of the NPU segment's ports."""
@@ -95,6 +107,8 @@ class ProgramFiles:
     files: Mapping[str, bytes]
     inputs: list[str]
     outputs: list[str]
+    index: int = 0
+    """The segment's place among the NPU's."""
 
 
 class RunnerName(StrEnum):
@@ -121,8 +135,6 @@ class DeviceToolchain(Toolchain[DeviceJob, Deployment]):
     """A vendor's way to a real chip. Its folder also has `installation.py`, whose `versions()` loads no library."""
 
     runner_name: RunnerName
-    measures_here: bool = False
-    """Whether this machine is such a target, so that time and memory can be measured."""
 
     @abstractmethod
     def per_tensor_rules(self, target: Target) -> PerTensorRules: ...

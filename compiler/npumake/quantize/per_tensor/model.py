@@ -93,13 +93,15 @@ class NoiseModel:
         if settled := self._settled_grid(group, is_wide):
             return settled
         if is_wide:
-            return self.grid_within(wide_reach(self._scaled(group, scaling.factors), group.span), is_wide)
+            return self.grid_within(
+                wide_reach(self._scaled(group, scaling.factors), group.span, self.rules.wide_headroom), is_wide
+            )
         return self.grid_within(scaling.ranges[group].reach, is_wide)
 
     def interval(self, name: str, scaling: Scaling) -> tuple[float, float]:
         """The least and the greatest value that a tensor is at all likely to have, with its factors."""
         origins = self._scaled(group := self.group_of[name], scaling.factors)
-        below, above = wide_reach(origins, group.span)
+        below, above = wide_reach(origins, group.span, self.rules.wide_headroom)
         least = min((profile.seen.lows[0] * factors).min() for profile, factors in origins)
         return float(least / 2 if least > 0 and not group.inner else -below), float(above)
 

@@ -36,6 +36,8 @@ class PerTensorRules:
     least_weight_bits: int = 8
     """Narrower weights are still stored as int8."""
     wide: Wide = Wide.FLOAT
+    wide_headroom: float = 2
+    """How far a 16-bit range goes, as a multiple of the furthest that 8 bits would."""
     same_grid: frozenset[str] = frozenset()
     """The operators, beside those that move or pick values, whose operands and result must have one grid."""
     fixed_grids: Mapping[tuple[str, int], Grid] = field(default_factory=dict)

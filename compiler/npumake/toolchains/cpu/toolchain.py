@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from npumake.config.target import Target
 from npumake.graph.entry_points import Device
+from npumake.graph.mblt import LayerAccount
 from npumake.lowering.constraints import Constraint
 from npumake.quantize.per_tensor.rules import PerTensorRules, Speeds
 from npumake.toolchains.cpu.accounts import node_accounts
@@ -18,7 +19,7 @@ from npumake.toolchains.qdq.pairs import paired
 from npumake.toolchains.qdq.ports import ports_of
 from npumake.toolchains.qdq.runner import CheckedRunner
 from npumake.toolchains.qdq.style import QdqStyle
-from npumake.toolchains.qdq.whole import around, restated_body
+from npumake.toolchains.qdq.whole import around, restated_bodies
 
 LARGEST_PAIR = 128
 """x86 CPUs without VNNI add two products of uint8 and int8 in 16 bits, which hold 255 × 128 but not 255 × 129."""
@@ -29,7 +30,6 @@ STYLE = QdqStyle(
 
 class CpuToolchain(DeviceToolchain):
     runner_name = RunnerName.ONNXRUNTIME
-    measures_here = True
 
     def constraints(self, target: Target) -> Mapping[str, Sequence[Constraint]]:
         return CONSTRAINTS
@@ -45,9 +45,11 @@ class CpuToolchain(DeviceToolchain):
         )
 
     def emit(self, job: DeviceJob) -> Deployment:
-        body = for_integer_kernels(restated_body(job, STYLE))
-        quantized = paired(body, STYLE)
-        whole, accounts = around(job, quantized), accounts_by_source(body, node_accounts(body, quantized))
+        quantized, accounts = [], dict[str, LayerAccount]()
+        for body in map(for_integer_kernels, restated_bodies(job, STYLE)):
+            quantized.append(paired(body, STYLE))
+            accounts |= accounts_by_source(body, node_accounts(body, quantized[-1]))
+        whole = around(job, quantized)
         step = DeviceStep(Device.CPU.value, "onnxruntime", MODEL, *ports_of(whole))
         return Deployment(files_of(whole, MODEL), [step], accounts)
 

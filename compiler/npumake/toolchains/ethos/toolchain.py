@@ -5,19 +5,25 @@ from collections.abc import Mapping, Sequence
 from npumake.config.target import EthosTarget, Target
 from npumake.errors import NpumakeError
 from npumake.graph.entry_points import Device
-from npumake.graph.model import Graph
 from npumake.lowering.constraints import Constraint, NpuLimits
 from npumake.quantize.per_tensor.graph import PerTensorGraph
 from npumake.quantize.per_tensor.rules import PerTensorRules, Speeds, Wide
-from npumake.toolchains.device import Deployment, DeviceJob, DeviceStep, DeviceToolchain, ProgramFiles, RunnerName
+from npumake.toolchains.device import (
+    Deployment,
+    DeviceJob,
+    DeviceStep,
+    DeviceToolchain,
+    ProgramFiles,
+    RunnerName,
+    numbered,
+)
 from npumake.toolchains.ethos import constraints
 from npumake.toolchains.ethos.accounts import layer_accounts
 from npumake.toolchains.ethos.installation import versions
 from npumake.toolchains.ethos.systems import accelerator_of
 from npumake.toolchains.ethos.vela import COMPILED, PORTABLE, compiled
 from npumake.toolchains.interface import Runner
-from npumake.toolchains.qdq.deployed import files_of
-from npumake.toolchains.qdq.ports import ports_of
+from npumake.toolchains.qdq.deployed import with_cpu_steps
 from npumake.toolchains.rewrites.simplify import simplified
 from npumake.toolchains.tflite.ops.activations import PROBABILITIES, TANGENTS
 from npumake.toolchains.tflite.tensors import symmetric
@@ -48,27 +54,18 @@ class EthosToolchain(DeviceToolchain):
 
     def per_tensor_rules(self, target: Target) -> PerTensorRules:
         generation, macs = accelerator_of(EthosTarget.of(target))
+        dense, depthwise, elements = (macs * share for share in _SPEEDS[generation])
         return PerTensorRules(
             wide=Wide.SYMMETRIC_16,
             same_grid=frozenset({"Max", "Min", "Resize", "Upsample"}),
             fixed_grids={(op, bits): grid for op, grids in _FIXED_GRIDS.items() for bits, grid in grids.items()},
             narrow_only=frozenset() if generation == "u85" else frozenset({"MatMul"}),
-            speeds=Speeds(*(macs * share for share in _SPEEDS[generation]), wide_slowdown=WIDE_SLOWDOWN),
+            speeds=Speeds(dense, depthwise, elements, WIDE_SLOWDOWN),
         )
 
     def emit(self, job: DeviceJob) -> Deployment:
-        files: dict[str, bytes] = {}
-        steps = []
-        body = _compiled_body(job.body, EthosTarget.of(job.target))
-        for segment in job.segments:
-            if isinstance(segment, Graph):
-                name = "cpu_tail.onnx" if COMPILED in files else "cpu_head.onnx"
-                files |= files_of(segment, name)
-                steps.append(DeviceStep(Device.CPU.value, "onnxruntime", name, *ports_of(segment)))
-            else:
-                files |= body.files
-                steps += body.steps
-        return Deployment(files, steps, body.accounts, body.estimate)
+        target = EthosTarget.of(job.target)
+        return with_cpu_steps(job, [_compiled_body(body, target, index) for index, body in enumerate(job.bodies)])
 
     def cycles(self, body: PerTensorGraph, target: Target) -> int | None:
         return _compiled_body(body, EthosTarget.of(target)).estimate.cycles
@@ -78,21 +75,22 @@ class EthosToolchain(DeviceToolchain):
         versions()
         from npumake.toolchains.tflite.runner import LiteRtRunner
 
-        if PORTABLE not in program.files:
-            raise NpumakeError(f"the package has no {PORTABLE} among its deployed files\n  build it again")
-        return LiteRtRunner(program.files[PORTABLE]).checked()
+        if (file := numbered(PORTABLE, program.index)) not in program.files:
+            raise NpumakeError(f"the package has no {file} among its deployed files\n  build it again")
+        return LiteRtRunner(program.files[file]).checked()
 
 
-def _compiled_body(body: PerTensorGraph, target: EthosTarget) -> Deployment:
+def _compiled_body(body: PerTensorGraph, target: EthosTarget, index: int = 0) -> Deployment:
     versions()
     from npumake.toolchains.tflite.flatbuffer import builtin_results, serialized
 
     model = tflite_model(simplified(body))
     result = compiled(portable := serialized(model), target)
     ports = list(model.inputs.values()), list(model.outputs.values())
-    step = DeviceStep(Device.NPU.value, "tflite-micro", COMPILED, *ports, PORTABLE, {"accelerator": target.accelerator})
+    plain, optimized = numbered(PORTABLE, index), numbered(COMPILED, index)
+    step = DeviceStep(Device.NPU.value, "tflite-micro", optimized, *ports, plain, {"accelerator": target.accelerator})
     accounts = layer_accounts(body, model, builtin_results(result.file), result.refusals)
-    return Deployment({PORTABLE: portable, COMPILED: result.file}, [step], accounts, result.estimate)
+    return Deployment({plain: portable, optimized: result.file}, [step], accounts, result.estimate)
 
 
 TOOLCHAIN = EthosToolchain()

@@ -1,16 +1,15 @@
 """ONNX models as the files of deploy/, and the NPU segment cut back out of them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from npumake.errors import NpumakeError
-from npumake.graph.entry_points import Device
+from npumake.graph.entry_points import Device, segment_kinds, segment_names
 from npumake.graph.model import Graph, Node
 from npumake.graph.storage import load_graph, save_graph
-from npumake.toolchains.device import Deployment, DeviceJob, DeviceStep, ProgramFiles
+from npumake.toolchains.device import Deployment, DeviceJob, DeviceStep, ProgramFiles, VendorEstimate
 from npumake.toolchains.qdq.ports import ports_of
 
 MODEL = "model.onnx"
@@ -50,14 +49,16 @@ def body_in(program: ProgramFiles, name: str = MODEL) -> Graph:
     return graph.extract(nodes[::-1], inputs, outputs)
 
 
-def with_cpu_steps(job: DeviceJob, body: Deployment) -> Deployment:
-    """The deployment of the body alone, between the job's CPU segments as float ONNX files."""
-    files, steps = dict(body.files), list[DeviceStep]()
-    for segment in job.segments:
+def with_cpu_steps(job: DeviceJob, bodies: Sequence[Deployment]) -> Deployment:
+    """The deployments of the NPU's segments, among the job's CPU segments as float ONNX files."""
+    files, steps, remaining = dict[str, bytes](), list[DeviceStep](), iter(bodies)
+    devices = [Device.CPU if isinstance(each, Graph) else Device.NPU for each in job.segments]
+    for segment, name in zip(job.segments, segment_names(segment_kinds(devices)), strict=True):
         if isinstance(segment, Graph):
-            name = "cpu_tail.onnx" if body.steps[0] in steps else "cpu_head.onnx"
-            files |= files_of(segment, name)
-            steps.append(DeviceStep(Device.CPU.value, "onnxruntime", name, *ports_of(segment)))
+            files |= files_of(segment, f"{name}.onnx")
+            steps.append(DeviceStep(Device.CPU.value, "onnxruntime", f"{name}.onnx", *ports_of(segment)))
         else:
+            files |= (body := next(remaining)).files
             steps += body.steps
-    return replace(body, files=files, steps=steps)
+    accounts = {name: account for body in bodies for name, account in body.accounts.items()}
+    return Deployment(files, steps, accounts, VendorEstimate.of_all([body.estimate for body in bodies]))

@@ -14,27 +14,24 @@ from npumake.graph.passes.names import name_nodes
 from npumake.quantize.per_tensor.graph import PerTensorGraph
 from npumake.toolchains.device import DeviceJob
 from npumake.toolchains.qdq.opsets import body_in_opset, can_lower, in_opset
-from npumake.toolchains.qdq.pairs import least_opset, paired
+from npumake.toolchains.qdq.pairs import least_opset
 from npumake.toolchains.qdq.style import QdqStyle
 
 
-def whole_model(job: DeviceJob, style: QdqStyle) -> Graph:
-    return around(job, paired(restated_body(job, style), style))
+def restated_bodies(job: DeviceJob, style: QdqStyle) -> list[PerTensorGraph]:
+    """The NPU's segments, in the opset that the whole model will have."""
+    return [body_in_opset(body, opset_for(job, style)) for body in job.bodies]
 
 
-def restated_body(job: DeviceJob, style: QdqStyle) -> PerTensorGraph:
-    """The body, in the opset that the whole model will have."""
-    return body_in_opset(job.body, opset_for(job, style))
-
-
-def around(job: DeviceJob, body: Graph) -> Graph:
-    """The whole model, with this graph as its body, and the job's CPU segments in that graph's opset."""
-    parts = [in_opset(each, body.opset) if isinstance(each, Graph) else body for each in job.segments]
+def around(job: DeviceJob, bodies: Sequence[Graph]) -> Graph:
+    """The whole model, with these graphs as its NPU segments, and the job's CPU segments in their opset."""
+    opset, remaining = bodies[0].opset, iter(bodies)
+    parts = [in_opset(each, opset) if isinstance(each, Graph) else next(remaining) for each in job.segments]
     return _joined(parts, job.inputs, job.outputs)
 
 
 def opset_for(job: DeviceJob, style: QdqStyle) -> int:
-    opset, highest = max(job.body.graph.opset, least_opset(job.body, style)), style.highest_opset
+    opset, highest = max(max(body.graph.opset, least_opset(body, style)) for body in job.bodies), style.highest_opset
     if highest is None or opset <= highest:
         return opset
     graphs = [each if isinstance(each, Graph) else each.graph for each in job.segments]

@@ -13,7 +13,15 @@ from npumake.graph.model import Graph, Node
 from npumake.lowering.constraints import Constraint
 from npumake.quantize.per_tensor.graph import PerTensorGraph
 from npumake.quantize.per_tensor.rules import PerTensorRules, Speeds
-from npumake.toolchains.device import Deployment, DeviceJob, DeviceStep, DeviceToolchain, ProgramFiles, RunnerName
+from npumake.toolchains.device import (
+    Deployment,
+    DeviceJob,
+    DeviceStep,
+    DeviceToolchain,
+    ProgramFiles,
+    RunnerName,
+    numbered,
+)
 from npumake.toolchains.interface import Runner
 from npumake.toolchains.qdq.accounts import accounts_by_source
 from npumake.toolchains.qdq.deployed import MODEL, body_in, files_of, scratch_folder, with_cpu_steps
@@ -31,7 +39,10 @@ from npumake.toolchains.rknn.layer_table import missing_operators, node_accounts
 from npumake.toolchains.rknn.rewrites import for_rknn
 
 OPSET = 19
-STYLE = QdqStyle(rounds_before_clips=True, least_opset=OPSET, highest_opset=OPSET)
+STYLE = QdqStyle(
+    integer_biases=False, rounds_before_clips=True, shifts_weights=True, least_opset=OPSET, highest_opset=OPSET
+)
+"""The toolkit rounds weights whose zero points are 0 a second time, to steps that are 128/127 as large."""
 BODY = "body.onnx"
 _ENVIRONMENT = {
     "PYTHONPATH": "",
@@ -54,23 +65,22 @@ class RknnToolchain(DeviceToolchain):
         return PerTensorRules(wide_only=FLOAT_ONLY, speeds=speeds)
 
     def emit(self, job: DeviceJob) -> Deployment:
-        """Compile the whole model if the toolkit takes it, and else the body alone."""
-        body, compiler = body_in_opset(for_rknn(job.body), OPSET), _script(job.target)
-        quantized = paired(body, STYLE)
-        whole = around(job, in_opset(quantized, opset_for(job, STYLE)))
+        """Compile the whole model if it has one body and the toolkit takes it, and else each body alone."""
+        bodies, compiler = [body_in_opset(for_rknn(each), OPSET) for each in job.bodies], _script(job.target)
+        quantized = [paired(body, STYLE) for body in bodies]
+        whole = around(job, [in_opset(each, opset_for(job, STYLE)) for each in quantized])
         files = files_of(whole, MODEL)
 
-        def deployment(model: Graph, portable_file: str) -> Deployment:
-            compiled, log = _compiled(compiler, model, body)
-            step = DeviceStep(Device.NPU.value, "rknn", script.COMPILED, *ports_of(model), portable_file)
-            accounts = accounts_by_source(body, node_accounts(body, log, job.body))
-            return Deployment(files | files_of(model, portable_file) | {script.COMPILED: compiled}, [step], accounts)
+        def deployment(index: int, model: Graph, portable_file: str) -> Deployment:
+            (compiled, log), file = _compiled(compiler, model, bodies[index]), numbered(script.COMPILED, index)
+            step = DeviceStep(Device.NPU.value, "rknn", file, *ports_of(model), portable_file, compiler.request)
+            accounts = accounts_by_source(bodies[index], node_accounts(bodies[index], log, job.bodies[index]))
+            return Deployment(files | files_of(model, portable_file) | {file: compiled}, [step], accounts)
 
-        is_only_body = len(job.segments) == 1
-        if self._may_take_all(job, whole):
-            with suppress(*() if is_only_body else [NpumakeError]):
-                return deployment(whole, MODEL)
-        return with_cpu_steps(job, deployment(quantized, BODY))
+        if len(bodies) == 1 and self._may_take_all(job, whole):
+            with suppress(*() if len(job.segments) == 1 else [NpumakeError]):
+                return deployment(0, whole, MODEL)
+        return with_cpu_steps(job, [deployment(n, each, numbered(BODY, n)) for n, each in enumerate(quantized)])
 
     def _may_take_all(self, job: DeviceJob, whole: Graph) -> bool:
         """The toolkit drops an input that nothing reads, and computes the CPU segments in float16."""
