@@ -63,6 +63,15 @@ def small_cnn(seed=0, size=16):
     return net.model(net.Gemm(x, net.weights(10, 16), net.weights(10), transB=1, out="logits"))
 
 
+def with_cpu_middles():
+    """Two residual blocks, each with an operator in its middle that only the CPU has."""
+    net = Net()
+    x = net.conv(net.input("x", [1, 4, 16, 16]), 4, 16)
+    for _ in range(2):
+        x = net.Add(x, net.conv(net.Sinh(net.Mul(net.conv(x, 16, 16), 0.25)), 16, 16))
+    return net.model(net.conv(x, 16, 16))
+
+
 def write_samples(folder, count=12, shape=(1, 3, 16, 16), seed=0):
     folder.mkdir(parents=True, exist_ok=True)
     for number, sample in enumerate(np.random.default_rng(seed).normal(size=(count, *shape))):

@@ -10,20 +10,11 @@ import pytest
 import harness
 from commands import npumake
 from harness import ALL_WIDE, Built, onnxruntime_of, parsed, sqnr
-from nets import Net, small_transformer
+from nets import Net, small_transformer, with_cpu_middles
 from npumake.lowering.registry import macs_of
 from random_graphs import random_graph
 
 COUNT = int(os.environ.get("NPUMAKE_RANDOM_GRAPHS", "16"))
-
-
-def interrupted(blocks=3, size=16, last_width=16):
-    """Residual blocks, each with an operator in its middle that only the CPU has."""
-    net = Net()
-    x = net.conv(net.input("x", [1, 4, size, size]), 4, 16)
-    for _ in range(blocks - 1):
-        x = net.Add(x, net.conv(net.Sinh(net.Mul(net.conv(x, 16, 16), 0.25)), 16, 16))
-    return net.model(net.conv(x, 16, last_width))
 
 
 def kinds(mblt):
@@ -32,7 +23,7 @@ def kinds(mblt):
 
 @pytest.mark.parametrize("quantization", [{}, {"effort": "high"}, {"profile": "symmetric"}], ids=str)
 def test_every_layer_reaches_the_npu_and_the_skips_pass_between_segments(tmp_path, quantization):
-    built = Built(interrupted(), tmp_path, count=8, quantization=quantization)
+    built = Built(with_cpu_middles(), tmp_path, count=8, quantization=quantization)
     assert kinds(built.mblt) == ["npu_body", "cpu_middle", "npu_body", "cpu_middle", "npu_body"]
     assert built.package.figures.npu_mac_share == 1 and built.worst_db() > 28
     (expected,), (exported,) = built.expected().values(), built.outputs(onnxruntime_of(built.export())).values()
@@ -43,7 +34,7 @@ def test_every_layer_reaches_the_npu_and_the_skips_pass_between_segments(tmp_pat
 
 @pytest.mark.parametrize("settings", [{"cpu_offload": False}, {"body": {"outputs": ["t2"]}}], ids=str)
 def test_one_body_where_the_application_calls_it_or_the_user_names_it(tmp_path, settings):
-    assert kinds(parsed(interrupted(), tmp_path, **settings)).count("npu_body") == 1
+    assert kinds(parsed(with_cpu_middles(), tmp_path, **settings)).count("npu_body") == 1
 
 
 def test_an_island_that_costs_more_than_it_saves_stays_on_the_cpu(tmp_path):
@@ -57,13 +48,13 @@ def test_an_island_that_costs_more_than_it_saves_stays_on_the_cpu(tmp_path):
 
 def test_a_slow_start_joins_the_model_into_one_body(tmp_path, monkeypatch):
     monkeypatch.setitem(harness.TARGETS, "slow", replace(harness.TARGETS["aries-rb"], npu_start_us=1000))
-    assert kinds(parsed(interrupted(), tmp_path, "slow")).count("npu_body") == 1
+    assert kinds(parsed(with_cpu_middles(), tmp_path, "slow")).count("npu_body") == 1
 
 
 def test_the_latency_counts_every_crossing(tmp_path, monkeypatch):
     monkeypatch.setitem(harness.TARGETS, "slower", replace(harness.TARGETS["aries-rb"], npu_start_us=3))
     quick, slower = (
-        Built(interrupted(), tmp_path / name, name, count=4).package.figures for name in ("aries-rb", "slower")
+        Built(with_cpu_middles(), tmp_path / name, name, count=4).package.figures for name in ("aries-rb", "slower")
     )
     assert slower.latency_ms - quick.latency_ms == pytest.approx(2 * 0.002) and slower.cycles == quick.cycles
 
