@@ -71,10 +71,12 @@ class PerTensorQuantizer:
                 return rungs[index].time > MOST_SLOWDOWN * rungs[0].time and rungs[index - 1].noise <= RUINOUS
             return (cycles(index) or 0) > MOST_SLOWDOWN * base
 
-        best = int(np.argmin([(each.noise + quiet) * each.time**LEAST_RETURN for each in rungs]))
-        if attends or not best or not is_too_slow(best):
-            return design(best)
-        return design(bisect_left(range(best), True, 1, key=is_too_slow) - 1)
+        costs = [(each.noise + quiet) * each.time**LEAST_RETURN for each in rungs]
+        if (best := int(np.argmin(costs))) and not attends and is_too_slow(best):
+            quick_enough = bisect_left(range(best), True, 1, key=is_too_slow)
+            best = int(np.argmin(costs[:quick_enough]))
+            best = quick_enough - 1 if best and is_too_slow(best) else best  # A vendor's cycles need not rise in order.
+        return design(best)
 
     def _design(self, rung: Rung, weight_bits: Mapping[str, int]) -> Design:
         return Design(self.model, self.model.scaling(rung.wide) if rung.wide else self._scaling, rung.wide, weight_bits)
