@@ -34,7 +34,7 @@ def python() -> Path:
 @cache
 def _toolkit_version(interpreter: Path) -> str:
     try:
-        command = [interpreter, "-I", "-c", _ASK_VERSION]
+        command = [str(interpreter), "-I", "-c", _ASK_VERSION]
         answer = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=60)
         found = json.loads(answer.stdout)
     except (OSError, ValueError, subprocess.SubprocessError) as error:

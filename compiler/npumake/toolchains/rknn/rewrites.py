@@ -1,8 +1,11 @@
 """Respells the operators that Rockchip's compiler lacks, crashes on, or gets wrong."""
 
+import onnx_ir as ir
+
+from npumake.graph.model import Node
 from npumake.quantize.per_tensor.graph import PerTensorGraph
 from npumake.toolchains.qdq.opsets import body_in_opset
-from npumake.toolchains.qdq.respelling import Respelling, respelled
+from npumake.toolchains.qdq.respelling import Respelling, Speller, respelled
 from npumake.toolchains.qdq.spellings import (
     activations,
     arithmetic,
@@ -44,10 +47,28 @@ _SPELLINGS: dict[str, Respelling] = {
     "Softmax": normalization.softmax_of_few_axes,
     "Softsign": activations.softsign,
 }
+_LAST_SPELLINGS: dict[str, Respelling] = {
+    **dict.fromkeys(("Add", "Div", "Max", "Mul", "Pow", "Sub"), arithmetic.with_whole_operands),
+    "LayerNormalization": normalization.with_all_arguments,
+}
+"""These also apply to what the others make."""
 
 
 def for_rknn(body: PerTensorGraph) -> PerTensorGraph:
     """The result may be in a later opset. A Gelu that is then spelled out has no pairs inside, and so is fused."""
     body = body_in_opset(body, max(body.graph.opset, GELU_OPSET))
     body = simplified(body, _REWRITES)
-    return fold_pads(respelled(respelled(body, _SPELLINGS), {"LayerNormalization": normalization.with_all_arguments}))
+    body = fold_pads(respelled(respelled(body, _SPELLINGS), _LAST_SPELLINGS))
+    return respelled(body, {node.op: _with_own_pairs for node in body.graph.nodes if node.op != "Identity"})
+
+
+def _with_own_pairs(speller: Speller, node: Node) -> ir.Value | None:
+    """The compiler can crash where a layer in float and one in integers read the same tensor."""
+    body, graph = speller.body, speller.body.graph
+    shared = [x for x in node.operands if x.name in body.grids and any(map(body.bits, graph.consumers[x]))]
+    if speller.bits or not shared or len(node.outputs) > 1:
+        return None
+    own = {x.name: speller.node("Identity", x, grid=body.grids[x.name]) for x in dict.fromkeys(shared)}
+    return speller.node(
+        node.op, *(own.get(name) or graph.tensors.get(name) for name in node.proto.input), **node.attributes
+    )

@@ -96,7 +96,7 @@ def _suits_float16(node: Node) -> bool:
     constants = (tensor.array for tensor in node.inputs if tensor.is_constant and tensor.is_float)
     divides = node.op == "Div" and not node.inputs[1].is_constant
     largest = max((np.abs(each).max(initial=0) for each in constants), default=0)
-    return node.op not in _WIDE_RANGES and not divides and largest <= np.finfo(np.float16).max
+    return node.op not in _WIDE_RANGES and not divides and bool(largest <= np.finfo(np.float16).max)
 
 
 def _compiled(compiler: VendorScript, model: Graph, body: PerTensorGraph) -> tuple[bytes, str]:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from npumake.graph.model import Node
+from npumake.graph.model import Node, Tensor
 from npumake.toolchains.qdq.respelling import Speller
 from npumake.toolchains.qdq.style import SignedGrid
 
@@ -37,6 +37,23 @@ def minimum_as_maximum(speller: Speller, node: Node) -> ir.Value:
         for x in node.inputs
     ]
     return speller.node("Mul", speller.node("Max", *negated, grid=speller.like(node.output, -1)), speller.reals(-1))
+
+
+def with_whole_operands(speller: Speller, node: Node) -> ir.Value | None:
+    """Rockchip's compiler can crash where each operand is broadcast along some axis, or where there are five axes."""
+    shape = node.output.shape
+    if len(shape) <= 4 and any(x.size == node.output.size for x in node.inputs):
+        return None
+    merged = shape if len(shape) <= 4 else (1, math.prod(shape[:-2]), *shape[-2:])
+
+    def whole(x: Tensor) -> ir.Value:
+        if x.is_constant:
+            array = x.array.reshape(()) if x.size == 1 else np.broadcast_to(x.array, shape).reshape(merged).copy()
+            return speller.constant(array, speller.grid(x))
+        expanded = x if x.size == node.output.size else speller.moved("Expand", x, speller.integers(*shape))
+        return speller.reshaped(expanded, *merged)
+
+    return speller.reshaped(speller.node(node.op, *map(whole, node.inputs), grid=speller.grid(node.output)), *shape)
 
 
 def power(speller: Speller, node: Node) -> ir.Value | None:

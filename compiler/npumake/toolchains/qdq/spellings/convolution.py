@@ -1,5 +1,7 @@
 """Convolutions with zeros written out in their weights, in place of what a kernel lacks."""
 
+from typing import Any
+
 import numpy as np
 import onnx_ir as ir
 
@@ -56,9 +58,8 @@ def _written_out(speller: Speller, node: Node, merged_groups: int, rim: int) -> 
         weights = speller.constant(Int8Weights(array, scale, stored.axis))
     else:
         weights = speller.constant(array)
-    attributes = {
-        name: value for name, value in node.attributes.items() if name not in ("dilations", "output_padding")
-    } | {
+    kept = {name: value for name, value in node.attributes.items() if name not in ("dilations", "output_padding")}
+    attributes: dict[str, Any] = kept | {
         "kernel_shape": array.shape[2:],
         "group": node.attributes.get("group", 1) // merged_groups,
         "pads": [each + rim for each in node.attributes.get("pads") or [0] * 2 * len(steps)],
@@ -71,6 +72,7 @@ def _spread(weights: Array, steps: list[int], groups: int) -> Array:
     rows, columns, *kernel = weights.shape
     spans = [(size - 1) * step + 1 for size, step in zip(kernel, steps, strict=True)]
     spread = np.zeros((groups, rows // groups, groups, columns, *spans), weights.dtype)
+    taps = tuple(slice(None, None, step) for step in (1, 1, *steps))
     for group, block in enumerate(np.split(weights, groups)):
-        spread[group, :, group][(..., *(slice(None, None, step) for step in steps))] = block
+        spread[group, :, group][taps] = block
     return spread.reshape(rows, groups * columns, *spans)

@@ -1,6 +1,7 @@
 """Normalizations and softmaxes, over the axes and with the constants that NPUs' kernels take."""
 
 import math
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -27,7 +28,8 @@ def with_all_arguments(speller: Speller, node: Node) -> ir.Value:
     """Rockchip's compiler knows no defaults for a LayerNormalization."""
     x, scale = node.inputs[:2]
     bias = node.input("B") or speller.reals(np.zeros(scale.shape))
-    return speller.node(node.op, x, scale, bias, **{"axis": -1, "epsilon": 1e-5, "stash_type": 1} | node.attributes)
+    defaults: dict[str, Any] = {"axis": -1, "epsilon": 1e-5, "stash_type": 1}
+    return speller.node(node.op, x, scale, bias, **defaults | node.attributes)
 
 
 def softmax_of_few_axes(speller: Speller, node: Node) -> ir.Value | None:

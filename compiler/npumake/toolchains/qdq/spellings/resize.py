@@ -1,5 +1,8 @@
 """Resize in the few forms on which NPUs agree with ONNX, and every other by its exact coefficients."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import onnx_ir as ir
 
@@ -48,7 +51,7 @@ def _repeats(new: int, old: int) -> Array:
 
 
 _MODE = "coordinate_transformation_mode"
-_FORMS = (
+_FORMS: tuple[tuple[dict[str, Any], Callable[[int, int], Array]], ...] = (
     ({"mode": "nearest", _MODE: "asymmetric", "nearest_mode": "floor"}, _repeats),
     (
         {"mode": "linear", _MODE: "half_pixel"},
