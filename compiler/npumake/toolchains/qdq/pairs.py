@@ -124,8 +124,12 @@ class _PairWriter:
 
     def _hand_over(self, old: ir.Value, uses: Sequence[tuple[ir.Node, int]], new: ir.Value, name: str) -> None:
         new.name, new.type, new.shape = name, old.type, old.shape
+        read, dequantizing = new, new.producer()
+        if uses and old.is_graph_output():  # Rockchip's compiler fails on an output that is also read.
+            assert dequantizing
+            read = self._node("DequantizeLinear", f"{name}.read", *dequantizing.inputs)
         for node, index in uses:
-            node.replace_input_with(index, new)
+            node.replace_input_with(index, read)
         self._graph.outputs[:] = [new if each is old else each for each in self._graph.outputs]
 
     def _pair(self, x: ir.Value, grid: Grid, name: str, result: str | None = None) -> ir.Value:

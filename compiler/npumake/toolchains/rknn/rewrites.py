@@ -48,7 +48,7 @@ _SPELLINGS: dict[str, Respelling] = {
     "Softsign": activations.softsign,
 }
 _LAST_SPELLINGS: dict[str, Respelling] = {
-    **dict.fromkeys(("Add", "Div", "Max", "Mul", "Pow", "Sub"), arithmetic.with_whole_operands),
+    **dict.fromkeys(("Add", "Div", "Max", "Mul", "Pow", "Reciprocal", "Sub"), arithmetic.with_whole_operands),
     "LayerNormalization": normalization.with_all_arguments,
 }
 """These also apply to what the others make."""
