@@ -1,5 +1,7 @@
 """Between read-only graphs and the mutable onnx-ir models that passes rewrite. Weights are never copied."""
 
+from copy import deepcopy
+
 import onnx_ir as ir
 
 from npumake.graph.model import Graph
@@ -8,7 +10,7 @@ from npumake.numerics import Array
 
 
 def thaw(graph: Graph) -> ir.Model:
-    model = ir.from_proto(graph.proto)
+    model = ir.from_proto(deepcopy(graph.proto))  # Renaming a constant would otherwise rename the original too.
     for name, value in graph.weights.items():
         model.graph.initializers[name].const_value = ir.Tensor(value, name=name)
     return model

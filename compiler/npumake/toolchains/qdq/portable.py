@@ -1,11 +1,10 @@
-"""Keeps runtimes from changing what a QDQ model computes, or from crashing on it."""
+"""Keeps onnxruntime and OpenVINO from changing what a QDQ model computes."""
 
 from collections.abc import Callable, Iterator
 
 import onnx_ir as ir
 
 from npumake.graph.model import Graph, Node, Tensor
-from npumake.graph.passes.convert import freeze, thaw
 from npumake.lowering.encodings import picks_values
 from npumake.quantize.per_tensor.graph import WEIGHTED, PerTensorGraph
 from npumake.toolchains.qdq.respelling import Speller, respelled
@@ -25,18 +24,6 @@ def with_shielded_float_layers(body: PerTensorGraph) -> PerTensorGraph:
 def with_pairs_after_concatenations(body: PerTensorGraph) -> PerTensorGraph:
     """OpenVINO gets a layer wrong that reads signed integers from a Concat, unless they are rounded once more."""
     return respelled(body, dict.fromkeys(WEIGHTED, _rounded_again))
-
-
-def with_unread_outputs(model: Graph) -> Graph:
-    """Rockchip's compiler can crash on a rounded output that a layer reads too, so that layer gets its own copy."""
-    copy = thaw(model)
-    for output in copy.graph.outputs:
-        if (node := output.producer()) and node.op_type == "DequantizeLinear" and (uses := list(output.uses())):
-            inner = ir.Value(name=f"{output.name}.inner", type=output.type, shape=output.shape)
-            copy.graph.insert_after(node, ir.node(node.op_type, node.inputs, outputs=[inner], name=inner.name))
-            for reader, index in uses:
-                reader.replace_input_with(index, inner)
-    return freeze(copy)
 
 
 def _shielded(speller: Speller, node: Node) -> ir.Value | None:

@@ -27,7 +27,6 @@ from npumake.toolchains.qdq.accounts import accounts_by_source
 from npumake.toolchains.qdq.deployed import MODEL, body_in, files_of, scratch_folder, with_cpu_steps
 from npumake.toolchains.qdq.opsets import body_in_opset, in_opset
 from npumake.toolchains.qdq.pairs import paired
-from npumake.toolchains.qdq.portable import with_unread_outputs
 from npumake.toolchains.qdq.ports import ports_of
 from npumake.toolchains.qdq.runner import CheckedRunner
 from npumake.toolchains.qdq.style import QdqStyle
@@ -68,7 +67,7 @@ class RknnToolchain(DeviceToolchain):
     def emit(self, job: DeviceJob) -> Deployment:
         """Compile the whole model if it has one body and the toolkit takes it, and else each body alone."""
         bodies, compiler = [body_in_opset(for_rknn(each), OPSET) for each in job.bodies], _script(job.target)
-        quantized = [with_unread_outputs(paired(body, STYLE)) for body in bodies]
+        quantized = [paired(body, STYLE) for body in bodies]
         whole = around(job, [in_opset(each, opset_for(job, STYLE)) for each in quantized])
         files = files_of(whole, MODEL)
 
