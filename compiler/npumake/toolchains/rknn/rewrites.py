@@ -22,7 +22,6 @@ from npumake.toolchains.rewrites.pads import fold_pads
 from npumake.toolchains.rewrites.selections import merge_selections
 from npumake.toolchains.rewrites.simplify import simplified
 from npumake.toolchains.rewrites.transposes import merge_transposes
-from npumake.toolchains.rknn.twins import merge_twins
 
 _REWRITES = (fused, merge_transposes, merge_block_slices, merge_selections, with_few_axes, without_unread_parts)
 _SPELLINGS: dict[str, Respelling] = {
@@ -59,7 +58,7 @@ def for_rknn(body: PerTensorGraph) -> PerTensorGraph:
     """The result may be in a later opset. A Gelu that is then spelled out has no pairs inside, and so is fused."""
     body = body_in_opset(body, max(body.graph.opset, GELU_OPSET))
     body = simplified(body, _REWRITES)
-    body = merge_twins(fold_pads(respelled(respelled(body, _SPELLINGS), _LAST_SPELLINGS)))
+    body = fold_pads(respelled(respelled(body, _SPELLINGS), _LAST_SPELLINGS))
     return respelled(body, {node.op: _with_own_pairs for node in body.graph.nodes if node.op != "Identity"})
 
 
