@@ -4,14 +4,14 @@ import json
 import os
 
 import pytest
-
 from device_builds import job_for
+from qdq_checks import assert_the_guides_program_runs
+
 from harness import onnxruntime_of, sqnr
 from nets import with_cpu_middles
 from npumake import api
 from npumake.config.data import Evaluation
 from npumake.package.mxq import save_mxq
-from qdq_checks import assert_the_guides_program_runs
 
 ROCKCHIP = [pytest.mark.slow, pytest.mark.long]
 ROCKCHIP.append(pytest.mark.skipif("NPUMAKE_RKNN_PYTHON" not in os.environ, reason="needs Rockchip's toolkit"))

@@ -4,9 +4,9 @@ import os
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
+from typing import Any
 
 from npumake.config.target import DeviceTarget
 from npumake.errors import NpumakeError
@@ -19,23 +19,15 @@ def run_tool(
 ) -> str:
     """Run `command` in `folder`, and return all that it printed. `tool` is what users call it."""
     with TemporaryFile("w+", errors="replace") as log:
-        process = subprocess.Popen(
-            command,
-            cwd=folder,
-            env={**os.environ, **environment},
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            process_group=0,
-        )
+        # It stays in our process group, so that whatever stops a build stops the tool too.
+        streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
         try:
-            status: int | None = process.wait(target.timeout_s)
+            ended = subprocess.run(
+                command, cwd=folder, env={**os.environ, **environment}, timeout=target.timeout_s, **streams
+            )
+            status: int | None = ended.returncode
         except subprocess.TimeoutExpired:
             status = None
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
         log.seek(0)
         printed = log.read()
     if status != 0:

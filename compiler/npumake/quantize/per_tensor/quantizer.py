@@ -22,8 +22,9 @@ from npumake.quantize.quantizer import without_effect
 from npumake.quantize.roles import has_attention
 from npumake.quantize.spending import MOST_SLOWDOWN
 
-LEAST_RETURN = 1
+LEAST_RETURN, LEAST_RETURN_IF_NOISY = 1.0, 0.5
 """Width must take away this many per cent of the noise for each per cent that it adds to the time."""
+NOISY = 0.003
 RUINOUS = 0.02
 """Where the time is only our own rough estimate, its limit gives way until the predicted noise is down to this."""
 
@@ -71,7 +72,10 @@ class PerTensorQuantizer:
                 return rungs[index].time > MOST_SLOWDOWN * rungs[0].time and rungs[index - 1].noise <= RUINOUS
             return (cycles(index) or 0) > MOST_SLOWDOWN * base
 
-        costs = [(each.noise + quiet) * each.time**LEAST_RETURN for each in rungs]
+        least_return = LEAST_RETURN_IF_NOISY if rungs[0].noise > NOISY else LEAST_RETURN
+        costs = [(each.noise + quiet) * each.time**least_return for each in rungs]
+        if self.rules.wide == Wide.FLOAT:  # No layer leaves the integers once the model is quiet enough.
+            del costs[next((index for index, each in enumerate(rungs, 1) if each.noise <= quiet), len(rungs)) :]
         if (best := int(np.argmin(costs))) and not attends and is_too_slow(best):
             quick_enough = bisect_left(range(best), True, 1, key=is_too_slow)
             best = int(np.argmin(costs[:quick_enough]))
