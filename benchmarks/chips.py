@@ -138,6 +138,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="*", metavar="MODEL", help=f"by default: {', '.join(NAMES)}")
     parser.add_argument("--target", action="append", help=f"by default: {', '.join(TARGETS)}")
+    parser.add_argument(
+        "--samples", type=int, help="the most to evaluate on, since LiteRT's reference kernels are slow"
+    )
     asked = parser.parse_args()
     print_machine()
     targets = []
@@ -150,6 +153,8 @@ def main() -> None:
     columns = "SQNR dB", "Top-1 or mAP50", "MACs on the NPU", "At 8 bits", "Time, or Vela's cycles"
     print_header("Model (samples)", "Target", "Tool", *columns)
     for model in (MODELS[name] for name in asked.models or NAMES):
+        if asked.samples:
+            model = replace(model, scored=min(model.scored or asked.samples, asked.samples))
         if model.lacking:
             print_row(model.name, f"left out: {model.lacking}", *[""] * 6)
             continue

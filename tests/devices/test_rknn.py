@@ -30,10 +30,9 @@ pytestmark = [
 ]
 TARGET = "rk3588"
 ONLY_APART = pytest.mark.xfail(raises=NpumakeError, reason="the toolkit compiles each of these, but not all together")
-ROUNDS_AN_OUTPUT = pytest.mark.xfail(reason="the toolkit rounds a float output from which a Transpose leads to a pair")
 
 
-@pytest.mark.parametrize("seed", [*range(8), pytest.param(8, marks=ROUNDS_AN_OUTPUT), *range(9, 12)])
+@pytest.mark.parametrize("seed", range(12))
 def test_a_random_graph_is_compiled_and_tracks_the_float_model(tmp_path, seed):
     prepared = job_for(random_graph(seed), tmp_path, TARGET, count=8, quantization=ALL_NARROW if seed % 2 else {})
     assert_tracks_float(prepared, emitted(prepared)[1])
