@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from device_builds import ALL_NARROW, job_for
+from device_builds import ALL_NARROW, ALL_WIDE, job_for
 
 from harness import sqnr
 from nets import Net, attention, small_cnn, small_transformer
@@ -64,6 +64,22 @@ def test_channel_scales_are_folded_into_the_weights_on_both_sides(tmp_path, path
         for each in (True, False)
     )
     assert folded > 25 and plain < 12
+
+
+@pytest.mark.parametrize("widths", [ALL_NARROW, ALL_WIDE])
+def test_no_range_goes_past_the_ceiling_of_a_relu6_whose_channels_are_scaled(tmp_path, widths):
+    model = evened(PATHS["relu6"], copies=1)
+    (body,) = job_for(model, tmp_path, "qnn-htp-v75", count=8, quantization=widths).job.bodies
+    (clip,) = (node for node in body.graph.nodes if node.op == "Clip")
+    assert body.grids[clip.output.name].ends == pytest.approx((0, 6))
+
+
+@pytest.mark.parametrize("constants", [(SIZES, [0.1]), ([0.1], SIZES)])
+def test_a_normalization_with_a_scalar_gain_or_bias_takes_no_factors(tmp_path, constants):
+    net = Net()
+    x = net.LayerNormalization(net.input("x", [1, 12, 8]), *constants)
+    model = net.model(net.MatMul(x, net.weights(8, 8) / SIZES[:, None]))
+    assert simulated_db(job_for(model, tmp_path, "cpu-int8", quantization=ALL_WIDE)) > 80
 
 
 def test_a_normalization_takes_the_factors_into_its_own_scale(tmp_path):

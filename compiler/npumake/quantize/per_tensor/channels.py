@@ -101,6 +101,7 @@ class _Tracer:
         own = self.slots[node.output.name] = self.allocate(body.result_of(node))
         constants, axis = scaled_constants(node), body.profiles[body.result_of(node).name].axis
         by_channel = all(per_channel(node.inputs[i].array, node.output.shape, axis) is not None for i in constants)
+        takes_factors = by_channel and len(constants) + 1 == len(node.inputs)  # A scalar has no room for them.
         if node.op in WEIGHTED:
             self._collapse(own, set(range(own.ndim)) - {1})
             self._collapse(operands[0], set(range(own.ndim)) - {1})
@@ -111,7 +112,7 @@ class _Tracer:
             self._clamp(node, own)
         elif node.op in _LINEAR_POOLS or node.op in _SPATIAL:
             self._tie(own, self._pooled(node))
-        elif constants and by_channel and node.op not in ("Add", "Sub"):
+        elif constants and takes_factors and node.op not in ("Add", "Sub"):
             self.pin(*operands)
             self.bounds.append((own, 1 / MOST_FACTOR_IN_A_CONSTANT, MOST_FACTOR_IN_A_CONSTANT))
         elif (carrier := self._carrier(node)) is not None:

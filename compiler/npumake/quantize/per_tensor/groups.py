@@ -79,6 +79,7 @@ def narrow_range(origins: Scaled, span: Array, settings: Quantization, is_symmet
         tried = np.maximum(np.minimum(_percentile(origins, settings.percentile), peak), span)[None]
     else:
         tried = peak[None]
+    tried = _under_ceilings(tried, origins, span)
     if is_symmetric:
         tried = np.unique(tried)[:, None].repeat(2, axis=1) if len(tried) > 1 else tried.max() + 0 * tried
         tried = tried[tried[:, 0] >= span.max()]
@@ -103,7 +104,7 @@ def wide_reach(origins: Scaled, span: Array, headroom: float) -> Array:
     for profile, factors in origins:
         likely = np.minimum(np.maximum(profile.extent, profile.slots.peak), 2 * profile.limit[:, None])
         reaches.append(np.minimum(likely * headroom, profile.bound[:, None]) * factors)
-    return _furthest(reaches, span)
+    return _under_ceilings(_furthest(reaches, span), origins, span)
 
 
 def grid_for(reach: Array, bits: int, is_symmetric: bool) -> Grid:
@@ -119,6 +120,11 @@ def grid_for(reach: Array, bits: int, is_symmetric: bool) -> Grid:
 
 def _furthest(reaches: Sequence[Array], span: Array) -> Array:
     return np.asarray(np.max([span, *(each.max(1) for each in reaches)], axis=0))
+
+
+def _under_ceilings(reach: Array, origins: Scaled, span: Array) -> Array:
+    """A range that went past a Clip's end would waste steps, and leave that Clip to run as an operator of its own."""
+    return np.asarray(np.minimum(reach, [np.inf, max(span[1], *(profile.ceiling for profile, _ in origins))]))
 
 
 def _percentile(origins: Scaled, per_cent: float) -> Array:

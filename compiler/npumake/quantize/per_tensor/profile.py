@@ -31,6 +31,8 @@ class TensorProfile:
     """How far they can go at all."""
     longest_leap: Array | None = None
     """By channel, where the tensor is a function of another that tells."""
+    ceiling: float = np.inf
+    """Where a Clip ends. Unlike the bound, it stays there whatever the channels' factors."""
 
     @classmethod
     def of(cls, tensor: Tensor, statistics: Statistics) -> "TensorProfile":

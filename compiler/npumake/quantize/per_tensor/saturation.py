@@ -36,6 +36,9 @@ def with_limits(body: FloatBody, masking: Collection[str]) -> FloatBody:
             profiles[argument.name] = profiles[argument.name].within(flat_beyond(region, usual * FLAT_ENOUGH))
     for node in (each for each in graph.nodes if each.op == "Softmax"):
         profiles[node.output.name] = profiles[node.output.name].bounded(np.array([0, 1]))
+    for node in (each for each in graph.nodes if each.op == "Clip"):
+        ceiling = _bounds(TableRegion(node.inputs[0], (node,)))[1]
+        profiles[node.output.name] = replace(profiles[node.output.name], ceiling=ceiling)
     return replace(body, profiles=profiles)
 
 
