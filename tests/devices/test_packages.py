@@ -31,6 +31,7 @@ from npumake.serve.model import ServedModel
 from npumake.toolchains.cpu.toolchain import TOOLCHAIN as CPU
 from npumake.toolchains.device import Emulation, RunnerName
 from npumake.toolchains.ethos.toolchain import TOOLCHAIN as ETHOS
+from quantized_nets import like_tflite
 
 
 @pytest.fixture(scope="module")
@@ -90,6 +91,14 @@ def test_a_head_and_a_tail_are_in_the_package_only_with_offload(tmp_path, target
     (actual,) = load(tmp_path / "m.mxq").run({names[0]: prepared.body_inputs(sample)[names[0]]}).values()
     np.testing.assert_allclose(actual if offload else actual.cumsum(1), prepared.reference(sample)["y"], atol=0.3)
     ServedModel("net", package).warm_up()
+
+
+@pytest.mark.parametrize(("target", "dtype"), [("cpu-int8", np.uint8), ("ethos-u55-128", np.int8)])
+def test_model_json_says_what_a_quantized_sources_integers_stand_for(tmp_path, target, dtype):
+    package = job_for(like_tflite(dtype), tmp_path, target, count=0, draw=lambda _, t: np.zeros(t.shape)).package()
+    described, least = json.loads(package.deployed_files["model.json"]), np.iinfo(dtype).min
+    ports = [(port["scale"], port["zero_point"]) for port in described["inputs"] + described["outputs"]]
+    assert ports == [(1 / 64, least + 128), (pytest.approx(0.02), least + 40)]
 
 
 class Silent:

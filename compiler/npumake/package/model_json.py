@@ -2,13 +2,17 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
+
+import numpy as np
 
 from npumake.config.preprocessing import steps_to_data
 from npumake.config.settings import Settings
 from npumake.graph.interface import TensorType, fixed_inputs
 from npumake.graph.mblt import Mblt
+from npumake.graph.model import Graph
+from npumake.lowering.encodings import port_encoding
 from npumake.package.outline import lacks_cpu_head
 from npumake.toolchains.device import DeviceJob, DevicePort, DeviceStep
 from npumake.version import __version__
@@ -21,6 +25,7 @@ def model_json(
     mblt: Mblt, job: DeviceJob, steps: Sequence[DeviceStep], settings: Settings, versions: Mapping[str, str]
 ) -> bytes:
     preprocessing = [] if lacks_cpu_head(mblt) else steps_to_data(settings.preprocessing)
+    steps = [_with_source_scales(step, mblt.graph) for step in steps]
     document = {
         "version": VERSION,
         "target": job.target.name,
@@ -33,6 +38,19 @@ def model_json(
         "tools": {"npumake": __version__, **versions},
     }
     return json.dumps(document, indent=2, allow_nan=False).encode() + b"\n"
+
+
+def _with_source_scales(step: DeviceStep, graph: Graph) -> DeviceStep:
+    """Say what the integer inputs and outputs of an already quantized source stand for."""
+    ends = {tensor.name: tensor for tensor in (*graph.inputs, *graph.outputs)}
+
+    def described(port: DevicePort) -> DevicePort:
+        tensor = ends.get(port.name)
+        if not (tensor and tensor.dtype and (encoding := port_encoding(graph, tensor)) and encoding.axis is None):
+            return port
+        return replace(port, scale=encoding.scale[0], zero_point=int(encoding.stored(np.zeros(()), tensor.dtype)))
+
+    return replace(step, inputs=[*map(described, step.inputs)], outputs=[*map(described, step.outputs)])
 
 
 def _ports(tensors: Sequence[TensorType], deployed: Iterable[DevicePort]) -> list[dict[str, Any]]:
