@@ -10,5 +10,4 @@ compile:
   preprocessing:
     - {op: tokenize, tokenizer: hf://Xenova/all-MiniLM-L6-v2/tokenizer.json}
 evaluation: {data: ../../examples/data/sentences/eval.txt}
-# regulus-ra has no unit for softmax or LayerNorm, so it takes only about a tenth of the MACs.
-gates: {min_npu_share: 0.1}
+gates: {min_npu_share: 0.95}

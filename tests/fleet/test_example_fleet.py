@@ -11,7 +11,7 @@ from npumake.package.mxq import load_mxq
 GOLDEN = {
     "digits": {"aries-rb": 1282, "regulus-rb": 1659, "regulus-ra": 1659},
     "resnet18": {"aries-rb": 621_111, "regulus-rb": 1_090_060, "regulus-ra": 1_167_363},
-    "minilm": {"aries-rb": 405_540, "regulus-rb": 1_289_439, "regulus-ra": 123_145},
+    "minilm": {"aries-rb": 405_540, "regulus-rb": 1_289_439, "regulus-ra": 2_324_605},
 }
 LEEWAY = 0.01
 """Another CPU's floats differ in their last bits, which can tip a tensor between 8 and 16 bits."""
