@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from device_builds import ALL_NARROW, ALL_WIDE, job_for
+from onnxruntime.quantization import QuantType
 
 from harness import sqnr
 from nets import Net, attention, small_cnn, small_transformer
@@ -72,6 +73,19 @@ def test_no_range_goes_past_the_ceiling_of_a_relu6_whose_channels_are_scaled(tmp
     (body,) = job_for(model, tmp_path, "qnn-htp-v75", count=8, quantization=widths).job.bodies
     (clip,) = (node for node in body.graph.nodes if node.op == "Clip")
     assert body.grids[clip.output.name].ends == pytest.approx((0, 6))
+
+
+@pytest.mark.parametrize("target", ["cpu-int8", ETHOS])
+def test_a_relu_that_only_the_sources_range_implies_outlasts_a_change_of_grid(tmp_path, target):
+    model = by_onnxruntime(small_cnn(), tmp_path, activation_type=QuantType.QUInt16)
+    assert "Relu" not in {node.op_type for node in model.graph.node}
+    assert simulated_db(job_for(model, tmp_path, target, count=8)) > 40
+
+
+def test_high_effort_fits_a_transposed_convolution_with_groups(tmp_path):
+    net = Net()
+    x = net.ConvTranspose(net.input("x", [1, 8, 6, 6]), net.weights(8, 2, 2, 2), group=4, strides=[2, 2])
+    assert simulated_db(job_for(net.model(x), tmp_path, ETHOS, quantization=ALL_NARROW | {"effort": "high"})) > 25
 
 
 @pytest.mark.parametrize("constants", [(SIZES, [0.1]), ([0.1], SIZES)])

@@ -19,6 +19,7 @@ class Clipping:
         self._at_peak = np.where(slots.tail + slots.peak > 0, 2 * self._tail**2, 0) * CLIPPING_WEIGHT
         self._at_leap = importance * slots.leap_chance * 2 * slots.leap**2 * LEAP_WEIGHT
 
+    @np.errstate(over="ignore")
     def at(self, reach: Array) -> Array:
         """The noise of ranges that reach so far from 0. Both are by side and slot, in their last two axes."""
         slots = self._slots

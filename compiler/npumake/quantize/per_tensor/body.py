@@ -24,6 +24,8 @@ class FloatBody:
     """By tensor: the grids of an already quantized source."""
     given_steps: Mapping[str, WeightSteps]
     """By node: the steps of such a source's weights."""
+    given_ends: Mapping[str, tuple[float, float]]
+    """By Identity: the least and the greatest value that such a source's rounding lets through."""
     segments: Mapping[str, int]
     """By the source's node: the number of its segment."""
     masks: frozenset[str] = frozenset()

@@ -123,13 +123,26 @@ class _GraphWriter:
 
     def _round(self, node: Node, own: Grid | None, stored: Grid | None) -> None:
         """Write the source's rounding, unless its operand is on that grid already."""
-        name, editor = self._name(node.inputs[0]), self._editor
+        name, editor = self._clipped(node, own, stored), self._editor
         if own != stored and own != self._grids[name]:
             name = self._convert(name, own, node)
         if self._grids[name] == stored and node.output not in self._body.graph.outputs:
             self._names[node.output.name] = name
         else:
             self._grids[editor.add("Identity", [name], node.output.name, node)] = stored
+
+    def _clipped(self, rounding: Node, *onward: Grid | None) -> str:
+        """The operand, within the source's range. Quantizers drop a Relu or a Clip that such a range implies."""
+        name, editor = self._name(rounding.inputs[0]), self._editor
+        low, high = self._body.given_ends.get(rounding.name, (-np.inf, np.inf))
+        grids = [grid for grid in (self._grids[name], *onward) if grid]
+        is_implied = any(low - each.scale < each.ends[0] and each.ends[1] < high + each.scale for each in grids)
+        if is_implied or np.isinf(low) or (grids and low < 0 < high):  # Another grid then ends about as far out.
+            return name
+        ends = [editor.constant(f"{rounding.name}.end", np.array(end)) for end in (low, high)]
+        made = editor.add("Clip", [name, *ends], editor.tensor(f"{name}.clipped", editor.shapes[name]), rounding)
+        self._grids[made] = self._grids[name]
+        return made
 
     def _name(self, tensor: Tensor) -> str:
         return self._names.get(tensor.name, tensor.name)

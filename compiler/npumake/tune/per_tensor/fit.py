@@ -45,7 +45,8 @@ def fit_design(design: Design, inputs: Sequence[Mapping[str, Array]], threads: i
             maps, step = [each[node.inputs[0].name] for each in run.tensors], body.grids[node.inputs[0].name].scale
             integers = _jointly_rounded(node, steps, np.rint(plain), maps, step, design).astype(np.int8)
             rounded = Rounded(integers, scale, np.zeros(len(bias)))
-            made = [*results(node, stored_weights(node, rounded, False).reals(), bias, run)]
+            stored = stored_weights(node, rounded, design.model.shares_scale(floats[node.name]))
+            made = [*results(node, stored.reals(), bias, run)]
             drift = _channel_means(made) - _channel_means(results(node, as_given(node, filters), bias, unrounded))
             fitted[node.name] = replace(rounded, drift=drift)
             for each in made:
