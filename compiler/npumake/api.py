@@ -92,12 +92,14 @@ def _settings_for(stage: str, settings: Settings, graph: Graph) -> Settings:
 
 
 def place(graph: Graph, target: Target, settings: Settings) -> Mblt:
+    from npumake.graph.feedback import feedback_of
     from npumake.partition.place import place
     from npumake.partition.steps import check_steps
 
     given, toolchain = settings.for_stage("mblt"), _toolchain(target)
     check_steps(mblt := place(graph, target, given, toolchain), given, toolchain)
-    return replace(mblt, settings=Settings().to_data() | settings.to_data())  # `npumake quantize` starts from these.
+    parsed_with = Settings().to_data() | settings.to_data()  # `npumake quantize` starts from these.
+    return replace(mblt, settings=parsed_with, state=feedback_of(graph))
 
 
 def report_partition(mblt: Mblt) -> PartitionReport:
@@ -303,6 +305,7 @@ def compile(
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     input_dtypes: Mapping[str, str] | None = None,
     input_values: Mapping[str, Any] | None = None,
+    input_from: Mapping[str, str] | None = None,
     config_preset: str | None = None,
     compile_config: Config = None,
     cpu_offload: bool | None = None,
@@ -313,13 +316,14 @@ def compile(
 
     `model` is what `--model` takes, or a PyTorch module, with the arguments of one call of it as `example_inputs`.
     A model that is already quantized needs no `calib_data_path`. Nothing is written if the package has less than
-    `min_sqnr_db`, by default 6 dB, on a few of the samples.
+    `min_sqnr_db`, by default 6 dB, on a few of the samples. `input_from` maps each input that holds a streaming
+    model's state to the output that feeds it.
     """
     check_output(Path(output), model)
     tool_versions(read_target(find("target", target_device)))  # A missing toolchain fails now, too.
     settings = read_options(config_preset, compile_config, cpu_offload)
     data = calibration_data(calib_data_path, settings)
-    inputs = input_settings(input_shapes or {}, input_values or {}, input_dtypes or {})
+    inputs = input_settings(input_shapes or {}, input_values or {}, input_dtypes or {}, input_from or {})
     options = {**(model_options or {}), **({"weights": weights} if weights else {})}
     with activated(plugins):
         mblt = parse(model, target_device, backend, inputs, settings, threads, options, example_inputs)

@@ -17,6 +17,7 @@ def compile(
     input_shape: options.Shapes = None,
     input_dtype: options.Types = None,
     input_value: options.Values = None,
+    input_from: options.FedFrom = None,
     config_preset: options.Preset = None,
     compile_config: options.Config = None,
     cpu_offload: options.Offload = None,
@@ -25,7 +26,7 @@ def compile(
     cores: options.Cores = None,
 ) -> None:
     """Compiles one model to an MXQ package."""
-    shapes, values, dtypes = options.input_options(input_shape, input_value, input_dtype)
+    shapes, values, dtypes, fed = options.input_options(input_shape, input_value, input_dtype, input_from)
     api.compile(
         model,
         calib_data_path=calib_data_path,
@@ -37,6 +38,7 @@ def compile(
         input_shapes=shapes,
         input_dtypes=dtypes,
         input_values=values,
+        input_from=fed,
         config_preset=config_preset,
         compile_config=compile_config,
         cpu_offload=cpu_offload,

@@ -50,6 +50,10 @@ Types = Annotated[
 Values = Annotated[
     list[str] | None, Option("--input-value", metavar="NAME=16000", help="Makes an input a constant. Repeatable.")
 ]
+FedFrom = Annotated[
+    list[str] | None,
+    Option("--input-from", metavar="NAME=OUTPUT", help="Feeds a streaming model's state from an output. Repeatable."),
+]
 Preset = Annotated[str | None, Option("--config-preset", help="A preset's name or file.")]
 Config = Annotated[Path | None, Option("--compile-config", help="A YAML or JSON file of settings, over the preset's.")]
 Offload = Annotated[
@@ -68,20 +72,21 @@ Cores = Annotated[int | None, Option("--cores", "-c", min=1, help="By default, a
 
 
 def input_options(
-    shapes: list[str] | None, values: list[str] | None, types: list[str] | None
-) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-    """Parses --input-shape, --input-value and --input-dtype, each into a mapping by the input's name."""
+    shapes: list[str] | None, values: list[str] | None, types: list[str] | None, fed: list[str] | None
+) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any], dict[str, Any]]:
+    """Parses --input-shape, --input-value, --input-dtype and --input-from, each into a mapping by the input's name."""
     return (
         _by_name("--input-shape", shapes, _shape, "images=1,3,640,640"),
         _by_name("--input-value", values, _value, "sr=16000"),
         _by_name("--input-dtype", types, str, "input_ids=int64"),
+        _by_name("--input-from", fed, str, "state=next_state"),
     )
 
 
 def input_settings(
-    shapes: list[str] | None, values: list[str] | None, types: list[str] | None = None
+    shapes: list[str] | None, values: list[str] | None, types: list[str] | None = None, fed: list[str] | None = None
 ) -> dict[str, InputSetting]:
-    return settings.input_settings(*input_options(shapes, values, types))
+    return settings.input_settings(*input_options(shapes, values, types, fed))
 
 
 def model_options(weights: str | None, given: list[str] | None) -> dict[str, Any]:

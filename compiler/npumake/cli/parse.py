@@ -24,6 +24,7 @@ def parse(
     input_shape: options.Shapes = None,
     input_dtype: options.Types = None,
     input_value: options.Values = None,
+    input_from: options.FedFrom = None,
     config_preset: options.Preset = None,
     compile_config: options.Config = None,
     cpu_offload: options.Offload = None,
@@ -37,7 +38,7 @@ def parse(
 
     api.check_output(output, model)
     settings = api.read_options(config_preset, compile_config, cpu_offload)
-    inputs = options.input_settings(input_shape, input_value, input_dtype)
+    inputs = options.input_settings(input_shape, input_value, input_dtype, input_from)
     with activated(plugin):
         mblt = api.parse(
             model, target_device, backend, inputs, settings, cores, options.model_options(weights, model_option)

@@ -50,7 +50,9 @@ def run(
 def _print_result(result: Result, trial: Trial, top: int, min_score: float) -> None:
     from npumake.evaluate.predict.meaning import Boxes, Classes
 
-    print_line(str(result.sample), "bold")
+    steps = result.sample.steps
+    last = ", the last of which gives" if result.meaning else ""
+    print_line(f"{result.sample}: {steps} steps{last}" if steps > 1 else str(result.sample), "bold")
     match result.meaning:
         case Classes(scores):
             if trial.names and len(trial.names) != len(scores):

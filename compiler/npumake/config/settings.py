@@ -31,10 +31,12 @@ class InputSetting:
     value: Any = None
     dtype: str | None = None
     """For a source that does not say, as PyTorch's do not."""
+    fed_from: str | None = None
+    """For a streaming model's state: the output whose last value it takes. A manifest calls this `from`."""
 
 
 def input_settings(
-    shapes: Mapping[str, Sequence[int]], values: Mapping[str, Any], dtypes: Mapping[str, str]
+    shapes: Mapping[str, Sequence[int]], values: Mapping[str, Any], dtypes: Mapping[str, str], fed: Mapping[str, str]
 ) -> dict[str, InputSetting]:
     if wrong := [(name, dtype) for name, dtype in dtypes.items() if dtype not in DTYPES]:
         problems = (
@@ -42,8 +44,10 @@ def input_settings(
         )
         raise ConfigError("\n".join(problems))
     return {
-        name: InputSetting(list(shapes[name]) if name in shapes else None, values.get(name), dtypes.get(name))
-        for name in {**shapes, **values, **dtypes}
+        name: InputSetting(
+            list(shapes[name]) if name in shapes else None, values.get(name), dtypes.get(name), fed.get(name)
+        )
+        for name in {**shapes, **values, **dtypes, **fed}
     }
 
 

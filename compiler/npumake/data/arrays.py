@@ -1,12 +1,14 @@
 """Fits array samples to a model's input. Axes are moved or added, never merely reshaped."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from npumake.errors import ConfigError, NpumakeError, warn
-from npumake.graph.model import Shape
+from npumake.errors import ConfigError, NpumakeError, listing, warn
+from npumake.graph.model import Graph, Shape, Tensor
+from npumake.lowering.axes import axis_as_read
+from npumake.lowering.encodings import port_encoding
 from npumake.lowering.network.encoding import Encoding
 from npumake.numerics import Array
 
@@ -37,6 +39,15 @@ class Input:
         return f'the input "{self.name}" is {list(self.shape)}'
 
 
+def input_of(graph: Graph, tensor: Tensor) -> Input:
+    """Describe a graph input. If only one end of an image's shape could be colours, that decides its layout."""
+    shape = tensor.shape
+    channels_last = axis_as_read(graph, tensor) == len(shape) - 1
+    if len(shape) == 3 or (len(shape) == 4 and shape[3] == 3 and min(shape[1:3]) > 16):
+        channels_last = shape[-1] < shape[-3]
+    return Input(tensor.name, np.dtype(tensor.dtype), shape, channels_last, port_encoding(graph, tensor))
+
+
 def stacked(array: Array, wanted: Input, layout: str) -> Array:
     """Return the samples in `array` along a first axis. It holds several if its batch is longer than the input's."""
     if _fitted(array, wanted, layout) is not None:
@@ -49,6 +60,31 @@ def stacked(array: Array, wanted: Input, layout: str) -> Array:
     raise NpumakeError(
         f"has the shape {list(array.shape)}, but {wanted}{order}\n"
         "  save it in that shape; for an image, HWC or CHW with or without the batch axis will do"
+    )
+
+
+def stacked_steps(arrays: Mapping[str, Array], inputs: Sequence[Input], layout: str) -> dict[str, Array]:
+    """Return one sequence's arrays with its steps along a first axis. An array of a single step holds for all."""
+    stacks = {each.name: _steps(arrays[each.name], each, layout) for each in inputs}
+    count = max(map(len, stacks.values()))
+    if any(len(stack) not in (1, count) for stack in stacks.values()):
+        counts = listing(f'{len(stack)} for "{name}"' for name, stack in stacks.items())
+        raise NpumakeError(f"holds unequal counts of steps: {counts}\n  give every input as many, or one for all steps")
+    return {name: np.broadcast_to(stack, (count, *stack.shape[1:])) for name, stack in stacks.items()}
+
+
+def _steps(array: Array, wanted: Input, layout: str) -> Array:
+    """The steps lie along the first axis that is longer than 1, so a batch axis may come before them."""
+    if _fitted(array, wanted, layout) is not None:
+        return array[None]
+    steps = array
+    while steps.ndim > 1 and len(steps) == 1:
+        steps = steps[0]
+    if steps.ndim and len(steps) and _fitted(steps[0], wanted, layout) is not None:
+        return steps
+    raise NpumakeError(
+        f"has the shape {list(array.shape)}, which is not one sequence of steps where {wanted}\n"
+        f"  save each sequence in a file of its own, as [{', '.join(map(str, ['STEPS', *wanted.shape]))}]"
     )
 
 

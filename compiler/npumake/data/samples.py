@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path, PurePath
@@ -13,12 +13,13 @@ import numpy as np
 from npumake.config.data import Data
 from npumake.config.preprocessing import NormalizeStep, TokenizeStep, steps_of_kind
 from npumake.config.settings import Settings
-from npumake.data.array_files import UNNAMED, ArrayFile
-from npumake.data.arrays import Input, conformed, pixel_stack, stacked
+from npumake.data.array_files import ArrayFile
+from npumake.data.arrays import conformed, input_of, pixel_stack, stacked, stacked_steps
 from npumake.data.byte_inputs import are_bytes, pixel_inputs
 from npumake.data.choice import grouped_order, interleaved, keep_chosen
 from npumake.data.find import choose_files, is_photo, is_text, tokenizer_source
 from npumake.data.geometry import Frame, frame_of
+from npumake.data.named_arrays import ArrayNames
 from npumake.data.passages import Passage, read_passages
 from npumake.data.photos import as_photo, preprocess, read_photo
 from npumake.data.sentences import Sentence, read_sentences
@@ -26,12 +27,9 @@ from npumake.data.tokens import Tokenizer
 from npumake.data.unmatched import refuse_unmatched
 from npumake.errors import ConfigError, NpumakeError, listing, warn
 from npumake.graph.bundled_preprocessing import BundledPreprocessing
-from npumake.graph.interface import fixed_inputs
+from npumake.graph.feedback import feedback_of
 from npumake.graph.language import Decoder
-from npumake.graph.model import Graph, Tensor
-from npumake.lowering.axes import axis_as_read
-from npumake.lowering.encodings import port_encoding
-from npumake.lowering.network.encoding import Encoding
+from npumake.graph.model import Graph
 from npumake.numerics import Array
 
 
@@ -42,6 +40,8 @@ class Sample:
     """Its place in a file that holds several."""
     sentence: Sentence | None = None
     passage: Passage | None = None
+    steps: int = 1
+    """How many calls of the model it takes. For a streaming model, a file is one sequence of them."""
 
     def __str__(self) -> str:
         if self.sentence:
@@ -84,8 +84,9 @@ class Reader:
     """
 
     def __init__(self, graph: Graph, settings: Settings, unscaled_photos: bool = False) -> None:
-        self.inputs = [_input(each, axis_as_read(graph, each), port_encoding(graph, each)) for each in graph.inputs]
-        self._fixed = fixed_inputs(graph)
+        fed = {each.input for each in feedback_of(graph)}
+        self.inputs = [input_of(graph, each) for each in graph.inputs if each.name not in fed]
+        self._names, self._streams = ArrayNames(graph, self.inputs), bool(fed)
         self._steps, self._layout = settings.preprocessing, settings.sample_layout
         self.pixels = pixel_inputs(self.inputs, self._steps)
         self._tokenizes, self._metadata = settings.tokenizes, graph.metadata
@@ -137,9 +138,22 @@ class Reader:
                 raise NpumakeError("holds no sentences\n  fill it in or remove it")
             return [Sample(file, row, sentence) for row, sentence in enumerate(sentences)]
         count = 1 if is_photo(file) else len(next(iter(self._stacks(file).values())))
-        return [Sample(file)] if count == 1 else [Sample(file, row) for row in range(count)]
+        return (
+            [Sample(file, steps=count)] if count == 1 or self._streams else [Sample(file, row) for row in range(count)]
+        )
 
     def prepare(self, sample: Sample) -> Prepared:
+        """Prepare a sample that is one call of the model, or the first step of a sequence."""
+        return next(self.steps(sample))
+
+    def steps(self, sample: Sample) -> Iterator[Prepared]:
+        """Prepare each call that the sample takes. The inputs that are fed back are left out."""
+        with naming(sample):
+            stacks = {} if sample.passage or sample.sentence or is_photo(sample.file) else self._stacks(sample.file)
+        for each in [replace(sample, row=row) for row in range(sample.steps)] if sample.steps > 1 else [sample]:
+            yield self._prepared(each, {name: stack[each.row or 0] for name, stack in stacks.items()})
+
+    def _prepared(self, sample: Sample, arrays: Mapping[str, Array]) -> Prepared:
         if sample.passage:
             return Prepared(sample.passage.tensors())
         photo = read_photo(sample.file) if is_photo(sample.file) else None
@@ -147,11 +161,10 @@ class Reader:
             if sample.sentence:
                 return Prepared(self._tokenizer.tensors(sample.sentence.texts))
             if photo is None:
-                arrays = {name: stack[sample.row or 0] for name, stack in self._stacks(sample.file).items()}
                 if not self._are_pixels(arrays):
                     return self._from_arrays(arrays)
                 photo = as_photo(np.ascontiguousarray(next(iter(arrays.values()))))
-            wanted = self._only_input()
+            wanted = self._names.only_input()
             if wanted.dtype.kind == "f" and not self._range_is_known:
                 raise ConfigError(
                     f'is a photo, but no normalize step says which range the input "{wanted.name}" takes\n'
@@ -182,15 +195,6 @@ class Reader:
         height, width = images[0].shape[1:3] if images[0].channels_last else images[0].shape[2:]
         return frame_of((height, width), ())
 
-    def _only_input(self) -> Input:
-        if len(self.inputs) != 1:
-            names = listing(f'"{each.name}"' for each in self.inputs)
-            raise NpumakeError(
-                f"gives one input, but the model has {len(self.inputs)}: {names}\n"
-                "  save each sample as a .npz file with an array for each name"
-            )
-        return self.inputs[0]
-
     def _are_pixels(self, arrays: Mapping[str, Array]) -> bool:
         """Whether the arrays are a photo that the steps apply to: bytes for a float or quantized input."""
         (first, *others), wanted = arrays.values(), self.inputs[0]
@@ -201,29 +205,13 @@ class Reader:
         with self._lock:
             if self._open is None or self._open.file != file:
                 self._open = ArrayFile(file)
-            return self._stacked(self._by_name(self._open.arrays()))
-
-    def _by_name(self, arrays: dict[str, Array]) -> dict[str, Array]:
-        if list(arrays) in ([UNNAMED], ["arr_0"]):
-            return {self._only_input().name: next(iter(arrays.values()))}
-        if missing := [f'"{each.name}"' for each in self.inputs if each.name not in arrays]:
-            raise NpumakeError(
-                f"has no array for the input {listing(missing)}; it holds {listing(arrays) or 'nothing'}\n"
-                "  name the arrays after the inputs:  numpy.savez(file, **{name: array})"
-            )
-        for name in self._fixed.keys() & arrays.keys():
-            stored, fixed = np.ravel(arrays[name]), np.ravel(self._fixed[name])
-            if (
-                stored.size % fixed.size
-                or stored.dtype.kind not in "fiub"
-                or not np.allclose(stored.reshape(-1, fixed.size), fixed)
-            ):
-                raise NpumakeError(f'gives "{name}" another value than its fixed {self._fixed[name]}\n  remove it')
-        return {each.name: arrays[each.name] for each in self.inputs}
+            return self._stacked(self._names.by_input(self._open.arrays()))
 
     def _stacked(self, arrays: dict[str, Array]) -> dict[str, Array]:
         if self._are_pixels(arrays):
             return {name: pixel_stack(array, self._layout) for name, array in arrays.items()}
+        if self._streams:
+            return stacked_steps(arrays, self.inputs, self._layout)
         stacks = {each.name: stacked(arrays[each.name], each, self._layout) for each in self.inputs}
         if len({len(stack) for stack in stacks.values()}) > 1:
             counts = listing(f'{len(stack)} for "{name}"' for name, stack in stacks.items())
@@ -237,15 +225,6 @@ def _row_order(rows: Sequence[Sample], first: int) -> Iterator[int]:
     labels = [each.sentence and each.sentence.label for each in rows]
     groups = {label: (PurePath(label),) if label else () for label in set(labels)}
     yield from (first + place for place in grouped_order(names, [groups[label] for label in labels]))
-
-
-def _input(tensor: Tensor, channel_axis: int, encoding: Encoding | None) -> Input:
-    """Describe a graph input. If only one end of an image's shape could be colours, that decides its layout."""
-    shape = tensor.shape
-    channels_last = channel_axis == len(shape) - 1
-    if len(shape) == 3 or (len(shape) == 4 and shape[3] == 3 and min(shape[1:3]) > 16):
-        channels_last = shape[-1] < shape[-3]
-    return Input(tensor.name, np.dtype(tensor.dtype), shape, channels_last, encoding)
 
 
 @contextmanager

@@ -13,12 +13,14 @@ from npumake.data.parallel import ordered_map
 from npumake.data.samples import Prepared, Reader, Sample, naming
 from npumake.errors import NpumakeError, warn
 from npumake.evaluate.coverage import calibrated_ports, coverage, warn_of_coverage
-from npumake.evaluate.metrics import Metric, class_count, metric_for, top_class
+from npumake.evaluate.metrics import Metric, UserMetric, class_count, metric_for, top_class
 from npumake.evaluate.noise import Gauge, check_signal, gauges_for
 from npumake.evaluate.perplexity import compare_language
 from npumake.evaluate.result import EvaluationResult, MetricResult, RunnerResult, Score
 from npumake.evaluate.runners import RunnerShare, share_out
+from npumake.evaluate.sequences import stacked_outputs, streamed
 from npumake.evaluate.worst import worst_samples
+from npumake.graph.feedback import feedback_of
 from npumake.graph.mblt import Mblt
 from npumake.graph.model import Graph
 from npumake.graph.session import Session
@@ -38,8 +40,9 @@ class _Trial:
     sums: list[Array]
     finite: set[str]
     """The measured tensors in which the float model gave any finite value."""
-    coverage: Array
-    agrees: bool
+    coverage: list[Array]
+    """By step, as `agreements` is. Only a streaming model's samples have more than one."""
+    agreements: list[bool]
     predictions: list[Any]
     """The float model's, then the package's."""
 
@@ -55,38 +58,49 @@ def compare(
     gauges, first = gauges_for(mblt), graph.outputs[0]
     measured = [gauge.tensor.name for gauge in gauges]
     reference = Session(graph.exposing([*dict.fromkeys([*graph.outputs, *(each.tensor for each in gauges)])]))
-    examples = (reference.run(reader.prepare(sample).tensors) for sample in samples)
+    examples = (streamed(graph, reference.run)(reader.prepare(sample).tensors) for sample in samples)
     metric = metric_for(graph, evaluation, samples, examples) if evaluation.metric else None
     # Without offload the application runs the head and the tail, so here they come from the MBLT.
     whole = package.with_segments(with_cpu_segments(mblt, package.entry_point.npu_segments))
-    shares = share_out(whole, len(samples), sum(map(macs_of, mblt.body.nodes)), threads, emulated)
+    macs = sum(map(macs_of, mblt.body.nodes)) * max(sample.steps for sample in samples)
+    shares = share_out(whole, len(samples), macs, threads, emulated)
     executors, ports = {i: each.executor for each in shares for i in each.indices}, calibrated_ports(graph, package)
 
     def trial(index: int) -> _Trial:
-        sample, executor = samples[index], executors[index]
-        prepared = reader.prepare(sample)
-        with naming(sample):
-            both = expected, actual = reference.run(prepared.tensors), executor.run(prepared.tensors)
-            return _Trial(
-                [gauge.measure(expected[gauge.tensor.name], actual[gauge.tensor.name]) for gauge in gauges],
-                {name for name in measured if np.isfinite(expected[name]).any()},
-                coverage(ports, actual),
-                bool(class_count(first)) and len({top_class(first, each[first.name]) for each in both}) == 1,
-                [_predict(metric, graph, prepared, each) for each in both] if metric else [],
+        """Each side feeds back its own state, so the package's drift along a sequence counts as noise."""
+        sample, runs = samples[index], [streamed(graph, each.run) for each in (reference, executors[index])]
+        sums, finite, covered, agreements, kept = [], set[str](), [], [], []
+        for prepared in reader.steps(sample):
+            with naming(sample):
+                both = expected, actual = [run(prepared.tensors) for run in runs]
+            sums.append([gauge.measure(expected[gauge.tensor.name], actual[gauge.tensor.name]) for gauge in gauges])
+            finite |= {name for name in measured if np.isfinite(expected[name]).any()}
+            covered.append(coverage(ports, actual))
+            agreements += (
+                [len({top_class(first, each[first.name]) for each in both}) == 1] if class_count(first) else []
             )
+            kept += [[{t.name: each[t.name] for t in graph.outputs} for each in both]] if metric else []
+        with naming(sample):
+            predictions = (
+                [_predict(metric, graph, prepared, side) for side in zip(*kept, strict=True)] if metric else []
+            )
+        return _Trial(
+            [np.sum(each, axis=0) for each in zip(*sums, strict=True)], finite, covered, agreements, predictions
+        )
 
     with threadpool_limits(1):  # For the gauges, and for users' functions.
         trials = list(ordered_map(trial, range(len(samples)), threads))
-    warn_of_coverage(ports, [each.coverage for each in trials], not _came_quantized(graph))
+    warn_of_coverage(ports, [step for each in trials for step in each.coverage], not _came_quantized(graph))
     sums = {name: np.sum([each.sums[i] for each in trials], axis=0) for i, name in enumerate(measured)}
     not_finite = [name for name in measured if not any(name in each.finite for each in trials)]
     check_signal({name: each[0].sum() for name, each in sums.items()}, not_finite)
+    agreements = [step for each in trials for step in each.agreements]
     return EvaluationResult(
         len(samples),
         evaluation.held_out,
         {gauge.tensor.name: gauge.summary(sums[gauge.tensor.name]) for gauge in gauges},
         *worst_samples(evaluation.data, samples, ([sums.sum(1) for sums in each.sums] for each in trials)),
-        agreement=100 * float(np.mean([each.agrees for each in trials])) if class_count(first) else None,
+        agreement=100 * float(np.mean(agreements)) if class_count(first) else None,
         metric=_side_by_side(metric, trials) if metric else None,
         runners=[_part(each, gauges[0], trials, is_last=each is shares[-1]) for each in shares],
     )
@@ -110,12 +124,17 @@ def score_outputs(
     if len(outputs) != len(samples):
         raise NpumakeError(f"there are {len(outputs)} outputs for {len(samples)} samples\n  give one for each")
     metric = metric_for(graph, evaluation, samples, outputs)
-    return metric.score([_predict(metric, graph, reader.prepare(s), outputs[n]) for n, s in enumerate(samples)])
+    return metric.score([_predict(metric, graph, reader.prepare(s), [outputs[n]]) for n, s in enumerate(samples)])
 
 
-def _predict(metric: Metric, graph: Graph, prepared: Prepared, tensors: Mapping[str, Array]) -> Any:
-    """Make the metric's prediction from copies of the outputs, since a user's function may change them."""
-    return metric.predict(prepared, {tensor.name: np.array(tensors[tensor.name]) for tensor in graph.outputs})
+def _predict(metric: Metric, graph: Graph, prepared: Prepared, steps: Sequence[Mapping[str, Array]]) -> Any:
+    """Make the metric's prediction from copies of the outputs, since a user's function may change them.
+
+    Of a sequence, such a function gets every step, and the other metrics score the last.
+    """
+    if feedback_of(graph) and isinstance(metric, UserMetric):
+        return metric.predict(prepared, stacked_outputs(steps))
+    return metric.predict(prepared, {tensor.name: np.array(steps[-1][tensor.name]) for tensor in graph.outputs})
 
 
 def _side_by_side(metric: Metric, trials: Sequence[_Trial]) -> MetricResult:

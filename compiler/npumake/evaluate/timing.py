@@ -12,6 +12,7 @@ from npumake.config.data import Data
 from npumake.config.settings import Settings
 from npumake.config.target import CpuTarget
 from npumake.data.samples import Reader
+from npumake.data.sequences import FloatCalls
 from npumake.errors import listing
 from npumake.evaluate import stopwatch
 from npumake.files import read_json
@@ -52,7 +53,7 @@ def example_inputs(graph: Graph, package: Package, settings: Settings, data: Dat
     else:
         reader = Reader(graph, with_bundled_preprocessing(settings, graph.metadata))
         choice = reader.choose(data)
-        tensors = dict(reader.prepare(choice.at(choice.order[:1])[0]).tensors)
+        tensors = dict(next(FloatCalls(graph, reader).of(choice.at(choice.order[:1])[0])).tensors)
     if after_head := [graph.tensors[each.name] for each in package.inputs if each.name not in tensors]:
         tensors |= Session(graph.exposing(after_head)).run(tensors)
     return {each.name: tensors[each.name] for each in package.inputs}

@@ -13,12 +13,14 @@ from npumake.frontends import limits, onnx_model
 from npumake.frontends.check import check_import, check_reference
 from npumake.frontends.converted import LEAST_AGREEMENT_DB, Converted
 from npumake.frontends.custom_operators import resolve_custom_operators
+from npumake.frontends.feedback import declared_feedback
 from npumake.frontends.framework_errors import cause_of, reported
 from npumake.frontends.inputs import bind_inputs
 from npumake.frontends.quiet import quiet
 from npumake.frontends.source.backends import BACKENDS, TRANSFORMERS_CONFIG
 from npumake.frontends.source.source import InMemory, Source
 from npumake.graph import language
+from npumake.graph.feedback import feedback_metadata
 from npumake.graph.interface import FIXED_INPUTS, UNCHECKED
 from npumake.graph.model import Graph
 from npumake.graph.passes.canonical import canonicalize
@@ -72,6 +74,9 @@ def import_source(source: Source, threads: int) -> Graph:
     if unknown := listing(unknown_operators(plain)):
         model.metadata_props[UNCHECKED] = unknown
     graph = freeze(model)
+    if feedback := declared_feedback(graph, source.inputs, source.label):
+        model.metadata_props.update(feedback_metadata(feedback))
+        graph = freeze(model)
     limits.check_sizes(graph, source.label)
     if unknown:
         warn(

@@ -9,7 +9,7 @@ from npumake.config.preprocessing import steps_to_data
 from npumake.config.settings import Settings
 from npumake.graph.interface import TensorType, fixed_inputs
 from npumake.graph.mblt import Mblt
-from npumake.package.outline import lacks_cpu_head
+from npumake.package.outline import lacks_cpu_head, packaged_state
 from npumake.toolchains.device import DeviceJob, DevicePort, DeviceStep
 from npumake.version import __version__
 
@@ -27,7 +27,7 @@ def model_json(
         "inputs": _ports(job.inputs, (port for step in reversed(steps) for port in step.inputs)),
         "outputs": _ports(job.outputs, (port for step in steps for port in step.outputs)),
         "fixed_inputs": fixed_inputs(mblt.graph),
-        "state": [asdict(each) for each in mblt.state],
+        "state": [asdict(each) for each in packaged_state(mblt)],
         "preprocessing": [{key: value for key, value in step.items() if key != "fuse"} for step in preprocessing],
         "segments": [asdict(step) for step in steps],
         "tools": {"npumake": __version__, **versions},

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from npumake.config.settings import Settings
-from npumake.graph.entry_points import Device, KvCache
+from npumake.errors import warn
+from npumake.graph.entry_points import DeclaredState, Device, Feedback, KvCache
 from npumake.graph.interface import TensorType, fixed_inputs
 from npumake.graph.mblt import Mblt, Segment
 from npumake.graph.model import Tensor
@@ -23,11 +24,16 @@ def package_of(
 ) -> Package:
     first = next(iter(entry_points.values()))
     inputs = [each.name for each in first.inputs]
+    for lost in (each for each in mblt.state if isinstance(each, Feedback) and each not in packaged_state(mblt)):
+        warn(
+            f'"{lost.output}" reaches "{lost.input}" through a CPU part that the package is built without\n'
+            "  feed it back in the application, or set  cpu_offload: true"
+        )
     return Package(
         target=mblt.target,
         schemes=tuple(first.figures),
         entry_points=entry_points,
-        state=mblt.state,
+        state=packaged_state(mblt),
         cpu_offload=mblt.cpu_offload,
         fixed_inputs=fixed_inputs(mblt.graph),
         preprocessing=settings.preprocessing,
@@ -54,6 +60,12 @@ def interface_of(mblt: Mblt) -> tuple[tuple[TensorType, ...], tuple[TensorType, 
         return _types(mblt.body.inputs), _types(mblt.body.outputs)
     cached = {name for each in mblt.state if isinstance(each, KvCache) for name in each.inputs}
     return _types([tensor for tensor in mblt.graph.inputs if tensor.name not in cached]), _types(mblt.graph.outputs)
+
+
+def packaged_state(mblt: Mblt) -> tuple[DeclaredState, ...]:
+    """The state that the package carries. It cannot feed back a tensor that only the application's CPU part has."""
+    inputs, outputs = ({tensor.name for tensor in each} for each in interface_of(mblt))
+    return tuple(s for s in mblt.state if isinstance(s, KvCache) or (s.input in inputs and s.output in outputs))
 
 
 def lacks_cpu_head(mblt: Mblt) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from npumake.config.settings import Quantization
 from npumake.errors import CompilerError, listing, warn
 from npumake.graph import language
+from npumake.graph.feedback import looped_tensors
 from npumake.graph.language import Decoder
 from npumake.graph.mblt import Mblt
 from npumake.lowering.body import lower_body
@@ -77,11 +78,12 @@ class Quantizer:
         return BitWidths(self.planner, self._needed_beside(pins))
 
     def _needed_beside(self, given: Pins) -> Pins:
-        """Adds the 16 bits that logarithms, roots and divisions need, wherever no width is given or kept."""
+        """Adds the 16 bits that logarithms, roots, divisions and state need, wherever no width is given or kept."""
         family, kept = self.planner.ties.buffer_family, self.planner.kept
         families = {name: family[value.view.buffer] for name, value in self.network.tensors.items()}
         decided = {families[name] for name in given.tensors} | kept.family_bits.keys()
-        tensors = [name for name in sorted(self._needs.wide_tensors & families.keys()) if families[name] not in decided]
+        needed = {*self._needs.wide_tensors, *looped_tensors(self.mblt.graph)}
+        tensors = [name for name in sorted(needed & families.keys()) if families[name] not in decided]
         weights = sorted(self._needs.wide_weights - kept.weight_bits.keys())
         return Pins(dict.fromkeys(tensors, 16) | given.tensors, dict.fromkeys(weights, 16) | given.weights)
 

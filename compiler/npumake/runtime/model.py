@@ -7,6 +7,7 @@ import numpy as np
 
 from npumake.config.cores import all_cores
 from npumake.errors import NpumakeError, suggestion
+from npumake.graph.feedback import CarriedState
 from npumake.graph.interface import TensorType
 from npumake.numerics import Array
 from npumake.package.contents import Package
@@ -68,18 +69,14 @@ class Stream:
     """One sequence of calls. Each fed-back input takes its output's last value, and zeros at first."""
 
     def __init__(self, model: LoadedModel, package: Package) -> None:
-        self._model, self._package, self._state = model, package, dict[str, Array]()
+        self._model, self._package = model, package
+        self._state = CarriedState(package.feedback, (t for each in package.entry_points.values() for t in each.inputs))
 
     def run(self, inputs: Mapping[str, Any], entry_point: str | None = None) -> dict[str, Array]:
         """As the model's `run`, but the fed-back inputs may be left out."""
-        feedback, entry = self._package.feedback, self._package.entered_at(entry_point).entry_point
-        carried = {
-            tensor.name: self._state.get(tensor.name, np.zeros(np.array(tensor.shape, int), tensor.dtype))
-            for tensor in entry.inputs
-            if any(each.input == tensor.name for each in feedback)
-        }
-        outputs = self._model.run({**carried, **inputs}, entry_point)
-        self._state |= {each.input: outputs[each.output].copy() for each in feedback if each.output in outputs}
+        taken = {tensor.name for tensor in self._package.entered_at(entry_point).entry_point.inputs}
+        carried = {name: value for name, value in self._state.values.items() if name in taken}
+        self._state.advance(outputs := self._model.run({**carried, **inputs}, entry_point))
         return outputs
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from npumake.config.data import Evaluation
 from npumake.config.settings import Settings
 from npumake.data.samples import Reader
+from npumake.data.sequences import FloatCalls
 from npumake.errors import ConfigError
 from npumake.evaluate.compare import chosen_samples, compare
 from npumake.graph.mblt import Mblt
@@ -24,14 +25,13 @@ Inputs = list[dict[str, Array]]
 
 
 def body_inputs(mblt: Mblt, settings: Settings, samples: Evaluation, alive: int) -> Inputs:
-    """What the body reads, for as many of the samples as there is memory for, where each needs `alive` bytes more."""
+    """What the body reads, in as many of the samples' calls as memory holds, if each needs `alive` bytes more."""
     graph, reader, ports = mblt.graph, Reader(mblt.graph, settings), mblt.body.inputs
     computed = [tensor for tensor in ports if tensor in graph.producer]
     head = Session(graph.exposing(computed)) if computed else None
-    each, found = 4 * sum(tensor.size for tensor in ports) + alive, []
-    for sample in chosen_samples(reader, samples, most=max(MEMORY_BYTES // each, FEWEST_SAMPLES)):
-        tensors = reader.prepare(sample).tensors
-        tensors = tensors | head.run(tensors) if head else tensors
+    most, found = max(MEMORY_BYTES // (4 * sum(tensor.size for tensor in ports) + alive), FEWEST_SAMPLES), []
+    for _, call in FloatCalls(graph, reader).spread_over(chosen_samples(reader, samples, most), most):
+        tensors = call.tensors | head.run(call.tensors) if head else call.tensors
         found.append({port.name: np.nan_to_num(tensors[port.name]) for port in ports})
     return found
 
@@ -81,7 +81,8 @@ class TuningSamples:
         return every, inputs(first + half) if half else []
 
     def judge(self, package: Package, fitted_to: int) -> dict[str, Any]:
-        """Measure a trial's package, on the samples after the first `fitted_to`."""
+        """Measure a trial's package, on the samples after those that gave the `fitted_to` calls it was fitted to."""
+        fitted_to = min(fitted_to, self.count // 2)  # A sequence gives several calls.
         metric = self.calibration.metric if self._is_scored else None
         judging = replace(self.calibration, held_out=False, part=slice(fitted_to - self.count, None), metric=metric)
         found = compare(self.mblt, package, self.settings, judging, self.threads, emulated=False)

@@ -12,6 +12,7 @@ from npumake.data.find import is_photo, is_text
 from npumake.data.samples import Reader
 from npumake.errors import ConfigError, warn
 from npumake.files import canonical_json
+from npumake.graph.feedback import feedback_metadata
 from npumake.graph.interface import FIXED_INPUTS
 from npumake.graph.model import Graph
 from npumake.hub import PREFIX
@@ -57,6 +58,7 @@ def _outline(package: Package) -> Graph:
         proto.graph.input.append(onnx.helper.make_tensor_value_info(each.name, element, each.shape))
     proto.graph.node.extend(node.proto for part in parts for node in part.nodes)
     proto.graph.initializer.extend({t.name: t for part in parts for t in part.proto.graph.initializer}.values())
-    proto.metadata_props.add(key=FIXED_INPUTS, value=canonical_json(package.fixed_inputs).decode())
+    fixed = {FIXED_INPUTS: canonical_json(package.fixed_inputs).decode()}
+    onnx.helper.set_metadata_props(proto, fixed | feedback_metadata(package.feedback))
     weights = {name: array for part in parts for name, array in part.weights.items()}
     return Graph(onnx.shape_inference.infer_shapes(proto), weights)

@@ -14,6 +14,7 @@ from npumake.evaluate.predict.inputs import reader_for
 from npumake.evaluate.predict.meaning import Boxes, Classes, meaning_of
 from npumake.evaluate.predict.results import draw_boxes
 from npumake.evaluate.readings import Outputs
+from npumake.evaluate.sequences import stacked_outputs
 from npumake.files import read_text
 from npumake.package.contents import Package
 from npumake.runtime.model import LoadedModel
@@ -26,6 +27,7 @@ class Result:
     sample: Sample
     outputs: Outputs
     meaning: Boxes | Classes | None
+    """For a sequence, that of its last step."""
     files: list[Path]
 
 
@@ -45,11 +47,14 @@ class Trial:
         files = [each for each in files if each in sources or not each.name.endswith((ARRAYS, PICTURE))]
         reader, taken = reader_for(self._package, tokenizer, files), set[str]()
         for sample in reader.samples(Data(tuple(files))):
-            prepared, stem = reader.prepare(sample), _free_stem(sample, taken)
+            stream, stem, steps = self._model.stream(), _free_stem(sample, taken), []
+            for prepared in reader.steps(sample):
+                with naming(sample):
+                    steps.append(stream.run(prepared.tensors))
             with naming(sample):
-                outputs = self._model.run(prepared.tensors)
+                outputs = stacked_outputs(steps) if self._package.feedback else steps[0]
                 save_arrays(outputs, (written := [folder / (stem + ARRAYS)])[0])
-                meaning = meaning_of(self._package, outputs, prepared.frame, self._postprocess)
+                meaning = meaning_of(self._package, steps[-1], prepared.frame, self._postprocess)
             if isinstance(meaning, Boxes):
                 meaning = Boxes(meaning.rows[meaning.rows[:, 4] >= self._min_score])
                 if is_photo(sample.file):

@@ -81,7 +81,10 @@ class ModelFiles(KeyedInput):
 
 
 def _inputs(declared: ModelSource) -> dict[str, InputSetting]:
-    return {name: InputSetting(**setting) for name, setting in declared.inputs.items()}
+    return {
+        name: InputSetting(**{"fed_from" if key == "from" else key: value for key, value in setting.items()})
+        for name, setting in declared.inputs.items()
+    }
 
 
 def _add_backend(key: KeyInputs, backend: Backend) -> None:

@@ -13,8 +13,10 @@ from npumake.config.data import Data
 from npumake.config.settings import Settings
 from npumake.data.parallel import ordered_map
 from npumake.data.samples import Choice, Prepared, Reader, Sample, naming
+from npumake.data.sequences import FloatCalls
 from npumake.errors import ConfigError, NpumakeError, warn
 from npumake.graph.devices import calibration_provider
+from npumake.graph.feedback import feedback_of
 from npumake.graph.model import Graph, Tensor
 from npumake.graph.session import require_known_operators
 from npumake.lowering.axes import channel_axes
@@ -22,12 +24,13 @@ from npumake.lowering.source_ranges import source_ranges
 from npumake.partition.workload import NodeWork, measure_work, needs_a_run
 from npumake.quantize.calibrate.derivable import derivable_tensors
 from npumake.quantize.calibrate.from_scales import derived_statistics
-from npumake.quantize.calibrate.observer import Observer
+from npumake.quantize.calibrate.observer import Observer, over_steps
 from npumake.quantize.calibrate.sanity import SanityCheck
 from npumake.quantize.calibrate.shards import ShardCache, Sharder, reuse
 from npumake.quantize.calibrate.statistics import Statistics
 from npumake.quantize.calibrate.stretches import Stretches
 from npumake.quantize.calibrate.tally import Tally
+from npumake.quantize.calibrate.unfed_state import ConstantInputs, require_sequences
 
 SAMPLES_TRACED = 8
 
@@ -61,7 +64,8 @@ def _work(graph: Graph, settings: Settings, data: Data | None) -> dict[str, Node
         return {}
     reader = Reader(graph, settings)
     choice = reader.choose(data)
-    samples = [reader.prepare(sample).tensors for sample in choice.at(choice.order[:SAMPLES_TRACED])]
+    calls = FloatCalls(graph, reader).spread_over(choice.at(choice.order[:SAMPLES_TRACED]), SAMPLES_TRACED)
+    samples = [call.tensors for _, call in calls]
     try:
         return measure_work(graph, samples)
     except NpumakeError as error:  # The figures that need it are then unknown.
@@ -78,6 +82,7 @@ def _observe(
     held = choice.held_out if hold_out else 0
     places, used = _by_file(choice, choice.order[held:]) + sorted(choice.order[:held]), len(choice.order) - held
     samples = [choice.samples[place] for place in places]
+    require_sequences(graph, samples[:used])
     named = {*settings.body.inputs, *settings.body.outputs}
     passing = {tensor for tensor in derivable_tensors(graph, axes) if tensor.name not in named}
     floats = [t for t in (*graph.inputs, *graph.producer) if t.size and t.dtype == np.float32 and t not in passing]
@@ -85,11 +90,13 @@ def _observe(
     watched = {t: axes[t] for t in floats if stand_ins[t] is t}
     observer = Observer(watched)
 
-    def identified(sample: Sample) -> tuple[Prepared, str]:
-        prepared, digest = reader.prepare(sample), hashlib.sha256()
-        for tensor in graph.inputs:
-            digest.update(prepared.tensors[tensor.name].tobytes())
-        return prepared, digest.hexdigest()
+    def identified(sample: Sample) -> tuple[Prepared | None, str]:
+        """Digest the sample. A single call is kept, and a sequence, which may not fit in memory, is read again."""
+        digest = hashlib.sha256()
+        for prepared in reader.steps(sample):
+            for each in reader.inputs:
+                digest.update(prepared.tensors[each.name].tobytes())
+        return None if feedback_of(graph) else prepared, digest.hexdigest()
 
     total, numbers = Tally.empty(observer.channels), list(range(used))
     if cache and (kept := cache.shards()):
@@ -98,20 +105,26 @@ def _observe(
     # One thread runs one sample, so the count of threads changes no bit.
     stretches = Stretches(graph, watched, provider) if numbers else None
 
-    def observe(number: int) -> tuple[Prepared, str]:
-        prepared, name = identified(samples[number])
+    calls = FloatCalls(graph, reader)
+
+    def observe(number: int) -> tuple[Prepared | None, str]:
+        prepared, name = identified(sample := samples[number])
         if stretches and sharder.wants(number):
-            with naming(samples[number]):
-                glance = observer.glance(stretches.run(prepared.tensors), int(name[:15], 16))
+            steps = enumerate([prepared] if prepared else calls.of(sample), int(name[:15], 16))
+            with naming(sample):
+                glances = (observer.glance(stretches.run(step.tensors), seed) for seed, step in steps)
+                glance = over_steps(glances, sample.steps)
             sharder.add(number, name, glance)
         return prepared, name
 
-    names, sanity = dict[int, str](), SanityCheck(settings.preprocessing)
+    names, sanity, constants = dict[int, str](), SanityCheck(settings.preprocessing), ConstantInputs(graph)
     with threadpool_limits(1):
         for number, (prepared, name) in enumerate(ordered_map(observe, range(len(samples)), threads)):
             names[places[number]] = name
-            if number < used:
-                sanity.add(prepared)
+            for step in () if number >= used else [prepared] if prepared else reader.steps(samples[number]):
+                sanity.add(step)
+                constants.add(step.tensors)
+    constants.refuse()
     sanity.report(also_evaluated=hold_out)
     seen, digest = total.observed(observer), hashlib.sha256("".join(names[n] for n in sorted(names)).encode())
     return Statistics({t.name: seen[stand_ins[t].name] for t in floats}, used, digest.hexdigest(), reader.pixels)

@@ -12,6 +12,7 @@ from npumake.numerics import Array
 
 BINNED_PER_SAMPLE = 4096
 """About how many of a tensor's values reach the histogram."""
+BINNED_PER_SEQUENCE = 16 * BINNED_PER_SAMPLE
 _SQUARABLE = 1e12
 _LONG_ROW = 128
 """From here on, a call of BLAS for each row is quicker than NumPy's own loop."""
@@ -70,6 +71,18 @@ class Observer:
             moments[:, channels] = wide
         peaks[1] *= -1
         return SampleStatistics(peaks + np.float32(0), moments, bins)  # With no -0, equal peaks are the same bits.
+
+
+def over_steps(glances: Iterable[SampleStatistics], steps: int) -> SampleStatistics:
+    """Joins the steps of a sequence into one sample, with the peaks of them all and the moments of an average one."""
+    if steps == 1:
+        return next(iter(glances))
+    peaks, moments, bins = np.array(-np.inf, np.float32), np.array(0.0), []
+    for number, glance in enumerate(glances):
+        peaks, moments = np.maximum(peaks, glance.peaks), moments + glance.moments
+        strides = (max(len(each) * steps // BINNED_PER_SEQUENCE, 1) for each in glance.bins)
+        bins.append([each[number % n :: n].copy() for each, n in zip(glance.bins, strides, strict=True)])
+    return SampleStatistics(peaks, moments / steps, [np.concatenate(each) for each in zip(*bins, strict=True)])
 
 
 def _reduce(grid: Array, peaks: Array, moments: Array) -> None:

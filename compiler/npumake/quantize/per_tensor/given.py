@@ -1,10 +1,11 @@
-"""The widths that are not the quantizer's to choose: the user's, an already quantized source's, and the chip's."""
+"""The widths that are not the quantizer's to choose: the user's, a quantized source's, the state's and the chip's."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from npumake.errors import listing, warn
+from npumake.graph.feedback import looped_tensors
 from npumake.graph.mblt import Mblt
 from npumake.quantize.overrides import Overridable, resolve_overrides
 from npumake.quantize.per_tensor.model import NoiseModel
@@ -29,6 +30,10 @@ def given_widths(mblt: Mblt, model: NoiseModel, overrides: Overrides) -> GivenWi
     pins = resolve_overrides(mblt.graph, Overridable(weighted, model.group_of, unstored), overrides)
     for group in model.groups if not model.is_calibrated else ():
         if not ((given := model.given_grid(group)) and given.bits == 8):  # A mere bound is too wide for 8 bits.
+            parts |= dict.fromkeys([group, *group.writers, *group.readers], True)
+    looped = looped_tensors(mblt.graph) if model.is_calibrated and model.settings.mixed_precision else []
+    for group in (model.group_of[name] for name in looped if name in model.group_of):
+        if not model.given_grid(group):  # At 8 bits, the state's rounding errors would build up from step to step.
             parts |= dict.fromkeys([group, *group.writers, *group.readers], True)
     for name, bits in pins.tensors.items():
         group = model.group_of[name]

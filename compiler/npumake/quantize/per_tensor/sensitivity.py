@@ -15,6 +15,7 @@ from npumake.config.data import Data
 from npumake.config.settings import Settings
 from npumake.data.parallel import ordered_map
 from npumake.data.samples import Reader, naming
+from npumake.data.sequences import FloatCalls
 from npumake.graph.model import Graph, Node, Tensor
 from npumake.graph.session import Session
 from npumake.lowering.axes import channel_axes
@@ -47,17 +48,18 @@ def measure_sensitivity(graph: Graph, settings: Settings, data: Data, hold_out: 
     reader, axes = Reader(graph, settings), channel_axes(graph)
     choice = reader.choose(data)
     samples = choice.at(choice.order[choice.held_out if hold_out else 0 :][:SAMPLES])
+    calls = list(FloatCalls(graph, reader).spread_over(samples))
 
     def measure(number: int) -> dict[str, Array]:
-        inputs = reader.prepare(samples[number]).tensors
-        with naming(samples[number]):
-            values = {**inputs, **session.run(inputs)}
+        sample, call = calls[number]
+        with naming(sample):
+            values = {**call.tensors, **session.run(call.tensors)}
         with np.errstate(all="ignore"):
             gradients = _gradients(nodes, values, _probes(parts, values, number))
             return {tensor.name: _gains(values[tensor.name], each, axes[tensor]) for tensor, each in gradients}
 
     with threadpool_limits(1):  # BLAS on one thread gives the same bits whatever the count of cores.
-        measured = list(ordered_map(measure, range(len(samples)), threads))
+        measured = list(ordered_map(measure, range(len(calls)), threads))
     return {name: Gains(*np.mean([each[name] for each in measured], axis=0)) for name in measured[0]}
 
 

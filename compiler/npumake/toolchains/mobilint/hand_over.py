@@ -13,8 +13,9 @@ import numpy as np
 from npumake.config.data import Data
 from npumake.config.settings import Body, Settings
 from npumake.config.target import Target
-from npumake.data.arrays import Input
+from npumake.data.arrays import Input, input_of
 from npumake.data.samples import Reader
+from npumake.data.sequences import FloatCalls
 from npumake.errors import ConfigError, NpumakeError, listing, warn
 from npumake.files import write_json
 from npumake.frontends.source.source import Source
@@ -140,7 +141,7 @@ def _write_samples(
 ) -> str:
     """Writes the inputs of `body`, or else of `graph`. Gives their folder or, for several inputs, their list."""
     reader, rows, shapes = Reader(graph, with_bundled_preprocessing(settings, graph.metadata)), [], []
-    inputs = Reader(body, Settings()).inputs if body else reader.inputs
+    inputs = [input_of(body or graph, each) for each in (body or graph).inputs]
     if lost := sorted(reader.pixels.keys() - {each.name for each in inputs}):
         raise ConfigError(
             f"the normalize step is fused into {listing(lost)}, which only the CPU head reads\n"
@@ -149,8 +150,8 @@ def _write_samples(
     computed = [graph.tensors[each.name] for each in inputs if graph.tensors[each.name] not in graph.inputs]
     head = Session(graph.exposing(computed)) if computed else None
     (folder / "calib").mkdir()
-    for number, sample in enumerate(reader.samples(data)):
-        tensors = reader.prepare(sample).tensors
+    for number, (_, call) in enumerate(FloatCalls(graph, reader).spread_over(reader.samples(data))):
+        tensors = dict(call.tensors)
         tensors |= head.run(tensors) if head else {}
         tensors |= {name: pixels.levels(tensors[name]) for name, pixels in reader.pixels.items()}
         arrays = [tensors[each.name] if offload else _as_the_npu_reads(tensors[each.name], each) for each in inputs]

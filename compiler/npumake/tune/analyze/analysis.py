@@ -52,8 +52,8 @@ def analyze(
     worst = [each.index for each in evaluated.worst_samples] if evaluated else []
     picked = _pick(Reader(mblt.graph, settings), evaluation, worst, scope.samples)
     inputs = body_inputs(mblt, settings, replace(evaluation, picked=picked), examiner.alive)  # Memory may hold fewer.
-    few = replace(evaluation, picked=picked[: len(inputs)])
-    if evaluated and evaluated.samples == len(inputs):
+    few = replace(evaluation, picked=(picked := picked[: len(inputs)]))
+    if evaluated and evaluated.samples == len(picked):
         baselines = [Baseline(evaluation, evaluated)]
     else:
         baselines = [Baseline(few, trials.evaluate(own, few))]
@@ -67,7 +67,7 @@ def analyze(
     return {
         "version": VERSION,
         "target": mblt.target.name,
-        "samples": len(inputs),
+        "samples": len(picked),
         "evaluation": {key: widest[key] for key in ("samples", "min_sqnr_db", "median_sqnr_db", "worst_samples")},
         "outputs": baselines[0].evaluated.to_data()["outputs"],
         "layers": [asdict(each) for each in layers],
