@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from importlib.util import find_spec
 
 import numpy as np
 import onnx
@@ -163,6 +164,35 @@ def test_weights_that_are_cut_or_do_not_fit_are_named(bert, tmp_path):
     (deeper / "model.safetensors").write_bytes((bert / "model.safetensors").read_bytes()[:-100])
     with pytest.raises(NpumakeError, match=r"deeper/model\.safetensors: is truncated"):
         api.import_model(deeper, {}, None, 1)
+
+
+def test_a_missing_weight_that_only_training_reads_is_no_obstacle(tmp_path):
+    from safetensors.torch import load_file, save_file
+
+    sizes = {"hidden_size": 4, "intermediate_size": 4, "num_attention_heads": 1, "num_hidden_layers": 1}
+    convolutions = {"conv_dim": [4], "conv_stride": [2], "conv_kernel": [2], "num_conv_pos_embeddings": 3}
+    config = transformers.Wav2Vec2Config(vocab_size=5, num_conv_pos_embedding_groups=1, **sizes, **convolutions)
+    transformers.Wav2Vec2ForCTC(config).save_pretrained(tmp_path)
+    weights, inputs = load_file(file := tmp_path / "model.safetensors"), {"input_values": InputSetting([1, 16])}
+    weights = {name: tensor.clone() for name, tensor in weights.items()}
+    del weights["wav2vec2.masked_spec_embed"]
+    save_file(weights, file)
+    assert api.import_model(tmp_path, inputs, None, 1).outputs[0].name == "logits"
+    del weights["lm_head.bias"]
+    save_file(weights, file)
+    with pytest.raises(NpumakeError, match=r"1 missing: lm_head\.bias\n"):
+        api.import_model(tmp_path, inputs, None, 1)
+
+
+@pytest.mark.skipif(bool(find_spec("torchvision")), reason="torchvision is installed")
+def test_a_model_that_needs_timm_names_torchvision_where_that_is_lacking(tmp_path, monkeypatch):
+    (tmp_path / "site/timm").mkdir(parents=True)
+    (tmp_path / "site/timm/__init__.py").touch()
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    transformers.TimmWrapperConfig(architecture="resnet18").save_pretrained(tmp_path / "net")
+    (tmp_path / "net/model.safetensors").write_bytes((2).to_bytes(8, "little") + b"{}")
+    with pytest.raises(ConfigError, match=r"net: needs torchvision\n  pip install torchvision torch=="):
+        api.import_model(tmp_path / "net", {}, None, 1)
 
 
 OWN_CODE = """\

@@ -11,7 +11,7 @@ import torch
 from npumake.config.settings import InputSetting
 from npumake.errors import ConfigError
 from npumake.frontends.converted import Converted
-from npumake.frontends.pytorch.call import call_for, to_tensors
+from npumake.frontends.pytorch.call import Call, call_for, to_tensors
 from npumake.frontends.pytorch.exported import convert_program
 from npumake.frontends.pytorch.exporter import export
 from npumake.frontends.pytorch.module_run import Flat, evaluating, reference_for
@@ -39,13 +39,17 @@ def convert_module(
     module = _float32_on_cpu(_unwrapped(module))
     if isinstance(module, torch.jit.ScriptModule):
         return convert_script(source, module)
-    call = call_for(source, list(inspect.signature(module.forward).parameters.values()), inputs)
-    call = replace(call, arguments={**call.arguments, **to_tensors(examples or {})})
+    call = module_call(source, module, inputs, examples or {})
     reference, outputs = reference_for(source, module, call)
     reference = replace(reference, examples=examples) if examples else reference
     with evaluating(module):
         graph = export(source, Flat(module, call), [*call.tensors.values()], [*call.tensors], outputs, Flat.PREFIX)
     return Converted(graph, reference, call.settings(inputs))
+
+
+def module_call(source: Source, module: Any, inputs: Mapping[str, InputSetting], examples: Mapping[str, Array]) -> Call:
+    call = call_for(source, list(inspect.signature(module.forward).parameters.values()), inputs)
+    return replace(call, arguments={**call.arguments, **to_tensors(examples)})
 
 
 def _unwrapped(module: Any) -> Any:

@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import transformers
 import yaml
 from PIL import Image
 
@@ -26,6 +25,7 @@ from npumake.config.settings import InputSetting
 from npumake.data.photos import preprocess
 from npumake.errors import NpumakeError
 from npumake.frontends.framework_errors import reported
+from npumake.frontends.pytorch.optional_libraries import naming_libraries
 from npumake.frontends.source.source import Source
 from npumake.graph.bundled_preprocessing import BundledPreprocessing
 from npumake.numerics import Array, sqnr_db
@@ -46,10 +46,14 @@ def photo_defaults(source: Source, model: Any) -> tuple[dict[str, InputSetting],
                 declared_shape or _configured_shape(getattr(model.config, "vision_config", model.config))
             )
         }, None
-    with reported(f"{source}: its image processor cannot be loaded", f"check its {_CONFIGS[0]}"):
-        processor = transformers.AutoImageProcessor.from_pretrained(
-            source.path, trust_remote_code=source.trust_remote_code
-        )
+    with (
+        reported(f"{source}: its image processor cannot be loaded", f"check its {_CONFIGS[0]}"),
+        naming_libraries(source),
+    ):
+        # Some releases hide the package's own name for this class without torchvision, though Pillow would do.
+        from transformers.models.auto.image_processing_auto import AutoImageProcessor
+
+        processor = AutoImageProcessor.from_pretrained(source.path, trust_remote_code=source.trust_remote_code)
         square, wide = _photo(480, 480), _photo(480, 720)
         processed = {photo.size: processor(photo, return_tensors="pt")[PIXELS].numpy() for photo in (square, wide)}
     shape, wide_shape = (list(each.shape) for each in processed.values())

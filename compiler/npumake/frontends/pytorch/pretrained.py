@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,13 +14,15 @@ from npumake.config.settings import InputSetting
 from npumake.errors import ConfigError, NpumakeError, listing, warn
 from npumake.files import read_text, refuse_lfs_pointer
 from npumake.frontends.converted import Converted
-from npumake.frontends.framework_errors import cause_of, reported
+from npumake.frontends.framework_errors import reported
 from npumake.frontends.inputs import shape_remedy
 from npumake.frontends.pytorch.causal import check_architecture, convert_causal
-from npumake.frontends.pytorch.eager import convert_module
+from npumake.frontends.pytorch.eager import convert_module, module_call
 from npumake.frontends.pytorch.image_processor import PIXELS, photo_defaults
+from npumake.frontends.pytorch.module_run import reference_for
+from npumake.frontends.pytorch.optional_libraries import naming_libraries
 from npumake.frontends.pytorch.tokenizer import text_defaults, text_examples
-from npumake.frontends.pytorch.weights import describe_misfits
+from npumake.frontends.pytorch.weights import describe_misfits, weights_read
 from npumake.frontends.source.backends import TRANSFORMERS_CONFIG
 from npumake.frontends.source.source import Source
 from npumake.graph.bundled_preprocessing import BundledPreprocessing
@@ -30,8 +32,9 @@ _SIZES = {"input_features": ["1", "bands", "frames"], PIXELS: ["1", "3", "height
 
 
 def convert(source: Source) -> Converted:
-    model = _load(source)
+    model, missing = _load(source)
     if source.passage_length:
+        _check_weights(source, missing)
         return convert_causal(source, model, source.path)
     takes = inspect.signature(model.forward).parameters
     main = [model.main_input_name] if isinstance(model.main_input_name, str) else list(model.main_input_name)
@@ -45,7 +48,11 @@ def convert(source: Source) -> Converted:
             bundled.append(preprocessing)
     decodes = getattr(model.config, "is_encoder_decoder", False) and model.can_generate()
     inputs = _over(source, defaults, [*main, "decoder_input_ids"] if decodes else main)
-    converted = convert_module(source, model, inputs, text_examples(model.config, inputs))
+    examples = text_examples(model.config, inputs)
+    if missing:  # Transformers has filled them at random, which does no harm where only training reads them.
+        call = module_call(source, model, inputs, examples)
+        _check_weights(source, weights_read(model, missing, lambda: reference_for(source, model, call)))
+    converted = convert_module(source, model, inputs, examples)
     return replace(converted, metadata=bundled[0].metadata if len(bundled) == 1 and bundled[0] else {})
 
 
@@ -61,36 +68,43 @@ def _over(source: Source, defaults: dict[str, InputSetting], needed: Collection[
     return inputs
 
 
-def _load(source: Source) -> Any:
+def _load(source: Source) -> tuple[Any, list[str]]:
+    """Return the model, and the names of the weights that its files lack."""
     _check_files(source)
     options = {"trust_remote_code": source.trust_remote_code, "local_files_only": not source.trust_remote_code}
-    with reported(f"{source}: Transformers cannot load it", "check that the folder is whole, or upgrade transformers"):
-        try:
-            config = transformers.AutoConfig.from_pretrained(source.path, **options)
-            if source.passage_length:
-                check_architecture(source, config)
-            config.use_cache, config.return_dict = False, True
-            model, report = _class_of(source, config).from_pretrained(
-                source.path,
-                config=config,
-                dtype=torch.float32,
-                attn_implementation="eager",
-                weights_only=True,
-                ignore_mismatched_sizes=True,  # So that all are reported, below.
-                output_loading_info=True,
-                **options,
-            )
-        except ImportError as error:
-            raise ConfigError(f"{source}: needs another library: {cause_of(error)}\n  install it with pip") from error
+    remedy = "check that the folder is whole, or upgrade transformers"
+    with reported(f"{source}: Transformers cannot load it", remedy), naming_libraries(source):
+        config = transformers.AutoConfig.from_pretrained(source.path, **options)
+        if source.passage_length:
+            check_architecture(source, config)
+        config.use_cache, config.return_dict = False, True
+        model, report = _class_of(source, config).from_pretrained(
+            source.path,
+            config=config,
+            dtype=torch.float32,
+            attn_implementation="eager",
+            weights_only=True,
+            ignore_mismatched_sizes=True,  # So that all are reported, below.
+            output_loading_info=True,
+            **options,
+        )
     unused = sorted(report["unexpected_keys"])
     dropped = [name for name in unused if _belongs_to_a_layer(model, name)]
-    if misfits := describe_misfits(sorted(report["missing_keys"]), dropped, sorted(report["mismatched_keys"])):
+    missing, reshaped = sorted(report["missing_keys"]), sorted(report["mismatched_keys"])
+    if dropped or reshaped:
+        _check_weights(source, missing, dropped, reshaped)
+    if unused:
+        warn(f"{source.label}: {type(model).__name__} has no use for the weights {listing(unused, most=4)}")
+    return model, missing
+
+
+def _check_weights(
+    source: Source, missing: Sequence[str], dropped: Sequence[str] = (), reshaped: Sequence[tuple[str, Any, Any]] = ()
+) -> None:
+    if misfits := describe_misfits([*missing], [*dropped], [*reshaped]):
         raise NpumakeError(
             f"{source}: its weights do not fit its {TRANSFORMERS_CONFIG}{misfits}\n  save the model again, whole"
         )
-    if unused:
-        warn(f"{source.label}: {type(model).__name__} has no use for the weights {listing(unused, most=4)}")
-    return model
 
 
 def _belongs_to_a_layer(model: Any, weight: str) -> bool:

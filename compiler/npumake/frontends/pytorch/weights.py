@@ -1,12 +1,14 @@
 """Fills a network from safetensors or a checkpoint. Nothing in the file is ever run."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from npumake.errors import NpumakeError, listing
 from npumake.frontends.framework_errors import reported
@@ -79,3 +81,28 @@ def _read(file: Path) -> Any:
             f"{file}: holds the Python object {named[1]}, and loading that could run any code\n"
             "  save only the weights:  torch.save(model.state_dict(), FILE)"
         ) from error
+
+
+def weights_read(network: Any, names: Sequence[str], run: Callable[[], object]) -> list[str]:
+    """Return those of the named weights that `run` gives to any operator. The others, as for training, are idle."""
+    weights = network.state_dict()
+    with _Operands() as operands:
+        run()
+    return [name for name in names if name not in weights or _memory(weights[name]) in operands.seen]
+
+
+def _memory(tensor: Any) -> int:
+    """The address of a dense tensor's storage, which its views share."""
+    return int(tensor.untyped_storage().data_ptr()) if tensor.layout == torch.strided else 0
+
+
+class _Operands(TorchDispatchMode):  # type: ignore[misc]
+    """Notes the memory of every tensor that PyTorch's operators are given."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.seen = set[int]()
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.seen.update(_memory(each) for each in tree_leaves((args, kwargs)) if torch.is_tensor(each))
+        return operator(*args, **kwargs or {})

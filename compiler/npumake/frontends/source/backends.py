@@ -48,7 +48,7 @@ BACKENDS = {
             "pytorch",
             extra="torch",
             imports=("torch",),
-            distributions=("pillow", "safetensors", "tokenizers", "torch", "transformers"),
+            distributions=("pillow", "safetensors", "timm", "tokenizers", "torch", "torchvision", "transformers"),
             options=("weights", "trust_remote_code"),
         ),
         Backend(
