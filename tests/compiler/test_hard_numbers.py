@@ -75,6 +75,19 @@ def test_attention_masks(tmp_path, form, low):
         assert not built.run(sample)[probabilities][..., sample["mask"].ravel() == 0].any()
 
 
+@pytest.mark.parametrize("is_logged", [False, True])
+def test_the_layer_before_a_magnitude_stays_on_the_npu_unless_a_logarithm_follows(tmp_path, is_logged):
+    net = Net()
+    spectrum = net.MatMul(net.input("x", [32, 256]), net.weights(256, 256), name="transform")
+    real, imaginary = (net.Slice(spectrum, [start], [start + 128], [1]) for start in (0, 128))
+    magnitude = net.Sqrt(net.Add(net.Pow(real, 2.0), net.Pow(imaginary, 2.0)))
+    model = net.model(net.MatMul(net.Log(magnitude) if is_logged else magnitude, net.weights(128, 256)))
+    built = Built(model, tmp_path, draw=lambda r, t: r.normal(size=t.shape) * 10 ** r.uniform(-5, 0, (32, 1)), count=8)
+    assert "Sqrt" in built.cpu_ops
+    assert ("transform" in [node.name for node in built.mblt.cpu_nodes]) == is_logged
+    assert built.worst_db() > RIGHT_DB
+
+
 def test_tiny_weights_give_the_bias(tmp_path):
     net = Net()
     y = net.Conv(net.input("x", [1, 4, 8, 8]), np.full((4, 4, 3, 3), 1e-8), np.full(4, 5.0))

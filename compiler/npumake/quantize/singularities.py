@@ -90,7 +90,9 @@ def needs_of(mblt: Mblt, statistics: Statistics) -> Needs:
             needs.in_float |= {node.name: reason for node in singularity.nodes}
         last = singularity.nodes[-1]
         remedy = f'see "{last.name}" ({last.op}), which magnifies the error of small values'
-        _pass_back(graph, statistics, singularity.argument, bits, needs, _wide_range(span, "16 bits", remedy))
+        parts = _parts_of_magnitude(graph, singularity) if singularity.leniency == _LENIENT else []
+        why = _wide_range(span, "16 bits", remedy)
+        _pass_back(graph, statistics, singularity.argument, bits, needs, why, parts)
     for fusion in (each for each in fusions(graph) if any(node.op.startswith("ReduceSum") for node in each.nodes)):
         _weigh_short_vectors(fusion, statistics, needs)
     if statistics.samples:
@@ -168,16 +170,43 @@ def _tabled(function: Function, seen: Observed, values: Array) -> Array:
     return np.asarray(results + table.onward_step * np.maximum(positions - end, 0))
 
 
-def _pass_back(graph: Graph, statistics: Statistics, argument: Tensor, bits: float, needs: Needs, why: Reason) -> None:
-    """Passes the need for bits back through tensors of one sign. Where signs mix, one more layer is widened."""
+def _parts_of_magnitude(graph: Graph, singularity: _Singularity) -> list[Tensor]:
+    """If this is the root of a sum of squares: the tensors that are squared, and those that they are moved from."""
+    if [node.op for node in singularity.nodes] != ["Sqrt"]:
+        return []
+    terms, parts = [singularity.argument], list[Tensor]()
+    for term in terms:
+        if (node := graph.producer.get(term)) and _squares(node):
+            parts.append(node.inputs[0])
+        elif node and node.op in ("Add", "ReduceSum"):
+            terms += node.operands
+        else:
+            return []
+    for part in parts:
+        if (node := graph.producer.get(part)) and moves_data(node):
+            parts += [each for each in node.operands if each not in parts]
+    return parts
+
+
+def _pass_back(
+    graph: Graph, statistics: Statistics, argument: Tensor, bits: float, needs: Needs, why: Reason, parts: list[Tensor]
+) -> None:
+    """Passes the need for bits back through tensors of one sign. Where signs mix, one more layer is widened.
+
+    A magnitude errs by no more than its `parts` do, so those need no more than the 16 bits that it is stored in.
+    """
     waiting, done = [(argument, bits, False)], dict[Tensor, float]()
     while waiting:
         tensor, bits, was_moved = waiting.pop()
+        bits = min(bits, WIDE_BITS) if tensor in parts else bits
         if bits <= max(NARROW_BITS, done.get(tensor, 0)) or tensor.dtype != np.float32:
             continue
         done[tensor], node = bits, graph.producer.get(tensor)
         needs.wide_tensors.add(tensor.name)
         if node is None:
+            continue
+        if tensor in parts and moves_data(node):
+            waiting += [(operand, bits, False) for operand in node.operands]
             continue
         # A part of one sign may be cut from a mixture, as scores are from a detector's boxes and scores.
         is_mixture = was_moved and moves_data(node)
@@ -186,12 +215,12 @@ def _pass_back(graph: Graph, statistics: Statistics, argument: Tensor, bits: flo
             needs.feeding_floats.setdefault(node.name, why)
         if not is_signed and (node.op in _PASSING_RANGE or node.op.startswith("Reduce") or moves_data(node)):
             narrower = _ACCURACY_BITS + (bits - _ACCURACY_BITS) / 2 if _squares(node) else bits
-            parts = (
+            unsigned = (
                 [each for each in node.operands if each.dtype == np.float32 and not _is_signed(each, statistics)]
                 if is_mixture
                 else []
             )
-            waiting += [(operand, narrower, moves_data(node)) for operand in parts or node.operands]
+            waiting += [(operand, narrower, moves_data(node)) for operand in unsigned or node.operands]
         elif is_signed:
             needs.wide_weights.add(node.name)
             if bits > WIDE_BITS:
