@@ -123,3 +123,17 @@ def test_silero_needs_its_rate_fixed_and_says_so(shared, tmp_path):
     npumake.compile(file, calib_data_path=sorted(tmp_path.glob("*.npz"))[::2], target_device="aries-rb", **options)
     run = npumake.load(tmp_path / "vad.mxq").run
     assert sqnr(*([each(sample)["stateN"] for sample in samples[1::2]] for each in (source, run))) > 20
+
+
+def test_the_streaming_case_keeps_30_db_after_200_steps(shared, tmp_path):
+    file, random = shared / "cases/streaming_state.onnx", np.random.default_rng(0)
+    *calibration, unseen = random.uniform(-1, 1, (5, 200, 1, 16)).astype(np.float32)
+    for number, steps in enumerate(calibration):
+        np.save(tmp_path / f"{number}.npy", steps)
+    options = {"input_from": {"state": "next_state"}, "output": tmp_path / "model.mxq", "threads": 1}
+    npumake.compile(file, calib_data_path=tmp_path, target_device="aries-rb", **options)
+    source, stream = onnxruntime_of(file), npumake.load(tmp_path / "model.mxq").stream()
+    expected = {"next_state": np.zeros((1, 16), np.float32)}
+    for x in unseen:
+        expected, actual = source({"x": x, "state": expected["next_state"]}), stream.run({"x": x})
+    assert min(sqnr(expected[name], actual[name]) for name in expected) > 30

@@ -22,31 +22,9 @@ from npumake.graph.mblt import load_mblt
 from npumake.package.deploy_folder import write_deploy_folder
 from npumake.package.mxq import load_mxq
 from npumake.tune.analyze.scope import Scope
+from streaming import STEPS, leaky_integrator, save_sequences, sequence
 
 FED = {"state": {"fed_from": "next_state"}}
-STEPS = 60
-
-
-def leaky_integrator(tail=None):
-    """Its state grows far past what one step adds, and a step changes it by less than 8 bits resolve."""
-    net = Net()
-    x, state = net.input("x", [1, 8]), net.input("state", [1, 6])
-    news = net.Sigmoid(net.Add(net.MatMul(x, net.weights(8, 6)), net.MatMul(net.Tanh(state), net.weights(6, 6))))
-    kept = net.Add(net.Mul(state, 0.995), net.Mul(news, 0.1), out=None if tail else "next_state")
-    if tail:
-        getattr(net, tail)(kept, np.array(1), out="next_state")
-    return net.model(net.MatMul(kept, net.weights(6, 4), out="y"), "next_state")
-
-
-def sequence(seed, steps=STEPS):
-    return np.random.default_rng(seed).uniform(-1, 1, (steps, 1, 8)).astype(np.float32)
-
-
-def save_sequences(folder, count=4, steps=STEPS):
-    folder.mkdir()
-    for number in range(count):
-        np.savez(folder / f"{number}.npz", x=sequence(number, steps))
-    return Data((folder,))
 
 
 def along(run, steps):
