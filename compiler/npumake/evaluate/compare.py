@@ -76,17 +76,14 @@ def compare(
             sums.append([gauge.measure(expected[gauge.tensor.name], actual[gauge.tensor.name]) for gauge in gauges])
             finite |= {name for name in measured if np.isfinite(expected[name]).any()}
             covered.append(coverage(ports, actual))
-            agreements += (
-                [len({top_class(first, each[first.name]) for each in both}) == 1] if class_count(first) else []
-            )
-            kept += [[{t.name: each[t.name] for t in graph.outputs} for each in both]] if metric else []
+            if class_count(first):
+                agreements.append(len({top_class(first, each[first.name]) for each in both}) == 1)
+            if metric:
+                kept.append([{tensor.name: each[tensor.name] for tensor in graph.outputs} for each in both])
         with naming(sample):
-            predictions = (
-                [_predict(metric, graph, prepared, side) for side in zip(*kept, strict=True)] if metric else []
-            )
-        return _Trial(
-            [np.sum(each, axis=0) for each in zip(*sums, strict=True)], finite, covered, agreements, predictions
-        )
+            sides = [_predict(metric, graph, prepared, side) for side in zip(*kept, strict=True)] if metric else []
+        totals = [np.sum(each, axis=0) for each in zip(*sums, strict=True)]
+        return _Trial(totals, finite, covered, agreements, sides)
 
     with threadpool_limits(1):  # For the gauges, and for users' functions.
         trials = list(ordered_map(trial, range(len(samples)), threads))
