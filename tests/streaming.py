@@ -9,7 +9,7 @@ STEPS = 60
 
 
 def leaky_integrator(tail=None):
-    """Its state grows far past what one step adds, and a step changes it by less than 8 bits resolve."""
+    """Its state grows far past what one step adds, so ranges from zero states would clip it."""
     net = Net()
     x, state = net.input("x", [1, 8]), net.input("state", [1, 6])
     news = net.Sigmoid(net.Add(net.MatMul(x, net.weights(8, 6)), net.MatMul(net.Tanh(state), net.weights(6, 6))))
