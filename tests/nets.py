@@ -45,6 +45,14 @@ class Net:
         bias = self.random.normal(size=outputs) / 4
         return self.Conv(x, weights, bias, **{"pads": [size // 2] * 4, **attributes})
 
+    def body(self, inputs, make):
+        """A subgraph. `inputs` are names with their types and shapes, and `make` gives its outputs' names and types."""
+        first = len(self.nodes)
+        outputs = [helper.make_tensor_value_info(name, kind, None) for name, kind in make()]
+        nodes = self.nodes[first:]
+        del self.nodes[first:]
+        return helper.make_graph(nodes, "body", [helper.make_tensor_value_info(*each) for each in inputs], outputs)
+
     def model(self, *outputs):
         ports = [helper.make_empty_tensor_value_info(name) for name in outputs]
         graph = helper.make_graph(self.nodes, "net", self.inputs, ports, self.initializers)

@@ -18,9 +18,11 @@ REDUCTIONS = "ReduceL1 ReduceMax ReduceMean ReduceMin ReduceSum ReduceSumSquare"
 class Grower:
     """Each `_add_…` method puts nodes on a tensor. What onnxruntime refuses is taken back."""
 
-    def __init__(self, seed, wide_ranges):
+    window_ranks = (3, 4)
+
+    def __init__(self, seed, wide_ranges=False, opset=24):
         self.wide_ranges = wide_ranges
-        self.net = Net(opset=24, seed=seed)
+        self.net = Net(opset=opset, seed=seed)
         self.random, self.shapes, self.feeds = self.net.random, {}, {}
 
     def pick(self, options):
@@ -29,9 +31,12 @@ class Grower:
     def some(self, low, high, count=None):
         return np.asarray(self.random.integers(low, high, count, endpoint=True)).tolist()
 
+    def input_shape(self):
+        return [self.pick([1, 1, 1, 2]), *self.some(1, 11, self.pick([1, 2, 3, 3, 3, 3]))]
+
     def grow(self):
         for number in range(self.some(1, 2)):
-            shape = [self.pick([1, 1, 1, 2]), *self.some(1, 11, self.pick([1, 2, 3, 3, 3, 3]))]
+            shape = self.input_shape()
             self.shapes[self.net.input(f"x{number}", shape)] = shape
             self.feeds[f"x{number}"] = self.random.normal(size=shape).astype(np.float32)
         steps, made = [getattr(self, name) for name in dir(self) if name.startswith("_add_")], []
@@ -86,7 +91,7 @@ class Grower:
         return {"kernel_shape": kernel, "strides": self.some(1, 3, rank), "pads": pads}
 
     def _add_convolution(self, x, shape):
-        if len(shape) not in (3, 4):
+        if len(shape) not in self.window_ranks:
             return None
         window, channels = self._window(shape), shape[1]
         group = self.pick([1, 1, channels, *(n for n in (2, 3) if channels % n == 0)])
@@ -102,7 +107,7 @@ class Grower:
     _add_another_convolution = _add_convolution
 
     def _add_pool(self, x, shape):
-        if len(shape) not in (3, 4):
+        if len(shape) not in self.window_ranks:
             return None
         op = self.pick(["MaxPool", "MaxPool", "AveragePool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"])
         options = {} if op.startswith("Global") else self._window(shape) | {"ceil_mode": self.some(0, 1)}

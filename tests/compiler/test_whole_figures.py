@@ -6,7 +6,6 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
-from onnx import helper
 from onnxruntime.quantization import quantize_dynamic
 
 from harness import TARGETS, Built, parsed
@@ -36,19 +35,9 @@ def report_of(model, folder):
     return api.report_partition(parsed(model, folder)).to_json()
 
 
-def body_of(net, inputs, make):
-    """A subgraph. `inputs` are names with their types and shapes, and `make` gives its outputs' names and types."""
-    first = len(net.nodes)
-    outputs = [helper.make_tensor_value_info(name, kind, None) for name, kind in make()]
-    nodes = net.nodes[first:]
-    del net.nodes[first:]
-    return helper.make_graph(nodes, "body", [helper.make_tensor_value_info(*each) for each in inputs], outputs)
-
-
 def loop(net, x, trips):
     inputs = [("i", onnx.TensorProto.INT64, []), ("go", onnx.TensorProto.BOOL, []), ("h", 1, [1, 6, 8])]
-    body = body_of(
-        net,
+    body = net.body(
         inputs,
         lambda: [
             (net.Identity("go", out="again", name="again"), 9),
@@ -59,10 +48,14 @@ def loop(net, x, trips):
 
 
 def scan(net, x):
-    body = body_of(
-        net, [("row", 1, [1, 8])], lambda: [(net.MatMul("row", net.weights(8, 3), out="scanned", name="scanned"), 1)]
+    body = net.body(
+        [("row", 1, [1, 8])], lambda: [(net.MatMul("row", net.weights(8, 3), out="scanned", name="scanned"), 1)]
     )
     return net.Scan(x, body=body, num_scan_inputs=1, scan_input_axes=[1])
+
+
+def gru(net, x, initial=""):
+    return net.GRU(x, net.weights(1, 24, 8), net.weights(1, 24, 8), "", "", initial, hidden_size=8)
 
 
 def four_bits(net, x):
@@ -76,7 +69,8 @@ def four_bits(net, x):
         (lambda net, x: net.FusedMatMul(x, net.weights(6, 5), transA=1, **MICROSOFT), 8 * 5 * 6),
         (lambda net, x: net.DynamicQuantizeMatMul(x, np.ones((8, 5), np.int8), 0.1, **MICROSOFT), 6 * 5 * 8),
         (four_bits, 6 * 5 * 8),
-        (lambda net, x: net.GRU(x, net.weights(1, 12, 8), net.weights(1, 12, 4), hidden_size=4), 6 * 12 * 12),
+        (lambda net, x: gru(net, x, initial=x), 6 * 24 * 16),
+        (lambda net, x: gru(net, net.Tile(x, [300, 1, 1])), 300 * 6 * 24 * 16),
         (lambda net, x: net.Einsum(x, x, x, equation="...ij,...kj,...kl->...il"), 2 * 6 * 6 * 8),
         (lambda net, x: net.MultiHeadAttention(x, x, x, num_heads=2, **MICROSOFT), 2 * 6 * 6 * 8),
         (
@@ -88,7 +82,7 @@ def four_bits(net, x):
         (scan, 6 * 8 * 3),
     ],
 )
-def test_what_the_cpu_multiplies_is_counted(tmp_path, rest, macs):
+def test_the_macs_of_other_operators_are_counted_wherever_they_run(tmp_path, rest, macs):
     report = report_of(after_a_layer(rest, opset=23), tmp_path)
     assert (report["macs"], report["unknown_reason"]) == (BODY_MACS + macs, None)
 
@@ -102,14 +96,14 @@ def test_a_model_saved_by_onnxruntimes_optimizer_keeps_its_macs(tmp_path, level)
     plain, fused = (report_of(model, tmp_path) for model in (small_cnn(), onnx.load(tmp_path / "fused.onnx")))
     # The blocked layout pads channels to the processor's vectors.
     assert plain["macs"] <= fused["macs"] <= plain["macs"] * (4 if level == "ORT_ENABLE_ALL" else 1)
-    assert fused["npu_mac_share"] < 0.9
+    assert fused["npu_mac_share"] == 1
 
 
 @pytest.mark.parametrize("model", [small_cnn, small_transformer])
 def test_a_dynamically_quantized_model_keeps_its_macs(tmp_path, model):
     quantize_dynamic(model(), tmp_path / "dynamic.onnx")
     plain, dynamic = (report_of(each, tmp_path) for each in (model(), onnx.load(tmp_path / "dynamic.onnx")))
-    assert dynamic["macs"] == plain["macs"] and dynamic["npu_mac_share"] < 0.2 > dynamic["npu_weight_share"]
+    assert dynamic["macs"] == plain["macs"] and dynamic["npu_mac_share"] == 1
 
 
 def selected_rows(net, x):

@@ -17,11 +17,10 @@ from npumake.evaluate import stopwatch
 from npumake.files import read_json
 from npumake.graph.bundled_preprocessing import with_bundled_preprocessing
 from npumake.graph.model import Graph
-from npumake.graph.session import Session
+from npumake.graph.session import Session, made_up_input
 from npumake.numerics import Array
 from npumake.package.contents import Package
 from npumake.package.deploy_folder import write_deploy_folder
-from npumake.partition.workload import made_up_input
 from npumake.toolchains.process import run_tool
 
 

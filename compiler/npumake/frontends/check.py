@@ -19,6 +19,9 @@ TRIES = 3
 MOST_PROBES = 64
 SIGMOID_ERROR = 1e-6
 """onnxruntime's sigmoid is this near to the truth, however small that is."""
+EVEN_MAP = 100
+"""The ratio of a map's mean to its deviation, from which float32 may lose 60 dB's worth of digits in a norm."""
+_MAP_NORMS = ("GroupNormalization", "InstanceNormalization", "MeanVarianceNormalization")
 _MOVES = ("Concat", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
 # After these, a difference in the last bit may choose another result.
 _DISCONTINUOUS = RANDOM | {
@@ -56,13 +59,29 @@ def check_import(
         feeds = _accepted_feeds(source, feeds)
     wrong = _differences(source, imported, [tensor.name for tensor in imported.outputs], feeds, least_db, threads)
     jumps = [node for node in imported.nodes if node.op in _DISCONTINUOUS]
-    if wrong and jumps:
-        after = imported.descendants(jumps)
-        before = [t for node in after for t in node.operands] + list(imported.outputs)
-        names = {t.name for t in before if t in imported.producer and imported.producer[t] not in after}
-        wrong = _differences(source, imported, sorted(names & source.tensors.keys()), feeds, least_db, threads)
+    cancelling = _cancelling_norms(source, feeds) if wrong else []
+    if wrong and (jumps or cancelling):
+        after = source.descendants(cancelling)
+        skipped = {tensor.name for node in after for tensor in node.outputs}
+        after = (
+            imported.descendants([*jumps, *(node for node in imported.nodes if node.output.name in skipped)]) | after
+        )
+        skipped = {tensor.name for node in after for tensor in node.outputs}
+        names = {t.name for node in after for t in node.operands} | {tensor.name for tensor in imported.outputs}
+        names &= {t.name for t in imported.producer} & source.tensors.keys()
+        wrong = _differences(source, imported, sorted(names - skipped), feeds, least_db, threads)
     if wrong:
         raise CompilerError(f"the imported graph does not compute what its source does: {listing(wrong)}")
+
+
+def _cancelling_norms(source: Graph, feeds: Mapping[str, Array]) -> list[Node]:
+    """Find the norms that see a nearly even map. The source's own result is then mostly its rounding error."""
+    norms = [node for node in source.nodes if node.op in _MAP_NORMS and not node.inputs[0].is_constant]
+    maps = [*dict.fromkeys(node.inputs[0] for node in norms)]
+    seen = Session(source.exposing(maps), optimize=False).run(feeds) if maps else {}
+    rows = {name: x.reshape(*x.shape[:2], -1).astype(np.float64) for name, x in seen.items()}
+    even = {name for name, x in rows.items() if (np.abs(x.mean(-1)) > EVEN_MAP * x.std(-1)).any()}
+    return [node for node in norms if node.inputs[0].name in even]
 
 
 def check_reference(

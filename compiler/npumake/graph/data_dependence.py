@@ -8,7 +8,8 @@ from npumake.graph.model import Graph, Node, subgraphs
 _SIZED_BY_ANY_INPUT = {
     *("AffineGrid", "BlackmanWindow", "Compress", "ConstantOfShape", "HammingWindow", "HannWindow", "ImageDecoder"),
     *("MelWeightMatrix", "NonMaxSuppression", "NonZero", "Range", "StringNormalizer", "StringSplit", "Tokenizer"),
-    "Unique",
+    *("BeamSearch", "BifurcationDetector", "ConvTransposeWithDynamicPads", "DynamicTimeWarping", "GreedySearch"),
+    *("Sampling", "Unique", "WhisperBeamSearch"),
 }
 _SIZED_BY_LATER_INPUTS = {
     *("CenterCropPad", "Col2Im", "CropAndResize", "DFT", "DynamicSlice", "Expand", "ExpandDims", "MaxUnpool", "OneHot"),

@@ -11,6 +11,8 @@ ABSORBED = "npumake.absorbed"
 DECODING = "npumake.decoding"
 UNCHECKED = "npumake.unchecked"
 """Set to the unknown operators that kept the import from being checked against its source."""
+UNSPELLED = "npumake.unspelled"
+"""Set on a node that the import could not rewrite for the NPU, to the fields of the reason as a JSON list."""
 LOWEST = -3.4028234663852886e38
 """The lowest float32. Every attention mask passes through a Max with it, which is how later stages know a mask."""
 MASKED_BELOW = -100.0
@@ -33,6 +35,11 @@ def decoding_nodes(graph: Graph) -> list[Node]:
     """Find the nodes that a front end added after the network's last layers to decode their results."""
     names = set(json.loads(graph.metadata.get(DECODING, "[]")))
     return [node for node in graph.nodes if node.name in names]
+
+
+def unspelled_reason(node: Node) -> list[str]:
+    """Return why the import left a node that it would usually rewrite: the rule, the value, the limit and a remedy."""
+    return next((json.loads(each.value) for each in node.proto.metadata_props if each.key == UNSPELLED), [])
 
 
 def source_names(graph: Graph) -> dict[Node, list[str]]:

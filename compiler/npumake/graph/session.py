@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from itertools import groupby
 from pathlib import Path
 
+import numpy as np
+
 from npumake.errors import NpumakeError
 from npumake.graph.custom import Provider, nested, providers, unknown_nodes
 from npumake.graph.devices import CPU
@@ -43,6 +45,14 @@ class Session:
     def end_profiling(self) -> list[Path]:
         """Write the profiler's records into the folder `profile_in`, and return their files."""
         return [step.end_profiling() for step in self._steps if isinstance(step, OrtSession)]
+
+
+def made_up_input(graph: Graph) -> dict[str, Array]:
+    """Make up a value for an input. Integers may be indices, sizes or masks, and 1 suits all three."""
+    random = np.random.default_rng(0)
+    return {
+        t.name: np.asarray(random.random(t.shape) if t.is_float else np.ones(t.shape), t.dtype) for t in graph.inputs
+    }
 
 
 def unknown_operators(graph: Graph) -> list[str]:

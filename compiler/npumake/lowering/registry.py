@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
+from npumake.graph.interface import unspelled_reason
 from npumake.graph.mblt import Reason
 from npumake.graph.model import Graph, Node, Tensor
 from npumake.lowering import ops
@@ -104,6 +105,9 @@ def lowering_rejections(node: Node, limits: NpuLimits) -> list[Reason]:
     """Every reason why `node` cannot be lowered to layers that stay within `limits`."""
     operator = operators().get(node.op)
     if operator is None:
+        if fields := unspelled_reason(node):
+            rule, actual, limit, remedy = fields
+            return [Reason(rule, actual, limit, remedy)]
         remedy = "keep it at the model's start or end, or express it in the operators that `npumake ops` lists"
         return [Reason("operator", node.op, "an NPU operator", remedy)]
     constraints = (*EVERY_OPERATOR, *operator.constraints)

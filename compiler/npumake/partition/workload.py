@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import NamedTuple
 
-import numpy as np
 import onnx
 
 from npumake import plugins
@@ -20,6 +19,7 @@ from npumake.graph.data_dependence import data_dependent_nodes
 from npumake.graph.mac_free import MAC_FREE
 from npumake.graph.mblt import Mblt
 from npumake.graph.model import Graph, Node, operator_name, subgraphs
+from npumake.graph.session import made_up_input
 from npumake.graph.tracing import trace
 from npumake.lowering.cpu_macs import CPU_MACS
 from npumake.lowering.registry import operators
@@ -166,11 +166,3 @@ def _bytes(node: Node) -> int:
         return 0
     moved = node.outputs * 2 if node.proto.op_type.startswith(_PICKS) else node.inputs + node.outputs
     return sum(tensor.size * tensor.dtype.itemsize for tensor in moved if tensor.dtype is not None)
-
-
-def made_up_input(graph: Graph) -> dict[str, Array]:
-    """Make up a value for an input. Integers may be indices, sizes or masks, and 1 suits all three."""
-    random = np.random.default_rng(0)
-    return {
-        t.name: np.asarray(random.random(t.shape) if t.is_float else np.ones(t.shape), t.dtype) for t in graph.inputs
-    }

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx_ir as ir
-from onnx import numpy_helper
 
 from npumake.errors import suggestion
 from npumake.graph.custom import plain_attributes
 from npumake.graph.passes.convert import constant_of
-from npumake.graph.storage import is_weight
+from npumake.graph.passes.shapes import infer_outputs
 from npumake.plugins import Tensor
 from npumake.plugins.loading import Definition
 
@@ -79,7 +78,7 @@ class OperatorBuilder:
             inputs.pop()
         attributes = [_attribute(schema, name, value) for name, value in named.items() if value is not None]
         node = self._add(schema.name, self._values(schema, inputs), attributes, outputs or schema.min_output)
-        _infer(schema, node, self.opset)
+        infer_outputs(node, self.opset)
         results = tuple(map(TracedValue.of, node.outputs))
         return results[0] if len(results) == 1 else results
 
@@ -123,21 +122,3 @@ def _attribute(schema: onnx.defs.OpSchema, name: str, value: Any) -> ir.Attr:
     if name == "to" and not isinstance(value, int):
         value = ir.DataType.from_numpy(np.dtype(value))
     return ir.Attr(name, kind, np.asarray(value).tolist())
-
-
-def _infer(schema: onnx.defs.OpSchema, node: ir.Node, opset: int) -> None:
-    inputs = {str(value.name): TracedValue.of(value) for value in node.inputs if value is not None}
-    if any(each.dtype is None for each in inputs.values()):
-        return
-    types = {
-        name: onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(each.dtype), each.shape)
-        for name, each in inputs.items()
-    }
-    small = {n: each.value for n, each in inputs.items() if each.value is not None}
-    data = {n: numpy_helper.from_array(a, n) for n, a in small.items() if not is_weight(a.dtype, a.size)}
-    opsets = [onnx.helper.make_opsetid("", opset)]
-    inferred = onnx.shape_inference.infer_node_outputs(schema, ir.to_proto(node), types, data, opset_imports=opsets)
-    for value in node.outputs:
-        if kind := inferred.get(str(value.name)):
-            value.type = ir.serde.deserialize_type_proto_for_type(kind)
-            value.shape = ir.serde.deserialize_type_proto_for_shape(kind)

@@ -11,10 +11,11 @@ import onnx_ir as ir
 
 from npumake.graph.interface import LOWEST, MASKED_BELOW
 from npumake.graph.passes.convert import constant_of, new_constant
+from npumake.graph.passes.shapes import static_shape
 
 ABSORBING = -1e5
 """Below this, float32 loses the scores in the sum, so a row that is wholly masked comes out uniform."""
-_LAYERS = ("Conv", "Einsum", "Gemm", "MatMul")
+LAYERS = ("Conv", "ConvTranspose", "Einsum", "GRU", "Gemm", "LSTM", "MatMul", "RNN")
 _BETWEEN = ("Add", "Cast", "Clip", "Div", "Max", "Mul", "Reshape", "Sub", "Tanh", "Where")
 
 
@@ -36,14 +37,20 @@ def gather_masks(model: ir.Model) -> bool:
     return changed
 
 
+def learned_values(graph: ir.Graph) -> set[ir.Value | None]:
+    """Find the values that depend on a layer's result."""
+    learned: set[ir.Value | None] = set()
+    for node in graph:
+        if node.op_type in LAYERS or not learned.isdisjoint(node.inputs):
+            learned.update(node.outputs)
+    return learned
+
+
 class _Rewriter:
     def __init__(self, graph: ir.Graph, opset: int) -> None:
         self._graph, self._opset = graph, opset
         self._made: dict[object, ir.Value] = {}
-        self._learned: set[ir.Value | None] = set()
-        for node in graph:
-            if node.op_type in _LAYERS or not self._learned.isdisjoint(node.inputs):
-                self._learned.update(node.outputs)
+        self._learned = learned_values(graph)
 
     def rewrite(self, softmax: ir.Node) -> bool:
         logits = softmax.inputs[0]
@@ -169,7 +176,7 @@ class _Rewriter:
 
 
 def _shape(value: ir.Value) -> tuple[int, ...]:
-    return tuple(value.shape.numpy()) if value.shape is not None and value.shape.is_static() else ()
+    return static_shape(value) or ()
 
 
 def _is_finite(mask: ir.Value) -> bool:

@@ -21,7 +21,10 @@ def explicit_windows(model: ir.Model) -> None:
         if not len(sizes) == len(spans) == len(strides) or min(strides, default=0) < 1:
             continue  # The node is invalid, and running the model will say how.
         if node.op_type == "ConvTranspose":
+            was_misjudged = defeats_onnxruntime(node)
             _resolve_transposed(node, sizes, spans, strides)
+            if was_misjudged:
+                infer_shapes(model)
             continue
         _resolve_auto_pad(node, sizes, spans, strides)
         if node.attributes.get_int("ceil_mode") and _drop_empty_windows(node, sizes, spans, strides):
@@ -29,9 +32,13 @@ def explicit_windows(model: ir.Model) -> None:
 
 
 def defeats_onnxruntime(node: ir.Node) -> bool:
-    """Whether a node has `auto_pad` with dilation, which onnxruntime refuses or pads wrongly."""
+    """Whether onnxruntime refuses a node's `auto_pad`, pads wrongly, or infers another shape than it computes.
+
+    That is so with dilation, and in a transposed convolution with `output_padding`.
+    """
     same = (node.attributes.get_string("auto_pad") or "").startswith("SAME")
-    return same and max(node.attributes.get_ints("dilations") or [1]) > 1
+    is_dilated = max(node.attributes.get_ints("dilations") or [1]) > 1
+    return same and (is_dilated or any(node.attributes.get_ints("output_padding") or ()))
 
 
 def _set_pads(node: ir.Node, totals: list[int], odd_pixel_last: bool) -> None:

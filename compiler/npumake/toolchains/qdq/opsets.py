@@ -1,6 +1,5 @@
 """Restates a graph in a later or an earlier opset, under the same names."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +11,7 @@ from onnx_ir.passes import common
 from npumake.errors import NpumakeError
 from npumake.graph.model import Graph
 from npumake.graph.passes.convert import freeze, new_constant, thaw
+from npumake.graph.passes.fused_operators import gelu, swish
 from npumake.graph.passes.names import name_nodes
 from npumake.graph.passes.spelling import Make, Recipe, spell_out
 from npumake.quantize.per_tensor.graph import PerTensorGraph
@@ -126,18 +126,7 @@ def _real(number: float) -> np.ndarray:
 
 
 def _gelu(make: Make, node: ir.Node, _: int) -> ir.Value:
-    x = node.inputs[0]
-    if node.attributes.get_string("approximate") == "tanh":
-        cubic = make("Add", x, make("Mul", make("Pow", x, _real(3)), _real(0.044715)))
-        curve = make("Tanh", make("Mul", cubic, _real(math.sqrt(2 / math.pi))))
-    else:
-        curve = make("Erf", make("Div", x, _real(math.sqrt(2))))
-    return make("Mul", make("Mul", x, make("Add", curve, _real(1))), _real(0.5))
-
-
-def _swish(make: Make, node: ir.Node, _: int) -> ir.Value:
-    x, alpha = node.inputs[0], node.attributes.get_float("alpha", 1.0)
-    return make("Mul", x, make("Sigmoid", x if alpha == 1 else make("Mul", x, _real(alpha))))
+    return gelu(make, node.inputs[0], is_approximate=node.attributes.get_string("approximate") == "tanh")
 
 
 def _rms_normalization(make: Make, node: ir.Node, rank: int) -> ir.Value:
@@ -147,4 +136,4 @@ def _rms_normalization(make: Make, node: ir.Node, rank: int) -> ir.Value:
     return make("Mul", make("Div", x, root), scale)
 
 
-_RECIPES: dict[str, Recipe] = {"Gelu": _gelu, "RMSNormalization": _rms_normalization, "Swish": _swish}
+_RECIPES: dict[str, Recipe] = {"Gelu": _gelu, "RMSNormalization": _rms_normalization, "Swish": swish}
