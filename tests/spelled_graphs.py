@@ -243,6 +243,9 @@ class WideGrower(Grower):
 
     def _add_where(self, x, shape):
         x, shape = self.projected(x, shape, shape[-1]), [self.pick([1, size]) for size in shape]
+        if self.some(0, 3) == 0:
+            test, below = self.pick(["Greater", "Less"]), self.pick([0.0, self.net.Mul(0.2, x)])
+            return self.net.Where(getattr(self.net, test)(x, 0.0), *[x, below][:: 1 if test == "Greater" else -1])
         choices = [x, self.pick([0.0, -1.5, self.net.Relu(x)])][:: self.pick([1, -1])]
         return self.net.Where(self.mask(shape), *choices)
 
@@ -259,6 +262,17 @@ class WideGrower(Grower):
             indices = self.random.permutation(indices.reshape(-1, depth) - shape[:depth]).reshape(indices.shape)
         options = self.pick([{}, {}, {"reduction": self.pick(["add", "mul", "max"])}])
         return self.net.ScatterND(x, indices, self.net.Tanh(updates), **options)
+
+    def _add_indexing_by_element(self, x, shape):
+        axis = self.some(0, len(shape) - 1)
+        every = np.indices(shape)[axis]
+        indices = self.pick([np.flip(every, axis), self.random.permuted(every, axis=axis)]).take(
+            range(0, shape[axis], 2), axis
+        )
+        picked = self.net.GatherElements(x, indices - self.pick([0, shape[axis]]), axis=axis)
+        if self.some(0, 2) == 0:
+            return self.net.GatherND(picked, self.random.integers(0, indices.shape[:2], (3, len(shape[:2]))))
+        return self.net.ScatterElements(x, indices, self.net.Tanh(picked), axis=axis)
 
     def _add_einsum(self, x, shape):
         sizes = dict(zip("abcdefgh", shape, strict=False)) | {"y": self.some(1, 4), "z": self.some(2, 3)}

@@ -23,6 +23,7 @@ def test_the_import_is_exact_and_leaves_only_masks_to_the_cpu(seed, tmp_path):
     assert min(sqnr(expected[name], actual[name]) for name in expected) > 70
     graph = mblt.graph
     on_data = graph.descendants(node for x in graph.inputs if x.is_float for node in graph.consumers[x])
+    on_data = {node for node in on_data if not node.name.startswith("attention_mask")}
     assert [(node.op, mblt.placements[node]) for node in on_data if not mblt.placements[node].is_supported] == []
 
 

@@ -21,15 +21,11 @@ from npumake.frontends.source.source import InMemory, Source
 from npumake.graph import language
 from npumake.graph.interface import FIXED_INPUTS, UNCHECKED
 from npumake.graph.model import Graph
-from npumake.graph.passes.attention import restore_cache_outputs
 from npumake.graph.passes.canonical import canonicalize
 from npumake.graph.passes.convert import freeze, thaw
-from npumake.graph.passes.dynamic_quantization import undo_dynamic_quantization
-from npumake.graph.passes.einsum import spell_out_irregular_einsums
 from npumake.graph.passes.names import name_nodes
 from npumake.graph.passes.precision import widen_float16
-from npumake.graph.passes.shapes import infer_shapes
-from npumake.graph.passes.windows import defeats_onnxruntime, explicit_windows
+from npumake.graph.passes.repairs import repair
 from npumake.graph.session import unknown_operators
 
 NEWEST_RUNNABLE_OPSET = 28
@@ -56,12 +52,7 @@ def import_source(source: Source, threads: int) -> Graph:
         model = _runnable(converted.graph)
         fixed = bind_inputs(model, source.inputs if converted.inputs is None else converted.inputs, source.label)
         resolve_custom_operators(model)
-        undo_dynamic_quantization(model)
-        restore_cache_outputs(model)
-        infer_shapes(model)
-        spell_out_irregular_einsums(model)
-        if any(map(defeats_onnxruntime, model.graph.all_nodes())):
-            explicit_windows(model)
+        repair(model)
         plain = freeze(model)
         limits.check_sizes(plain, source.label)
         was_half = widen_float16(model)

@@ -30,15 +30,6 @@ def spell_out_attention(model: ir.Model) -> bool:
     return spell_out(model, _RECIPES)
 
 
-def restore_cache_outputs(model: ir.Model) -> None:
-    """Give back the unused outputs of each Attention that reads a cache. onnxruntime does not run it without them."""
-    for node in model.graph.all_nodes():
-        if (node.domain, node.op_type) == ("", "Attention") and inputs_of(node, 5)[4]:
-            node.resize_outputs(max(len(node.outputs), 3))
-            for value, name in zip(node.outputs[1:], ("present_key", "present_value"), strict=False):
-                value.name = value.name or f"{node.name}.{name}"
-
-
 def _scores(make: Make, q: ir.Value, k: ir.Value) -> ir.Value:
     """Queries and keys are [batch, heads, tokens, depth]."""
     attributes, (_, heads, _, depth) = make.old.attributes, shape_of(q)

@@ -13,6 +13,7 @@ from npumake.graph.passes.blocked_layout import undo_blocked_layout
 from npumake.graph.passes.constants import fold_constants
 from npumake.graph.passes.einsum import spell_out_einsums
 from npumake.graph.passes.fused_operators import spell_out_fused_operators
+from npumake.graph.passes.indexing import spell_out_indexing
 from npumake.graph.passes.integer_operators import spell_out_integer_operators
 from npumake.graph.passes.integer_weights import dequantize_constants, record_weight_steps
 from npumake.graph.passes.key_bias import zero_key_biases
@@ -43,6 +44,7 @@ _SPELLINGS = (
     spell_out_norms,
     spell_out_reductions,
     spell_out_einsums,
+    spell_out_indexing,
 )
 
 

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from npumake.graph.passes.convert import constant_of
 from npumake.graph.passes.shapes import infer_shapes, static_shape
 from npumake.graph.passes.spelling import Make, shape_of, spell_out
+from npumake.graph.passes.windows import explicit_windows
 
 
 class _Term(NamedTuple):
@@ -23,6 +24,9 @@ def spell_out_einsums(model: ir.Model) -> bool:
 
 def spell_out_irregular_einsums(model: ir.Model) -> None:
     """Rewrite the valid equations that onnxruntime refuses, or for which ONNX infers a wrong shape."""
+    if not any(node.op_type == "Einsum" and _irregular(node) for node in model.graph):
+        return
+    explicit_windows(model)  # Until then, the shapes after some windows are wrong.
     while spell_out(
         model, {"Einsum": lambda make, node, rank: _einsum(make, node, rank) if _irregular(node) else None}
     ):
@@ -30,15 +34,16 @@ def spell_out_irregular_einsums(model: ir.Model) -> None:
 
 
 def _irregular(node: ir.Node) -> bool:
-    """Whether an equation broadcasts, sums an ellipsis away, or leaves its result implicit."""
+    """Whether an equation broadcasts, leaves an ellipsis out of its result, or has capitals and no result."""
     shapes, (left, arrow, right) = [*map(static_shape, node.inputs)], _sides(node)
-    if None in shapes or not (parsed := _parse(node)):
+    if any(shape is None or 0 in shape for shape in shapes) or not (parsed := _parse(node)):
         return False
     pairs = {pair for term in parsed[0] for pair in zip(term.labels, shape_of(term.value), strict=True)}
     ellipses = {
         sum(map(str.isdigit, term.labels)) for term, text in zip(parsed[0], left.split(","), strict=True) if "." in text
     }
-    return len(dict(pairs)) < len(pairs) or len(ellipses) > 1 or not arrow or ("." in left) != ("." in right)
+    is_ambiguous = not arrow and left != left.lower()
+    return len(dict(pairs)) < len(pairs) or len(ellipses) > 1 or ("." in left) != ("." in right) or is_ambiguous
 
 
 def _sides(node: ir.Node) -> tuple[str, str, str]:

@@ -7,6 +7,7 @@ from functools import reduce
 import numpy as np
 import onnx_ir as ir
 
+from npumake.graph.passes.convert import constant_of
 from npumake.graph.passes.norms import normalized
 from npumake.graph.passes.spelling import (
     Make,
@@ -133,6 +134,15 @@ def _by_a_vector(make: Make, node: ir.Node, rank: int) -> ir.Value | None:
     return make.reshape(make("MatMul", a, b), *shape_of(node.outputs[0]))
 
 
+def _constant_product(make: Make, node: ir.Node, _: int) -> ir.Value | None:
+    """In the first step of an unrolled loop, the state is a constant, and only a Gemm's addend varies."""
+    (a, b), addend, number = map(constant_of, node.inputs[:2]), inputs_of(node, 3)[2], node.attributes.get_float
+    if a is None or b is None or addend is None:
+        return None
+    product = (a.T if node.attributes.get_int("transA") else a) @ (b.T if node.attributes.get_int("transB") else b)
+    return make.plus(make.scaled(addend, number("beta", 1.0)), number("alpha", 1.0) * product)
+
+
 _CONTRIBUTED: dict[str, Recipe] = {
     **dict.fromkeys(("FusedConv", "FusedGemm"), _layer),
     **dict.fromkeys(("FusedMatMul", "TransposeMatMul"), _product),
@@ -144,6 +154,6 @@ _CONTRIBUTED: dict[str, Recipe] = {
 _RECIPES: dict[str, Recipe] = {
     **{f"com.microsoft.{op}": recipe for op, recipe in _CONTRIBUTED.items()},
     **dict.fromkeys(("Max", "Mean", "Min", "Sum"), _two_at_a_time),
+    "Gemm": _constant_product,
     "MatMul": _by_a_vector,
-    "SwiGLU": lambda make, node, rank: make("Mul", swish(make, node, rank), node.inputs[1]),
 }

@@ -1,9 +1,7 @@
-"""Spells out Where as arithmetic with its mask, and ScatterND with constant indices as moves."""
+"""Spells out Where as arithmetic with a mask of zeros and ones."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 import onnx_ir as ir
@@ -11,17 +9,13 @@ import onnx_ir as ir
 from npumake.graph.interface import MASKED_BELOW
 from npumake.graph.passes.convert import constant_of
 from npumake.graph.passes.masks import LAYERS, learned_values
-from npumake.graph.passes.spelling import Make, Unspellable, made_by, required, shape_of, spell_out, weights_of
-
-_MOST_RUNS = 8
-"""Up to so many slices are joined by one Concat. More are interleaved by a Gather."""
-_COMBINATIONS = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
+from npumake.graph.passes.spelling import Make, Unspellable, made_by, required, shape_of, spell_out
 
 
 def spell_out_selections(model: ir.Model) -> bool:
-    """Rewrite Where and ScatterND, and return whether anything changed. Attention's masks must be gathered first."""
+    """Rewrite Where, and return whether anything changed. Attention's masks must be gathered first."""
     learned = {each.name for each in learned_values(model.graph) if each}
-    return spell_out(model, {"Where": partial(_where, learned), "ScatterND": _scatter})
+    return spell_out(model, {"Where": partial(_where, learned)})
 
 
 def _where(learned: set[str | None], make: Make, node: ir.Node, _: int) -> ir.Value | None:
@@ -31,6 +25,8 @@ def _where(learned: set[str | None], make: Make, node: ir.Node, _: int) -> ir.Va
         return None
     limit, remedy = "finite values of one magnitude", "nothing, near the model's end"
     if mask.name in learned:
+        if rectified := _rectifier(make, mask, choices):
+            return rectified
         raise Unspellable("mask", "it is computed from a layer's result", "one that the inputs decide", remedy)
     terms = []
     for side, choice in enumerate(choices):
@@ -42,6 +38,25 @@ def _where(learned: set[str | None], make: Make, node: ir.Node, _: int) -> ir.Va
             terms.append(make("Mul", choice, make("Cast", make("Not", mask) if side else mask, to=ir.DataType.FLOAT)))
     total, shape = make.plus(*terms) if len(terms) == 2 else terms[0], shape_of(node.outputs[0])
     return total if shape_of(total) == shape else make("Expand", total, np.array(shape, np.int64))
+
+
+def _rectifier(make: Make, mask: ir.Value, choices: Sequence[ir.Value]) -> ir.Value | None:
+    """Recognize x where x is above 0, and otherwise 0 or a multiple of x."""
+    test = made_by(mask, "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
+    if test is None or _number(test.inputs[1]) != 0:
+        return None
+    x, (above, below) = test.inputs[0], choices if test.op_type.startswith("Greater") else choices[::-1]
+    if above is not x or above.shape != make.old.outputs[0].shape:
+        return None
+    if _number(below) == 0:
+        return make("Relu", x)
+    factors = [each for each in product.inputs if each is not x] if (product := made_by(below, "Mul")) else []
+    slope = _number(factors[0]) if len(factors) == 1 else None
+    return None if slope is None else make("LeakyRelu", x, alpha=slope)
+
+
+def _number(value: ir.Value | None) -> float | None:
+    return float(array.item()) if (array := constant_of(value)) is not None and array.size == 1 else None
 
 
 def _singularity(choice: ir.Value) -> ir.Node | None:
@@ -74,40 +89,3 @@ def _is_guarded(value: ir.Value | None) -> bool:
 
 _NOT_NEGATIVE = ("Abs", "Exp", "ReduceL1", "ReduceMean", "ReduceSum", "ReduceSumSquare", "Relu", "Sigmoid", "Sqrt")
 """A sum or a mean that is about to be guarded is taken to be one of squares or of counts."""
-
-
-def _scatter(make: Make, node: ir.Node, _: int) -> ir.Value:
-    data, given, updates = required(node, 3)
-    shape, indices = shape_of(data), weights_of(given)
-    indexed, rest = shape[: indices.shape[-1]], shape[indices.shape[-1] :]
-    if not indices.size:
-        return data
-    places = indices.reshape(-1, len(indexed)) % indexed
-    flat = np.ravel_multi_index(tuple(places.T), indexed)
-    if len(np.unique(flat)) < len(flat):
-        raise Unspellable("indices", "some are repeated", "each at most once", "combine the updates first")
-    by_axis = [[*dict.fromkeys(column)] for column in places.T.tolist()]
-    is_box = math.prod(map(len, by_axis)) == len(flat)
-    if not (is_box and np.array_equal(np.ravel_multi_index(np.ix_(*by_axis), indexed).ravel(), flat)):
-        data, by_axis = make.reshape(data, -1, *rest), [flat.tolist()]
-    combination = _COMBINATIONS.get(node.attributes.get_string("reduction", "none"))
-    updates = make.reshape(updates, *map(len, by_axis), *rest)
-    return make.reshape(_assigned(make, data, updates, by_axis, 0, combination), *shape)
-
-
-def _assigned(
-    make: Make, data: ir.Value, updates: ir.Value, by_axis: Sequence[list[int]], axis: int, combination: str | None
-) -> ir.Value:
-    """Write `updates` into the box of `data` that has these positions along each axis, from `axis` on."""
-    if axis == len(by_axis):
-        return make(combination, data, updates) if combination else updates
-    positions, size = by_axis[axis], shape_of(data)[axis]
-    new = _assigned(make, make.take(data, positions, axis), updates, by_axis, axis + 1, combination)
-    sources = np.arange(size)
-    sources[positions] = size + np.arange(len(positions))
-    edges = [0, *(np.flatnonzero((np.diff(sources) != 1) | (sources[1:] == size)) + 1), size]
-    if len(edges) > _MOST_RUNS + 1:
-        return make.take(make.concat([data, new], axis), sources.tolist(), axis)
-    runs = [sources[start:stop] for start, stop in pairwise(edges)]
-    parts = [(data, run) if run[0] < size else (new, run - size) for run in runs]
-    return make.concat([make.take(source, run.tolist(), axis) for source, run in parts], axis)
