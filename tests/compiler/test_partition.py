@@ -39,7 +39,7 @@ def detector():
 
 
 def test_the_report_of_a_split(tmp_path):
-    report = api.report_partition(parsed(interrupted(), tmp_path)).to_json()
+    report = api.report_partition(parsed(interrupted(), tmp_path, cpu_offload=False)).to_json()
     nodes, (head, body, tail) = {node["name"]: node for node in report["nodes"]}, report["segments"]
     assert [name for name, node in nodes.items() if node["device"] == "npu"] == ["first1", "relu1", "second1"]
     assert (head["kind"], tail["kind"]) == ("cpu_head", "cpu_tail")

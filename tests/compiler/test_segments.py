@@ -91,9 +91,8 @@ def test_the_partition_report_and_the_view_cover_every_segment(folder):
         folder / "first/samples",
         "--output",
         folder / "q.mxq",
-        status=1,
     )
-    assert "has 2 NPU segments" in said
+    assert ", ".join(NAMES) in said
 
 
 def test_entry_points_share_their_segments(folder):

@@ -15,8 +15,6 @@ from npumake.quantize.per_tensor.profile import TensorProfile
 from npumake.quantize.per_tensor.rules import PerTensorRules
 from npumake.quantize.ties import components
 
-WIDE_HEADROOM = 2
-"""How far a 16-bit range goes, as a multiple of the furthest that 8 bits would."""
 _RATIOS = np.exp2(np.concatenate([np.arange(-32, -8, 2), np.arange(-8, 17)]) / 8)
 """The reaches tried on each side, as multiples of the furthest peak."""
 
@@ -98,9 +96,9 @@ def best_range(origins: Scaled, tried: Array, is_symmetric: bool) -> Range:
     return Range(reach, gains * reach.sum() ** 2 + clipping[:, low, 0] + clipping[:, high, 1])
 
 
-def wide_reach(origins: Scaled, span: Array) -> Array:
+def wide_reach(origins: Scaled, span: Array, headroom: float) -> Array:
     """The reach of a 16-bit range, which clips nothing that is at all likely."""
-    headroom = WIDE_HEADROOM if origins[0][0].samples else 1
+    headroom = headroom if origins[0][0].samples else 1
     reaches = []
     for profile, factors in origins:
         likely = np.minimum(np.maximum(profile.extent, profile.slots.peak), 2 * profile.limit[:, None])

@@ -15,9 +15,11 @@ from npumake.quantize.per_tensor.graph import PerTensorGraph
 from npumake.quantize.per_tensor.model import NoiseModel
 from npumake.quantize.per_tensor.plain import plain_body
 from npumake.quantize.per_tensor.rules import PerTensorRules, Wide
+from npumake.quantize.per_tensor.segments import segment_graphs
 from npumake.quantize.per_tensor.widths import QUIET, QUIET_ATTENTION, QUIET_BESIDE_FLOAT, Rung
 from npumake.quantize.per_tensor.writing import Design
 from npumake.quantize.quantizer import without_effect
+from npumake.quantize.roles import has_attention
 from npumake.quantize.spending import MOST_SLOWDOWN
 
 LEAST_RETURN = 1
@@ -49,11 +51,10 @@ class PerTensorQuantizer:
 
     def default_design(self) -> Design:
         """The widths that the settings give."""
-        overrides, ops = self.settings.overrides, {node.op for node in self.model.body.graph.nodes}
+        overrides, attends = self.settings.overrides, has_attention(self.mblt)
         if not (self.settings.mixed_precision and self.model.is_calibrated):
             return self.narrowest(overrides)
         rungs, weight_bits = self.rungs(overrides), given_widths(self.mblt, self.model, overrides).weight_bits
-        attends = {"MatMul", "Softmax"} <= ops
         quiet = QUIET_BESIDE_FLOAT if self.rules.wide == Wide.FLOAT else QUIET_ATTENTION if attends else QUIET
 
         @cache
@@ -62,17 +63,20 @@ class PerTensorQuantizer:
 
         @cache
         def cycles(index: int) -> int | None:
-            return self._cycles(design(index).written())
+            each = [self._cycles(body) for body in segment_graphs(design(index).written(), self.mblt)]
+            return None if None in each else sum(filter(None, each))
 
         def is_too_slow(index: int) -> bool:
             if (base := cycles(0)) is None:
                 return rungs[index].time > MOST_SLOWDOWN * rungs[0].time and rungs[index - 1].noise <= RUINOUS
             return (cycles(index) or 0) > MOST_SLOWDOWN * base
 
-        best = int(np.argmin([(each.noise + quiet) * each.time**LEAST_RETURN for each in rungs]))
-        if attends or not best or not is_too_slow(best):
-            return design(best)
-        return design(bisect_left(range(best), True, 1, key=is_too_slow) - 1)
+        costs = [(each.noise + quiet) * each.time**LEAST_RETURN for each in rungs]
+        if (best := int(np.argmin(costs))) and not attends and is_too_slow(best):
+            quick_enough = bisect_left(range(best), True, 1, key=is_too_slow)
+            best = int(np.argmin(costs[:quick_enough]))
+            best = quick_enough - 1 if best and is_too_slow(best) else best  # A vendor's cycles need not rise in order.
+        return design(best)
 
     def _design(self, rung: Rung, weight_bits: Mapping[str, int]) -> Design:
         return Design(self.model, self.model.scaling(rung.wide) if rung.wide else self._scaling, rung.wide, weight_bits)

@@ -124,8 +124,12 @@ class _PairWriter:
 
     def _hand_over(self, old: ir.Value, uses: Sequence[tuple[ir.Node, int]], new: ir.Value, name: str) -> None:
         new.name, new.type, new.shape = name, old.type, old.shape
+        read, dequantizing = new, new.producer()
+        if uses and old.is_graph_output():  # Rockchip's compiler fails on an output that is also read.
+            assert dequantizing
+            read = self._node("DequantizeLinear", f"{name}.read", *dequantizing.inputs)
         for node, index in uses:
-            node.replace_input_with(index, new)
+            node.replace_input_with(index, read)
         self._graph.outputs[:] = [new if each is old else each for each in self._graph.outputs]
 
     def _pair(self, x: ir.Value, grid: Grid, name: str, result: str | None = None) -> ir.Value:
@@ -160,6 +164,8 @@ class _PairWriter:
         limit = self._style.largest_signed_pair
         if limit is not None and largest_pair(record, weights) > limit:
             integers, zero_point = unsigned(integers), unsigned(zero_point)
+        elif self._style.shifts_weights and integers.min() > np.iinfo(np.int8).min:
+            integers, zero_point = integers - 1, zero_point - 1
         node.replace_input_with(1, self._dequantized(given.name, integers, weights.scale, zero_point, weights.axis))
         if self._style.integer_biases:
             integers, scale = integer_bias(bias.array, self._body.grids[x.name].scale, weights)

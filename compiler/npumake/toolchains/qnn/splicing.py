@@ -1,6 +1,7 @@
-"""Puts the compiled body between the job's CPU segments."""
+"""Puts the compiled NPU segments among the job's CPU segments."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
 
 import onnx
 
@@ -9,14 +10,14 @@ from npumake.toolchains.device import DeviceJob
 from npumake.toolchains.qdq.whole import around
 
 
-def spliced(job: DeviceJob, compiled: Graph) -> Graph:
+def spliced(job: DeviceJob, compiled: Sequence[Graph]) -> Graph:
     """The context binaries stay out of the joining, since onnx-ir warns of every attribute that is not text."""
-    hollow = onnx.ModelProto()
-    hollow.CopyFrom(compiled.proto)
-    for attribute in _binaries(hollow):
+    hollow = [deepcopy(each.proto) for each in compiled]
+    for attribute in (attribute for proto in hollow for attribute in _binaries(proto)):
         attribute.s = b""
-    whole = around(job, Graph(hollow, compiled.weights))
-    for empty, full in zip(_binaries(whole.proto), _binaries(compiled.proto), strict=True):
+    whole = around(job, [Graph(proto, each.weights) for proto, each in zip(hollow, compiled, strict=True)])
+    binaries = (attribute for each in compiled for attribute in _binaries(each.proto))
+    for empty, full in zip(_binaries(whole.proto), binaries, strict=True):
         empty.s = full.s
     return whole
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from npumake.config.target import QnnTarget, Target
 from npumake.graph.entry_points import Device
+from npumake.graph.mblt import LayerAccount
 from npumake.graph.session import Session
 from npumake.graph.storage import load_graph
 from npumake.lowering.constraints import Constraint
@@ -27,7 +28,7 @@ from npumake.toolchains.qdq.pairs import paired
 from npumake.toolchains.qdq.ports import ports_of
 from npumake.toolchains.qdq.runner import CheckedRunner
 from npumake.toolchains.qdq.style import WIDE_AND_NARROW_OPSET, QdqStyle
-from npumake.toolchains.qdq.whole import around, restated_body
+from npumake.toolchains.qdq.whole import around, restated_bodies
 from npumake.toolchains.qdq.worker import VendorScript, Worker
 from npumake.toolchains.qnn import script
 from npumake.toolchains.qnn.accounts import node_accounts
@@ -37,7 +38,10 @@ from npumake.toolchains.qnn.rewrites import for_htp
 from npumake.toolchains.qnn.splicing import spliced
 
 STYLE = QdqStyle(unsigned=True, rounds_before_clips=True, least_opset=WIDE_AND_NARROW_OPSET)
-EMULATED_MACS = 2e9
+WIDE_HEADROOM = 1.25
+"""The 16-bit kernels drop the low bits of their sums, so a wider range costs more than its rounding."""
+EMULATED_MACS = 1.5e9
+"""About 20 s of emulation for networks of the size of MobileNet, and less for denser ones."""
 
 
 class QnnToolchain(DeviceToolchain):
@@ -49,20 +53,22 @@ class QnnToolchain(DeviceToolchain):
     def per_tensor_rules(self, target: Target) -> PerTensorRules:
         return PerTensorRules(
             wide=Wide.ASYMMETRIC_16,
+            wide_headroom=WIDE_HEADROOM,
             same_grid=frozenset({"Resize", "Upsample"}),
             speeds=Speeds(macs=4096, depthwise_macs=512, elements=64),
         )
 
     def emit(self, job: DeviceJob) -> Deployment:
-        """Compile the body alone, since the provider would take the CPU segments too, and compute them in float16."""
-        body, compiler = for_htp(restated_body(job, STYLE), QnnTarget.of(job.target)), _script(job.target)
-        quantized = paired(body, STYLE)
-        with scratch_folder() as folder:
-            compiler.compile(quantized, folder)
-            compiled = load_graph(folder / script.CONTEXT)
-            accounts = accounts_by_source(body, node_accounts(body, compiled, folder))
+        """Compile each body alone, since the provider would take the CPU segments too, and compute them in float16."""
+        compiler, quantized, compiled, accounts = _script(job.target), [], [], dict[str, LayerAccount]()
+        for body in (for_htp(each, QnnTarget.of(job.target)) for each in restated_bodies(job, STYLE)):
+            quantized.append(paired(body, STYLE))
+            with scratch_folder() as folder:
+                compiler.compile(quantized[-1], folder)
+                compiled.append(load_graph(folder / script.CONTEXT))
+                accounts |= accounts_by_source(body, node_accounts(body, compiled[-1], folder))
         whole = around(job, quantized)
-        options = {"provider": "QNNExecutionProvider", "provider_options": {"backend_type": "htp", **compiler.request}}
+        options = {"provider": "QNNExecutionProvider", "provider_options": compiler.request}
         step = DeviceStep(Device.NPU.value, "onnxruntime-qnn", script.CONTEXT, *ports_of(whole), MODEL, options)
         return Deployment(files_of(whole, MODEL) | files_of(spliced(job, compiled), script.CONTEXT), [step], accounts)
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -60,15 +61,18 @@ def _hard_swish(_: Node, x: Stored, grid: Grid) -> Stored:
 
 
 def exponential(x: Stored, grid: Grid) -> Stored:
-    """The 16-bit kernel interpolates in 512 pieces, which should not be spent where the result is 0 or saturates."""
-    reach = max(abs(math.log(end)) for end in (grid.scale / 4, max(grid.ends[1], grid.scale)))
-    return (x.on(symmetric(reach)) if x.grid.bits == 16 and x.peak > 2 * reach else x).then("EXP", grid=grid)
+    """The 16-bit kernel interpolates in 512 pieces. Few should lie where the result is 0, and none bend at its top."""
+    if x.grid.bits == 8:
+        return x.then("EXP", grid=grid)
+    roomy = symmetric(1.25 * max(grid.ends[1], grid.scale))
+    reach = max(abs(math.log(end)) for end in (roomy.scale / 4, roomy.ends[1]))
+    return (x.on(symmetric(reach)) if x.peak > 2 * reach else x).then("EXP", grid=roomy).on(grid)
 
 
 def _swish(node: Node, x: Stored, grid: Grid) -> Stored | None:
     if node.attributes.get("alpha", 1.0) != 1:
         return None
-    return combined("MUL", x, x.then("LOGISTIC", grid=PROBABILITIES[x.grid.bits]), grid)
+    return combined("MUL", x, x.widened().then("LOGISTIC", grid=PROBABILITIES[16]), grid)
 
 
 def _leaky(node: Node, x: Stored, grid: Grid) -> Stored | None:
@@ -81,7 +85,7 @@ def _square(node: Node, x: Stored, grid: Grid) -> Stored | None:
     return combined("MUL", x, x, grid) if exponent.is_constant and (exponent.array == 2).all() else None
 
 
-def _narrow(op: str, x: Stored, grid: Grid, **options: bool) -> Stored | None:
+def _narrow(op: str, x: Stored, grid: Grid, **options: Any) -> Stored | None:
     return x.then(op, grid=grid, **options) if x.grid.bits == 8 else None
 
 
