@@ -205,7 +205,7 @@ def sentence_model():
     )
     y = net.Attention(x, net.weights(24, 8).T, net.weights(24) / 4, lengths, num_heads=2, **MICROSOFT)
     y = net.SkipLayerNormalization(dense(net, y), x, np.ones(8), np.zeros(8), **MICROSOFT)
-    model = net.model(net.Identity(lstm(net, dense(net, y)), out="y"))
+    model = net.model(y, lstm(net, net.input("sequence", [3, 2, 8])))
     model.graph.output[0].type.tensor_type.elem_type = FLOAT
     return model
 
