@@ -238,6 +238,7 @@ def with_past(net, x):
         (24, lambda net, x: [net.TensorScatter(net.input("cache", [1, 9, 8]), x, [2])]),
         (24, lambda net, x: [net.Attention(x, x, x, "", "", "", [3], q_num_heads=2, kv_num_heads=2)]),
         (23, lambda net, x: [net.Attention(x, x, x, np.tri(5, k=-1, dtype=bool), q_num_heads=2, kv_num_heads=2)]),
+        (24, lambda net, x: [net.Attention(x, x, x, "", "", "", [3], is_causal=1, q_num_heads=2, kv_num_heads=2)]),
         (17, with_past),
         (9, lambda net, x: [net.LogSoftmax(x)]),
         (7, lambda net, x: [lstm(net, net.Transpose(x, perm=[1, 0, 2]), clip=0.5)]),

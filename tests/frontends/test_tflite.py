@@ -76,7 +76,7 @@ def test_a_text_model_with_quantized_weights(files, tmp_path):
 
 
 @pytest.mark.long
-def test_a_loop(files, tmp_path):
+def test_a_loop_is_unrolled(files, tmp_path):
     import keras_nets
     import tf_keras
 
@@ -84,7 +84,7 @@ def test_a_loop(files, tmp_path):
     path = tmp_path / "model.tflite"
     path.write_bytes(keras_nets.to_tflite(keras_nets.trained_like(tf_keras.Sequential(layers)), "float"))
     graph = imported(path)
-    assert operators(graph)["Loop"] == 1
+    assert "Loop" not in operators(graph)
     assert sqnr(*beside_litert(files, path, graph)[0]) > 60
 
 

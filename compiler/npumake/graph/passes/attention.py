@@ -62,6 +62,14 @@ def _band(queries: int, keys: int, offset: int, left: int, right: int, fill: flo
     return np.where(hidden, fill, 0.0) if hidden.any() else None
 
 
+def _moving_band(make: Make, lengths: ir.Value, queries: int, keys: int, left: int, right: int) -> list[Mask]:
+    """Make the masks of `_band` for queries that are the last tokens within each sequence's length."""
+    ahead_of_end = np.arange(keys, dtype=np.float32) - np.arange(-queries, 0)[:, None]
+    ahead = make("Sub", ahead_of_end, make.reshape(_real(make, lengths), -1, 1, 1, 1))
+    bounds = (("Less", right + 1.0, right), ("Greater", -left - 1.0, left))
+    return [_hiding(make, make(op, ahead, edge), LOWEST) for op, edge, given in bounds if given >= 0]
+
+
 def _hiding(make: Make, seen: ir.Value, fill: float) -> ir.Value:
     return make("Where", seen, 0.0, fill)
 
@@ -79,7 +87,6 @@ def _standard(make: Make, node: ir.Node, rank: int) -> Results:
     (q, k, v), (mask, past_keys, past_values, lengths) = required(node, 3), inputs_of(node, 7)[3:]
     number, is_causal = node.attributes.get_int, node.attributes.get_int("is_causal")
     left, right = number("left_window_size", -1), 0 if is_causal else number("right_window_size", -1)
-    refuse(**{"nonpad_kv_seqlen with is_causal or a window": lengths and max(left, right) >= 0})
     if rank == 3:
         q = split_heads(make, q, number("q_num_heads", 1))
         k, v = (split_heads(make, each, number("kv_num_heads", 1)) for each in (k, v))
@@ -90,7 +97,8 @@ def _standard(make: Make, node: ir.Node, rank: int) -> Results:
     if mask and (missing := keys - shape_of(mask)[-1]):
         mask = make.concat([mask, np.full((*shape_of(mask)[:-1], missing), LOWEST)], len(shape_of(mask)) - 1)
     padding = lengths and _hiding(make, _first_keys(make, lengths, keys), LOWEST)
-    masks = [mask, padding, _band(queries, keys, keys - new, left, right)]
+    bands = _moving_band(make, lengths, queries, keys, left, right) if lengths else []
+    masks = [mask, padding, *(bands or [_band(queries, keys, keys - new, left, right)])]
     y = _attended(make, _scores(make, q, k), masks, v)
     if mask or padding or (left >= 0 and masks[-1] is not None):  # A query that may see no key gives zeros.
         total = reduce(make.plus, masks, make.constant(np.zeros((1, 1, 1, 1))))

@@ -24,7 +24,7 @@ from npumake.numerics import Array
 
 _MOST_RUNS = 8
 """Up to so many slices are joined by one Concat. More are interleaved by a Gather."""
-_COMBINATIONS = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
+_COMBINATIONS = {"none": None, "add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 
 
 def spell_out_indexing(model: ir.Model) -> bool:
@@ -66,9 +66,10 @@ def _scatter(make: Make, node: ir.Node, _: int) -> ir.Value:
     data, by_axis = _as_box(make, whole, places)
     if any(len({*positions}) < len(positions) for positions in by_axis):
         raise Unspellable("indices", "some are repeated", "each at most once", "combine the updates first")
-    combination = _COMBINATIONS.get(node.attributes.get_string("reduction", "none"))
+    reduction = node.attributes.get_string("reduction", "none")
+    refuse(**{f"the reduction {reduction}": reduction not in _COMBINATIONS})
     updates = make.reshape(updates, *map(len, by_axis), *shape_of(data)[len(by_axis) :])
-    return make.reshape(_assigned(make, data, updates, by_axis, 0, combination), *shape_of(whole))
+    return make.reshape(_assigned(make, data, updates, by_axis, 0, _COMBINATIONS[reduction]), *shape_of(whole))
 
 
 def _cache_update(make: Make, node: ir.Node, rank: int) -> ir.Value:
