@@ -152,13 +152,13 @@ def test_no_operator_is_both_free_and_counted():
 @pytest.mark.parametrize("cpu_offload", [True, False])
 def test_latency_includes_the_hosts_part(tmp_path, cpu_offload):
     built = Built(
-        after_a_layer(lambda net, x: loop(net, x, 50)), tmp_path, count=4, scheme="all", cpu_offload=cpu_offload
+        after_a_layer(lambda net, x: loop(net, x, 300)), tmp_path, count=4, scheme="all", cpu_offload=cpu_offload
     )
     slow = replace(TARGETS["aries-rb"], host_gmacs_per_s=1e-3)
     package = api.build_package(replace(built.mblt, target=slow), built.statistics, built.settings)
     for scheme, each in package.entry_point.figures.items():
         host_ms = each.latency_ms - each.npu_latency_ms
-        assert host_ms == pytest.approx(SCHEMES[scheme].batch * 50 * 6 * 8 * 8 / 1e3)
+        assert host_ms == pytest.approx(SCHEMES[scheme].batch * 300 * 6 * 8 * 8 / 1e3)
 
 
 def test_a_model_that_is_all_on_the_npu_has_the_npus_latency(tmp_path):

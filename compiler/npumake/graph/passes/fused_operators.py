@@ -55,8 +55,10 @@ def fused_layer(make: Make, node: ir.Node, operands: Sequence[ir.Value | None], 
 
 
 def _layer(make: Make, node: ir.Node, _: int) -> ir.Value:
-    *operands, addend = inputs_of(node, 4)
-    return fused_layer(make, node, operands, addend)
+    x, weights, bias, addend = inputs_of(node, 4)
+    if bias is None and node.op_type == "FusedGemm" and make.opset < 11:  # Gemm then required one.
+        bias = make.constant(0.0)
+    return fused_layer(make, node, [x, weights, bias], addend)
 
 
 def _product(make: Make, node: ir.Node, _: int) -> ir.Value:

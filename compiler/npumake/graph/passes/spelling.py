@@ -37,6 +37,8 @@ class Make:
 
     def __call__(self, op: str, /, *inputs: Any, **attributes: Any) -> ir.Value:
         """Add a node. Arrays and floats among its inputs become constants, and attributes that are None are dropped."""
+        if not onnx.defs.has(op, self.opset):
+            raise Unspellable("opset", str(self.opset), f"one that has {op}", "export the model with a later opset")
         name, schema = f"{self.named_after.name}.{op}_{len(self.nodes)}", onnx.defs.get_schema(op, self.opset)
         attributes = {key: each for key, each in attributes.items() if each is not None}
         for key in _FORMER_ATTRIBUTES.get(op, ("axes",)):
