@@ -45,7 +45,7 @@ def _places(node: ir.Node) -> Array:
 
 
 def _as_box(make: Make, data: ir.Value, places: Array) -> tuple[ir.Value, list[list[int]]]:
-    """Return positions along each axis whose combinations are the places. Failing that, the axes are merged into one."""
+    """Return positions along each axis whose combinations are the places, merging the axes if none do."""
     indexed, rest = shape_of(data)[: places.shape[1]], shape_of(data)[places.shape[1] :]
     flat, by_axis = np.ravel_multi_index(tuple(places.T), indexed), [[*dict.fromkeys(x)] for x in places.T.tolist()]
     has_the_size = math.prod(map(len, by_axis)) == len(flat)
