@@ -24,9 +24,10 @@ from npumake.quantize.spending import MOST_SLOWDOWN
 
 LEAST_RETURN, LEAST_RETURN_IF_NOISY = 1.0, 0.5
 """Width must take away this many per cent of the noise for each per cent that it adds to the time."""
-NOISY = 0.003
+NOISY = 0.002
+"""Where the time is only our own rough estimate, its limit gives way until 16 bits could take away no more than this."""
 RUINOUS = 0.02
-"""Where the time is only our own rough estimate, its limit gives way until the predicted noise is down to this."""
+"""The same where wide layers are in float, which costs more."""
 
 Cycles = Callable[[PerTensorGraph], int | None]
 """A vendor's estimate, if there is one."""
@@ -69,7 +70,8 @@ class PerTensorQuantizer:
 
         def is_too_slow(index: int) -> bool:
             if (base := cycles(0)) is None:
-                return rungs[index].time > MOST_SLOWDOWN * rungs[0].time and rungs[index - 1].noise <= RUINOUS
+                bearable = rungs[-1].noise + (RUINOUS if self.rules.wide == Wide.FLOAT else NOISY)
+                return rungs[index].time > MOST_SLOWDOWN * rungs[0].time and rungs[index - 1].noise <= bearable
             return (cycles(index) or 0) > MOST_SLOWDOWN * base
 
         least_return = LEAST_RETURN_IF_NOISY if rungs[0].noise > NOISY else LEAST_RETURN
