@@ -25,7 +25,7 @@ from npumake.quantize.spending import MOST_SLOWDOWN
 LEAST_RETURN, LEAST_RETURN_IF_NOISY = 1.0, 0.5
 """Width must take away this many per cent of the noise for each per cent that it adds to the time."""
 NOISY = 0.002
-"""Where the time is only our own rough estimate, its limit gives way until 16 bits could take away no more than this."""
+"""Where the time is only our own rough estimate, its limit gives way until 16 bits could gain no more than this."""
 RUINOUS = 0.02
 """The same where wide layers are in float, which costs more."""
 
