@@ -82,6 +82,13 @@ def test_a_relu_that_only_the_sources_range_implies_outlasts_a_change_of_grid(tm
     assert simulated_db(job_for(model, tmp_path, target, count=8)) > 40
 
 
+@pytest.mark.parametrize(("scale", "zero_point"), [(0.004, 0), ([0.01, 0.02] * 4, [-128, 0] * 4)])
+def test_a_sources_rounding_still_clips_where_the_chip_cannot_take_its_grid(tmp_path, scale, zero_point):
+    net, grid = Net(), (scale, np.array(zero_point, np.int8))
+    x = net.DequantizeLinear(net.QuantizeLinear(net.conv(net.input("x", [1, 3, 6, 6]), 3, 8), *grid), *grid)
+    assert simulated_db(job_for(net.model(net.conv(x, 8, 4)), tmp_path, ETHOS, quantization=ALL_WIDE)) > 25
+
+
 def test_high_effort_fits_a_transposed_convolution_with_groups(tmp_path):
     net = Net()
     x = net.ConvTranspose(net.input("x", [1, 8, 6, 6]), net.weights(8, 2, 2, 2), group=4, strides=[2, 2])

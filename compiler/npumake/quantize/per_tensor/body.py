@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from npumake.graph.model import Graph, Node, Tensor
 from npumake.graph.weight_steps import WeightSteps
 from npumake.lowering.encodings import picks_values
+from npumake.numerics import Array
 from npumake.quantize.per_tensor.graph import WEIGHTED, Grid
 from npumake.quantize.per_tensor.profile import TensorProfile
 
@@ -24,8 +25,8 @@ class FloatBody:
     """By tensor: the grids of an already quantized source."""
     given_steps: Mapping[str, WeightSteps]
     """By node: the steps of such a source's weights."""
-    given_ends: Mapping[str, tuple[float, float]]
-    """By Identity: the least and the greatest value that such a source's rounding lets through."""
+    given_ends: Mapping[str, tuple[Array, Array]]
+    """By Identity: the least and the greatest value that such a source's rounding lets through, maybe by channel."""
     segments: Mapping[str, int]
     """By the source's node: the number of its segment."""
     masks: frozenset[str] = frozenset()

@@ -10,6 +10,7 @@ from npumake.graph.mblt import Mblt
 from npumake.graph.model import Graph, Node, Shape, Tensor
 from npumake.graph.weight_steps import weight_steps
 from npumake.lowering.encodings import encoding_of, encodings
+from npumake.lowering.network.encoding import ends
 from npumake.lowering.ops.arithmetic import per_channel
 from npumake.lowering.ops.softmax import masked_softmaxes
 from npumake.numerics import Array
@@ -40,8 +41,12 @@ def plain_body(mblt: Mblt, statistics: Statistics) -> FloatBody:
     masking = {add.name: add.inputs[0].name for add, _ in (each.nodes for each in masked_softmaxes(mblt.graph))}
     profiles |= {name: writer.profile(plain.tensors[name]) for name in masking.values() if name in plain.tensors}
     segments = {node.name: mblt.placements[node].segment for node in mblt.body.nodes}
-    ends = {node.name: encoding.span for node in graph.nodes if (encoding := encoding_of(node))}
-    return with_limits(FloatBody(plain, sources, profiles, given, kept_steps, ends, segments), masking)
+    given_ends = {
+        node.name: ends(encoding.spread(0 if encoding.axis is None else len(node.output.shape)))
+        for node in graph.nodes
+        if (encoding := encoding_of(node))
+    }
+    return with_limits(FloatBody(plain, sources, profiles, given, kept_steps, given_ends, segments), masking)
 
 
 class _PlainWriter:

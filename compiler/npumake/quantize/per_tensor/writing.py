@@ -134,15 +134,18 @@ class _GraphWriter:
     def _clipped(self, rounding: Node, *onward: Grid | None) -> str:
         """The operand, within the source's range. Quantizers drop a Relu or a Clip that such a range implies."""
         name, editor = self._name(rounding.inputs[0]), self._editor
-        low, high = self._body.given_ends.get(rounding.name, (-np.inf, np.inf))
-        grids = [grid for grid in (self._grids[name], *onward) if grid]
-        is_implied = any(low - each.scale < each.ends[0] and each.ends[1] < high + each.scale for each in grids)
-        if is_implied or np.isinf(low) or (grids and low < 0 < high):  # Another grid then ends about as far out.
+        if (ends := self._body.given_ends.get(rounding.name)) is None:
             return name
-        ends = [editor.constant(f"{rounding.name}.end", np.array(end)) for end in (low, high)]
-        made = editor.add("Clip", [name, *ends], editor.tensor(f"{name}.clipped", editor.shapes[name]), rounding)
-        self._grids[made] = self._grids[name]
-        return made
+        (low, high), own = ends, self._grids[name]
+        grids = filter(None, (own, *onward))
+        if any(low.max() - g.scale < g.ends[0] and g.ends[1] < high.min() + g.scale for g in grids):
+            return name
+        for op, bounds in [("Max", [low]), ("Min", [high])] if low.ndim else [("Clip", [low, high])]:
+            grid = own if low.ndim else None
+            constants = [editor.constant(f"{rounding.name}.end", grid.rounded(b) if grid else b) for b in bounds]
+            name = editor.add(op, [name, *constants], editor.tensor(f"{name}.clipped", editor.shapes[name]), rounding)
+            self._grids |= dict.fromkeys(constants, grid) | {name: own}
+        return name
 
     def _name(self, tensor: Tensor) -> str:
         return self._names.get(tensor.name, tensor.name)
