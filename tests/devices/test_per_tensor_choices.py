@@ -13,6 +13,7 @@ from npumake.errors import NpumakeError
 from npumake.graph.session import Session
 from npumake.quantize.per_tensor.gradients import backward
 from npumake.quantize.per_tensor.sensitivity import load_sensitivity, save_sensitivity
+from npumake.runtime.model import LoadedModel
 from npumake.tune.analyze.scope import Scope
 from quantized_nets import by_onnxruntime
 from random_graphs import random_graph
@@ -249,3 +250,22 @@ def test_the_sensitivity_is_the_same_for_any_count_of_threads_and_survives_its_f
         save_sensitivity(found, tmp_path / name)
     assert (tmp_path / "one").read_bytes() == (tmp_path / "three").read_bytes()
     np.testing.assert_equal(load_sensitivity(tmp_path / "one"), found)
+
+
+def pooled_past_a_huge_fill(net, x):
+    return net.MaxPool(net.Pad(net.conv(x, 4, 4), [0, 0, 1, 0, 0, 0, 1, 1], -1e9), kernel_shape=[3, 3], strides=[2, 2])
+
+
+def with_a_class_masked(net, x):
+    scores = net.MatMul(net.Flatten(x), net.weights(4, 256).T)
+    return net.Softmax(net.Add(scores, [0, -1e9, 0, 0]))
+
+
+@pytest.mark.parametrize("layers", [pooled_past_a_huge_fill, with_a_class_masked])
+@pytest.mark.parametrize("target", ["cpu-int8", ETHOS])
+def test_a_huge_constant_that_never_shows_sets_no_range(tmp_path, layers, target):
+    net = Net()
+    prepared = job_for(net.model(layers(net, net.input("x", [1, 4, 8, 8]))), tmp_path, target, quantization=ALL_NARROW)
+    sample, package = prepared.unseen[0], prepared.package()
+    assert package.figures.npu_mac_share == 1
+    assert sqnr(*prepared.reference(sample).values(), *LoadedModel(package).run(sample).values()) > 22

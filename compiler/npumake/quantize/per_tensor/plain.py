@@ -9,10 +9,12 @@ import numpy as np
 from npumake.graph.mblt import Mblt
 from npumake.graph.model import Graph, Node, Shape, Tensor
 from npumake.graph.weight_steps import weight_steps
-from npumake.lowering.encodings import encoding_of, encodings
+from npumake.lowering.encodings import encoding_of, encodings, fill_of
 from npumake.lowering.network.encoding import ends
 from npumake.lowering.ops.arithmetic import per_channel
+from npumake.lowering.ops.padding import pad_widths
 from npumake.lowering.ops.softmax import masked_softmaxes
+from npumake.lowering.windows import kernel_of
 from npumake.numerics import Array
 from npumake.quantize.calibrate.statistics import Statistics
 from npumake.quantize.derived_statistics import with_derived_statistics
@@ -21,6 +23,9 @@ from npumake.quantize.per_tensor.editor import GraphEditor
 from npumake.quantize.per_tensor.graph import Grid
 from npumake.quantize.per_tensor.profile import TensorProfile
 from npumake.quantize.per_tensor.saturation import with_limits
+
+PADS_AS_INPUT = 11
+"""The first opset in which a Pad's widths are an input."""
 
 
 def plain_body(mblt: Mblt, statistics: Statistics) -> FloatBody:
@@ -54,6 +59,7 @@ class _PlainWriter:
         self.editor = GraphEditor(graph, {node.name: node.name for node in graph.nodes})
         self._graph, self._statistics, self._steps = graph, statistics, weight_steps(whole)
         self._made, self._absorbed = dict[str, TensorProfile](), set[Node]()
+        self._masking = {fusion.nodes[0].name for fusion in masked_softmaxes(whole)}
 
     def profile(self, tensor: Tensor) -> TensorProfile:
         return self._made.get(tensor.name) or TensorProfile.of(tensor, self._statistics)
@@ -74,8 +80,30 @@ class _PlainWriter:
             self._product(node)
         elif node.op == "BatchNormalization":
             self._batch_norm(node)
+        elif node.op == "Pad" and self._is_never_picked(node):
+            self._pad_by_edges(node)
         else:
             editor.keep(node)
+
+    def _is_never_picked(self, pad: Node) -> bool:
+        """Whether only MaxPools read a Pad whose fill is below all values, and every window of theirs holds a value."""
+        readers, widths = self._graph.consumers[pad.output], pad_widths(pad)
+        if pad.output in self._graph.outputs or any(each.op != "MaxPool" for each in readers):
+            return False
+        is_spatial = not any(before or after for axis, before, after in widths if axis < 2)
+        widest = max(max(each[1:]) for each in widths) + max(max(n.attributes.get("pads") or [0]) for n in readers)
+        is_narrow = all(widest < min(kernel_of(n)) and max(n.attributes.get("dilations") or [1]) == 1 for n in readers)
+        return is_spatial and is_narrow and fill_of(pad) < min(self._ends(pad.inputs[0])[0], 0)
+
+    def _pad_by_edges(self, pad: Node) -> None:
+        """Repeating the edge gives the same maxima, and keeps a huge fill from setting the range."""
+        x, widths = pad.inputs[0], np.zeros((2, len(pad.output.shape)), np.int64)
+        for axis, *both in pad_widths(pad):
+            widths[:, axis] = both
+        if pad.opset < PADS_AS_INPUT:
+            self.editor.add("Pad", [x.name], pad.output.name, pad, mode="edge", pads=widths.ravel().tolist())
+        else:
+            self.editor.add("Pad", [x.name, *self._constants(pad, widths.ravel())], pad.output.name, pad, mode="edge")
 
     def _convolution(self, node: Node) -> None:
         given, channels = node.input("B"), node.output.shape[1]
@@ -105,6 +133,8 @@ class _PlainWriter:
         result = node.output
         while len(readers := self._graph.consumers[result]) == 1 and result not in self._graph.outputs:
             (reader,) = readers
+            if reader.name in self._masking:  # In a bias, a mask's depth would set the range.
+                return
             places = {"Add": (0, 1), "Mul": (0, 1), "Sub": (1,), "Div": (1,)}.get(reader.op, ())
             constant = next((reader.inputs[place] for place in places if reader.inputs[place].is_constant), None)
             fits = constant and reader.output.shape == result.shape
