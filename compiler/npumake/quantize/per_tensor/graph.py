@@ -28,7 +28,8 @@ class Grid:
 
     @np.errstate(over="ignore")
     def integers(self, real: Array) -> Array:
-        steps = np.rint(np.asarray(real, np.float32) / np.float32(self.scale)) + self.zero_point
+        """NaN, as from a quotient whose two sides both rounded to 0, becomes 0."""
+        steps = np.rint(np.nan_to_num(np.asarray(real, np.float32)) / np.float32(self.scale)) + self.zero_point
         return np.asarray(np.clip(steps, *integer_range(self.bits)), integer_type(self.bits))
 
     def reals(self, integers: Array) -> Array:
