@@ -82,7 +82,7 @@ class Fleet:
 
 
 def compared(before, now, selection=None, any_boundary=False):
-    verdicts = judge(before.snapshot, now.snapshot, selection or Selection(), Tolerances(LIMITS, any_boundary))
+    verdicts = judge(before.snapshot, now.snapshot, selection or Selection(), Tolerances(LIMITS, 2, any_boundary))
     return Comparison(verdicts, now.snapshot.time, "baseline.json", before.snapshot.time, LIMITS)
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from npumake.config.cores import all_cores as all_cores
-from npumake.config.data import Data, Evaluation
+from npumake.config.data import Data, DecoderSetting, Evaluation
 from npumake.config.document import merged
 from npumake.config.gates import failed_gates
 from npumake.config.named import find
@@ -207,6 +207,14 @@ def build_package(mblt: Mblt, statistics: Statistics, settings: Settings, tuning
     return assemble(quantized, settings, provenance(quantizer.planner.settings))
 
 
+def with_decoder(package: Package, mblt: Mblt, setting: DecoderSetting | None = None) -> Package:
+    """The package with the decoder of its outputs recorded, if it is a detector whose head is named or recognized."""
+    from npumake.evaluate.detection.decoder import decoder_for
+
+    decoder = None if package.language else decoder_for(mblt.graph, setting, [each.name for each in package.outputs])
+    return replace(package, decoder=decoder.to_data()) if decoder else package
+
+
 def export(package: Package) -> Graph:
     from npumake.package.export import as_qdq
 
@@ -214,20 +222,20 @@ def export(package: Package) -> Graph:
 
 
 def evaluate(
-    mblt: Mblt, package: Package, settings: Settings, evaluation: Evaluation, threads: int, emulated: bool = True
+    mblt: Mblt, package: Package, settings: Settings, evaluation: Evaluation, threads: int, is_trial: bool = False
 ) -> EvaluationResult:
-    """`emulated` lets a vendor's slow emulation run some of the samples."""
+    """A trial leaves out what only eval.json needs, such as a vendor's slow emulation."""
     from npumake.evaluate.compare import compare
 
     settings = _settings_for("eval", settings, mblt.graph)
-    return compare(as_built(mblt, package), package, settings, evaluation, threads, emulated=emulated)
+    return compare(as_built(mblt, package), package, settings, evaluation, threads, is_trial)
 
 
 def check(mblt: Mblt, package: Package, settings: Settings, calibration: Data, threads: int) -> EvaluationResult:
     """Evaluates on a few calibration samples, which shows a ruined package where no evaluation is run."""
     with collected_warnings():  # Calibration has given those about these samples.
         samples = Evaluation(calibration.for_check(bool(package.language)))
-        return evaluate(mblt, package, settings, samples, threads, emulated=False)
+        return evaluate(mblt, package, settings, samples, threads, is_trial=True)
 
 
 def analyze(
@@ -374,7 +382,7 @@ def write_package(
     tuning = None
     if data and settings.quantization.needs_tuning:
         tuning = tune(mblt, statistics, settings, Evaluation(data), threads)
-    package = build_package(mblt, statistics, settings, tuning)
+    package = with_decoder(build_package(mblt, statistics, settings, tuning), mblt)
     limits = {} if min_sqnr_db is None else {"min_sqnr_db": min_sqnr_db}
     if limits and not data:
         raise ConfigError("min_sqnr_db: there are no samples to check it on\n  give calibration data, or leave it out")
@@ -406,11 +414,12 @@ def check_output(output: Path, source: object) -> None:
 
 def calibration_data(paths: File | Sequence[File] | None, settings: Settings) -> Data | None:
     """Fails at once where the paths hold no samples, before the model is imported."""
+    from npumake.data.dataset_file import TRAIN, with_splits
     from npumake.data.find import find_files
 
     if paths is None:
         return None
-    data = Data((Path(paths),) if isinstance(paths, str | os.PathLike) else tuple(map(Path, paths)))
+    data = Data(with_splits([Path(paths)] if isinstance(paths, str | os.PathLike) else map(Path, paths), TRAIN))
     if not find_files(data.sources, text=settings.tokenizes or bool(settings.llm) or None):
         raise ConfigError("no calibration data were given\n  name a folder of samples")
     return data

@@ -122,7 +122,7 @@ def test_an_emulation_runs_the_samples_that_it_can_afford(on_cpu, monkeypatch, p
     assert (emulated.name, emulated.indices, emulated.sqnr_db) == (RunnerName.QNN, indices, 0)
     assert [(each.samples, each.sqnr_db > 20) for each in rest] == ([(10 - len(indices), True)] if indices else [])
     assert not indices or f"on {len(indices)} of 10 samples, and onnxruntime on the rest" in result.runner
-    assert compare(*arguments, emulated=False).runner == "onnxruntime"
+    assert compare(*arguments, is_trial=True).runner == "onnxruntime"
 
 
 def test_samples_in_another_range_are_noticed(on_cpu, tmp_path):

@@ -4,14 +4,18 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
+from PIL import Image
 
 from commands import npumake
+from nets import Net
 from npumake.config.document import read_document
 from npumake.errors import ConfigError, NpumakeWarning
 from npumake.fleet.manifest.discover import find_manifests
 from npumake.fleet.manifest.reader import read_manifest
-from npumake.fleet.manifest.starter import write_starter
+from npumake.fleet.manifest.starter import StarterOptions, write_starter
 from npumake.hub import HubFile
 
 
@@ -31,7 +35,7 @@ def test_the_command_that_init_prints_builds_the_model(built, first_build):
 
 
 def test_the_starter_says_what_is_missing_and_its_examples_are_valid(here):
-    file, missing = write_starter(None, None, None)
+    file, missing, _ = write_starter(None, None, StarterOptions())
     assert missing == ["the model at model.onnx", "calibration samples in calib"]
     file.write_text(re.sub(r"^# (?=[a-z ])", "", file.read_text(), flags=re.MULTILINE))
     manifest = read_manifest(file)
@@ -39,14 +43,14 @@ def test_the_starter_says_what_is_missing_and_its_examples_are_valid(here):
 
 
 def test_paths_are_written_as_seen_from_the_manifest(here):
-    file, _ = write_starter("configs/models/", "models/a.onnx", Path("data"))
+    file = write_starter("configs/models/", "models/a.onnx", StarterOptions(Path("data"))).file
     manifest = read_manifest(file)
     assert file == Path("configs/models/a.yaml")
     assert (manifest.source.model, manifest.calibration.sources) == (Path("models/a.onnx"), (Path("data"),))
 
 
 def test_a_hub_model_names_the_manifest(here):
-    file, _ = write_starter("hf://org/net.v1", None, None)
+    file = write_starter("hf://org/net.v1", None, StarterOptions()).file
     assert file == Path("net.v1.yaml") and read_manifest(file).source.model == HubFile("org/net.v1", None, None)
 
 
@@ -69,6 +73,47 @@ def test_files_beside_the_manifests_are_not_models(here):
 
 def test_two_models_cannot_share_a_name(here):
     for folder in ("x", "y"):
-        write_starter(f"{folder}/net.yaml", None, None)
+        write_starter(f"{folder}/net.yaml", None, StarterOptions())
     with pytest.raises(ConfigError, match=r'x/net.yaml, y/net.yaml: .* "net" is taken'):
         find_manifests([Path("x"), Path("y")], read_document)
+
+
+def test_the_size_and_layout_are_the_models_and_the_manifest_builds(here):
+    net = Net()
+    x = net.conv(net.Transpose(net.input("image", ["batch", 25, 25, 3]), perm=[0, 3, 1, 2]), 3, 4)
+    onnx.save(net.model(net.Transpose(x, perm=[0, 2, 3, 1])), "net.onnx")
+    write_photos(here / "calib", np.random.default_rng(0).integers(0, 256, (4, 30, 40, 3)))
+    assert "the preprocessing is a guess" in npumake("init", cwd=here)
+    assert read_manifest(Path("net.yaml")).settings.preprocessing[0].move((30, 40)).canvas == (25, 25)
+    assert "pixel agreement" in npumake("build", cwd=here)
+
+
+def write_photos(folder, pictures):
+    folder.mkdir(parents=True)
+    for number, each in enumerate(pictures):
+        Image.fromarray(np.uint8(each)).save(folder / f"{number}.png")
+
+
+@pytest.mark.parametrize(
+    ("color", "levels", "normalized"),
+    [
+        ("BGR", "0 to 255", lambda x: x),
+        ("RGB", "-1 to 1", lambda x: x / 127.5 - 1),
+        ("BGR", "0 to 1", lambda x: x / 255),
+        ("RGB", "ImageNet", lambda x: (x / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]),
+    ],
+)
+def test_the_preprocessing_is_found_from_class_folders(here, color, levels, normalized):
+    """The model answers with the nearest of some colours, as it would see them. Its height and width are open."""
+    colors = np.random.default_rng(0).integers(0, 256, (16, 3))
+    seen, net = normalized(colors[:, ::-1] if color == "BGR" else colors), Net()
+    x = net.Flatten(net.GlobalAveragePool(net.input("image", [1, 3, "height", "width"])))
+    onnx.save(net.model(net.Gemm(x, 2.0 * seen, -np.square(seen).sum(1, dtype=float), transB=1)), "net.onnx")
+    for number, each in enumerate(colors):
+        write_photos(here / f"photos/colour {15 - number}", np.broadcast_to(each, (2, 32, 32, 3)))
+    Path("classes.txt").write_text("".join(f"Colour_{15 - number}\n" for number in range(16)))
+    file, _, survey = write_starter(None, None, StarterOptions(Path("photos"), classes=Path("classes.txt")))
+    assert (str(survey.convention), survey.scores[0].score) == (f"{color}, {levels}, stretch", 100)
+    manifest = read_manifest(file)
+    assert manifest.source.inputs == {"image": {"shape": [1, 3, 32, 32]}} and manifest.evaluation.classes
+    assert [each.to_data() for each in manifest.settings.preprocessing] == survey.steps

@@ -1,5 +1,6 @@
 """`baseline` and `regress` on real builds."""
 
+import json
 import os
 import re
 import shutil
@@ -11,12 +12,14 @@ from urllib.parse import unquote
 from xml.etree import ElementTree
 
 import numpy as np
+import onnx
 import pytest
 import yaml
 from projects import model_bytes
 from typer.main import get_command
 
 from commands import npumake
+from nets import small_cnn
 from npumake.cli.main import app, main
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -187,3 +190,34 @@ def test_a_slower_compiler_is_blamed_by_its_module(built, run, tmp_path):
     assert "est. latency rose" in printed
     assert re.findall(r"cause, (.*)", printed) == ["compiler: the compiler's code in toolchains/native/sim changed"]
     assert "the first stage that differs is mxq" in printed
+
+
+def test_swapped_outputs_fail_without_labels_and_causes_name_their_files(built, run):
+    (built / "ours.yaml").write_text("quantization: {range: percentile}\n")
+    built.manifest(preset="ours.yaml")
+    run("build")
+    printed = " ".join(run(*REGRESS, "--sqnr-tolerance", 9).split())
+    assert "changed: net/aries-rb" in printed
+    assert 'compile.quantization.range changed from "mse" to "percentile", in the preset ours.yaml' in printed
+
+    model = small_cnn()
+    for each in model.graph.initializer[-2:]:
+        each.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(each)[[1, 0, *range(2, 10)]], each.name))
+    onnx.save(model, built / "net.onnx")
+    built.manifest()
+    run("build")
+    printed = " ".join(run(*REGRESS, status=1).split())
+    assert re.search(r'got worse: net/aries-rb.*"logits" drifted by \d+.* model file changed: net.onnx had', printed)
+    assert "SQNR fell" not in printed
+
+
+def test_a_failed_metric_leaves_the_sqnr_and_is_tried_again(built, run):
+    (built / "labels.csv").write_text("".join(f"{each.name},77\n" for each in (built / "calib").iterdir()))
+    built.manifest(evaluation={"labels": "labels.csv"})
+    for _ in range(2):
+        printed = run("build", status=1)
+        assert "there are the labels 77" in printed and re.search(r"failed +\d+\.\d dB", printed)
+        assert json.loads(built.read("build/net/aries-rb/eval.json"))["sqnr_db"] > 20
+        assert not built.has("build/net/aries-rb/model.mxq")
+        assert built.stale() == {"eval": "its metric failed last time"}
+    assert "fails in eval" in run(*REGRESS, status=1)

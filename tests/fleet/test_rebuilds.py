@@ -123,7 +123,7 @@ def test_a_preprocessing_mean_rebuilds_statistics_and_what_follows(built):
     built.manifest(calibration={"data": "photos"}, compile={"preprocessing": [{"op": "normalize", "mean": 120}]})
     stale = built.stale()
     assert set(stale) == {"stats", "mxq", "eval"}
-    assert stale["stats"].startswith("setting compile.preprocessing changed")
+    assert stale["stats"].startswith("setting compile.preprocessing[0].mean changed from 100 to 120")
 
 
 def test_a_quantization_option_rebuilds_the_package_and_changing_it_back_nothing(built):

@@ -34,7 +34,7 @@ def test_a_version_1_baseline_is_read_and_can_be_compared():
     assert net.values.keys() == LIMITS.keys() - {"latency"}  # Its latency was the NPU's alone.
     assert net.boundary == ['input "image" [1, 3, 16, 16]', 'output "logits" [1, 10]']
     assert baseline.steps(NET)["mxq"] == Lock.read(V1 / "npumake.lock").provenance[*NET, "mxq"]
-    verdicts = judge(baseline, baseline, Selection(), Tolerances(LIMITS))
+    verdicts = judge(baseline, baseline, Selection(), Tolerances(LIMITS, 2))
     assert {each.name: each.outcome for each in verdicts} == {"wrong": "failing", "net/aries-rb": "same"}
 
 

@@ -14,7 +14,7 @@ from npumake import api
 from npumake.cli.options import model_options
 from npumake.config.settings import InputSetting
 from npumake.errors import ConfigError, NpumakeError, collected_warnings
-from npumake.fleet.manifest.starter import write_starter
+from npumake.fleet.manifest.starter import StarterOptions, write_starter
 from npumake.frontends.check import check_reference
 from npumake.frontends.converted import Reference
 from npumake.frontends.source.backends import backend_of
@@ -127,7 +127,7 @@ def test_an_import_must_agree_with_its_framework():
 )
 def test_init_takes_every_kind_of_source(given, name, line):
     write(["m/yolo.cfg", "m/kws.v1/saved_model.pb", "m/bert/config.json", "m/bert/model.safetensors", "m/net.py"])
-    file, _ = write_starter(given, None, None)
+    file = write_starter(given, None, StarterOptions()).file
     assert file == Path(f"{name}.yaml") and line in file.read_text().splitlines()
 
 

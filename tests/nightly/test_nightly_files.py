@@ -72,7 +72,7 @@ def test_any_value_spoiled_is_refused_or_harmless(file):
         file.write_text(json.dumps(document))
         try:
             baseline = read_baseline(file)
-            verdicts = judge(baseline, now, Selection(), Tolerances(LIMITS))
+            verdicts = judge(baseline, now, Selection(), Tolerances(LIMITS, 2))
         except ConfigError:
             refused += 1
             continue

@@ -1,5 +1,6 @@
 """The terminal, JUnit and Markdown, read back by real parsers."""
 
+import json
 from itertools import pairwise
 from xml.etree import ElementTree
 
@@ -18,7 +19,7 @@ def hostile():
             "mxq",
             name,
             error=f"{name}\x1b[31m\x00\udcff",
-            edits={"setting compile.quantization.weight_bits": name[:40]},
+            edits={"setting compile.quantization.weight_bits": json.dumps(name[:40])},
         )
     return compared(Fleet(HOSTILE), now)
 
@@ -57,7 +58,8 @@ def test_names_stay_text_in_markdown():
     bold = [token.content for before, token in pairwise(inline) if before.type == "strong_open"]
     assert sorted(bold) == sorted(f"{name}/aries-rb" for name in HOSTILE)
     cells = [token.children[0].content for token in tokens if token.type == "inline"]
-    assert all(f"compile.quantization.weight_bits changed from 8 to {name[:40]}" in cells for name in HOSTILE)
+    values = (json.dumps(name[:40], ensure_ascii=False) for name in HOSTILE)
+    assert all(f"compile.quantization.weight_bits changed from 8 to {each}" in cells for each in values)
 
 
 def test_a_long_summary_says_what_it_leaves_out():

@@ -192,5 +192,24 @@ def test_a_selection_also_finds_what_only_the_baseline_knows():
 def test_a_build_that_stopped_early_cannot_pass():
     whole, early = Fleet().snapshot, replace(Fleet().snapshot, until="partition")
     with pytest.raises(ConfigError, match="stopped at partition"):
-        judge(whole, early, Selection(), Tolerances(LIMITS))
-    assert judge(early, whole, Selection(), Tolerances(LIMITS))[0].outcome == "same"
+        judge(whole, early, Selection(), Tolerances(LIMITS, 2))
+    assert judge(early, whole, Selection(), Tolerances(LIMITS, 2))[0].outcome == "same"
+
+
+def test_a_package_that_differs_within_its_tolerances_is_changed():
+    found = verdict(Fleet().change(edits={BITS: "16"}, differ=["mxq", "eval"], values={"sqnr": 40.5}))
+    assert (found.outcome, found.regressed) == ("changed", False)
+    assert [*map(str, found.findings[0].causes)] == ["setting: compile.quantization.weight_bits changed from 8 to 16"]
+    assert verdict(Fleet().change(edits={"evaluation sample b.npy": "1"}, differ=["eval"])).outcome == "same"
+
+
+@pytest.mark.parametrize(
+    ("float_score", "blamed", "cleared"), [(81, "float_model", "quantization"), (91, "quantization", "float_model")]
+)
+def test_a_loss_is_split_between_training_and_quantization(float_score, blamed, cleared):
+    edits, differ = {"model file": "1", BITS: "4"}, ["import", "mblt", "mxq", "eval"]
+    now = Fleet().change(edits=edits, differ=differ, values={"accuracy": 80}, float_score=float_score)
+    found = {each.subject: each for each in verdict(now, Fleet().change(float_score=91)).findings}
+    assert (found[blamed].direction, found[cleared].direction) == ("worse", "neither")
+    assert found[blamed].text.startswith("10 points of that")
+    assert ("setting" in [each.kind for each in found[blamed].causes]) == (blamed == "quantization")

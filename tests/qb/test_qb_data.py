@@ -12,7 +12,7 @@ import npumake
 from harness import onnxruntime_of, sqnr
 from npumake import qb
 from npumake.errors import ConfigError, NpumakeError, collected_warnings
-from npumake.fleet.manifest.starter import write_starter
+from npumake.fleet.manifest.starter import StarterOptions, write_starter
 from npumake.qb import runtime
 
 pytestmark = pytest.mark.filterwarnings("ignore::npumake.errors.NpumakeWarning")
@@ -66,7 +66,10 @@ def test_a_json_list_pairs_paths_with_inputs_by_its_names(project):
     with pytest.raises(ConfigError, match=r'list.json:3: info.input names: lacks "image"'):
         compiled(json_list(rows))
     Path("c.json").write_text('{"calibDataPaths": ["list.json"], "modelPaths": ["pair.onnx"]}')
-    assert yaml.safe_load(write_starter(None, None, None, Path("c.json"))[0].read_text())["model"] == "pair.onnx"
+    assert (
+        yaml.safe_load(write_starter(None, None, StarterOptions(qb_config=Path("c.json"))).file.read_text())["model"]
+        == "pair.onnx"
+    )
     assert compiled("list_samples", "pair.onnx") == compiled("same", "pair.onnx")
 
 
@@ -160,7 +163,7 @@ def test_a_config_becomes_a_manifest_with_the_same_settings(project):
         "calibration: {mode: 0}\ntargetDevice: regulus-rb"
     )
     with collected_warnings() as notices:
-        file, missing = write_starter("sub/", "det.onnx", None, Path("c.yaml"))
+        file, missing, _ = write_starter("sub/", "det.onnx", StarterOptions(qb_config=Path("c.yaml")))
     manifest = yaml.safe_load(file.read_text())
     assert (manifest["targets"], manifest["calibration"], missing) == (["regulus-rb"], {"data": "../photos"}, [])
     assert ["c.yaml:2: savePaths: is left out" in each for each in notices] == [True]

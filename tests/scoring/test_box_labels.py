@@ -86,7 +86,10 @@ def test_a_photo_may_lack_labels_but_not_all_of_them(tmp_path):
 
 def test_coco_categories_are_numbered_in_the_order_of_their_ids(tmp_path):
     first, second = coco(tmp_path)
-    assert (first.objects, first.size) == ([(2, [1, 2, 3, 4], False), (1, [5, 6, 7, 8.5], True)], (48, 64))
+    assert ([each[:3] for each in first.objects], first.size) == (
+        [(2, [1, 2, 3, 4], False), (1, [5, 6, 7, 8.5], True)],
+        (48, 64),
+    )
     assert (second.objects, second.size) == ([], None)
 
 

@@ -12,7 +12,7 @@ from npumake.config.preprocessing import LetterboxStep, NormalizeStep
 from npumake.config.settings import Settings
 from npumake.errors import collected_warnings
 from npumake.evaluate.compare import score_outputs
-from npumake.evaluate.readings import choose_reading
+from npumake.evaluate.detection.readings import choose_reading
 
 ROWS = np.array([[10.5, 20.5, 30.5, 45.5, 0.9, 2], [3.5, 4.5, 50.5, 60.5, 0.4, 0], [40.5, 8.5, 44.5, 9.5, 0.3, 17]])
 BOXES, SCORES, CLASSES, ZEROS = ROWS[:, :4], ROWS[:, 4], ROWS[:, 5], np.zeros(3)

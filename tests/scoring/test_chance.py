@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from npumake import NpumakeError
-from npumake.evaluate.chance import check_folder_numbers, check_perplexity, check_top1
+from npumake.evaluate.scoring.chance import check_folder_numbers, check_perplexity, check_top1
 
 
 def answers(labels, right, classes):

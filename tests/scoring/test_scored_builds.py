@@ -79,6 +79,8 @@ def evaluated(file):
         mblt = api.parse(manifest.source.model, "regulus-rb", None, {}, settings, 1)
         statistics = api.calibrate(mblt.graph, settings, manifest.calibration, manifest.evaluation.held_out, 1)
         result = api.evaluate(mblt, api.build_package(mblt, statistics, settings), settings, manifest.evaluation, 2)
+    if result.metric_error:
+        raise NpumakeError(result.metric_error)
     return statistics, result.to_data()
 
 

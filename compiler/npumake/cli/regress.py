@@ -32,6 +32,7 @@ def regress(
     size_tolerance: Annotated[
         float, _tolerance("PERCENT", "a package's size, or a vendor's figure for on-chip memory, may rise")
     ] = 5,
+    drift_tolerance: Annotated[float, _tolerance("PERCENT", "outputs may move on the same samples")] = 2,
     any_boundary: Annotated[bool, typer.Option("--any-boundary", help="Let the body's tensors change.")] = False,
     junit: Annotated[Path, typer.Option(help="The JUnit XML to write.")] = Path("build/junit.xml"),
     markdown: Annotated[Path, typer.Option(help="The summary to write.")] = Path("build/summary.md"),
@@ -63,7 +64,9 @@ def regress(
         "size": size_tolerance,
         "sram": size_tolerance,
     }
-    verdicts = judge(recorded, build, fleet_options.selection(model, tag, target), Tolerances(limits, any_boundary))
+    verdicts = judge(
+        recorded, build, fleet_options.selection(model, tag, target), Tolerances(limits, drift_tolerance, any_boundary)
+    )
     comparison = Comparison(verdicts, build.time, str(baseline), recorded.time, limits)
     print_comparison(comparison)
     reports.write(comparison, build, print_line)

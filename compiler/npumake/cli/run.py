@@ -32,7 +32,7 @@ def run(
     ] = None,
     plugin: options.Plugins = None,
 ) -> None:
-    """Runs a package with its stored preprocessing. Prints classes, draws boxes, and saves the output arrays."""
+    """Runs a package with its stored preprocessing. Prints classes, draws objects, and saves the output arrays."""
     from npumake.evaluate.predict.trial import Trial
     from npumake.package.mxq import load_mxq
 
@@ -48,7 +48,8 @@ def run(
 
 
 def _print_result(result: Result, trial: Trial, top: int, min_score: float) -> None:
-    from npumake.evaluate.predict.meaning import Boxes, Classes
+    from npumake.evaluate.detection.objects import Objects
+    from npumake.evaluate.predict.meaning import Classes
 
     steps = result.sample.steps
     last = ", the last of which gives" if result.meaning else ""
@@ -59,14 +60,17 @@ def _print_result(result: Result, trial: Trial, top: int, min_score: float) -> N
                 warn(f"--names has {len(trial.names)} lines, but the model has {len(scores)} classes\n  check the file")
             for number in (-scores.astype(float)).argsort(kind="stable")[:top].tolist():
                 print_line(f"  {scores[number]:9.4f}  class {trial.label(number)}")
-        case Boxes(rows):
-            for *box, score, number in rows.tolist():
+        case Objects(boxes, scores, classes):
+            for box, score, number in zip(boxes, scores, classes, strict=True):
                 corners = "({:.0f}, {:.0f}) to ({:.0f}, {:.0f})".format(*box)
                 print_line(f"  {score:9.4f}  class {trial.label(int(number))}  {corners}")
-            if not len(rows):
+            if not len(boxes):
                 print_line(f"  no box scores {min_score:g} or more")
         case None:
             for name, array in result.outputs.items():
                 print_line(f"  {name}: {array.dtype} {list(array.shape)}")
-            warn("the outputs are neither class scores nor boxes in a known form\n  for a raw head, give --postprocess")
+            warn(
+                "the outputs are neither class scores nor boxes in a known form\n"
+                "  for a raw head, give --postprocess, or build it with evaluation.decoder"
+            )
     print_line(f"  wrote {', '.join(map(str, result.files))}")

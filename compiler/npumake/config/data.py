@@ -1,12 +1,26 @@
 """Which samples are used, and how a package is scored on them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
+from typing import Any
+
+from npumake.config.resources import modules_in
+from npumake.errors import ConfigError, suggestion
 
 CHECKED_SAMPLES = 4
-BOX_METRICS = ("map", "map50")
 PERPLEXITY = "perplexity"
-METRICS = ("top1", *BOX_METRICS, PERPLEXITY)
+BY_TASK = "auto"
+"""Stands for the usual metric of the model's task, which its outputs tell."""
+
+
+def metric_names() -> list[str]:
+    return [*modules_in("evaluate/metrics"), PERPLEXITY, BY_TASK]
+
+
+def decoder_families() -> list[str]:
+    return modules_in("evaluate/decoders")
 
 
 @dataclass(frozen=True)
@@ -37,6 +51,42 @@ class Function:
         return cls(Path(file), name)
 
 
+class ObjectKind(StrEnum):
+    """What a detector gives for each object. Each value is a suffix of a decoder's name, as in yolov8-seg."""
+
+    BOXES = "detect"
+    MASKS = "seg"
+    POSES = "pose"
+    ORIENTED = "obb"
+
+
+@dataclass(frozen=True)
+class DecoderSetting:
+    """What a user says of a detector's head. What is None is worked out from the model."""
+
+    family: str | None = None
+    kind: ObjectKind | None = None
+    min_score: float = 0.01
+    max_overlap: float = 0.65
+    anchors: tuple[tuple[float, ...], ...] | None = None
+    """For each stride, the widths and heights in turn."""
+
+    @classmethod
+    def parse(
+        cls, name: str | None = None, anchors: Sequence[Sequence[float]] | None = None, **thresholds: Any
+    ) -> "DecoderSetting":
+        """Read the keys of `evaluation.decoder`."""
+        held = None if anchors is None else tuple(map(tuple, anchors))
+        if name is None:
+            return cls(anchors=held, **thresholds)
+        family, _, suffix = name.lower().replace("_", "-").partition("-")
+        if family not in decoder_families():
+            raise ConfigError(f'"{name}" is not a decoder\n  {suggestion(family, decoder_families())}')
+        if suffix and suffix not in [*ObjectKind]:
+            raise ConfigError(f'"{name}" has an unknown suffix\n  {suggestion(suffix, ObjectKind)}')
+        return cls(family, ObjectKind(suffix) if suffix else None, anchors=held, **thresholds)
+
+
 @dataclass(frozen=True)
 class Evaluation:
     data: Data
@@ -45,11 +95,10 @@ class Evaluation:
     metric: str | Function | None = None
     labels: Path | None = None
     postprocess: Function | None = None
+    decoder: DecoderSetting | None = None
+    classes: Path | None = None
+    """A file that gives the model's class for each name."""
     part: slice = field(default_factory=lambda: slice(None))
     """Which of these samples are used, counted in the order in which they were chosen."""
     picked: tuple[int, ...] | None = None
     """If set, only these of that part are used: positions in the order of their files, the most wanted first."""
-
-    @property
-    def scores_boxes(self) -> bool:
-        return self.metric in BOX_METRICS

@@ -1,8 +1,8 @@
 """The figures of one package, in the JSON form that the store, `report.json` and the gates share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
-from typing import Final, TypedDict
+from typing import Final, NotRequired, TypedDict
 
 LOWEST_OUTPUT: Final = "lowest_output_sqnr_db"
 """The figure that the default SQNR gate reads. Unlike `min_sqnr_db`, it leaves out the slices of outputs."""
@@ -34,6 +34,8 @@ def sources_of(figures: Mapping[str, object], source: FigureSource) -> dict[str,
 class ScoreFigures(TypedDict):
     quantized: float
     drop: float
+    drop_interval: NotRequired[Sequence[float] | None]
+    quantized_interval: NotRequired[Sequence[float] | None]
     float: float
 
 
@@ -43,6 +45,26 @@ class MetricFigures(ScoreFigures):
     name: str
     scores: dict[str, ScoreFigures]
     reading: str
+    labelled: NotRequired[bool]
+    """False for a score against the float model's answers."""
+
+
+SKETCH_BUCKETS = 16
+
+
+class TensorSketch(TypedDict):
+    name: str
+    shape: list[int]
+    are_choices: bool
+    """Whether it holds class numbers or the like, and not amounts."""
+    sums: str
+    """Base64 of little-endian float32: for each sample, two views of `SKETCH_BUCKETS` sums."""
+
+
+class SketchFigures(TypedDict):
+    samples: list[str]
+    """Digests of their contents."""
+    tensors: list[TensorSketch]
 
 
 class SampleFigures(TypedDict):
@@ -90,7 +112,11 @@ class PackageFigures(TypedDict, total=False):
     sqnr_db: float
     min_sqnr_db: float
     median_sqnr_db: float | None
+    samples: int
     metric: MetricFigures | None
+    against_float: MetricFigures | None
+    metric_error: str | None
+    sketch: SketchFigures | None
     worst_samples: list[SampleFigures]
     # From the hand-over to the vendor's compiler.
     vendor: VendorPackageFigures

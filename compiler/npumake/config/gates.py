@@ -24,11 +24,17 @@ class _Gate:
     """A format for the figure's value."""
     value: Callable[[Any], float] = float
     needs_evaluation: bool = True
+    interval: str | None = None
+    """The key of the value's confidence interval in the figure."""
 
 
+_DROP: dict[str, Any] = {"value": itemgetter("drop"), "interval": "drop_interval"}
 _GATES = {
-    "max_accuracy_drop": _Gate("metric", "the accuracy", "accuracy dropped by {:.2f} points", itemgetter("drop")),
-    "max_perplexity_increase": _Gate("metric", "the perplexity", "perplexity rose by {:.2f}%", itemgetter("drop")),
+    "max_accuracy_drop": _Gate("metric", "the accuracy", "accuracy dropped by {:.2f} points", **_DROP),
+    "min_accuracy": _Gate(
+        "metric", "the accuracy", "the accuracy is {:.2f}", itemgetter("quantized"), interval="quantized_interval"
+    ),
+    "max_perplexity_increase": _Gate("metric", "the perplexity", "perplexity rose by {:.2f}%", **_DROP),
     "min_sqnr_db": _Gate("min_sqnr_db", "the SQNR", "the worst output or slice has {:.2f} dB"),
     "min_npu_share": _Gate("npu_mac_share", "the NPU's share", "the NPU has {:.4f} of the MACs", float, False),
     "max_latency_ms": _Gate("latency_ms", "the latency", "the estimated latency is {:.4g} ms", float, False),
@@ -61,6 +67,29 @@ def within_noise(limits: Mapping[str, float], figures: PackageFigures) -> str | 
     )
 
 
+def too_few_samples(limits: Mapping[str, float], figures: PackageFigures) -> Iterator[str]:
+    """A warning for each gate whose limit is inside its figure's confidence interval, so that chance decides it."""
+    for name, limit in limits.items():
+        gate, measured, count = _GATES[name], _measured(name, figures), figures.get("samples", 0)
+        if not (gate.interval and measured):
+            continue
+        value, interval = gate.value(measured), measured.get(gate.interval)
+        what = f"gate {name}: {count} sample(s) are too few to judge it: {gate.reading.format(value)}"
+        if count == 1:
+            yield f"{what}\n  evaluate on more samples"
+        elif interval and interval[0] < limit < interval[1]:
+            yield (
+                f"{what}, but with 95% confidence only {interval[0]:.2f} to {interval[1]:.2f}, and the limit is "
+                f"{limit}\n  evaluate on more samples"
+            )
+
+
+def _measured(gate: str, figures: PackageFigures) -> Any:
+    """A package that agrees with the float model cannot have lost much, so agreement can stand in for a drop."""
+    own = figures.get(_GATES[gate].figure)
+    return figures.get("against_float") if own is None and gate == "max_accuracy_drop" else own
+
+
 def figure_of(gate: str) -> str:
     return _GATES[gate].figure
 
@@ -73,11 +102,14 @@ def _failed_written(limits: Mapping[str, float], figures: PackageFigures) -> Ite
     for name, limit in limits.items():
         if (gate := _GATES[name]).figure not in figures:
             continue
-        measured = figures.get(gate.figure)
+        measured = _measured(name, figures)
         actual = math.nan if measured is None else round(gate.value(measured), 9)
         source = source_of(gate.figure, figures)
         if math.isnan(actual) or source == FigureSource.PARTIAL:
-            state = "unknown" if math.isnan(actual) else "only partly estimated"
+            unknown = (
+                "unknown without labels" if gate.figure == "metric" and figures.get("against_float") else "unknown"
+            )
+            state = unknown if math.isnan(actual) else "only partly estimated"
             yield name, f"gate {name}: {gate.subject} is {state}, so it cannot meet the limit of {limit}"
         elif source == FigureSource.MEASURED:
             if actual > limit * (1 + TIMING_NOISE):

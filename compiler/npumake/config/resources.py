@@ -14,3 +14,9 @@ SCHEMAS = ROOT / "configs" / "schemas"
 def built_in(kind: str) -> dict[str, Path]:
     """The files of one kind ("target" or "preset"), by name."""
     return {path.stem: path for path in sorted((ROOT / "configs" / f"{kind}s").glob("*.yaml"))}
+
+
+@cache
+def modules_in(folder: str) -> list[str]:
+    """The names of the modules in a folder of npumake's, such as "evaluate/metrics". None of them is imported."""
+    return sorted(path.stem for path in (PACKAGE / folder).glob("[!_]*.py"))

@@ -1,35 +1,49 @@
-"""Finds the YOLO label file of each photo."""
+"""Finds the label file of each sample: YOLO text, a mask, or the picture that the model should give."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
+from npumake.data.find import PHOTO_SUFFIXES
 from npumake.data.names import folded
-from npumake.errors import NpumakeError
+from npumake.errors import NpumakeError, listing
+
+YOLO_TEXT = (".txt",)
+PICTURES = (".png", ".npy", *(suffix for suffix in PHOTO_SUFFIXES if suffix != ".png"))
+"""The lossless come first, and win where a sample has several."""
 
 
 def is_coco(labels: Path | None) -> bool:
     return labels is not None and labels.suffix.lower() == ".json"
 
 
-def label_files(labels: Path | None, photos: Iterable[Path]) -> dict[Path, Path]:
-    """Find each photo's label file, if it has one: under `labels`, or else in YOLO's usual places."""
+def label_files(labels: Path | None, samples: Iterable[Path], suffixes: Sequence[str] = YOLO_TEXT) -> dict[Path, Path]:
+    """Find each sample's label file, if it has one: under the folder `labels`, or else in YOLO's usual places."""
     if labels and not labels.is_dir():
-        what = "is neither a folder nor a .json file" if labels.exists() else "does not exist"
-        raise NpumakeError(f"{labels}: {what}\n  for boxes, name a folder of YOLO .txt files, or a COCO .json file")
+        what = "is not a folder" if labels.exists() else "does not exist"
+        raise NpumakeError(f"{labels}: {what}\n  name a folder with a {suffixes[0]} file for each sample")
 
     @cache
-    def texts_for(folder: Path) -> dict[str, Path]:
+    def files_for(folder: Path) -> dict[str, Path]:
         place = _mirror(labels, folder) if labels else _usual_place(folder)
-        texts = sorted(file for file in place.glob("*") if file.suffix.lower() == ".txt")
-        return {folded(file.stem): file for file in texts} | {file.stem: file for file in texts}
+        files = sorted(file for file in place.glob("*") if file.suffix.lower() in suffixes)
+        files.sort(key=lambda file: -suffixes.index(file.suffix.lower()))
+        return {folded(file.stem): file for file in files} | {file.stem: file for file in files}
 
     found = {}
-    for photo in photos:
-        texts = texts_for(photo.absolute().parent)
-        if file := texts.get(photo.stem) or texts.get(folded(photo.stem)):
-            found[photo] = file
+    for sample in samples:
+        files = files_for(sample.absolute().parent)
+        if file := files.get(sample.stem) or files.get(folded(sample.stem)):
+            found[sample] = file
     return found
+
+
+def label_pictures(labels: Path, samples: Sequence[Path]) -> list[Path]:
+    """Find the mask or the picture of each sample, which has the sample's name."""
+    found = label_files(labels, samples, PICTURES)
+    if missing := [f"{sample.stem}.png" for sample in samples if sample not in found]:
+        raise NpumakeError(f"{labels}: has no {listing(missing, most=3)}\n  give each sample a file of its own name")
+    return [found[sample] for sample in samples]
 
 
 def _mirror(labels: Path, folder: Path) -> Path:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from pathlib import Path
 
+from npumake.data.class_file import ClassFile
 from npumake.data.find import class_folders, read_listing
 from npumake.data.names import base_name, folded, mentions
 from npumake.data.samples import Sample
@@ -14,12 +15,13 @@ from npumake.errors import NpumakeError, listing
 _NUMBER = re.compile(r"\d{1,9}(?![.,]000$)([.,]\d*)?(e\+?0?\d)?", re.IGNORECASE)
 """Spreadsheets write 3 as 3.0 or 3,00, and numpy.savetxt as 3.00e+00. But 1,000 could be a thousand."""
 _FORM = "write a row for each sample, as in  cat.jpg,281"
+_BY_NAME = "for classes by name, give the model's list of them as evaluation.classes"
 
 Rows = dict[int, dict[int, str]]
 """By line, the cells that hold something, by column."""
 
 
-def labels_from_table(table: Path, samples: Sequence[Sample]) -> list[int]:
+def labels_from_table(table: Path, samples: Sequence[Sample], classes: ClassFile | None = None) -> list[int]:
     """Read each sample's class from rows of a file name and a class. A file of several samples has a row for each."""
     files = list(dict.fromkeys(sample.file for sample in samples))
     rows, file_column = _rows_and_file_column(table, files)
@@ -27,12 +29,14 @@ def labels_from_table(table: Path, samples: Sequence[Sample]) -> list[int]:
     places = mentions([cells.get(file_column, "") for cells in rows.values()], files, table)
     named = sorted(lines[place] for each in places.values() for place in each)
     if not named:
-        raise NpumakeError(f"{table}: names none of the samples, such as {files[0].name}\n  {_FORM}")
+        raise NpumakeError(f"{table}: names none of the samples, such as {files[0].name}\n  {_FORM}; {_BY_NAME}")
     column = _label_column(table, rows, named, file_column)
     cells = {line: rows[line].get(column, "") for line in named}
-    numbers = {line: number for line, cell in cells.items() if (number := _class_number(cell)) is not None}
+    numbers = {line: number for line, cell in cells.items() if (number := _class_of(cell, classes)) is not None}
     if wrong := [f'line {line} ("{cell}")' for line, cell in cells.items() if line not in numbers]:
-        raise NpumakeError(f"{table}: the class is not a whole number from 0 on {listing(wrong)}\n  {_FORM}")
+        raise NpumakeError(
+            f"{table}: the class is not a whole number from 0 on {listing(wrong)}\n  {_FORM}; {_BY_NAME}"
+        )
 
     found = {file: [numbers[lines[place]] for place in each] for file, each in places.items()}
     if unlabelled := [str(sample) for sample in samples if (sample.row or 0) >= len(found[sample.file])]:
@@ -42,21 +46,25 @@ def labels_from_table(table: Path, samples: Sequence[Sample]) -> list[int]:
     return [found[sample.file][sample.row or 0] for sample in samples]
 
 
-def labels_from_sentences(samples: Sequence[Sample]) -> list[int]:
+def labels_from_sentences(samples: Sequence[Sample], classes: ClassFile | None = None) -> list[int]:
     cells = [sample.sentence.label if sample.sentence else None for sample in samples]
     if bare := [str(sample.file) for sample, cell in zip(samples, cells, strict=True) if cell is None]:
         raise NpumakeError(
             f"{listing(dict.fromkeys(bare), most=3)}: metric top1 needs one column of classes\n"
             '  give the title "label" to just one, which holds class numbers'
         )
-    numbers = [_class_number(cell or "") for cell in cells]
+    numbers = [_class_of(cell or "", classes) for cell in cells]
     if wrong := [f'{s} ("{cell}")' for s, cell, n in zip(samples, cells, numbers, strict=True) if n is None]:
-        raise NpumakeError(f"{listing(wrong, most=3)}: the class is not a whole number from 0\n  number the classes")
+        raise NpumakeError(
+            f"{listing(wrong, most=3)}: the class is not a whole number from 0\n  number the classes; {_BY_NAME}"
+        )
     return [number for number in numbers if number is not None]
 
 
-def labels_from_folders(sources: Sequence[Path], samples: Sequence[Sample]) -> list[int]:
-    """Number each sample by its class folder: in the order of the folders' names, unless all of those are numbers."""
+def labels_from_folders(
+    sources: Sequence[Path], samples: Sequence[Sample], classes: ClassFile | None = None
+) -> list[int]:
+    """Number each sample by its class folder: by `classes`, by names that are all numbers, or in their order."""
     names = class_folders(sources)
     numbered = all(name.isdecimal() for name in names)
     numbers = {name: int(name) if numbered else place for place, name in enumerate(names)}
@@ -66,7 +74,12 @@ def labels_from_folders(sources: Sequence[Path], samples: Sequence[Sample]) -> l
             f"metric top1 needs classes, but no class folder holds {listing(loose, most=3)}\n"
             "  set evaluation.labels, or put each sample in a folder for its class"
         )
-    return [numbers[top] for top in tops]
+    return [classes.number(top) if classes else numbers[top] for top in tops]
+
+
+def _class_of(cell: str, classes: ClassFile | None) -> int | None:
+    number = _class_number(cell)
+    return classes.number(cell) if classes and cell and number is None else number
 
 
 def _class_number(cell: str) -> int | None:

@@ -27,6 +27,11 @@ def resized(pixels: Array, size: Size, interpolation: str) -> Array:
     return np.asarray(np.rint(blended) if pixels.dtype == np.uint8 else blended, pixels.dtype)
 
 
+def sampled(pixels: Array, rows: Array, columns: Array) -> Array:
+    """Blend [height, width, channel] pixels at these rows and columns, which count from the picture's edge."""
+    return _blended(_blended(pixels, rows - 0.5, axis=0), columns - 0.5, axis=1)
+
+
 def _with_pillow(pixels: Array, size: Size, method: Image.Resampling) -> Array:
     """Resize with Pillow: colour bytes together, as torchvision does, and anything else plane by plane."""
     if pixels.dtype == np.uint8 and pixels.shape[2] == 3:

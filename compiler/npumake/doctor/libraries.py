@@ -33,7 +33,7 @@ EXTRAS = (
     Extra("s3", "a remote cache on S3", ("s3fs",)),
     Extra("slurm", "builds on Slurm", ("snakemake-executor-plugin-slurm",)),
     Extra("netron", "view --netron", ("netron",)),
-    Extra("examples", "the example fleet", ("safetensors", "scikit-image", "scikit-learn")),
+    Extra("examples", "the example fleet", ("safetensors", "scikit-learn")),
 )
 """What extras bring besides backends."""
 

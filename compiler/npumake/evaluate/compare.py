@@ -1,6 +1,6 @@
 """Runs a package beside its float model. The result is what `eval.json` holds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,17 +10,21 @@ from threadpoolctl import threadpool_limits
 from npumake.config.data import Evaluation
 from npumake.config.settings import Settings
 from npumake.data.parallel import ordered_map
-from npumake.data.samples import Prepared, Reader, Sample, naming
+from npumake.data.samples import Reader, Sample, naming
 from npumake.errors import NpumakeError, warn
 from npumake.evaluate.coverage import calibrated_ports, coverage, warn_of_coverage
-from npumake.evaluate.metrics import Metric, UserMetric, class_count, metric_for, top_class
+from npumake.evaluate.detection.heads import Outputs
 from npumake.evaluate.noise import Gauge, check_signal, gauges_for
 from npumake.evaluate.perplexity import compare_language
-from npumake.evaluate.result import EvaluationResult, MetricResult, RunnerResult, Score
+from npumake.evaluate.result import EvaluationResult, RunnerResult
 from npumake.evaluate.runners import RunnerShare, share_out
-from npumake.evaluate.sequences import stacked_outputs, streamed
+from npumake.evaluate.scoring.choice import metric_for
+from npumake.evaluate.scoring.classes import class_count, top_class
+from npumake.evaluate.scoring.metric import ScoringTask
+from npumake.evaluate.scoring.scorer import Scorer, TaskScores, records_of
+from npumake.evaluate.sequences import streamed
+from npumake.evaluate.sketch import Sketcher
 from npumake.evaluate.worst import worst_samples
-from npumake.graph.feedback import feedback_of
 from npumake.graph.mblt import Mblt
 from npumake.graph.model import Graph
 from npumake.graph.session import Session
@@ -43,27 +47,34 @@ class _Trial:
     coverage: list[Array]
     """By step, as `agreements` is. Only a streaming model's samples have more than one."""
     agreements: list[bool]
-    predictions: list[Any]
-    """The float model's, then the package's."""
+    records: list[Any] | NpumakeError
+    """The metric's."""
+    sketch: list[Array]
 
 
 def compare(
-    mblt: Mblt, package: Package, settings: Settings, evaluation: Evaluation, threads: int, emulated: bool = True
+    mblt: Mblt, package: Package, settings: Settings, evaluation: Evaluation, threads: int, is_trial: bool = False
 ) -> EvaluationResult:
-    """`emulated` is whether a vendor's slow emulation, where there is one, is to run some of the samples."""
+    """A trial is quicker: it has no vendor's emulation, no sketch, and no score that `evaluation` does not ask for."""
     graph, reader = mblt.graph, Reader(mblt.graph, settings)
     samples = chosen_samples(reader, evaluation)
     if package.language:
         return compare_language(graph, package, evaluation, samples, threads)
     gauges, first = gauges_for(mblt), graph.outputs[0]
     measured = [gauge.tensor.name for gauge in gauges]
-    reference = Session(graph.exposing([*dict.fromkeys([*graph.outputs, *(each.tensor for each in gauges)])]))
-    examples = (streamed(graph, reference.run)(reader.prepare(sample).tensors) for sample in samples)
-    metric = metric_for(graph, evaluation, samples, examples) if evaluation.metric else None
+    sketcher = None if is_trial else Sketcher(graph, evaluation.data, samples)
+    exposed = [*graph.outputs, *(each.tensor for each in gauges), *(sketcher.tensors if sketcher else ())]
+    reference = Session(graph.exposing([*dict.fromkeys(exposed)]))
+
+    def examples() -> Iterator[Outputs]:
+        return (streamed(graph, reference.run)(reader.prepare(sample).tensors) for sample in samples)
+
+    task = ScoringTask(graph, settings.preprocessing, evaluation, samples, examples)
+    scorer = Scorer(task) if evaluation.metric or not is_trial else None
     # Without offload the application runs the head and the tail, so here they come from the MBLT.
     whole = package.with_segments(with_cpu_segments(mblt, package.entry_point.npu_segments))
     macs = sum(map(macs_of, mblt.body.nodes)) * max(sample.steps for sample in samples)
-    shares = share_out(whole, len(samples), macs, threads, emulated)
+    shares = share_out(whole, len(samples), macs, threads, emulated=not is_trial)
     executors, ports = {i: each.executor for each in shares for i in each.indices}, calibrated_ports(graph, package)
 
     def trial(index: int) -> _Trial:
@@ -78,12 +89,13 @@ def compare(
             covered.append(coverage(ports, actual))
             if class_count(first):
                 agreements.append(len({top_class(first, each[first.name]) for each in both}) == 1)
-            if metric:
+            if scorer and scorer.is_active:
                 kept.append([{tensor.name: each[tensor.name] for tensor in graph.outputs} for each in both])
-        with naming(sample):
-            sides = [_predict(metric, graph, prepared, side) for side in zip(*kept, strict=True)] if metric else []
+        records = scorer.records(index, prepared, [*zip(*kept, strict=True)]) if scorer else []
         totals = [np.sum(each, axis=0) for each in zip(*sums, strict=True)]
-        return _Trial(totals, finite, covered, agreements, sides)
+        return _Trial(
+            totals, finite, covered, agreements, records, sketcher.of_sample(index, expected) if sketcher else []
+        )
 
     with threadpool_limits(1):  # For the gauges, and for users' functions.
         trials = list(ordered_map(trial, range(len(samples)), threads))
@@ -92,14 +104,18 @@ def compare(
     not_finite = [name for name in measured if not any(name in each.finite for each in trials)]
     check_signal({name: each[0].sum() for name, each in sums.items()}, not_finite)
     agreements = [step for each in trials for step in each.agreements]
+    scores = scorer.scores([each.records for each in trials]) if scorer else TaskScores()
     return EvaluationResult(
         len(samples),
         evaluation.held_out,
         {gauge.tensor.name: gauge.summary(sums[gauge.tensor.name]) for gauge in gauges},
         *worst_samples(evaluation.data, samples, ([sums.sum(1) for sums in each.sums] for each in trials)),
         agreement=100 * float(np.mean(agreements)) if class_count(first) else None,
-        metric=_side_by_side(metric, trials) if metric else None,
+        metric=scores.metric,
         runners=[_part(each, gauges[0], trials, is_last=each is shares[-1]) for each in shares],
+        against_float=scores.against_float,
+        metric_error=scores.error,
+        sketch=sketcher.figures([each.sketch for each in trials]) if sketcher else None,
     )
 
 
@@ -120,25 +136,11 @@ def score_outputs(
     samples = chosen_samples(reader, evaluation)
     if len(outputs) != len(samples):
         raise NpumakeError(f"there are {len(outputs)} outputs for {len(samples)} samples\n  give one for each")
-    metric = metric_for(graph, evaluation, samples, outputs)
-    return metric.score([_predict(metric, graph, reader.prepare(s), [outputs[n]]) for n, s in enumerate(samples)])
-
-
-def _predict(metric: Metric, graph: Graph, prepared: Prepared, steps: Sequence[Mapping[str, Array]]) -> Any:
-    """Make the metric's prediction from copies of the outputs, since a user's function may change them.
-
-    Of a sequence, such a function gets every step, and the other metrics score the last.
-    """
-    if feedback_of(graph) and isinstance(metric, UserMetric):
-        return metric.predict(prepared, stacked_outputs(steps))
-    return metric.predict(prepared, {tensor.name: np.array(steps[-1][tensor.name]) for tensor in graph.outputs})
-
-
-def _side_by_side(metric: Metric, trials: Sequence[_Trial]) -> MetricResult:
-    before, after = (metric.score([each.predictions[side] for each in trials]) for side in (0, 1))
-    scores = {name: Score(before[name], after[name], before[name] - after[name]) for name in before}
-    metric.check_float([each.predictions[0] for each in trials], before)
-    return MetricResult(metric.name, scores, metric.reading)
+    task = ScoringTask(graph, settings.preprocessing, evaluation, samples, lambda: outputs)
+    if not ((metric := metric_for(task)) and metric.has_labels):
+        raise NpumakeError("there is no metric with labels to score the outputs by\n  give the evaluation both")
+    records = (records_of(metric, task, n, reader.prepare(each), [[outputs[n]]]) for n, each in enumerate(samples))
+    return metric.score([record for (record,) in records])
 
 
 def chosen_samples(reader: Reader, evaluation: Evaluation, most: int | None = None) -> list[Sample]:

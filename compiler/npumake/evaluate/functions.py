@@ -19,6 +19,8 @@ class UserFunction:
             remedy = suggestion(function.name, callables) if callables else "define it there"
             raise NpumakeError(f'{function.file}: has no function "{function.name}"\n  {remedy}')
         self._call = callables[function.name]
+        self.label = f"{function.file.name}:{function.name}"
+        """Its name without the folder, which is one machine's."""
 
     def __str__(self) -> str:
         return str(self._function)

@@ -15,7 +15,7 @@ from npumake.lowering.network.encoding import Encoding
 from npumake.lowering.registry import moves_data
 from npumake.numerics import Array, sqnr_db
 
-_SELECTING = ("ArgMax", "ArgMin", "Compress", "NonMaxSuppression", "NonZero", "TopK", "Unique")
+SELECTING = ("ArgMax", "ArgMin", "Compress", "NonMaxSuppression", "NonZero", "TopK", "Unique")
 _FIRST_MARK = 1 << 22
 """Slices are marked with numbers that no padding or constant is likely to hold."""
 
@@ -66,7 +66,7 @@ def gauges_for(mblt: Mblt) -> list[Gauge]:
     Where there is one, the last NPU segment's outputs are measured as well.
     """
     graph = mblt.graph
-    selected = graph.descendants(node for node in graph.nodes if node.op in _SELECTING)
+    selected = graph.descendants(node for node in graph.nodes if node.op in SELECTING)
     numbers = [t for t in graph.outputs if t.is_float or port_encoding(graph, t)]
     tensors = [t for t in numbers if t.size and graph.producer.get(t) not in selected]
     if len(tensors) < len(graph.outputs) or not mblt.cpu_offload:

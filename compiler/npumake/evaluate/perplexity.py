@@ -9,9 +9,10 @@ from npumake.config.data import PERPLEXITY, Evaluation
 from npumake.data.parallel import ordered_map
 from npumake.data.samples import Sample
 from npumake.errors import NpumakeError, warn
-from npumake.evaluate.chance import check_perplexity
 from npumake.evaluate.noise import check_signal
 from npumake.evaluate.result import EvaluationResult, MetricResult, OutputSqnr, RunnerResult, Score
+from npumake.evaluate.scoring.chance import check_perplexity
+from npumake.evaluate.scoring.intervals import interval
 from npumake.evaluate.worst import worst_samples
 from npumake.graph.language import LOGITS, TOKENS
 from npumake.graph.model import Graph
@@ -43,32 +44,34 @@ def compare_language(
     by_passage = list(ordered_map(sums, samples, threads))
     before, after, signal, noise, agreement, scored = np.mean(by_passage, axis=0).tolist()
     check_signal({LOGITS: signal}, [LOGITS] if math.isnan(signal) else [])
-    score = Score(math.exp(before), math.exp(after), 100 * math.expm1(after - before))
+    rise = interval(after - before, np.array([each[1] - each[0] for each in by_passage]))
+    in_percent = rise and [100 * math.expm1(min(each, 20)) for each in rise]
+    score = Score(math.exp(before), math.exp(after), 100 * math.expm1(after - before), in_percent)
     reading = (
         f"{round(scored * len(samples))} tokens, each given those before it in its passage; the drop is in per cent"
     )
-    metric = MetricResult(PERPLEXITY, {PERPLEXITY: score}, reading)
+    problem = _near_chance(score.float_model, graph, evaluation)
     return EvaluationResult(
         len(samples),
         evaluation.held_out,
         {LOGITS: OutputSqnr(sqnr_db(signal, noise))},
         *worst_samples(evaluation.data, samples, ([each[2:4]] for each in by_passage)),
         agreement=100 * agreement,
-        metric=metric if _is_meaningful(score.float_model, graph, evaluation) else None,
+        metric=None if problem else MetricResult(PERPLEXITY, {PERPLEXITY: score}, reading),
         runners=[RunnerResult(RunnerName.SIMULATOR, len(samples), sqnr_db(signal, noise))],
+        metric_error=problem if evaluation.metric else None,
     )
 
 
-def _is_meaningful(perplexity: float, graph: Graph, evaluation: Evaluation) -> bool:
-    """Whether a perplexity is well clear of chance. If not, warn, or raise an error if it is the metric."""
+def _near_chance(perplexity: float, graph: Graph, evaluation: Evaluation) -> str | None:
+    """Say so if a perplexity is not well clear of chance. Where it was not asked for, that is only a warning."""
     try:
         check_perplexity(perplexity, graph.tensors[LOGITS].shape[-1], evaluation.data.sources[0])
     except NpumakeError as error:
-        if evaluation.metric:
-            raise
-        warn(f"no perplexity is reported: {error}")
-        return False
-    return True
+        if not evaluation.metric:
+            warn(f"no perplexity is reported: {error}")
+        return str(error)
+    return None
 
 
 def surprise(logits: Array, following: Array) -> float:

@@ -1,10 +1,10 @@
 """The result of comparing a package with its float model, and its form in eval.json."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
-from npumake.config.figures import LOWEST_OUTPUT, MetricFigures, PackageFigures, ScoreFigures
+from npumake.config.figures import LOWEST_OUTPUT, MetricFigures, PackageFigures, ScoreFigures, SketchFigures
 
 VERSION = 1
 
@@ -35,9 +35,22 @@ class Score:
     quantized: float
     drop: float
     """In points, or for a perplexity in per cent."""
+    drop_interval: Sequence[float] | None = None
+    quantized_interval: Sequence[float] | None = None
+    """Where each figure would be on other samples like these, with 95% confidence. None where that is not known."""
 
     def to_data(self) -> ScoreFigures:
-        return {"float": self.float_model, "quantized": self.quantized, "drop": self.drop}
+        return {
+            "float": self.float_model,
+            "quantized": self.quantized,
+            "drop": self.drop,
+            "drop_interval": self.drop_interval,
+            "quantized_interval": self.quantized_interval,
+        }
+
+    @classmethod
+    def from_data(cls, data: ScoreFigures) -> Self:
+        return cls(data["float"], data["quantized"], data["drop"], data["drop_interval"], data["quantized_interval"])
 
 
 @dataclass(frozen=True)
@@ -47,6 +60,8 @@ class MetricResult:
     scores: Mapping[str, Score]
     reading: str
     """How the outputs were understood."""
+    labelled: bool = True
+    """False where the float model's answers stood for labels."""
 
     @property
     def score(self) -> Score:
@@ -54,12 +69,18 @@ class MetricResult:
 
     def to_data(self) -> MetricFigures:
         scores = {name: score.to_data() for name, score in self.scores.items()}
-        return {"name": self.name, **scores[self.name], "scores": scores, "reading": self.reading}
+        return {
+            "name": self.name,
+            **scores[self.name],
+            "scores": scores,
+            "reading": self.reading,
+            "labelled": self.labelled,
+        }
 
     @classmethod
     def from_data(cls, data: MetricFigures) -> Self:
-        scores = {name: Score(s["float"], s["quantized"], s["drop"]) for name, s in data["scores"].items()}
-        return cls(data["name"], scores, data["reading"])
+        scores = {name: Score.from_data(each) for name, each in data["scores"].items()}
+        return cls(data["name"], scores, data["reading"], data["labelled"])
 
 
 @dataclass(frozen=True)
@@ -86,6 +107,11 @@ class EvaluationResult:
     """The percentage of top classes or next tokens that the two models share. None for other outputs."""
     metric: MetricResult | None
     runners: list[RunnerResult]
+    against_float: MetricResult | None = None
+    """Without labels: the task's score, with the float model's answers as the labels."""
+    metric_error: str | None = None
+    """Why the metric that was asked for could not be scored."""
+    sketch: SketchFigures | None = None
 
     @property
     def runner(self) -> str:
@@ -127,8 +153,11 @@ class EvaluationResult:
             "worst_samples": [asdict(each) for each in self.worst_samples],
             "agreement": self.agreement,
             "metric": self.metric and self.metric.to_data(),
+            "against_float": self.against_float and self.against_float.to_data(),
+            "metric_error": self.metric_error,
             LOWEST_OUTPUT: self.lowest_output_sqnr_db,
             "runners": [asdict(each) for each in self.runners],
+            "sketch": self.sketch,
         }
 
     @classmethod
@@ -142,4 +171,7 @@ class EvaluationResult:
             data["agreement"],
             data["metric"] and MetricResult.from_data(data["metric"]),
             [RunnerResult(**each) for each in data["runners"]],
+            data["against_float"] and MetricResult.from_data(data["against_float"]),
+            data["metric_error"],
+            data["sketch"],
         )

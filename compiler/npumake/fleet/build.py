@@ -126,9 +126,8 @@ class Build:
             verdict = self.judge(obstacles_in(folder, self.plan))
             publish(self.plan, verdict, folder, self.store, self._up_to_date)
         if self._remote:
-            self._remote.offer(
-                {(s.stage.name, s.key) for s in self.plan.steps if s.key in verdict.receipts}, self.store
-            )
+            kept = {key for key, receipt in verdict.receipts.items() if receipt.is_reusable}
+            self._remote.offer({(s.stage.name, s.key) for s in self.plan.steps if s.key in kept}, self.store)
         return verdict
 
     @contextmanager

@@ -20,6 +20,7 @@ from npumake.frontends.quiet import quiet
 from npumake.frontends.source.backends import BACKENDS, TRANSFORMERS_CONFIG
 from npumake.frontends.source.source import InMemory, Source
 from npumake.graph import language
+from npumake.graph.class_names import class_names_metadata
 from npumake.graph.feedback import feedback_metadata
 from npumake.graph.interface import FIXED_INPUTS, UNCHECKED
 from npumake.graph.model import Graph
@@ -65,7 +66,7 @@ def import_source(source: Source, threads: int) -> Graph:
         what = "is not" if source.backend == "onnx" else "does not convert to"
         cause = error.__cause__ or error
         raise NpumakeError(f"{source}: {what} a valid ONNX model: {cause}\n  export it again") from error
-    model.metadata_props.update(converted.metadata)
+    model.metadata_props.update({**class_names_metadata(converted.graph.metadata), **converted.metadata})
     if fixed:
         model.metadata_props[FIXED_INPUTS] = canonical_json({n: array.tolist() for n, array in fixed.items()}).decode()
     if unknown := listing(unknown_operators(plain)):

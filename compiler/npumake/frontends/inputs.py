@@ -15,6 +15,14 @@ Dims = list[int | str]
 """A size, or the name of an open one."""
 
 
+class OpenSizesError(ConfigError):
+    """Inputs have sizes that neither the model nor the user has set."""
+
+    def __init__(self, message: str, sizes: Mapping[str, Dims] | None = None) -> None:
+        super().__init__(message)
+        self.sizes = sizes or {}
+
+
 def bind_inputs(model: ir.Model, settings: Mapping[str, InputSetting], label: str) -> dict[str, Array]:
     """Apply the user's input settings, and return the values of the inputs that became constants."""
     graph = model.graph
@@ -24,6 +32,7 @@ def bind_inputs(model: ir.Model, settings: Mapping[str, InputSetting], label: st
     ]
     known = _named_sizes(inputs, settings)
     fixed: dict[str, Array] = {}
+    left_open: dict[str, Dims] = {}
     for name, value in inputs.items():
         setting = settings.get(name, InputSetting())
         try:
@@ -37,8 +46,10 @@ def bind_inputs(model: ir.Model, settings: Mapping[str, InputSetting], label: st
                 fixed[name] = _fix(graph, value, setting)
         except ConfigError as error:
             problems.append(f'{label}: input "{name}" {error}')
+            left_open |= error.sizes if isinstance(error, OpenSizesError) else {}
     if problems:
-        raise ConfigError("\n".join(problems))
+        message = "\n".join(problems)
+        raise OpenSizesError(message, left_open) if len(left_open) == len(problems) else ConfigError(message)
     return fixed
 
 
@@ -72,7 +83,7 @@ def _static_shape(
     sizes = [1 if axis in batch else size for axis, size in enumerate(sizes)]
     if still_open := [f'"{s}"' if s else f"on axis {axis}" for axis, s in enumerate(sizes) if isinstance(s, str)]:
         what = f"the open size{'s' * (len(still_open) > 1)} {' and '.join(still_open)}"
-        raise ConfigError(f"has {what}\n{shape_remedy(name, sizes)}")
+        raise OpenSizesError(f"has {what}\n{shape_remedy(name, sizes)}", {name: sizes})
     if batch:
         warn(f'{label}: input "{name}" has an open batch size, which is taken as 1')
     return [int(size) for size in sizes]

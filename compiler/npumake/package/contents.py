@@ -96,6 +96,8 @@ class Package:
     """The float inputs that may be given as uint8 pixels."""
     language: Text | None = None
     """A language model's tokenizer and chat template."""
+    decoder: Mapping[str, Any] | None = None
+    """How a detector's outputs become objects, as `HeadDecoder` writes it."""
     kept_on_cpu: Mapping[str, Reason] = field(default_factory=dict)
     """The nodes that the calibration statistics moved from the NPU to the CPU, by name."""
     lacks_cpu_head: bool | None = False

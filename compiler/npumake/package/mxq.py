@@ -69,6 +69,7 @@ def save_mxq(package: Package, path: Path) -> None:
         ],
         "state": [asdict(each) for each in package.state],
         "language": package.language and asdict(package.language),
+        "decoder": package.decoder,
         "pixel_inputs": {name: asdict(each) for name, each in package.pixel_inputs.items()},
         "kept_on_cpu": {name: asdict(each) for name, each in package.kept_on_cpu.items()},
     }
@@ -117,6 +118,7 @@ def _read_package(header: Json, payload: memoryview) -> Package:
         preprocessing=steps_from_data(header["preprocessing"]),
         state=tuple(map(state_from, header["state"])),
         language=None if header["language"] is None else Text(**header["language"]),
+        decoder=header.get("decoder"),
         pixel_inputs={name: Pixels(**each) for name, each in header["pixel_inputs"].items()},
         kept_on_cpu={name: Reason.from_json(each) for name, each in header["kept_on_cpu"].items()},
         **{name: header[name] for name in _PLAIN},

@@ -15,6 +15,7 @@ from npumake.fleet.keys.ingredients import (
     Ingredients,
 )
 from npumake.fleet.keys.provenance import Provenance
+from npumake.fleet.manifest.origins import origin_of
 from npumake.fleet.stages.table import STAGES
 from npumake.report.regression.records import Cause
 
@@ -33,6 +34,8 @@ MEASURED_BY = {
     "min_sqnr_db": "eval",
 }
 """The stage of each of a package's figures."""
+_TOWARDS_THE_PACKAGE = ("mxq", "mblt", "import")
+"""The latest first."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,8 @@ class Lineage:
 
     before: Mapping[str, Provenance]
     now: Mapping[str, Provenance]
+    origins: tuple[Mapping[str, str], Mapping[str, str]]
+    """The files that gave its settings and sources, in the baseline and now."""
 
     def causes(self, stages: Iterable[str]) -> tuple[Cause, ...]:
         """What changed in these stages and upstream of them, as far back as the files differ.
@@ -58,6 +63,29 @@ class Lineage:
         stages = [MEASURED_BY[each] for each in figures]
         return self.causes(stages) or (self.causes(["mxq"]) if "partition" in stages else ())
 
+    def behind_float(self) -> tuple[Cause, ...]:
+        """What can have moved the float model's outputs or its score. No choice of the quantizer's can."""
+        return _abridged(
+            dict.fromkeys(c for stage in ("import", "eval") if self._differs(stage) for c in self._changes(stage))
+        )
+
+    @property
+    def changed_package(self) -> str | None:
+        """The last stage up to the package that both builds reached, if its files differ."""
+        both = (
+            each
+            for each in _TOWARDS_THE_PACKAGE
+            if all(each in side and side[each].files for side in (self.before, self.now))
+        )
+        return stage if (stage := next(both, None)) and self._differs(stage) else None
+
+    def where(self, setting: str) -> str:
+        """Words that name the file which gives a setting, or which gave it until now."""
+        before, now = (origin_of(each, setting) for each in self.origins)
+        if before and now and before != now:
+            return f", in {now} (it was in {before})"
+        return f", in {now or before}" if now or before else ""
+
     def _differs(self, stage: str) -> bool:
         before, now = self.before.get(stage), self.now.get(stage)
         return bool(before or now) and not (before and now and before.files and before.files == now.files)
@@ -68,7 +96,13 @@ class Lineage:
         if now and not self.now[stage].files:  # A step that failed never came to read the rest.
             now = dependencies_among(before, now) | now
         for change in changes(before, now) if before and now else ():
-            yield Cause(change.category, change.text.removeprefix(IngredientKind.SETTING))
+            name, old, new = change.ingredient, before.get(change.ingredient), now.get(change.ingredient)
+            text = change.text.removeprefix(IngredientKind.SETTING)
+            if name.kind is IngredientKind.SETTING:
+                text += self.where(name.subject)
+            elif old and new and (file := self.origins[1].get(str(name))):
+                text += f": {self.origins[0].get(str(name), file)} had the digest {old[:8]}, and {file} has {new[:8]}"
+            yield Cause(change.category, text)
 
     def unplanned(self, stage: str) -> bool:
         """Whether the step's sources could not even be read now."""

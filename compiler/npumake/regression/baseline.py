@@ -1,11 +1,13 @@
 """The baseline file. It stands alone: a comparison needs neither the store nor the sources that it was built from."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from npumake.errors import ConfigError, listing, warn
 from npumake.fleet.keys.provenance import pack, unpack
+from npumake.regression.drift import checked_sketch
 from npumake.regression.snapshot import Failure, PackageResult, Snapshot
 from npumake.regression.stored import Format, figure_values, numbers, place_of, texts, time_of, typed
 from npumake.report.regression.records import name_of
@@ -50,12 +52,16 @@ def _data(result: PackageResult) -> dict[str, Any]:
         "metric": result.metric,
         "boundary": result.boundary,
         "failure": result.failure and {"stage": result.failure.stage, "gates": result.failure.gates},
+        "float_score": result.float_score,
+        "labelled": result.is_labelled,
+        "sketch": result.sketch,
+        "origins": result.origins,
     }
 
 
 def _result(package: Mapping[str, Any], version: int) -> PackageResult:
     metric, boundary, failure = package["metric"], package["boundary"], package["failure"]
-    return PackageResult(
+    result = PackageResult(
         typed(package["manifest"], str),
         texts(package["tags"]),
         numbers(package["gates"]),
@@ -63,4 +69,14 @@ def _result(package: Mapping[str, Any], version: int) -> PackageResult:
         None if metric is None else typed(metric, str),
         None if boundary is None else texts(boundary),
         None if failure is None else Failure(typed(failure["stage"], str), texts(failure["gates"])),
+    )
+    if version == 1:
+        return result
+    float_score, sketch = package["float_score"], package["sketch"]
+    return replace(
+        result,
+        float_score=None if float_score is None else numbers({"float_score": float_score})["float_score"],
+        is_labelled=typed(package["labelled"], bool),
+        sketch=None if sketch is None else checked_sketch(sketch),
+        origins={name: typed(file, str) for name, file in package["origins"].items()},
     )

@@ -1,15 +1,18 @@
 """What differs between one package's result in the baseline and now, and why."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from npumake.config.gates import figure_of
 from npumake.errors import listing
 from npumake.regression.attribution import Lineage
+from npumake.regression.drift import largest_drift
 from npumake.regression.snapshot import Failure, PackageResult
 from npumake.report.regression.figures import FIGURES, Figure
 from npumake.report.regression.records import Cause, Direction, Finding
 
+_SCORES = ("accuracy", "perplexity")
 _USUALLY_EQUAL = {"worst_sqnr": "sqnr", "npu_latency": "latency"}
 _UNKNOWN = Cause("unknown", "no source, setting or version changed, so suspect the machine: its CPU, memory or disk")
 _NO_MANIFEST = Cause("setting", "the manifest, or a file that it extends, can no longer be used")
@@ -21,6 +24,8 @@ _NO_DATA = Cause("data", "its samples or labels can no longer be read")
 class Tolerances:
     figures: Mapping[str, float]
     """By key, in the figure's unit of change."""
+    drift: float
+    """In per cent of an output's root mean square."""
     any_boundary: bool = False
 
 
@@ -35,7 +40,14 @@ class Pair:
 
     def findings(self) -> list[Finding]:
         moves = [finding for figure in FIGURES.values() if figure.is_judged and (finding := self._move(figure))]
-        found = [*self._status(), *moves, *self._boundary()]
+        losses = (each for each in moves if each.subject in _SCORES and each.direction == "worse")
+        found = [
+            *self._status(),
+            *moves,
+            *(part for each in losses for part in self._split(each)),
+            *self._drift(),
+            *self._boundary(),
+        ]
         return [replace(f, causes=(_UNKNOWN,)) if f.direction == "worse" and not f.causes else f for f in found]
 
     def _status(self) -> Iterator[Finding]:
@@ -64,7 +76,11 @@ class Pair:
         if not failure.gates:
             return self.lineage.causes([failure.stage])
         limits = [(gate, self.before.gates.get(gate), self.now.gates.get(gate)) for gate in failure.gates]
-        edits = [Cause("setting", _gate_edit(gate, old, new)) for gate, old, new in limits if old != new]
+        edits = [
+            Cause("setting", _gate_edit(gate, old, new) + self.lineage.where(f"gates.{gate}"))
+            for gate, old, new in limits
+            if old != new
+        ]
         return (*edits, *self.lineage.behind(map(figure_of, self._judged(failure.gates))))
 
     def _judged(self, gates: list[str]) -> list[str]:
@@ -92,6 +108,55 @@ class Pair:
         text = f"{label} {'rose' if now > before else 'fell'} from {figure.text(before)} to {figure.text(now)}"
         return self._finding(figure.key, figure.source, "worse" if loss > 0 else "better", f"{text} ({amounts})")
 
+    def _split(self, move: Finding) -> Iterator[Finding]:
+        """Divide a loss of score between the float model and quantization, each with what can have caused it."""
+        figure, before, now = FIGURES[move.subject], self.before.float_score, self.now.float_score
+        if before is None or now is None or self.before.metric != self.now.metric:
+            return
+        amount, own = figure.amount_text, f"the float model's {figure.label}"
+        if (loss := figure.loss(before, now)) > 0:
+            text = f"{amount(loss)} of that is {own}, which went from {figure.text(before)} to {figure.text(now)}"
+            yield Finding("float_model", "worse", text, self.lineage.behind_float())
+        else:
+            yield Finding("float_model", "neither", f"{own} is no worse: {figure.text(now)}", move.causes)
+        old, new = figure.loss(before, self.before.values[figure.key]), figure.loss(now, self.now.values[figure.key])
+        if new > old:
+            text = f"{amount(new - old)} of that is quantization, whose cost rose from {amount(old)} to {amount(new)}"
+            yield Finding("quantization", "worse", text, move.causes)
+        else:
+            yield Finding("quantization", "neither", f"quantization costs no more: {amount(new)}", move.causes)
+
+    def _drift(self) -> Iterator[Finding]:
+        if not (self.before.sketch and self.now.sketch):
+            return
+        if (drift := largest_drift(self.before.sketch, self.now.sketch)) is None:
+            text = "drift cannot be measured, since none of the baseline's sketched samples is still evaluated"
+            yield Finding("drift", "neither", text, self.lineage.behind_float())
+            return
+        if drift.percent <= self.tolerances.drift:
+            return
+        if math.isinf(drift.percent):
+            text = f'the output "{drift.tensor}" changed from {drift.shapes[0]} to {drift.shapes[1]}, or in its type'
+        else:
+            amounts = (
+                f"{drift.percent:.3g}% on {drift.samples} of the same samples (tolerance {self.tolerances.drift:g}%)"
+            )
+            text = f'the float model\'s "{drift.tensor}" drifted by {amounts}'
+        if self._is_no_worse():
+            yield Finding(
+                "drift", "neither", f"{text}, but its {self.now.metric} is no worse", self.lineage.behind_float()
+            )
+        else:
+            yield Finding("drift", "worse", text, self.lineage.behind_float())
+
+    def _is_no_worse(self) -> bool:
+        """Whether a score on labels vouches for the package."""
+        sides = self.before, self.now
+        if self.before.metric != self.now.metric or not all(s.is_labelled and "accuracy" in s.values for s in sides):
+            return False
+        move = self._move(FIGURES["accuracy"])
+        return move is None or move.direction == "better"
+
     def _repeats_another(self, figure: Figure) -> bool:
         """Most models have one output, which is then also the worst; and many run on the NPU alone."""
         other, sides = _USUALLY_EQUAL.get(figure.key), (self.before.values, self.now.values)
@@ -117,5 +182,5 @@ class Pair:
 
 def _gate_edit(gate: str, old: float | None, new: float | None) -> str:
     if old is None or new is None:
-        return f"gates.{gate} was {'added' if old is None else 'removed'}"
+        return f"gates.{gate} was added: {new}" if old is None else f"gates.{gate} was removed: it was {old}"
     return f"gates.{gate} changed from {old} to {new}"

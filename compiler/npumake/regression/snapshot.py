@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 
+from npumake.config.figures import SketchFigures
 from npumake.config.gates import failed_gates
 from npumake.fleet.keys.provenance import Provenance
 from npumake.fleet.results.last_build import LastBuild
@@ -44,6 +45,12 @@ class PackageResult:
     failure: Failure | None
     unused: frozenset[str] = frozenset()
     """The stages that may be run for the model's other targets, but not for this one. A baseline does not say."""
+    float_score: float | None = None
+    """The float model's, by the metric. Version 1 of the baseline has none of the last four."""
+    is_labelled: bool = True
+    """Whether the metric scores against labels, and not against the float model."""
+    sketch: SketchFigures | None = None
+    origins: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -101,7 +108,7 @@ def _result(package: PackageRecord, failures: Sequence[StepRecord | None], store
     shared = (name for name, stage in STAGES.items() if not stage.per_target)
     unused = frozenset(shared).difference(package.stages) if "mxq" in package.stages else frozenset()
     if failed := next((each for each in failures if each and each.stage not in unused), None):
-        was_gated = (failed.model, failed.target, failed.stage) in stored
+        was_gated = (failed.model, failed.target, failed.stage) in stored and not figures.get("metric_error")
         failure = Failure(failed.stage, list(failed_gates(package.gates, figures)) if was_gated else [], failed.reason)
     boundary = None
     if sides := figures.get("boundary"):
@@ -110,7 +117,18 @@ def _result(package: PackageRecord, failures: Sequence[StepRecord | None], store
             for side in ("input", "output")
             for tensor in sides[f"{side}s"]
         ]
-    metric = scored["name"] if (scored := figures.get("metric")) else None
+    scored = figures.get("metric")
     return PackageResult(
-        package.manifest, list(package.tags), package.gates, values_of(figures), metric, boundary, failure, unused
+        package.manifest,
+        list(package.tags),
+        package.gates,
+        values_of(figures),
+        scored["name"] if scored else None,
+        boundary,
+        failure,
+        unused,
+        scored["float"] if scored else None,
+        scored.get("labelled", True) if scored else True,
+        figures.get("sketch"),
+        package.origins,
     )

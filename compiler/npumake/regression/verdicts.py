@@ -60,10 +60,19 @@ def _verdict(place: Place, manifest: str, baseline: Snapshot, build: Snapshot, t
             return replace(verdict, outcome="failing", findings=[fails])
         return replace(verdict, outcome="new")
     sides = ({name: step for name, step in s.steps(place).items() if name not in now.unused} for s in (baseline, build))
-    lineage = Lineage(*sides)
+    lineage = Lineage(next(sides), next(sides), (before.origins, now.origins))
     findings = Pair(before, now, lineage, tolerances, has_target=bool(place[1]) and place in build.results).findings()
     first = first_difference([*lineage.before.values()], [*lineage.now.values()])
-    return replace(verdict, outcome=_outcome(before, now, findings), findings=findings, first_stage=first)
+    outcome = _outcome(before, now, findings)
+    if outcome == "same" and (stage := lineage.changed_package):
+        within = Finding(
+            "status",
+            "neither",
+            "its files differ, and its figures are within their tolerances",
+            lineage.causes([stage]),
+        )
+        outcome, findings = "changed", [*findings, within]
+    return replace(verdict, outcome=outcome, findings=findings, first_stage=first)
 
 
 def _outcome(before: PackageResult, now: PackageResult, findings: list[Finding]) -> Outcome:

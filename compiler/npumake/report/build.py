@@ -83,14 +83,14 @@ def _print_once(steps: Sequence[StepRecord], errors: bool) -> None:
 
 def _cells(package: PackageRecord) -> dict[str, str]:
     """What the package's row can show, by header."""
-    figures, metric = package.figures, package.figures.get("metric")
+    figures, metric = package.figures, package.figures.get("metric") or package.figures.get("against_float")
     size, latency = figures.get("device_bytes", figures.get("bytes")), _latency(figures)
     timed = "npu_latency_ms" if figures.get("latency_ms") is None else "latency_ms"
     cells = {
         "model": package.model,
         "target": package.target or "-",
         "NPU share": terminal.share_text(figures["npu_mac_share"]) if "npu_mac_share" in figures else "-",
-        "accuracy (float)": _metric(metric) if metric else "-",
+        "accuracy (float)": _metric(metric) if metric else "failed" if figures.get("metric_error") else "-",
         "SQNR": _sqnr(figures),
         "est. latency": latency,
         "latency": latency,
@@ -153,6 +153,9 @@ def _print_notes(packages: Sequence[PackageRecord]) -> None:
 
 
 def _remarks(figures: PackageFigures) -> Iterator[str]:
+    if (metric := figures.get("metric")) and metric.get("labelled", True) and (span := metric.get("drop_interval")):
+        verb, unit = ("rose", "%") if metric["name"] == PERPLEXITY else ("dropped", "")
+        yield f"{metric['name']} {verb} by {metric['drop']:.2f}{unit} (95% interval {span[0]:.2f} to {span[1]:.2f})"
     if count := figures.get("float_layers"):
         yield f"{count} layer(s) of the body stay in float, which partition.json names"
     if "memory_bytes" in figures:
@@ -160,8 +163,9 @@ def _remarks(figures: PackageFigures) -> Iterator[str]:
 
 
 def _metric(metric: MetricFigures) -> str:
-    digits = 2 if metric["name"] == PERPLEXITY else 1
-    return f"{metric['name']} {metric['quantized']:.{digits}f} ({metric['float']:.{digits}f})"
+    digits = 2 if metric["name"] in (PERPLEXITY, "cosine", "PSNR", "SSIM") else 1
+    own = f"{metric['name']} {metric['quantized']:.{digits}f}"
+    return f"{own} ({metric['float']:.{digits}f})" if metric.get("labelled", True) else own
 
 
 def _sqnr(figures: PackageFigures) -> str:

@@ -40,6 +40,8 @@ class PackageRecord:
     gates: dict[str, float] = field(default_factory=dict)
     stages: list[str] = field(default_factory=list)
     """Those that it is made by. A stage that the model's targets share may serve only some of them."""
+    origins: dict[str, str] = field(default_factory=dict)
+    """The file that gave each of its settings and sources."""
 
 
 @dataclass(frozen=True)

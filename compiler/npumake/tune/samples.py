@@ -9,7 +9,7 @@ from npumake.config.data import Evaluation
 from npumake.config.settings import Settings
 from npumake.data.samples import Reader
 from npumake.data.sequences import FloatCalls
-from npumake.errors import ConfigError
+from npumake.errors import ConfigError, NpumakeError
 from npumake.evaluate.compare import chosen_samples, compare
 from npumake.graph.mblt import Mblt
 from npumake.graph.model import Graph, Tensor
@@ -85,9 +85,12 @@ class TuningSamples:
         fitted_to = min(fitted_to, self.count // 2)  # A sequence gives several calls.
         metric = self.calibration.metric if self._is_scored else None
         judging = replace(self.calibration, held_out=False, part=slice(fitted_to - self.count, None), metric=metric)
-        found = compare(self.mblt, package, self.settings, judging, self.threads, emulated=False)
+        found = compare(self.mblt, package, self.settings, judging, self.threads, is_trial=True)
+        if found.metric_error:
+            raise NpumakeError(found.metric_error)
+        scored = found.metric or found.against_float
         figures = {"cycles": package.figures.cycles, "samples": found.samples, "min_sqnr_db": found.min_sqnr_db}
-        return figures | ({"accuracy_drop": found.metric.score.drop} if found.metric else {})
+        return figures | ({"accuracy_drop": scored.score.drop} if scored else {})
 
     @property
     def _is_scored(self) -> bool:

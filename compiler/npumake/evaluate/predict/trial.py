@@ -1,7 +1,7 @@
 """Runs a package on each sample in turn, and saves the results."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from npumake.config.data import Data, Function
@@ -9,11 +9,14 @@ from npumake.config.preprocessing import TokenizeStep, steps_of_kind
 from npumake.data.array_files import save_arrays
 from npumake.data.find import find_files, is_photo
 from npumake.data.samples import Sample, naming
+from npumake.evaluate.detection.decoder import HeadDecoder
+from npumake.evaluate.detection.detector import Detector
+from npumake.evaluate.detection.heads import Outputs
+from npumake.evaluate.detection.objects import Objects
 from npumake.evaluate.functions import UserFunction
+from npumake.evaluate.predict.drawing import draw_objects
 from npumake.evaluate.predict.inputs import reader_for
-from npumake.evaluate.predict.meaning import Boxes, Classes, meaning_of
-from npumake.evaluate.predict.results import draw_boxes
-from npumake.evaluate.readings import Outputs
+from npumake.evaluate.predict.meaning import Classes, meaning_of
 from npumake.evaluate.sequences import stacked_outputs
 from npumake.files import read_text
 from npumake.package.contents import Package
@@ -26,16 +29,20 @@ ARRAYS, PICTURE = ".outputs.npz", ".boxes.jpg"
 class Result:
     sample: Sample
     outputs: Outputs
-    meaning: Boxes | Classes | None
-    """For a sequence, that of its last step."""
+    meaning: Objects | Classes | None
+    """For a sequence, that of its last step. Objects are in the photo's pixels, or for an array in the input's."""
     files: list[Path]
 
 
 class Trial:
     def __init__(self, package: Package, postprocess: Function | None, names: Path | None, min_score: float) -> None:
         self._package, self._model, self._min_score = package, LoadedModel(package), min_score
-        self._postprocess = UserFunction(postprocess) if postprocess else None
-        self.names = [line.strip() for line in read_text(names).strip().splitlines()] if names else []
+        decoder = HeadDecoder.from_data(package.decoder) if package.decoder else None
+        self._detector = Detector.of_function(UserFunction(postprocess)) if postprocess else None
+        if decoder and not postprocess:
+            self._detector = Detector.of_decoder(replace(decoder, min_score=min(decoder.min_score, min_score)))
+        own_names = list(decoder.names) if decoder and not postprocess else []
+        self.names = [line.strip() for line in read_text(names).strip().splitlines()] if names else own_names
 
     def label(self, number: int) -> str:
         return self.names[number] if number < len(self.names) and self.names[number] else str(number)
@@ -54,12 +61,13 @@ class Trial:
             with naming(sample):
                 outputs = stacked_outputs(steps) if self._package.feedback else steps[0]
                 save_arrays(outputs, (written := [folder / (stem + ARRAYS)])[0])
-                meaning = meaning_of(self._package, steps[-1], prepared.frame, self._postprocess)
-            if isinstance(meaning, Boxes):
-                meaning = Boxes(meaning.rows[meaning.rows[:, 4] >= self._min_score])
-                if is_photo(sample.file):
+                meaning = meaning_of(self._package, steps[-1], self._detector)
+            if isinstance(meaning, Objects):
+                meaning = meaning.take(meaning.scores >= self._min_score)
+                meaning = meaning.in_photo(prepared.frame) if prepared.frame else meaning
+                if prepared.frame and is_photo(sample.file):
                     written.append(folder / (stem + PICTURE))
-                    draw_boxes(sample.file, meaning.rows, self.label, written[-1])
+                    draw_objects(sample.file, meaning, prepared.frame, self.label, written[-1])
             yield Result(sample, outputs, meaning, written)
 
 

@@ -98,7 +98,8 @@ class _Worker:
             if known is None:
                 return False
             self._depend_on(known)
-        return bool(self._store.whole(self._stage, self._outcome.key))
+        receipt = self._store.whole(self._stage, self._outcome.key)
+        return bool(receipt and receipt.is_reusable)
 
     def _actual_inputs(self) -> Ingredients:
         """The declared ingredients, with what the upstream steps wrote in place of their keys."""
@@ -117,7 +118,7 @@ class _Worker:
         with store.lock(stage, twin, wait=False) as held:  # Or `gc` could take it in the middle of the copy.
             receipt = store.whole(stage, twin) if held else None
             dependencies = dependencies_among(store.ingredients(stage, twin) or {}, self._declared)
-            if receipt is None or not still_hold(dependencies, Digests()):
+            if receipt is None or not receipt.is_reusable or not still_hold(dependencies, Digests()):
                 return None
             for name in receipt.files:
                 (folder / name).parent.mkdir(exist_ok=True)

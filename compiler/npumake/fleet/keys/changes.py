@@ -1,9 +1,13 @@
 """Says what differs between two sets of a step's ingredients."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from difflib import SequenceMatcher
+from itertools import zip_longest
+from typing import Any, Literal
 
+from npumake.config.document import flow_yaml
 from npumake.fleet.keys.dependencies.values import MISSING
 from npumake.fleet.keys.ingredients import (
     CLASS_FOLDERS,
@@ -17,7 +21,7 @@ from npumake.fleet.keys.ingredients import (
 )
 
 MAX_NAMED = 4
-MAX_VALUE_LENGTH = 40
+MAX_VALUE_LENGTH = 200
 
 _DERIVED = {
     HELD_OUT_OF_CALIBRATION: "whether calibration samples are held out for the evaluation",
@@ -27,6 +31,8 @@ _DERIVED = {
     MACHINE: "the CPU that the model is timed on",
 }
 """Words for the settings that npumake works out, and that no manifest holds."""
+
+_ABSENT = object()
 
 Category = Literal["model", "data", "setting", "compiler"]
 
@@ -39,6 +45,7 @@ _CATEGORIES: dict[Category, tuple[IngredientKind, ...]] = {
         IngredientKind.SAMPLE_ORDER,
         IngredientKind.LABEL_FILE,
         IngredientKind.LABELS,
+        IngredientKind.CLASSES,
         IngredientKind.TOKENIZER,
     ),
 }
@@ -81,14 +88,41 @@ def _text(ingredient: Ingredient, old: str | None, new: str | None) -> str:
         return f"{_DERIVED[ingredient]} changed"
     if kind is IngredientKind.PLACE:
         return f"the {ingredient} changed"
+    if kind is IngredientKind.SETTING:
+        return kind + "; ".join(
+            _differences(subject, *(_ABSENT if each is None else json.loads(each) for each in (old, new)))
+        )
     if old is None or new is None:
         return f"{ingredient} was {'added' if old is None else 'removed'}"
     if kind is IngredientKind.CODE:
         return f"the compiler's code in {subject} changed"
-    if kind in (IngredientKind.SETTING, IngredientKind.LIBRARY) and max(len(old), len(new)) <= MAX_VALUE_LENGTH:
+    if kind is IngredientKind.LIBRARY:
         return f"{ingredient} changed from {old} to {new}"
     if kind is IngredientKind.VARIABLE:
         return f"environment variable {subject} {'was unset' if new == MISSING else 'changed'}"
     if kind is IngredientKind.PRESENCE:
         return f"{subject} {'is gone' if new == MISSING else 'has appeared'}"
     return f"{ingredient} {'is gone' if new == MISSING else 'changed'}"
+
+
+def _differences(name: str, old: Any, new: Any) -> Iterator[str]:
+    """Say how a setting changed, with both values. In a list of steps or overrides, name the items that did."""
+    if old == new:
+        return
+    if old is _ABSENT or new is _ABSENT:
+        yield f"{name} was added: {_shown(new)}" if old is _ABSENT else f"{name} was removed: it was {_shown(old)}"
+    elif isinstance(old, dict) and isinstance(new, dict) and old.get("op") == new.get("op"):
+        for key in old | new:
+            yield from _differences(f"{name}.{key}", old.get(key, _ABSENT), new.get(key, _ABSENT))
+    elif isinstance(old, list) and isinstance(new, list) and all(isinstance(each, dict) for each in old + new):
+        ours, theirs = ([json.dumps(each, sort_keys=True) for each in side] for side in (old, new))
+        for _, first, end, start, stop in SequenceMatcher(None, ours, theirs).get_opcodes():
+            for offset, pair in enumerate(zip_longest(old[first:end], new[start:stop], fillvalue=_ABSENT)):
+                yield from _differences(f"{name}[{(first if pair[1] is _ABSENT else start) + offset}]", *pair)
+    else:
+        yield f"{name} changed from {_shown(old)} to {_shown(new)}"
+
+
+def _shown(value: Any) -> str:
+    text = flow_yaml(value) if isinstance(value, dict | list) else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= MAX_VALUE_LENGTH else f"{text[:MAX_VALUE_LENGTH]}..."

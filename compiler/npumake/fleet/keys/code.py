@@ -14,7 +14,11 @@ from npumake.config.resources import PACKAGE
 _IMPORT = re.compile(r"from npumake([\w.]*) import (\([^)]*\)|.*)")
 _TOOLCHAIN = re.compile(r'toolchain_named\("(\w+)"\)')
 _FOR_TYPES_ONLY = re.compile(r"if TYPE_CHECKING:\n(?:    .*\n|\n)+")
-_IMPORTED_WHOLE = {"lowering/registry": "lowering/ops"}
+_IMPORTED_WHOLE = {
+    "lowering/registry": "lowering/ops",
+    "evaluate/detection/decoder": "evaluate/decoders",
+    "evaluate/scoring/choice": "evaluate/metrics",
+}
 """Modules that import every file of a folder by name."""
 
 

@@ -21,6 +21,7 @@ class IngredientKind(StrEnum):
     SAMPLE_LABELS = "label file of "
     LABEL_FILE = "label file "
     LABELS = "labels file"
+    CLASSES = "classes file"
     TOKENIZER = "tokenizer file"
     STAGE = "stage "
     """The key of a step before this one."""
@@ -51,6 +52,7 @@ Ingredients = dict[Ingredient, str]
 HELD_OUT_OF_CALIBRATION = Ingredient(IngredientKind.SETTING, "calibration.held_out")
 HELD_OUT_FOR_EVALUATION = Ingredient(IngredientKind.SETTING, "evaluation.held_out")
 CLASS_FOLDERS = Ingredient(IngredientKind.SETTING, "evaluation.class_folders")
+DECODER = Ingredient(IngredientKind.SETTING, "evaluation.decoder")
 PROVIDER = Ingredient(IngredientKind.SETTING, "onnxruntime.provider")
 MACHINE = Ingredient(IngredientKind.SETTING, "machine.cpu")
 SCRIPT = Ingredient(IngredientKind.MODEL, "script")

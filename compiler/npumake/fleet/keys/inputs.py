@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from dataclasses import Field, asdict, dataclass, field, fields, replace
+from dataclasses import Field, asdict, dataclass, field, fields, is_dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -57,7 +57,9 @@ class KeyInputs:
         return [path for each in (*self.parts, self) for path in each.user_code]
 
     def add_setting(self, name: str, value: object) -> None:
-        """Add a JSON value. A mapping gives one ingredient for each of its leaves."""
+        """Add a JSON value. A mapping or a dataclass gives one ingredient for each of its leaves."""
+        if is_dataclass(value) and not isinstance(value, type):
+            value = asdict(value)
         if isinstance(value, dict):
             for key, item in value.items():
                 self.add_setting(f"{name}.{key}", item)

@@ -11,6 +11,8 @@ from npumake.fleet.manifest.manifest import Manifest
 Problems = Iterator[tuple[KeyPath, str, str]]
 """Where, what, and the remedy."""
 
+_ACCURACY_GATES = {"max_accuracy_drop", "min_accuracy"}
+
 
 def check_manifest(document: Document, manifest: Manifest) -> None:
     by_kind = _language_model(document, manifest) if manifest.settings.llm else _other_model(manifest)
@@ -22,11 +24,11 @@ def check_manifest(document: Document, manifest: Manifest) -> None:
 
 def _language_model(document: Document, manifest: Manifest) -> Problems:
     evaluation = document.data.get("evaluation", {})
-    for key in ("labels", "postprocess", "metric"):
+    for key in ("labels", "postprocess", "metric", "decoder", "classes"):
         if evaluation.get(key, PERPLEXITY) != PERPLEXITY:
             yield ("evaluation", key), "a language model is scored by its perplexity on plain text", "remove it"
-    if "max_accuracy_drop" in manifest.gates:
-        yield ("gates", "max_accuracy_drop"), "a language model has no accuracy", "use max_perplexity_increase"
+    for gate in _ACCURACY_GATES & manifest.gates.keys():
+        yield ("gates", gate), "a language model has no accuracy", "use max_perplexity_increase"
     if isinstance(model := document.data.get("model"), dict) and "script" in model:
         yield ("model", "script"), "a language model cannot come from a script", "name the folder that it saves"
     for key in ("export", "vendor"):
@@ -40,9 +42,9 @@ def _other_model(manifest: Manifest) -> Problems:
         yield ("evaluation", "metric"), "perplexity is for a language model with a KV cache", remedy
     if "max_perplexity_increase" in manifest.gates:
         yield ("gates", "max_perplexity_increase"), "is for a language model with a KV cache", remedy
-    if "max_accuracy_drop" in manifest.gates and not metric:
+    for gate in () if metric else sorted(_ACCURACY_GATES & manifest.gates.keys()):
         remedy = "add  evaluation: {labels: FILE}  or a metric, or use the gate min_sqnr_db"
-        yield ("gates", "max_accuracy_drop"), "there is no accuracy to check", remedy
+        yield ("gates", gate), "there is no accuracy to check", remedy
 
 
 def _gates(manifest: Manifest) -> Problems:

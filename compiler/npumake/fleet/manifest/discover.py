@@ -39,7 +39,7 @@ def find_manifests(paths: Sequence[Path], read: Callable[[Path], Document]) -> l
 
 
 def _in_folder(folder: Path, read: Callable[[Path], Document]) -> list[Path]:
-    """Passes over defaults, targets and presets that lie beside the manifests."""
+    """Passes over defaults, targets, presets and dataset files that lie beside the manifests."""
     files = sorted(p for p in folder.iterdir() if p.suffix.lower() in SUFFIXES[:2] and not p.name.startswith("."))
     contents = {file: _contents(file, read) for file in files if not file.is_dir()}
     used = set(map(os.path.realpath, {path for file, data in contents.items() for path in _references(file, data)}))
@@ -69,6 +69,13 @@ def _references(file: Path, data: dict[str, object]) -> Iterator[Path]:
         named = choices.values() if isinstance(choices, dict) else ()
         for keys in [{axis: each} for each in choices] if isinstance(choices, list) else named:
             yield from _references(file, keys) if isinstance(keys, dict) else ()
-    for written in (data.get("extends"), data.get("preset"), *(targets if isinstance(targets, list) else ())):
+    sections = (data.get(each) for each in ("calibration", "evaluation"))
+    given = [
+        data.get("extends"),
+        data.get("preset"),
+        targets,
+        *(s.get("data") for s in sections if isinstance(s, dict)),
+    ]
+    for written in (each for value in given for each in (value if isinstance(value, list) else [value])):
         if isinstance(written, str) and written.isprintable() and written.lower().endswith(SUFFIXES):
             yield file.parent / written.replace("\\", "/")

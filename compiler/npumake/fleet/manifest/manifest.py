@@ -27,3 +27,5 @@ class Manifest:
     calibration_labels: Path | None
     export: str | None
     vendor: Vendor | None
+    origins: Mapping[str, str]
+    """The file that gave each setting and source."""

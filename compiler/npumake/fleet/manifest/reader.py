@@ -6,17 +6,19 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from npumake.config.data import METRICS, PERPLEXITY, Data, Evaluation, Function
+from npumake.config.data import BY_TASK, PERPLEXITY, Data, DecoderSetting, Evaluation, Function, metric_names
 from npumake.config.document import Document, merged, read_document
 from npumake.config.named import find
 from npumake.config.schema import validate
 from npumake.config.settings import Settings, located, read_settings
 from npumake.config.target import Target, read_target
+from npumake.data.dataset_file import TRAIN, VALIDATION, is_dataset_file, with_splits
 from npumake.data.label_files import is_coco
 from npumake.errors import ConfigError, suggestion
 from npumake.fleet.manifest.checks import check_manifest
 from npumake.fleet.manifest.manifest import Manifest
 from npumake.fleet.manifest.model_source import read_model
+from npumake.fleet.manifest.origins import origins_of
 from npumake.fleet.manifest.variants import variants
 from npumake.fleet.manifest.vendor import read_vendor
 
@@ -64,6 +66,7 @@ def read_variant(name: str, document: Document, file: Path, readers: Readers) ->
         calibration_labels=labels and document.file_at(("calibration", "labels"), labels),
         export=data.get("export"),
         vendor=read_vendor(document),
+        origins=origins_of(document, preset),
     )
     check_manifest(document, manifest)
     return manifest
@@ -102,43 +105,62 @@ def _targets(document: Document, readers: Readers) -> tuple[Target, ...]:
     return tuple(targets.values())
 
 
+def _sources(document: Document, section: str) -> list[Path]:
+    written = document.data.get(section, {}).get("data", [])
+    return [document.file_at((section, "data"), each) for each in ([written] if isinstance(written, str) else written)]
+
+
 def _data(document: Document, section: str) -> Data | None:
-    given = document.data.get(section, {})
-    if "data" not in given:
-        return None
-    written = [given["data"]] if isinstance(given["data"], str) else given["data"]
-    return Data(tuple(document.file_at((section, "data"), each) for each in written), given.get("samples"))
+    sources = with_splits(_sources(document, section), TRAIN if section == "calibration" else VALIDATION)
+    return Data(sources, document.data[section].get("samples")) if sources else None
 
 
 def _evaluation(document: Document, calibration: Data | None, is_language: bool) -> Evaluation | None:
     given, own = document.data.get("evaluation", {}), _data(document, "evaluation")
     if "samples" in given and own is None:
         raise ConfigError(document.problem(("evaluation", "samples"), "there are no data to count", "add  data:  too"))
-    if given and not (own or calibration):
-        raise ConfigError(document.problem(("evaluation",), "there are no samples to score", "add  data: FOLDER"))
-    data = own or calibration
-    labels = document.file_at(("evaluation", "labels"), given["labels"]) if "labels" in given else None
+    if not (data := own or calibration):
+        if given:
+            raise ConfigError(document.problem(("evaluation",), "there are no samples to score", "add  data: FOLDER"))
+        return None
+    labels, classes = (
+        document.file_at(("evaluation", key), given[key]) if key in given else None for key in ("labels", "classes")
+    )
     postprocess = _function(document, "postprocess") if "postprocess" in given else None
     if "metric" in given:
         metric = _metric(document)
     elif is_language and own:
         metric = PERPLEXITY
-    elif postprocess or is_coco(labels) or (labels and labels.is_dir()):
+    elif postprocess:
         metric = "map"
+    elif classes or (labels and not (labels.is_dir() or is_coco(labels))):
+        metric = "top1"
     else:
-        metric = "top1" if labels else None
-    if postprocess and metric == "top1":
-        what, remedy = "metric top1 has no use for it", "remove it, or choose the metric map or a function"
+        is_dataset = any(map(is_dataset_file, _sources(document, "evaluation")))
+        metric = BY_TASK if is_dataset or labels or "decoder" in given else None
+    if postprocess and metric in ("top1", "top5"):
+        what, remedy = f"metric {metric} has no use for it", "remove it, or choose the metric map or a function"
         raise ConfigError(document.problem(("evaluation", "postprocess"), what, remedy))
-    return None if data is None else Evaluation(data, own is None, metric, labels, postprocess)
+    if postprocess and "decoder" in given:
+        raise ConfigError(document.problem(("evaluation", "decoder"), "postprocess decodes too", "keep one of the two"))
+    return Evaluation(data, own is None, metric, labels, postprocess, _decoder(document), classes)
+
+
+def _decoder(document: Document) -> DecoderSetting | None:
+    if (written := document.data.get("evaluation", {}).get("decoder")) is None:
+        return None
+    try:
+        return DecoderSetting.parse(written) if isinstance(written, str) else DecoderSetting.parse(**written)
+    except ConfigError as error:
+        raise ConfigError(document.problem(("evaluation", "decoder"), *str(error).split("\n  ", 1))) from error
 
 
 def _metric(document: Document) -> str | Function | None:
     written: str = document.data["evaluation"]["metric"]
     if ":" in written or ".py" in written:
         return _function(document, "metric")
-    if written not in METRICS:
-        remedy = suggestion(written, [*METRICS, "FILE.py:FUNCTION"])
+    if written not in metric_names():
+        remedy = suggestion(written, [*metric_names(), "FILE.py:FUNCTION"])
         raise ConfigError(document.problem(("evaluation", "metric"), f'"{written}" is not allowed', remedy))
     return written
 

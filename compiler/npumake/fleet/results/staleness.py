@@ -30,7 +30,8 @@ class Staleness:
 
 def find_stale(plan: BuildPlan, store: Store, state: State, digests: Digests) -> Staleness:
     stages = {step.key: step.stage.name for step in plan.steps if step.key}
-    receipts = {key: receipt for key, stage in stages.items() if (receipt := store.whole(stage, key, digests.current))}
+    stored = {key: store.whole(stage, key, digests.current) for key, stage in stages.items()}
+    receipts = {key: receipt for key, receipt in stored.items() if receipt and receipt.is_reusable}
     history = _History(store)
     missing = {
         step: history.why(step, state.keys.get(step.model, {}).get(step.path))
@@ -48,7 +49,8 @@ class _History:
         if last_key is None:
             return _plainly("it was not built before")
         if last_key == step.key:
-            return _plainly("its stored result is missing or damaged")
+            failed = (receipt := self._store.receipt(step.stage.name, last_key)) and not receipt.is_reusable
+            return _plainly("its metric failed last time" if failed else "its stored result is missing or damaged")
         return self._since(step, last_key)
 
     def _compared(self, step: Step, last_key: str) -> Rebuild:

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import cast
 
 from npumake.config.figures import PackageFigures
-from npumake.config.gates import failed_gates, need_evaluation, unchecked_gates, within_noise
+from npumake.config.gates import failed_gates, need_evaluation, too_few_samples, unchecked_gates, within_noise
 from npumake.fleet.execute.job_files import Outcome
 from npumake.fleet.execute.job_folder import JobFolder
 from npumake.fleet.manifest.manifest import Manifest
+from npumake.fleet.manifest.origins import origins_for
 from npumake.fleet.plan import BuildPlan, Step
 from npumake.fleet.results.staleness import Staleness
 from npumake.fleet.stages.stats import SampleCounts, StatsSpec
@@ -80,9 +81,12 @@ def judge(
         if "failed" in statuses or last not in fit:
             fit.difference_update(step for step in own if step.stage.is_package)
         status, model = next(each for each in _GRAVEST_FIRST if each in statuses), plan.models[name]
-        tags = list(model.manifest.tags) if isinstance(model.manifest, Manifest) else []
+        read = model.manifest if isinstance(model.manifest, Manifest) else None
+        tags, origins = (list(read.tags), origins_for(read.origins, target)) if read else ([], {})
         stages = [step.stage.name for step in own]
-        packages.append(PackageRecord(name, target, status, figures, model.file.stem, tags, dict(last.gates), stages))
+        packages.append(
+            PackageRecord(name, target, status, figures, model.file.stem, tags, dict(last.gates), stages, origins)
+        )
     failures = [exit_statuses.get(step, 1) for step, record in records.items() if record.status == "failed"]
     identity = secrets.token_hex(6), datetime.now(UTC).isoformat(timespec="seconds"), plan.request.until
     return BuildVerdict(
@@ -143,8 +147,11 @@ def _gated(record: StepRecord, gates: Mapping[str, float], figures: PackageFigur
     if unchecked := unchecked_gates(gates, figures):
         notice = f"the build stopped before these gates could be checked: {', '.join(unchecked)}"
         record = replace(record, warnings=[*record.warnings, notice])
-    if close := within_noise(gates, figures):
-        record = replace(record, warnings=[*record.warnings, close])
+    doubts = [*filter(None, [within_noise(gates, figures)]), *too_few_samples(gates, figures)]
+    record = replace(record, warnings=[*record.warnings, *doubts])
+    if error := figures.get("metric_error"):
+        measured = f"the SQNR was measured all the same: {figures['sqnr_db']:.1f} dB"
+        return replace(record, status="failed", reason=f"{error}\n  the package is withheld; {measured}")
     if failures := failed_gates(gates, figures):
         variant = ("--model", record.model) if record.model != manifest.stem else ()
         analysis = shlex.join(["npumake", "analyze", str(manifest), *variant, "--target", str(record.target)])

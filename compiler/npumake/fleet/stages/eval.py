@@ -5,13 +5,22 @@ from dataclasses import dataclass
 from typing import Self
 
 from npumake import api
-from npumake.config.figures import MetricFigures
+from npumake.config.figures import MetricFigures, SketchFigures
 from npumake.config.settings import Settings
 from npumake.evaluate.result import SampleSqnr
 from npumake.files import write_json
 from npumake.fleet.keys.ingredients import EVALUATION
 from npumake.fleet.stages.samples import Samples, Scoring
-from npumake.fleet.stages.stage import CODE_GENERATOR, FLOAT_LIBRARIES, Context, Cost, Job, Spec, Stage
+from npumake.fleet.stages.stage import (
+    CODE_GENERATOR,
+    FLOAT_LIBRARIES,
+    SCORING_LIBRARIES,
+    Context,
+    Cost,
+    Job,
+    Spec,
+    Stage,
+)
 
 WORST_SAMPLES_LISTED = 3
 
@@ -23,8 +32,12 @@ class EvalFigures:
     min_sqnr_db: float
     median_sqnr_db: float | None
     lowest_output_sqnr_db: float
+    samples: int
     metric: MetricFigures | None
+    against_float: MetricFigures | None
+    metric_error: str | None
     worst_samples: list[SampleSqnr]
+    sketch: SketchFigures | None
 
 
 @dataclass(frozen=True)
@@ -53,8 +66,12 @@ class EvalSpec(Spec):
             result.min_sqnr_db,
             result.median_sqnr_db,
             result.lowest_output_sqnr_db,
+            result.samples,
             result.metric.to_data() if result.metric else None,
+            result.against_float.to_data() if result.against_float else None,
+            result.metric_error,
             result.worst_samples[:WORST_SAMPLES_LISTED],
+            result.sketch,
         )
 
 
@@ -63,7 +80,7 @@ STAGE = Stage(
     file="eval.json",
     spec=EvalSpec,
     needs=("mblt", "mxq"),
-    libraries=(*FLOAT_LIBRARIES, "pillow", "scipy"),
+    libraries=(*FLOAT_LIBRARIES, *SCORING_LIBRARIES),
     never_runs=CODE_GENERATOR,
     cost=Cost(weight_copies=8, activation_bytes=16, passes=12),
     applies_to=lambda manifest: manifest.evaluation,

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from typing import Self
 
 from npumake import api
+from npumake.config.data import DecoderSetting
 from npumake.config.settings import Settings
+from npumake.fleet.keys.ingredients import DECODER
+from npumake.fleet.keys.inputs import keyed_as
 from npumake.fleet.stages import partition
 from npumake.fleet.stages.stage import FLOAT_LIBRARIES, REWRITING_LIBRARIES, Context, Cost, Job, Spec, Stage
 from npumake.fleet.store.entries import DEPLOY
@@ -26,10 +29,12 @@ class DeviceFigures:
 @dataclass(frozen=True)
 class MxqSpec(Spec):
     settings: Settings
+    decoder: DecoderSetting | None = keyed_as(DECODER)
 
     @classmethod
     def of(cls, context: Context) -> Self:
-        return cls(context.settings())
+        evaluation = context.manifest.evaluation
+        return cls(context.settings(), evaluation.decoder if evaluation else None)
 
     def run(self, job: Job) -> Iterator[object]:
         from npumake.fleet.stages.calibration_files import load_calibration
@@ -40,7 +45,8 @@ class MxqSpec(Spec):
 
         mblt, statistics = load_mblt(job.upstream["mblt"]), load_calibration(job.upstream)
         tuning = load_tuning(job.upstream["tune"]) if "tune" in job.upstream else None
-        save_mxq(package := api.build_package(mblt, statistics, self.settings, tuning), job.output)
+        package = api.with_decoder(api.build_package(mblt, statistics, self.settings, tuning), mblt, self.decoder)
+        save_mxq(package, job.output)
         if (built := api.as_built(mblt, package)) is not mblt:  # Its files then replace those of the earlier stages.
             save_mblt(built, job.output.with_name(job.upstream["mblt"].name))
             yield partition.write_report(built, job.output.with_name(partition.STAGE.file))
@@ -57,6 +63,7 @@ STAGE = Stage(
     spec=MxqSpec,
     needs=("mblt", "stats", "sensitivity", "tune"),
     libraries=(*FLOAT_LIBRARIES, *REWRITING_LIBRARIES, "pillow", "scipy"),
+    never_runs=("evaluate/detection/polygons",),
     cost=Cost(weight_copies=8, activation_bytes=4),
     runs_vendor_tools=True,
     is_package=True,

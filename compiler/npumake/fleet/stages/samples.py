@@ -3,16 +3,25 @@
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from npumake.config.data import Data, Evaluation, Function
 from npumake.data.find import choose_files, class_folders, files_under, find_files, is_text
-from npumake.data.label_files import is_coco, label_files
+from npumake.data.label_files import PICTURES, YOLO_TEXT, label_files
 from npumake.files import digest_json
-from npumake.fleet.keys.ingredients import CLASS_FOLDERS, HELD_OUT_FOR_EVALUATION, Ingredient, IngredientKind, SampleSet
+from npumake.fleet.keys.ingredients import (
+    CLASS_FOLDERS,
+    DECODER,
+    HELD_OUT_FOR_EVALUATION,
+    Ingredient,
+    IngredientKind,
+    SampleSet,
+)
 from npumake.fleet.keys.inputs import KeyedInput, KeyInputs
 from npumake.fleet.stages.stage import Context
 
 _SAMPLES_IN_TEXT = 100
+_SCORING_KEYS = ("held_out", "metric", "labels", "postprocess", "decoder", "classes")
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,49 +82,44 @@ class Scoring(KeyedInput):
 
     @classmethod
     def of(cls, context: Context, samples: Samples, evaluation: Evaluation) -> "Scoring":
-        options = evaluation.held_out, evaluation.metric, evaluation.labels, evaluation.postprocess
-        return context.shared(cls._found, samples, *options)
+        options = tuple((name, getattr(evaluation, name)) for name in _SCORING_KEYS)
+        return context.shared(cls._found, samples, options)
 
     @classmethod
-    def _found(
-        cls,
-        samples: Samples,
-        held_out: bool,
-        metric: str | Function | None,
-        labels: Path | None,
-        postprocess: Function | None,
-    ) -> "Scoring":
-        labels, postprocess = labels and labels.absolute(), postprocess and _absolute(postprocess)
-        metric = _absolute(metric) if isinstance(metric, Function) else metric
-        evaluation = Evaluation(samples.data, held_out, metric, labels, postprocess)
-        if evaluation.scores_boxes and not is_coco(labels):
-            found = label_files(labels, [*samples.files.values()])
-            labelled = ((sample, photo) for sample, photo in samples.files.items() if photo in found)
-            files = {Ingredient(IngredientKind.SAMPLE_LABELS, str(sample)): found[photo] for sample, photo in labelled}
-        elif labels and labels.is_dir() and isinstance(metric, Function):
-            files = {
-                Ingredient(IngredientKind.LABEL_FILE, str(file.relative_to(labels))): file
-                for file in files_under(labels)
-            }
-        else:
-            files = {Ingredient(IngredientKind.LABELS): labels} if labels else {}
+    def _found(cls, samples: Samples, options: tuple[tuple[str, Any], ...]) -> "Scoring":
+        evaluation = Evaluation(samples.data, **{name: _absolute(value) for name, value in options})
+        labels, files = evaluation.labels, dict[Ingredient, Path]()
+        if labels and not labels.is_dir():
+            files[Ingredient(IngredientKind.LABELS)] = labels
+        elif labels and isinstance(evaluation.metric, Function):
+            for file in files_under(labels):
+                files[Ingredient(IngredientKind.LABEL_FILE, str(file.relative_to(labels)))] = file
+        elif isinstance(evaluation.metric, str) and not samples.are_text:
+            for suffixes, kind in ((YOLO_TEXT, ""), (PICTURES, " (picture)"))[: 2 if labels else 1]:
+                found = label_files(labels, samples.files.values(), suffixes)
+                for sample, file in ((each, found[path]) for each, path in samples.files.items() if path in found):
+                    files[Ingredient(IngredientKind.SAMPLE_LABELS, f"{sample}{kind}")] = file
+        if evaluation.classes:
+            files[Ingredient(IngredientKind.CLASSES)] = evaluation.classes
         return cls(evaluation, files)
 
     def add_to(self, key: KeyInputs) -> None:
         evaluation = self.evaluation
         for ingredient, file in self.files.items():
             key.add_file(ingredient, file)
-        if evaluation.metric == "top1" and not evaluation.labels:
+        if isinstance(evaluation.metric, str) and not evaluation.labels:
             key.add_setting(CLASS_FOLDERS.subject, class_folders(evaluation.data.sources))
         key.add_setting(HELD_OUT_FOR_EVALUATION.subject, evaluation.held_out)
         _add_choice(key, "evaluation.metric", IngredientKind.METRIC, evaluation.metric)
         _add_choice(key, "evaluation.postprocess", IngredientKind.POSTPROCESS, evaluation.postprocess)
-        if evaluation.scores_boxes:
-            key.add_library("faster-coco-eval")
+        if evaluation.decoder:
+            key.add_setting(DECODER.subject, evaluation.decoder)
 
 
-def _absolute(function: Function) -> Function:
-    return replace(function, file=function.file.absolute())
+def _absolute(value: object) -> Any:
+    if isinstance(value, Function):
+        return replace(value, file=value.file.absolute())
+    return value.absolute() if isinstance(value, Path) else value
 
 
 def _add_choice(key: KeyInputs, setting: str, kind: IngredientKind, choice: str | Function | None) -> None:

@@ -25,6 +25,7 @@ T = TypeVar("T")
 
 _NATIVE_BACK_END = ("isa", "program", "runner", "sim", "stored_weights")
 FLOAT_LIBRARIES = ("numpy", "onnx", "onnxruntime", "protobuf")
+SCORING_LIBRARIES = ("faster-coco-eval", "pillow", "scikit-image", "scipy", "shapely")
 REWRITING_LIBRARIES = ("onnx-ir", "onnxscript")
 """The per-tensor quantizer and the real chips' toolchains edit graphs with these."""
 CODE_GENERATOR = ("toolchains/native/codegen", "toolchains/native/encode")

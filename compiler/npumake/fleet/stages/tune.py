@@ -9,7 +9,16 @@ from npumake.config.settings import Settings
 from npumake.fleet.keys.ingredients import CALIBRATION
 from npumake.fleet.manifest.manifest import Manifest
 from npumake.fleet.stages.samples import Samples, Scoring
-from npumake.fleet.stages.stage import FLOAT_LIBRARIES, REWRITING_LIBRARIES, Context, Cost, Job, Spec, Stage
+from npumake.fleet.stages.stage import (
+    FLOAT_LIBRARIES,
+    REWRITING_LIBRARIES,
+    SCORING_LIBRARIES,
+    Context,
+    Cost,
+    Job,
+    Spec,
+    Stage,
+)
 
 
 @dataclass(frozen=True)
@@ -48,7 +57,7 @@ STAGE = Stage(
     file="tuning.npz",
     spec=TuneSpec,
     needs=("mblt", "stats", "sensitivity"),
-    libraries=(*FLOAT_LIBRARIES, *REWRITING_LIBRARIES, "pillow", "scipy"),
+    libraries=(*FLOAT_LIBRARIES, *REWRITING_LIBRARIES, *SCORING_LIBRARIES),
     cost=Cost(weight_copies=24, activation_bytes=48, passes=100),
     applies_to=lambda manifest: manifest.settings.quantization.needs_tuning and manifest.calibration,
     runs_vendor_tools=True,

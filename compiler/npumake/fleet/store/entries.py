@@ -28,6 +28,11 @@ class Receipt:
     summary: dict[str, Any]
     warnings: list[str]
 
+    @property
+    def is_reusable(self) -> bool:
+        """An evaluation whose metric failed is kept for its SQNR. Like any failure, it is tried again next time."""
+        return not self.summary.get("metric_error")
+
 
 @dataclass(frozen=True)
 class Store:

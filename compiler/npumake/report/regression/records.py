@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
-Outcome = Literal["broken", "vanished", "worse", "failing", "improved", "new", "same"]
+Outcome = Literal["broken", "vanished", "worse", "failing", "improved", "new", "changed", "same"]
 Direction = Literal["worse", "better", "neither"]
 
 OUTCOMES: dict[Outcome, str] = {
@@ -16,6 +16,7 @@ OUTCOMES: dict[Outcome, str] = {
     "failing": "failing",
     "improved": "improved",
     "new": "new",
+    "changed": "changed",
     "same": "unchanged",
 }
 """Their labels, gravest first. "failing" is a package that did not work in the baseline either."""
@@ -43,7 +44,7 @@ class Cause:
 @dataclass(frozen=True)
 class Finding:
     subject: str
-    """The key of a figure, or "boundary", or "status"."""
+    """The key of a figure, or else status, boundary, drift, float_model or quantization."""
     direction: Direction
     text: str
     causes: tuple[Cause, ...] = ()

@@ -11,7 +11,7 @@ from npumake.report import console as terminal
 from npumake.report.regression.records import OUTCOMES, Comparison, Outcome, Verdict, name_of
 
 MAX_CAUSES = 10
-_STYLES = {"failing": "yellow", "improved": "green", "new": "cyan", "same": "dim"}
+_STYLES = {"failing": "yellow", "improved": "green", "new": "cyan", "changed": "cyan", "same": "dim"}
 
 
 def verdict_lines(verdict: Verdict) -> Iterator[str]:

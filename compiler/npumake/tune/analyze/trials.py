@@ -44,4 +44,4 @@ class Trials:
 
     def evaluate(self, compiled: Compiled, samples: Evaluation) -> EvaluationResult:
         """What eval.json would hold for these samples."""
-        return compare(compiled.mblt, compiled.package, self.settings, samples, self.threads, emulated=False)
+        return compare(compiled.mblt, compiled.package, self.settings, samples, self.threads, is_trial=True)

@@ -6,10 +6,10 @@ from itertools import permutations
 
 import numpy as np
 
+from npumake.config.data import decoder_families
 from npumake.errors import NpumakeError, listing
+from npumake.evaluate.detection.heads import Outputs
 from npumake.numerics import Array
-
-Outputs = Mapping[str, Array]
 
 COLUMNS = ("x1", "y1", "x2", "y2", "score", "class")
 FORMS = (
@@ -24,7 +24,8 @@ FORMS = (
 """The columns of each output. A further output may count the rows that are in use."""
 FEWEST_SAMPLES = 8
 _REMEDY = (
-    "set  evaluation: {postprocess: FILE.py:FUNCTION}  to a function that takes the outputs by name, and returns "
+    f"name the head's family in  evaluation.decoder  ({', '.join(decoder_families())}), or set  "
+    "evaluation: {postprocess: FILE.py:FUNCTION}  to a function that takes the outputs by name, and returns "
     "rows of x1, y1, x2, y2, score, class in the input's pixels"
 )
 

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from npumake.errors import NpumakeError
 
 LEAST_MAP50 = 2
+LEAST_PSNR = 10
+"""In dB. Two unrelated photos have about this."""
 LEAST_SKILL = 0.1
 """Of the way from chance to a perfect top-1 score. A model that gets no further is near chance."""
 WORKING_SKILL = 0.5
@@ -29,8 +31,8 @@ def check_top1(predicted: Sequence[int], labels: Sequence[int], classes: int, so
         return
     causes = [
         f"the labels number the classes otherwise than the model, which has {classes}. Class folders are numbered "
-        "from 0 by name, so for a subset of the classes, name each folder by its class number, or give "
-        "evaluation.labels",
+        "from 0 by name, so for a subset of the classes, give the model's list of them as evaluation.classes, "
+        "or name each folder by its class number",
         "the model has a background class, or counts from 1: shift the labels to match",
         _PREPROCESSING,
     ]
@@ -58,7 +60,8 @@ def check_folder_numbers(
             raise NpumakeError(
                 f'{source}: the folder "{folders[label]}" is numbered {label} by its name, but the float model takes '
                 f"{times} of its {counts.total()} samples for class {usual}, so the folders seem to be a subset of "
-                "its classes\n  name each folder by its class number, or give evaluation.labels"
+                "its classes\n  give the model's list of them as evaluation.classes, or name each folder by its "
+                "class number"
             )
 
 
@@ -67,10 +70,27 @@ def check_map50(score: float, source: object) -> None:
     if score < LEAST_MAP50:
         causes = [
             "the labels number the classes otherwise than the model, as with a background class or COCO's 91 ids",
-            "the boxes are not x1, y1, x2, y2 in the input's pixels: set or mend evaluation.postprocess",
+            "the boxes are not x1, y1, x2, y2 in the input's pixels: set or mend evaluation.decoder or postprocess",
             _PREPROCESSING,
         ]
         raise _near_chance(source, f"an mAP50 of only {score:.2f}", causes)
+
+
+def check_pixels(right: float, chance: float, source: object) -> None:
+    """Raise an error if the float model's share of right pixels is about the share that `chance` gives."""
+    if right < chance + LEAST_SKILL * (1 - chance) and chance < 1:
+        causes = [
+            "the masks number the classes otherwise than the model, as with or without a background class",
+            _PREPROCESSING,
+        ]
+        raise _near_chance(source, f"{right:.1%} of the pixels right, where chance gives {chance:.1%}", causes)
+
+
+def check_psnr(decibels: float, source: object) -> None:
+    """Raise an error if the float model's pictures are no nearer to those of `source` than any other would be."""
+    if decibels < LEAST_PSNR:
+        causes = ["the output is not in the range and the channel order of the input", _PREPROCESSING]
+        raise _near_chance(source, f"a PSNR of only {decibels:.1f} dB", causes)
 
 
 def check_perplexity(perplexity: float, vocabulary: int, source: object) -> None:

@@ -1,0 +1,88 @@
+"""A file that gives the model's class for each name or WordNet id, so that folders and labels can go by name."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from npumake.data.find import read_listing
+from npumake.data.names import folded
+from npumake.errors import NpumakeError, listing, suggestion
+
+_WORDNET_ID = re.compile(r"\bn\d{8}\b", re.IGNORECASE)
+_SEPARATOR = r"[\s,;:|=]+"
+_NUMBERED = (
+    re.compile(rf"\{{?\W*?(?P<number>\d{{1,9}})[\"']?{_SEPARATOR}(?P<names>.*\w.*)"),
+    re.compile(rf"(?P<names>.*?\w.*?){_SEPARATOR}[\"']?(?P<number>\d{{1,9}})\W*"),
+)
+_TITLE = re.compile(
+    r"\W*((class(es)?|labels?|names?|folder|category|wnid|synsets?|index|id|words|number)[\W_]*)+", re.I
+)
+_FORM = "write a line for each of the model's classes, in order, or rows such as  tabby,281"
+
+
+class ClassFile:
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        self._whole, self._synonyms = defaultdict[str, set[int]](set), defaultdict[str, set[int]](set)
+        text = read_listing(file)
+        rows = _json_rows(file, text) if file.suffix.lower() == ".json" else _text_rows(file, text)
+        for number, names in rows:
+            words = _WORDNET_ID.sub("", names)
+            for name in filter(None, map(_plain, (*_WORDNET_ID.findall(names), words, names))):
+                self._whole[name].add(number)
+            for name in filter(None, map(_plain, re.split(r"[,;|\t]", words))):
+                self._synonyms[name].add(number)
+        if not self._whole:
+            raise NpumakeError(f"{file}: names no classes\n  {_FORM}")
+
+    def number(self, name: str) -> int:
+        """The class of a folder or a label. A WordNet id in its name decides, as in n02123045-tabby."""
+        keys = [*map(_plain, (*_WORDNET_ID.findall(name), name, _WORDNET_ID.sub("", name)))]
+        found = next((table[key] for table in (self._whole, self._synonyms) for key in keys if key in table), None)
+        if not found:
+            raise NpumakeError(
+                f'{self._file}: has no class "{name}"\n  {suggestion(_plain(name), self._synonyms or self._whole)}'
+            )
+        if len(found) > 1:
+            raise NpumakeError(
+                f'{self._file}: "{name}" could be class {listing(map(str, sorted(found)))}\n'
+                "  use its WordNet id, or give the classes different names"
+            )
+        return next(iter(found))
+
+
+def _plain(name: str) -> str:
+    """A name without its letter case and punctuation, so that great_white_shark is "Great white shark"."""
+    return " ".join(re.findall(r"[^\W_]+", folded(name)))
+
+
+def _text_rows(file: Path, text: str) -> list[tuple[int, str]]:
+    lines = [line.strip() for line in text.splitlines() if _plain(line) and not line.lstrip().startswith("#")]
+    for pattern in _NUMBERED:
+        matches = [pattern.fullmatch(line) for line in lines]
+        titles = next((n for n, each in enumerate(matches[:3]) if each), 0)
+        if matches and all(matches[titles:]):
+            return [(int(each["number"]), each["names"]) for each in matches[titles:] if each]
+        if sum(map(bool, matches)) > 0.8 * len(lines):
+            bare = (f'"{line[:40]}"' for line, each in zip(lines[titles:], matches[titles:], strict=True) if not each)
+            raise NpumakeError(f"{file}: most rows have a class number, but not {listing(bare, most=3)}\n  {_FORM}")
+    has_ids = [bool(_WORDNET_ID.search(line)) for line in lines]
+    has_title = lines and (_TITLE.fullmatch(lines[0]) or (len(lines) > 2 and not has_ids[0] and all(has_ids[1:])))
+    return list(enumerate(lines[1:] if has_title else lines))
+
+
+def _json_rows(file: Path, text: str) -> Iterator[tuple[int, str]]:
+    """Read a list of names, a mapping between numbers and names either way round, or a Transformers config."""
+    try:
+        document: Any = json.loads(text)
+        document = document.get("id2label", document) if isinstance(document, dict) else dict(enumerate(document))
+        for key, value in document.items():
+            number, names = (value, key) if isinstance(value, int) else (int(key), value)
+            yield number, ", ".join(names) if isinstance(names, list) else str(names)
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise NpumakeError(
+            f"{file}: is not JSON of classes: {error}\n  give a list of names, or names by number"
+        ) from error

@@ -1,0 +1,1 @@
+"""One file for each metric. Its name is what `evaluation.metric` takes, and it defines `METRIC`."""
