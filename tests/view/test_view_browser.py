@@ -1,8 +1,11 @@
 """The page in a real Chromium."""
 
+import re
+from itertools import pairwise, product
+
 import numpy as np
 import pytest
-from viewed import residual_model, write_mblt
+from viewed import many_headed_model, residual_model, write_mblt
 
 from nets import Net
 from npumake import api
@@ -40,6 +43,11 @@ def show(tab, tmp_path):
     assert events == [file.as_uri()]
 
 
+@pytest.fixture(scope="module")
+def heads_mblt(tmp_path_factory):
+    return write_mblt(many_headed_model(), tmp_path_factory.mktemp("heads") / "heads.mblt")
+
+
 def node(page, name):
     return page.locator("#graph").get_by_label(name, exact=True)
 
@@ -60,7 +68,7 @@ def test_support_shows_in_colour_in_shape_and_in_text(show, split_mblt):
     fills = {"stem": "rgb(29, 95, 214)", "last": "rgb(211, 227, 255)", "second_sum": "rgb(0, 0, 0)"}
     for name, fill in fills.items():
         expect(node(page, name).locator("path")).to_have_css("fill", fill)
-    expect(page.locator(".vertex", has_text="×")).to_have_count(2)
+    expect(page.locator(".vertex .op", has_text="×")).to_have_count(2)
     expect(node(page, "last").locator("path")).not_to_have_css("stroke-dasharray", "none")
     assert sorted(page.locator(".label").all_text_contents()) == ["1×2×8×8", *["1×3×16×16"] * 2, *["1×8×8×8"] * 4]
 
@@ -109,7 +117,7 @@ def test_a_click_shows_attributes_and_reasons_and_leads_to_the_blocker(show, spl
         ("features", ["stem_relu"]),
         ("unsupported", ["first_sum", "second_sum"]),
         ("conv stranded", ["last"]),
-        ("op:conv st", ["stem", "last"]),
+        ("op:conv ste", ["stem"]),
         ("op:con", []),
         ("c1", ["stem"]),
         ("(.*", []),
@@ -123,6 +131,81 @@ def test_search_steps_through_its_matches(show, split_mblt, query, names):
     for name in names + names[:1]:
         page.press("#search", "Enter")
         expect(page.locator("#node-name")).to_have_text(name)
+
+
+def test_search_finds_what_the_page_says(show, split_mblt):
+    page = show(split_mblt)
+
+    def found(query):
+        page.fill("#search", query)
+        return page.locator("#results li code").all_text_contents()
+
+    for placed, placement in load_mblt(split_mblt).placements.items():
+        for reason in placement.reasons:
+            assert all(placed.name in found(text) for text in (reason.actual, reason.limit, reason.remedy))
+    body = ["stem", "stem_relu", "middle"]
+    assert [found(text) for text in page.locator("footer span:has(i)").all_inner_texts()[:2]] == [body, ["last"]]
+    for query, names in {
+        "supported": [*body, "last"],
+        "NPU body": body,
+        "on the CPU": ["first_sum", "second_sum", "last"],
+        "CPU tail unsupported": ["second_sum"],
+        "strides [2, 2]": ["stem"],
+        "1x2x8x8": ["last"],
+    }.items():
+        assert found(query) == names, query
+    warning = page.locator("#summary .warning").first.text_content()
+    found(warning)
+    expect(page.locator("#results .warning")).to_have_text([warning])
+
+
+def test_a_long_list_opens_to_its_end(show, heads_mblt):
+    page = show(heads_mblt)
+    body, outputs = page.locator("#summary .card.npu_body"), [t.name for t in load_mblt(heads_mblt).body.outputs]
+    body.get_by_role("button", name="and 3 more").press("Enter")
+    assert body.locator(".port-name button").all_text_contents() == ["image", *outputs]
+    page.keyboard.press("Enter")
+    expect(page.locator("#node-name")).to_have_text(outputs[8].removesuffix("_output_0"))
+    page.locator("#details").get_by_role("button", name="Conv", exact=True).click()
+    page.locator("#details").get_by_role("button", name="and 3 more").click()
+    expect(page.locator("#details").get_by_role("button", name="Conv", exact=True)).to_have_count(11)
+
+
+def test_a_wire_shows_its_name_and_shape_where_it_crosses_a_boundary(show, heads_mblt):
+    page = show(heads_mblt)
+    page.set_viewport_size({"width": 2400, "height": 800})
+    page.click("#fit")
+    expect(page.locator(".crossing")).to_have_count(11)
+    line, boxes = page.locator("#regions .cpu_tail").bounding_box()["y"], []
+    for crossing in page.locator(".crossing").all():
+        head = int(re.search(r"heads\.(\d+)/", crossing.locator("title").text_content())[1])
+        name, shape = crossing.locator("text").all_text_contents()
+        assert f"heads.{head}/" in name and shape == f"1×{head + 1}×8×8"
+        boxes.append(crossing.bounding_box())
+    assert all(each["y"] < line < each["y"] + each["height"] for each in boxes)
+    assert all(a["x"] + a["width"] < b["x"] for a, b in pairwise(sorted(boxes, key=lambda each: each["x"])))
+    page.locator(".crossing", has_text="heads.5/").click()
+    expect(page.locator("#node-name")).to_have_text("/model/heads.5/prediction_layers/final/Conv")
+
+
+def test_no_two_names_are_cut_to_the_same_text(show, tmp_path):
+    layers = [f"/model/layers.{n}/self_attention/{part}_projection/MatMul" for n in (1, 11) for part in "qk"]
+    odd = [f"{start}{'n' * 300}" for start in ("", "a", "b")] + [f"{start}/{'층' * 12}" for start in "ab"]
+    tangled = [
+        "/".join(words) + "/and/a/long/common/ending" for words in product(["left_branch", "right_side"], repeat=3)
+    ]
+    net = Net()
+    x, names = net.conv(net.input("x", [1, 4, 4, 4]), 4, 4), layers + odd + tangled
+    page = show(write_mblt(net.model(*(net.conv(x, 4, 4, name=name) for name in names)), tmp_path / "names.mblt"))
+    page.click("#fit")
+    expect(page.locator(".vertex.npu")).to_have_count(len(names) + 1)
+    shown = dict(
+        page.locator(".vertex.npu").evaluate_all("(all) => all.map((e) => [e.ariaLabel, e.lastChild.textContent])")
+    )
+    assert len(set(shown.values())) == len(shown) and max(map(len, shown.values())) <= 21
+    assert "11/" in shown[layers[2]] and "q_" in shown[layers[2]]
+    page.fill("#search", "MatMul")
+    assert page.locator("#results li code").all_text_contents() == layers
 
 
 def test_pan_and_zoom(show, split_mblt):
@@ -162,7 +245,7 @@ def test_hostile_names_stay_text(show, tmp_path):
     for name in HOSTILE:
         find(page, name)
         assert page.text_content("#node-name") == name
-        assert box(page, name)["width"] < 150
+        assert box(page, name) and node(page, name).evaluate("(vertex) => vertex.getBBox().width") < 150
         assert page.evaluate(
             "[...document.querySelectorAll('html, aside')].every((e) => e.scrollWidth <= e.clientWidth)"
         )

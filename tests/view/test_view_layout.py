@@ -44,6 +44,13 @@ def test_wires_run_down_bands_are_apart_and_nothing_overlaps(seed):
     assert least_gap(result, wires) > 0.98
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_only_wires_pass_the_row_above_a_spaced_band(seed):
+    bands, wires = random_graph(seed)
+    rows = [row for _, row in lay_out(bands, wires, spaced=range(5)).vertices]
+    assert not {min(row for row, own in zip(rows, bands, strict=True) if own == band) - 1 for band in bands} & set(rows)
+
+
 def test_a_chain_is_a_straight_line():
     result = lay_out([0] * 10_000, [Wire(index, (index + 1,)) for index in range(9_999)])
     assert result.vertices == [(0, row) for row in range(10_000)]

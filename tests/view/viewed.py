@@ -32,3 +32,14 @@ def residual_model(nodes):
         branches = net.Mul(net.Relu(net.conv(x, 4, 4, size=1)), net.Sigmoid(x))
         x = net.Add(branches, x, name=f"block_{block}_end")
     return net.model(x)
+
+
+def many_headed_model(heads=11):
+    """Its exported names differ only far from their ends. Each head's result crosses from the body to the tail."""
+    net = Net()
+    x, results = net.conv(net.input("image", [1, 3, 8, 8]), 3, 4), []
+    for head in range(heads):
+        scope = f"/model/heads.{head}/prediction_layers/final"
+        y = net.conv(x, 4, head + 1, size=1, name=f"{scope}/Conv", out=f"{scope}/Conv_output_0")
+        results.append(net.CumSum(y, np.int64(2), name=f"{scope}/CumSum", out=f"{scope}/CumSum_output_0"))
+    return net.model(*results)

@@ -37,13 +37,15 @@ function amountText(amount) {
 const shareText = (share) =>
   share === 0 || share === 1 ? `${share * 100}%` : `${(clamp(share, 0.001, 0.999) * 100).toFixed(1)}%`;
 
-/** The end of `text`, where exported names differ. Letters past Latin, Greek and Cyrillic count as two. */
-function ending(text, width) {
-  const letters = [...text];
-  let start = letters.length;
-  for (let used = 0; start > 0; start--) {
-    used += letters[start - 1].codePointAt(0) >= 0x1100 ? 2 : 1;
-    if (used > width) return `…${letters.slice(start + 1).join("")}`;
-  }
-  return text;
+/** What `make` gives for the first `limit` items, and a button that puts the rest in its own place. */
+function shortList(items, make, limit = 8) {
+  const click = ({ currentTarget: button }) => {
+    const rest = filled(new DocumentFragment(), {}, items.slice(limit).map((item, index) => make(item, limit + index)));
+    const first = rest.querySelector("button");
+    button.replaceWith(rest);
+    first?.focus();
+  };
+  const hidden = items.length - limit;
+  const more = hidden > 0 && html("button", { class: "link more", click }, `and ${hidden} more`);
+  return [items.slice(0, limit).map((item, index) => make(item, index)), more];
 }

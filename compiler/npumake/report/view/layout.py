@@ -1,7 +1,7 @@
 """Lays a graph out from top to bottom, in bands. The library orders each row and lines the rows up."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count, groupby, pairwise
 
@@ -30,9 +30,12 @@ class GraphLayout:
     """For each wire, its column in each row between its source and its last target. Empty if it is not routed."""
 
 
-def lay_out(bands: Sequence[int], wires: Sequence[Wire]) -> GraphLayout:
-    """Lay out the vertices and wires. `bands` has each vertex's band, in rising order, from top to bottom."""
-    rows = _rows(bands, wires)
+def lay_out(bands: Sequence[int], wires: Sequence[Wire], spaced: Container[int] = ()) -> GraphLayout:
+    """Lay out the vertices and wires. `bands` has each vertex's band, in rising order, from top to bottom.
+
+    The row above each band in `spaced` has no vertex, so every wire that crosses it has a column there for a label.
+    """
+    rows = _rows(bands, wires, spaced)
     fresh = count(len(bands))
     trunks = [[next(fresh) for _ in range(length)] for length in _trunk_lengths(rows, wires)]
     # Every link joins neighbouring rows, so the library's own ranking agrees with `rows`.
@@ -49,7 +52,7 @@ def lay_out(bands: Sequence[int], wires: Sequence[Wire]) -> GraphLayout:
     )
 
 
-def _rows(bands: Sequence[int], wires: Sequence[Wire]) -> list[int]:
+def _rows(bands: Sequence[int], wires: Sequence[Wire], spaced: Container[int]) -> list[int]:
     """Each vertex as high as it can be, and then moved down within its band where that shortens wires."""
     read, made = defaultdict(list), defaultdict(list)
     for wire in wires:
@@ -60,6 +63,7 @@ def _rows(bands: Sequence[int], wires: Sequence[Wire]) -> list[int]:
     last_row: dict[int, int] = {}
     top = 0
     for band, group in groupby(range(len(bands)), bands.__getitem__):
+        top += band in spaced
         for vertex in group:
             rows[vertex] = max([top, *(rows[wire.source] + 1 for wire in read[vertex])])
             last_row[band] = max(last_row.get(band, 0), rows[vertex])

@@ -4,7 +4,7 @@ from npumake.graph.mblt import Mblt
 from npumake.report.pages import one_file
 from npumake.report.view.scene import scene_of
 
-_SCRIPTS = ("geometry.js", "camera.js", "drawing.js", "minimap.js", "panel.js", "search.js", "main.js")
+_SCRIPTS = ("names.js", "geometry.js", "camera.js", "drawing.js", "minimap.js", "panel.js", "search.js", "main.js")
 
 
 def render_page(mblt: Mblt, title: str) -> bytes:

@@ -29,7 +29,8 @@ def scene_of(mblt: Mblt, title: str) -> Entry:
     tensors = [{"name": t.name, "type": tensor_text(t), "constant": t.is_constant} for t in numbers]
     wires = _wires(vertices)
     bands = ["input", *(segment.name for segment in mblt.segments), "output"]
-    layout = lay_out([bands.index(vertex["segment"]) for vertex in vertices], list(wires.values()))
+    after_a_segment = range(2, len(bands) - 1)
+    layout = lay_out([bands.index(vertex["segment"]) for vertex in vertices], list(wires.values()), after_a_segment)
     for vertex, (column, row) in zip(vertices, layout.vertices, strict=True):
         vertex |= {"column": column, "row": row}
     by_number = list(numbers)

@@ -33,7 +33,8 @@ class Drawing {
     const vertices = this.geometry.vertices.filter(inSight);
     const isDetailed = scale >= MIN_DETAILED_SCALE && vertices.length <= MAX_DETAILED_NODES;
     this.outline.style.display = isDetailed ? "none" : "";
-    const lines = [this.geometry.wires, this.geometry.looseEnds].flatMap((each) => each.filter(inSight));
+    const { wires, looseEnds, crossings } = this.geometry;
+    const lines = [wires, looseEnds, crossings].flatMap((each) => each.filter(inSight));
     this.#show(new Set(isDetailed ? [...vertices, ...lines] : []));
   }
 
@@ -64,30 +65,48 @@ class Drawing {
   }
 }
 
-/** By layer, for a vertex, a wire or a loose end. */
+/** By layer, for a vertex, a wire, a loose end or a crossing. */
 function elementsOf(item) {
+  if (item.wire && !item.path) return crossingElements(item);
   if (item.wire) return { wires: svg("path", { class: "wire loose", d: item.path }, svg("title", {}, item.wire.name)) };
   return item.path ? wireElements(item) : vertexElements(item);
 }
 
 function vertexElements(vertex) {
-  const { x, y, kind, name, op, precision } = vertex;
-  const [first, second] = kind === "port" ? [name, op] : [precision ? `${op} · ${precision}` : op, name];
+  const { x, y, kind, name, shortName, op, precision, inputs } = vertex;
+  const mark = kind === "unsupported" ? "× " : "";
+  const operator = `${mark}${ending(op, NAME_LETTERS)}${precision ? ` · ${precision}` : ""}`;
+  // An output may be far from the label at the start of its wire.
+  const side = `${op} ${inputs[0]?.label ?? ""}`.trim();
+  const [first, second] = kind === "port" ? [shortName, side] : [operator, shortName];
   const element = svg(
     "g",
     { class: `vertex ${kind}`, "aria-label": name },
     svg("path", { d: shapeOf(vertex) }, svg("title", {}, `${name} (${op})`)),
-    headline(`${kind === "unsupported" ? "× " : ""}${ending(first, 20)}`, x, y - 2),
-    svg("text", { class: "name", x, y: y + 12 }, ending(second, 21)),
+    headline(first, x, y - 2),
+    svg("text", { class: "name", x, y: y + 12, ...squeezed(second, NAME_LETTERS) }, second),
   );
   return { vertices: element };
 }
 
-/** Long ones are squeezed to the node's width. */
-function headline(text, x, y) {
-  const squeeze = text.length > 14 ? { textLength: NODE.width - 14, lengthAdjust: "spacingAndGlyphs" } : {};
-  return svg("text", { class: text.length > 10 ? "op long" : "op", x, y, ...squeeze }, text);
+/** A wire's name and shape, on the line between two regions. */
+function crossingElements({ wire: { name, label }, shortName, x, y, box }) {
+  const element = svg(
+    "g",
+    { class: "crossing" },
+    svg("rect", { x: box.left, y: box.top, ...CROSSING, rx: 3 }, svg("title", {}, name)),
+    svg("text", { x, y: y - 2.5 }, shortName),
+    svg("text", { class: "shape", x, y: y + 9.5, ...squeezed(label, NAME_LETTERS) }, label),
+  );
+  return { vertices: element };
 }
+
+/** The attributes that narrow a text of more than `letters` to a node's width. */
+const squeezed = (text, letters) =>
+  text.length > letters ? { textLength: NODE.width - 14, lengthAdjust: "spacingAndGlyphs" } : {};
+
+const headline = (text, x, y) =>
+  svg("text", { class: text.length > 10 ? "op long" : "op", x, y, ...squeezed(text, 14) }, text);
 
 function wireElements({ path, source, label, labelAt: [x, y] }) {
   const [width, height] = [label.length * LABEL.letter + 4, LABEL.height];

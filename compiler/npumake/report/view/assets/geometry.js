@@ -2,6 +2,8 @@
 
 const NODE = { width: 136, height: 38 };
 const PITCH = { column: 152, row: 76 };
+const CROSSING = { width: 144, height: 30 };
+const NAME_LETTERS = 21;
 const LABEL = { height: 13, letter: 6.1 };
 
 function geometryOf({ vertices, tensors, report }) {
@@ -22,12 +24,32 @@ function geometryOf({ vertices, tensors, report }) {
     const members = vertices.filter((vertex) => vertex.segment === name);
     for (const vertex of members) vertex.region = { kind, title };
     const { top, bottom } = union(members.map((vertex) => vertex.box));
-    // The line between regions passes under the labels of the upper one's outputs.
+    // The line under the inputs passes below their labels.
     const above = (PITCH.row - NODE.height) / 3;
     return { name, kind, title, members, top: top - above, bottom: bottom + 2 * above };
   });
+  const crossings = regions.slice(1).flatMap((region, index) => {
+    // The layout leaves a row free between two regions.
+    const row = region.members.reduce((least, vertex) => Math.min(least, vertex.row), Infinity) - 1;
+    region.top = regions[index].bottom = row * PITCH.row;
+    return crossingsOf(wires, row);
+  });
+  const named = [...vertices, ...crossings];
+  const short = shortNames(named.map(({ name }) => name), NAME_LETTERS);
+  for (const each of named) each.shortName = short.get(each.name);
   const looseEnds = wires.flatMap((wire) => wire.looseEnds);
-  return { vertices, wires, looseEnds, regions, box: union([...vertices, ...wires].map((each) => each.box)) };
+  const box = union([...vertices, ...wires].map((each) => each.box));
+  return { vertices, wires, looseEnds, crossings, regions, box };
+}
+
+/** Where wires pass through a row. */
+function crossingsOf(wires, row) {
+  return wires.flatMap((wire) => {
+    const column = wire.trunk[row - wire.source.row - 1];
+    if (column === undefined) return [];
+    const [x, y] = [column * PITCH.column, row * PITCH.row];
+    return { wire, name: wire.name, x, y, box: boxAround(x, y, CROSSING.width, CROSSING.height) };
+  });
 }
 
 function kindOf({ device, supported }) {

@@ -8,7 +8,7 @@ const geometry = geometryOf(scene);
 const drawing = new Drawing(geometry);
 const minimap = new Minimap(geometry, (y) => camera.moveTo(middleOfRowsNear(y), y));
 const camera = new Camera(byId("stage"), geometry.box, { onMove: redraw, onClick: pick });
-const search = new Search(geometry.vertices, { onMatches: highlight, onGo: goTo });
+const search = new Search(geometry.vertices, scene.report.warnings, { onMatches: highlight, onGo: goTo });
 const panel = new Panel(scene.report, geometry, { onGo: goTo, onBack: reset, onSearch: (text) => search.find(text) });
 
 function redraw() {
@@ -37,8 +37,9 @@ function pick({ x, y }) {
   const reach = isFar ? 12 / camera.scale : 0;
   const near = geometry.vertices.filter(({ box }) => overlap(box, boxAround(x, y, reach, reach)));
   const [nearest] = near.sort((a, b) => Math.hypot(a.x - x, a.y - y) - Math.hypot(b.x - x, b.y - y));
+  const crossing = geometry.crossings.find(({ box }) => overlap(box, boxAround(x, y, 0, 0)));
   if (nearest && isFar) goTo(nearest);
-  else select(nearest ?? null);
+  else select(nearest ?? crossing?.wire.source ?? null);
 }
 
 function reset() {

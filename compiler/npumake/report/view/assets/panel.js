@@ -1,7 +1,6 @@
 // The side panel: the partition report, or one node with its reasons.
 
-const MAX_LISTED = 8;
-const STATES = { npu: "Supported", spare: "Supported, but left on the CPU", unsupported: "Unsupported" };
+const STATES = { npu: "Supported, on the NPU", spare: "Supported, left on the CPU", unsupported: "Unsupported" };
 
 class Panel {
   constructor(report, geometry, { onGo, onBack, onSearch }) {
@@ -23,7 +22,7 @@ class Panel {
     const operators = report.blocking_operators.filter((each) => each.macs_gained && each.nodes > 1);
     const gain = (each) => `+${report.macs ? shareText(each.macs_gained / report.macs) : amountText(each.macs_gained)}`;
     const gains = [
-      ...blockers.map((each) => [each, this.#link(this.nodes.get(each.name), `${each.op} ${ending(each.name, 20)}`)]),
+      ...blockers.map((each) => [each, this.#link(this.nodes.get(each.name), `${each.op} ${each.name}`)]),
       ...operators.map((each) => [each, this.#linkToAll(each.op, `all ${each.nodes} ${each.op} nodes`)]),
     ].sort(([a], [b]) => b.macs_gained - a.macs_gained);
     return [
@@ -32,8 +31,8 @@ class Panel {
         ? html("div", { class: "share" }, html("b", {}, "unknown"), " share of the MACs")
         : shareBar(report.npu_mac_share, `of ${amountText(report.macs)} MACs`),
       shareBar(report.npu_weight_share, `of ${amountText(report.weights)} weights`),
-      part("Warnings", report.warnings.map((text) => html("div", { class: "card warning" }, text))),
-      part("MACs gained by fixing", gains.slice(0, MAX_LISTED).map(([each, what]) => row(what, gain(each)))),
+      part("Warnings", report.warnings.map(warningCard)),
+      part("MACs gained by fixing", gains.length ? shortList(gains, ([each, what]) => row(what, gain(each))) : []),
       report.detector && part("Detector", this.#verdict(report.detector)),
       part("Unsupported nodes", this.#unsupported()),
       part("Precision, by the vendor's compiler", this.#precisions()),
@@ -75,7 +74,7 @@ class Panel {
     const boundary = (side, names) =>
       shortList(names, (name) => {
         const { source, label } = this.wires.get(name);
-        return row(html("span", {}, `${side} `, this.#link(source, ending(name, 24))), html("code", {}, label));
+        return row(html("span", { class: "port-name" }, side, this.#link(source, name)), html("code", {}, label));
       });
     return html(
       "div",
@@ -139,10 +138,7 @@ const part = (title, content) => content.length > 0 && [html("h3", {}, title), c
 
 const terms = (pairs) => html("dl", {}, pairs.map(([term, value]) => [html("dt", {}, term), html("dd", {}, value)]));
 
-const shortList = (items, make) => [
-  items.slice(0, MAX_LISTED).map(make),
-  items.length > MAX_LISTED && html("small", {}, ` and ${items.length - MAX_LISTED} more`),
-];
+const warningCard = (text) => html("div", { class: "card warning" }, text);
 
 const shareBar = (share, what) =>
   html(
