@@ -22,24 +22,38 @@ function figureBlock(entry, { key, label }) {
       html("span", {}, values, html("b", {}, figure.nowText ?? "–")),
       figure.changeText && html("span", { class: `change ${figure.direction ?? ""}` }, figure.changeText),
     ),
-    runs.length > 1 && chart(figure, entry.failedRuns),
+    hasTrend(figure) && chart(figure, entry.failures),
   );
 }
 
+/** The control that opened the panel, which gets the focus back. */
+let opener = null;
+
+function closeDetails() {
+  const hadFocus = byId("details").contains(document.activeElement) || document.activeElement === document.body;
+  const back = opener?.isConnected ? opener : state.selected?.cell?.querySelector("button");
+  update({ selected: null });
+  if (hadFocus) back?.focus({ preventScroll: true });
+  opener = null;
+}
+
 function drawDetails() {
-  const entry = state.selected;
-  byId("details").hidden = !entry;
+  const [entry, panel] = [state.selected, byId("details")];
+  panel.hidden = !entry;
   if (!entry) return;
+  opener = document.activeElement.closest("main button");
   const figures = measured.filter(({ key }) => entry.figures[key]);
-  const legend = () => `${runs.length} runs since ${timeText(runs[0].time)}. The dashed line is the baseline.`;
-  replaceContent(byId("details"), [
-    html("button", { id: "close", "aria-label": "Close", click: () => update({ selected: null }) }, "×"),
+  const legend = "The ring and the dashed line are the baseline. A red band is a run in which the package failed.";
+  replaceContent(panel, [
+    html("button", { id: "close", "aria-label": "Close", click: closeDetails }, "×"),
     html("h2", {}, entry.model),
     html("p", { class: "about" }, entry.target, badge(entry), entry.view && html("a", { href: entry.view }, "Open the graph")),
     entry.groups.map(findingsCard),
     entry.firstStage && html("p", {}, "The first stage that differs is ", html("code", {}, entry.firstStage), "."),
     entry.error && html("pre", {}, entry.error),
     figures.map((figure) => figureBlock(entry, figure)),
-    figures.length > 0 && runs.length > 1 && html("small", {}, legend()),
+    figures.some(({ key }) => hasTrend(entry.figures[key])) && html("small", {}, legend),
   ]);
+  panel.scrollTop = 0;
+  panel.focus({ preventScroll: true });
 }

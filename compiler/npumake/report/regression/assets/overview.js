@@ -27,31 +27,27 @@ function drawOutcomes() {
 }
 
 function causeRow(cause) {
-  const hit = cause.packages.map((number) => packages[number]);
   const link = (entry) => html("button", { class: "link", click: () => update({ selected: entry }) }, nameOf(entry));
-  const count = html("b", {}, counted(hit.length, "package"));
+  const count = html("b", {}, counted(cause.hit.size, "package"));
   return html(
     "li",
     {},
-    choice("cause", { hit: new Set(hit) }, true, count, causeLine(cause)),
-    html(
-      "div",
-      {},
-      hit.slice(0, NAMES_SHOWN).map(link),
-      hit.length > NAMES_SHOWN && html("small", {}, `+${hit.length - NAMES_SHOWN}`),
-    ),
+    choice("cause", cause, true, count, causeLine(cause)),
+    html("div", {}, shortList([...cause.hit], link, NAMES_SHOWN)),
   );
 }
 
 function drawCauses() {
-  const rows = data.causes.map(causeRow);
+  const rows = causes.map(causeRow);
   const rest = rows.splice(CAUSES_SHOWN);
+  const more = html("details", {}, html("summary", {}, counted(rest.length, "more cause")), html("ul", {}, rest));
   byId("causes").hidden = !rows.length;
   replaceContent(byId("causes"), [
     html("h2", {}, "What changed"),
     html("ul", {}, rows),
-    rest.length > 0 && html("details", {}, html("summary", {}, counted(rest.length, "more cause")), html("ul", {}, rest)),
+    rest.length > 0 && more,
   ]);
+  watch(["cause"], () => (more.open ||= causes.indexOf(state.cause) >= CAUSES_SHOWN));
 }
 
 function drawNotes() {

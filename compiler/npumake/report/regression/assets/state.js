@@ -1,7 +1,8 @@
 // The page's data, and what the reader has chosen to see of it.
 
 const data = JSON.parse(byId("data").textContent);
-const { packages, runs } = data;
+const { packages, runs, timeline } = data;
+const causes = data.causes.map((cause) => ({ ...cause, hit: new Set(cause.packages.map((n) => packages[n])) }));
 const outcomes = new Map(data.outcomes.map((outcome, gravity) => [outcome.key, { ...outcome, gravity }]));
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 
@@ -9,6 +10,9 @@ const regressed = (entry) => outcomes.get(entry.outcome).regression;
 const nameOf = (entry) => (entry.target ? `${entry.model}/${entry.target}` : entry.model);
 const capital = (text) => text[0].toUpperCase() + text.slice(1);
 const timeText = (time) => new Date(time).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "short" });
+const dayText = (time) => new Date(time).toLocaleDateString("en-GB", { dateStyle: "medium" });
+const hourText = (time) =>
+  new Date(time).toLocaleString("en-GB", { day: "numeric", month: "short", hour: "2-digit", minute: "2-digit" });
 const badge = (entry) => html("span", { class: `badge ${entry.outcome}` }, outcomes.get(entry.outcome).label);
 const causeLine = (cause) => [html("span", { class: "kind" }, cause.kind), html("span", {}, cause.text)];
 
@@ -45,12 +49,19 @@ function update(change) {
   for (const { keys, draw } of listeners) if (keys.some((key) => key in change)) draw();
 }
 
+/** Whether a word is part of a package's name or of a tag. In "model/target", each side may be a part. */
+function hasWord(entry, word) {
+  const has = (text, part) => (text ?? "").toLowerCase().includes(part);
+  const [, model, target] = word.match(/(.*)\/(.*)/) ?? [];
+  if (model !== undefined && has(entry.model, model) && has(entry.target, target)) return true;
+  return [nameOf(entry), ...entry.tags].some((text) => has(text, word));
+}
+
 function matches(entry) {
-  const names = [entry.model, ...entry.tags].map((name) => name.toLowerCase());
   return (
     (!state.outcome || entry.outcome === state.outcome) &&
     (!state.cause || state.cause.hit.has(entry)) &&
-    names.some((name) => name.includes(state.query))
+    state.query.toLowerCase().split(/\s+/).every((word) => hasWord(entry, word))
   );
 }
 
