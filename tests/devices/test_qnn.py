@@ -52,6 +52,22 @@ def test_what_the_provider_handles_badly_is_respelled(tmp_path, widths):
     assert_wholly_in_integers(prepared)
 
 
+@pytest.mark.parametrize(
+    ("rows", "curve"),
+    [
+        (9, lambda net, x: net.Swish(x)),
+        (10, lambda net, x: net.Mul(net.Sigmoid(x), x)),
+        (12, lambda net, x: net.Softplus(x)),
+    ],
+    ids=["Swish", "spelled SiLU", "Softplus"],
+)
+def test_a_16_bit_curve_on_9_to_12_rows_overwrites_nothing(tmp_path, rows, curve):
+    """Alone in a model, the kernel overwrites its own first rows, and so does it in every run."""
+    net = Net(24)
+    model = net.model(curve(net, net.conv(net.input("x", [1, 3, rows, 16]), 3, 8)))
+    assert_wholly_in_integers(job_for(model, tmp_path, TARGET, count=4, quantization=ALL_WIDE))
+
+
 def test_attention_keeps_16_bits_on_both_sides_of_its_products(tmp_path):
     prepared = job_for(small_transformer(), tmp_path, TARGET, count=8, quantization=ALL_WIDE)
     assert_wholly_in_integers(prepared, slack_db=2, enough_db=60)

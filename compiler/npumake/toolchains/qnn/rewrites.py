@@ -6,6 +6,7 @@ from npumake.toolchains.qdq.respelling import Respelling, respelled
 from npumake.toolchains.qdq.spellings import activations, arithmetic, convolution, normalization, pooling, resize
 from npumake.toolchains.qdq.spellings.fusing import fused
 from npumake.toolchains.qdq.spellings.movement import with_few_axes, without_unread_parts
+from npumake.toolchains.qnn.overruns import padded_silu, padded_softplus
 from npumake.toolchains.rewrites.simplify import REWRITES, simplified
 
 FIRST_WITH_WIDE_PRODUCTS = 73
@@ -33,6 +34,8 @@ _SPELLINGS: dict[str, Respelling] = {
     "Softsign": activations.softsign,
     "Swish": activations.swish_as_product,
 }
+_OF_SPELLINGS_TOO: dict[str, Respelling] = {"Mul": padded_silu, "Softplus": padded_softplus}
+"""For the nodes that Swish and Mish become, as for those of the source."""
 
 
 def for_htp(body: PerTensorGraph, target: QnnTarget) -> PerTensorGraph:
@@ -40,4 +43,4 @@ def for_htp(body: PerTensorGraph, target: QnnTarget) -> PerTensorGraph:
     storage: dict[str, Respelling] = {"LayerNormalization": normalization.with_integer_bias}
     if target.htp_arch >= FIRST_WITH_WIDE_PRODUCTS:
         storage["MatMul"] = arithmetic.signed_matrix_product
-    return respelled(respelled(body, _SPELLINGS), storage)
+    return respelled(respelled(body, _SPELLINGS), storage | _OF_SPELLINGS_TOO)
