@@ -17,7 +17,9 @@ from qdq_checks import (
 
 from nets import Net, small_transformer
 from npumake.toolchains.qdq.deployed import graph_in
+from npumake.toolchains.qdq.respelling import respelled
 from npumake.toolchains.qnn import toolchain
+from npumake.toolchains.qnn.rewrites import for_htp
 from npumake.toolchains.qnn.toolchain import TOOLCHAIN
 from random_graphs import random_graph
 
@@ -66,6 +68,20 @@ def test_a_16_bit_curve_on_9_to_12_rows_overwrites_nothing(tmp_path, rows, curve
     net = Net(24)
     model = net.model(curve(net, net.conv(net.input("x", [1, 3, rows, 16]), 3, 8)))
     assert_wholly_in_integers(job_for(model, tmp_path, TARGET, count=4, quantization=ALL_WIDE))
+
+
+def test_a_convolution_reads_a_16_bit_logarithm_right(tmp_path):
+    model = side_by_side([lambda net, x: net.conv(net.Log(net.Add(net.Abs(x), 0.5)), 8, 8, size=1)])
+    assert_wholly_in_integers(job_for(model, tmp_path, TARGET, count=4, quantization=ALL_WIDE))
+
+
+def test_a_convolution_reads_a_rescaled_tensor_right(tmp_path, monkeypatch):
+    def rescaled(speller, node):
+        return speller.node("Identity", speller.node("Tanh", *node.inputs, grid=speller.span(-1.5, 1)))
+
+    monkeypatch.setattr(toolchain, "for_htp", lambda body, chip: for_htp(respelled(body, {"Tanh": rescaled}), chip))
+    model = side_by_side([lambda net, x: net.conv(net.Tanh(x), 8, 8, size=1)])
+    assert_wholly_in_integers(job_for(model, tmp_path, TARGET, count=4, quantization=ALL_NARROW))
 
 
 def test_attention_keeps_16_bits_on_both_sides_of_its_products(tmp_path):

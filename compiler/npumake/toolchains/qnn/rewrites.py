@@ -19,7 +19,7 @@ _SPELLINGS: dict[str, Respelling] = {
     "Conv": convolution.safe_depthwise,
     "ConvTranspose": convolution.dense_transposed,
     "Erf": activations.erf_by_tanh,
-    "Identity": activations.rounding_as_sum,
+    "Identity": activations.rounding_as_difference,
     "LayerNormalization": normalization.over_last_axis,
     "Log": activations.wide_logarithm,
     "MaxPool": pooling.plain_pool,

@@ -41,12 +41,17 @@ def swish_as_product(speller: Speller, node: Node) -> ir.Value:
     return speller.node("Mul", node.inputs[0], speller.node("Sigmoid", argument, grid=speller.span(1)))
 
 
-def rounding_as_sum(speller: Speller, node: Node) -> ir.Value | None:
+def rounding_as_sum(speller: Speller, node: Node, op: str = "Add") -> ir.Value | None:
     """A change of scale adds 0. onnxruntime would merge two pairs that touch, and leave a bias on the old scale."""
     old, new = speller.grid(node.inputs[0]), speller.grid(node.output)
     if old and new and old != new and old.bits == new.bits and (node.op == "Identity" or clips_nothing(node, new)):
-        return speller.node("Add", node.inputs[0], speller.zero(node.inputs[0]))
+        return speller.node(op, node.inputs[0], speller.zero(node.inputs[0]))
     return None
+
+
+def rounding_as_difference(speller: Speller, node: Node) -> ir.Value | None:
+    """A change of scale subtracts 0. Qualcomm's compiler gets a convolution wrong after an Add of 0 that rescales."""
+    return rounding_as_sum(speller, node, "Sub")
 
 
 def clip_by_comparisons(speller: Speller, node: Node) -> ir.Value | None:
@@ -105,7 +110,7 @@ def wide_logarithm(speller: Speller, node: Node) -> ir.Value | None:
         return None
     reach = max(abs(math.log(grid.scale)), abs(math.log(grid.scale * 2**grid.bits))) + 1
     logarithm = speller.node("Log", node.inputs[0], grid=speller.span(-reach, reach))
-    return speller.node("Add", logarithm, speller.zero(logarithm))
+    return speller.node("Sub", logarithm, speller.zero(logarithm))  # Not Add: see `rounding_as_difference`.
 
 
 def wide_prelu(speller: Speller, node: Node) -> ir.Value | None:
