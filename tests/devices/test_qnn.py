@@ -17,7 +17,9 @@ from qdq_checks import (
 
 from nets import Net, small_transformer
 from npumake.toolchains.qdq.deployed import graph_in
+from npumake.toolchains.qdq.respelling import respelled
 from npumake.toolchains.qnn import toolchain
+from npumake.toolchains.qnn.rewrites import for_htp
 from npumake.toolchains.qnn.toolchain import TOOLCHAIN
 from random_graphs import random_graph
 
@@ -50,6 +52,36 @@ def test_what_the_provider_handles_badly_is_respelled(tmp_path, widths):
     prepared = job_for(side_by_side(cases), tmp_path, TARGET, count=8, quantization=widths)
     assert not prepared.mblt.cpu_nodes
     assert_wholly_in_integers(prepared)
+
+
+@pytest.mark.parametrize(
+    ("rows", "curve"),
+    [
+        (9, lambda net, x: net.Swish(x)),
+        (10, lambda net, x: net.Mul(net.Sigmoid(x), x)),
+        (12, lambda net, x: net.Softplus(x)),
+    ],
+    ids=["Swish", "spelled SiLU", "Softplus"],
+)
+def test_a_16_bit_curve_on_9_to_12_rows_overwrites_nothing(tmp_path, rows, curve):
+    """Alone in a model, the kernel overwrites its own first rows, and so does it in every run."""
+    net = Net(24)
+    model = net.model(curve(net, net.conv(net.input("x", [1, 3, rows, 16]), 3, 8)))
+    assert_wholly_in_integers(job_for(model, tmp_path, TARGET, count=4, quantization=ALL_WIDE))
+
+
+def test_a_convolution_reads_a_16_bit_logarithm_right(tmp_path):
+    model = side_by_side([lambda net, x: net.conv(net.Log(net.Add(net.Abs(x), 0.5)), 8, 8, size=1)])
+    assert_wholly_in_integers(job_for(model, tmp_path, TARGET, count=4, quantization=ALL_WIDE))
+
+
+def test_a_convolution_reads_a_rescaled_tensor_right(tmp_path, monkeypatch):
+    def rescaled(speller, node):
+        return speller.node("Identity", speller.node("Tanh", *node.inputs, grid=speller.span(-1.5, 1)))
+
+    monkeypatch.setattr(toolchain, "for_htp", lambda body, chip: for_htp(respelled(body, {"Tanh": rescaled}), chip))
+    model = side_by_side([lambda net, x: net.conv(net.Tanh(x), 8, 8, size=1)])
+    assert_wholly_in_integers(job_for(model, tmp_path, TARGET, count=4, quantization=ALL_NARROW))
 
 
 def test_attention_keeps_16_bits_on_both_sides_of_its_products(tmp_path):
