@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import tokenizers
 
-from npumake.frontends.decoder import Architecture, DecoderBlock, Linear, Norm, decoder_graph
+from npumake.frontends.decoder import Attention, DecoderWriter
 from npumake.graph.language import Text
 from npumake.graph.storage import save_graph
 
@@ -22,43 +22,66 @@ def byte_tokenizer():
     return tokenizer
 
 
-def architecture(kind, width=32, hidden=80, layers=2, head_size=8):
+class RandomDecoder(DecoderWriter):
     """`llama` has rotary embeddings, two query heads for each key head, a gate and tied embeddings; `gpt2` has none."""
-    random, is_llama = np.random.default_rng(0), kind == "llama"
 
-    def normal(*shape, size=1.0):
-        return random.standard_normal(shape, np.float32) * np.float32(size)
+    def __init__(self, kind, width=32, hidden=80, layers=2, head_size=8):
+        super().__init__(PASSAGE, POSITIONS)
+        self._random, self._is_llama, self._width = np.random.default_rng(0), kind == "llama", width
+        heads, table = width // head_size, self._normal(257, width, size=0.3)
+        self._layer = Attention(heads, heads // (1 + self._is_llama), head_size, head_size, head_size**-0.5)
+        self.scope = "embedding"
+        x = self.embedding(table, self.tokens)
+        if self._is_llama:
+            angles = np.outer(np.arange(POSITIONS), 100.0 ** -np.linspace(0, 1, head_size // 2)).astype(np.float32)
+            cos, sin = np.cos(angles), np.sin(angles)
+            self._rotation = [self.by_position(np.stack(pair, 1)[:, None]) for pair in ((cos, cos), (-sin, sin))]
+        else:
+            x = self.add("Add", x, self.by_position(self._normal(POSITIONS, width, size=0.3)))
+        for number in range(layers):
+            x = self._feed_forward(f"layers.{number}", self._attend(f"layers.{number}", x), hidden)
+        x, self.scope = self._norm("norm", x), "head"
+        self.logits = self.linear(x, table if self._is_llama else self._normal(257, width, size=0.3))
 
-    def linear(name, outputs, inputs):
-        return Linear(name, normal(outputs, inputs, size=inputs**-0.5), None if is_llama else normal(outputs, size=0.1))
+    def _normal(self, *shape, size=1.0):
+        return self._random.standard_normal(shape, np.float32) * np.float32(size)
 
-    def norm(name):
-        return Norm(name, 1 + normal(width, size=0.1), 1e-5, None if is_llama else normal(width, size=0.1))
+    def _linear(self, name, x, outputs, inputs):
+        self.scope, weight = name, self._normal(outputs, inputs, size=inputs**-0.5)
+        return self.linear(x, weight, None if self._is_llama else self._normal(outputs, size=0.1))
 
-    def block(name):
-        shared = width // 2 if is_llama else width
-        sizes = {"query": width, "key": shared, "value": shared, "output": width}
-        attention = [linear(f"{name}.{part}", size, width) for part, size in sizes.items()]
-        up, down = linear(f"{name}.up", hidden, width), linear(f"{name}.down", width, hidden)
-        gate = linear(f"{name}.gate", hidden, width) if is_llama else None
-        return DecoderBlock(
-            name, norm(f"{name}.norm1"), *attention, head_size**-0.5, norm(f"{name}.norm2"), up, down, gate
-        )
+    def _norm(self, name, x):
+        self.scope, gain = name, 1 + self._normal(self._width, size=0.1)
+        return self.norm(x, gain, 1e-5, None if self._is_llama else self._normal(self._width, size=0.1))
 
-    embedding, blocks = normal(257, width, size=0.3), [block(f"layers.{n}") for n in range(layers)]
-    if not is_llama:
-        head, positions = Linear("head", normal(257, width, size=0.3)), normal(POSITIONS, width, size=0.3)
-        return Architecture(embedding, blocks, norm("norm"), head, head_size, "gelu_new", positions)
-    angles = np.outer(np.arange(POSITIONS), 100.0 ** -np.linspace(0, 1, head_size // 2)).astype(np.float32)
-    rotation = np.cos(angles), np.sin(angles)
-    return Architecture(
-        embedding, blocks, norm("norm"), Linear("head", embedding), head_size, "silu", rotation=rotation
-    )
+    def _attend(self, name, x):
+        layer, normed, parts = self._layer, self._norm(f"{name}.norm1", x), []
+        for part, heads in {"query": layer.heads, "key": layer.key_heads, "value": layer.key_heads}.items():
+            rows = self._linear(f"{name}.{part}", normed, heads * layer.key_size, self._width)
+            if self._is_llama and part != "value":
+                halves, (cos, sin) = self.add("Reshape", rows, [-1, heads, 2, layer.key_size // 2]), self._rotation
+                swapped = self.add("Slice", halves, [-1], [-3], [2], [-1])
+                rows = self.add("Add", self.add("Mul", halves, cos), self.add("Mul", swapped, sin))
+            parts.append(self.add("Transpose", self.add("Reshape", rows, [-1, heads, layer.key_size]), perm=[1, 0, 2]))
+        self.scope = f"{name}.attention"
+        mixed = self.causal_attention(*parts, layer)
+        return self.add("Add", self._linear(f"{name}.output", mixed, self._width, self._width), x)
+
+    def _feed_forward(self, name, x, size):
+        normed = self._norm(f"{name}.norm2", x)
+        hidden = self._linear(f"{name}.up", normed, size, self._width)
+        if self._is_llama:
+            gate = self._linear(f"{name}.gate", normed, size, self._width)
+            hidden = self.add("Mul", self.add("Mul", gate, self.add("Sigmoid", gate)), hidden)
+        else:
+            hidden = self.add("Gelu", hidden, approximate="tanh")
+        return self.add("Add", self._linear(f"{name}.down", hidden, self._width, size), x)
 
 
 def save_decoder(file, kind="llama", **sizes):
     text = Text(byte_tokenizer().to_str(), [256], TEMPLATE if kind == "llama" else None, {"eos_token": END})
-    graph, metadata = decoder_graph(architecture(kind, **sizes), PASSAGE, text)
+    writer = RandomDecoder(kind, **sizes)
+    graph, metadata = writer.finish(writer.logits, text)
     onnx.helper.set_model_props(graph.proto, dict(metadata))
     save_graph(graph, file)
     return file

@@ -55,6 +55,32 @@ def test_steps_and_one_prefill_give_the_same_bits_as_each_other_and_follow_the_f
     assert load_mxq(file).figures.npu_mac_share == 1
 
 
+def test_without_a_multi_function_unit_every_product_and_the_cache_stay_on_the_npu(build):
+    with collected_warnings():
+        model = npumake.load(file := build(target="regulus-ra"))
+    package, context = load_mxq(file), model.context()
+    assert len(package.entry_points["decode"].npu_segments) > 2 and package.figures.npu_mac_share == 1
+    steps = np.concatenate([context.feed([token]) for token in TOKENS])
+    assert sqnr(model.run({"input_ids": np.array([TOKENS])})["logits"][0], steps) > 50
+    assert noise_db(file) > 30
+    assert describe_package(package).language.cache_bytes == 2 * 2 * 16 * 64
+
+
+def test_a_short_text_reads_less_of_the_cache_and_gets_the_same_bits(build):
+    file, feeds = build(llm={"cache_length": 64, "prefill_chunk": 4}), {"input_ids": np.array([TOKENS])}
+    steps = load_mxq(file).entry_points
+    assert [(name, each.span) for name, each in steps.items()][1:] == [
+        ("decode", 64),
+        ("prefill_16", 16),
+        ("decode_16", 16),
+    ]
+    short, long = (steps[name].figures["single"].dram_traffic_bytes for name in ("decode_16", "decode"))
+    assert long - short >= 2 * 2 * 16 * (64 - 16)
+    expected, context = npumake.load(build()).run(feeds)["logits"][0], npumake.load(file).context()
+    parts = np.split(np.array(TOKENS), [1, 6, 14, 15, 16, 17, 40])
+    np.testing.assert_array_equal(np.concatenate([context.feed(part) for part in parts]), expected)
+
+
 def test_one_passage_is_enough_to_calibrate_the_mask(tmp_path):
     options = {"target_device": "aries-rb", "compile_config": {"llm": LLM}, "output": tmp_path / "m.mxq"}
     with collected_warnings():
@@ -163,8 +189,6 @@ def test_what_a_language_model_cannot_do_is_refused(build, tmp_path):
         model.generate("a" * 65)
     with pytest.raises(NpumakeError, match="from 0 to 256"):
         model.run({"input_ids": np.array([[257]])})
-    with pytest.raises(NpumakeError, match="multi-function unit"):
-        build(target="regulus-ra")
     with pytest.raises(NpumakeError, match="budget: a language model"):
         build(quantization={"budget": {"min_sqnr_db": 30}})
     assert "no QDQ form" in command("export", build(), "--output", tmp_path / "out.onnx", status=2)

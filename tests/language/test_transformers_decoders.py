@@ -10,18 +10,26 @@ import npumake
 from commands import npumake as command
 from decoders import END, byte_tokenizer, prose, save_decoder, save_text
 from harness import onnxruntime_of, sqnr
-from npumake.errors import NpumakeError
+from npumake.errors import NpumakeError, NpumakeWarning
 
 pytestmark = pytest.mark.slow
 
 SIZES = {"hidden_size": 32, "num_attention_heads": 4, "num_hidden_layers": 2, "max_position_embeddings": 80}
 LLAMA = {"intermediate_size": 48, "num_key_value_heads": 2}
+WINDOWED = LLAMA | {"sliding_window": 8, "pad_token_id": 0}
+ALTERNATING = WINDOWED | {"layer_types": ["sliding_attention", "full_attention"]}
 KINDS = {
     "gpt2": {"scale_attn_by_inverse_layer_idx": True},
     "llama": LLAMA | {"tie_word_embeddings": True, "rope_parameters": {"rope_type": "linear", "factor": 2.0}},
-    "mistral": LLAMA | {"num_key_value_heads": 1, "sliding_window": 72},
+    "mistral": LLAMA | {"num_key_value_heads": 1, "sliding_window": 20},
     "qwen2": LLAMA,
     "qwen3": LLAMA | {"head_dim": 16},
+    "gemma3_text": ALTERNATING | {"head_dim": 16, "final_logit_softcapping": 5.0},
+    "phi3": WINDOWED | {"partial_rotary_factor": 0.5},
+    "exaone4": ALTERNATING,
+    "cohere2": ALTERNATING,
+    "gemma2": WINDOWED | {"head_dim": 16, "attn_logit_softcapping": 2.0},
+    "gpt_neox": {"intermediate_size": 48},
 }
 
 
@@ -43,13 +51,13 @@ def compile(model, folder):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_each_kind_follows_transformers_past_its_passages(tmp_path, kind):
+def test_each_kind_follows_transformers_past_its_passages_and_its_window(tmp_path, kind):
     import torch
 
     model = saved(tmp_path / "model", kind, **SIZES | KINDS[kind])
     tokens = np.array([byte_tokenizer().encode(prose(1)).ids[:64]])
     logits = npumake.load(compile(tmp_path / "model", tmp_path)).run({"input_ids": tokens})["logits"]
-    assert sqnr(model(torch.from_numpy(tokens)).logits.detach().numpy(), logits) > 25
+    assert sqnr(model(torch.from_numpy(tokens)).logits.detach().numpy(), logits) > 30
 
 
 def test_a_model_in_memory_gives_the_package_of_its_folder(tmp_path):
@@ -57,10 +65,18 @@ def test_a_model_in_memory_gives_the_package_of_its_folder(tmp_path):
     assert compile(tmp_path / "model", tmp_path).read_bytes() == compile(model, tmp_path).read_bytes()
 
 
-def test_another_architecture_is_refused(tmp_path):
-    saved(tmp_path / "model", "gpt_neox", **SIZES, intermediate_size=48)
-    with pytest.raises(NpumakeError, match=r'is a "gpt_neox" model.*\n  take a decoder of the kinds gpt2'):
+def test_what_cannot_be_recorded_is_refused_with_its_place(tmp_path):
+    saved(tmp_path / "model", "mixtral", **SIZES | LLAMA)
+    with pytest.raises(NpumakeError, match=r'calls \w+ in "model.layers.0.mlp.*", which cannot be compiled with a KV'):
         compile(tmp_path / "model", tmp_path)
+
+
+def test_longrope_ends_the_cache_where_its_frequencies_would_change(tmp_path):
+    factors = {"short_factor": [1.0, 1.5, 2.0, 2.5], "long_factor": [4.0] * 4}
+    config = {"original_max_position_embeddings": 40, "rope_parameters": {"rope_type": "longrope", **factors}}
+    saved(tmp_path / "model", "phi3", **SIZES | WINDOWED | config)
+    with pytest.warns(NpumakeWarning, match="shortened to the model's 40 positions"):
+        assert npumake.load(compile(tmp_path / "model", tmp_path)).cache_length == 40
 
 
 @pytest.mark.long

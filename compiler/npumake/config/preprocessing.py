@@ -146,6 +146,18 @@ class TokenizeStep(PreprocessingStep):
         return [self.column] if isinstance(self.column, str) else self.column or []
 
 
+@dataclass(frozen=True)
+class AudioStep(PreprocessingStep):
+    """Turns a clip into a speech model's input, a window of `samples` at a time. It comes with the model."""
+
+    op = "audio"
+    extractor: dict[str, Any]
+    """The config of a Transformers feature extractor, with its class and its sampling rate."""
+    samples: int
+    repeats: bool | None = None
+    """Whether a short clip is repeated to fill its window. Otherwise the extractor pads it."""
+
+
 _BY_OP = {kind.op: kind for kind in PreprocessingStep.__subclasses__()}
 _Kind = TypeVar("_Kind", bound=PreprocessingStep)
 

@@ -14,12 +14,13 @@ from npumake.files import read_text
 from npumake.hub import PREFIX, HubFile
 
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".gif")
+CLIP_SUFFIXES = (".wav", ".flac", ".ogg", ".mp3")
 ARRAY_SUFFIXES = (".npy", ".npz")
 TEXT_SUFFIXES = (".txt", ".tsv", ".csv")
 TOKENIZER = "tokenizer.json"
 MAX_FILES = 1_000_000
 MAX_LISTING_BYTES = 256 << 20
-_WHAT_TO_GIVE = "give photos, .npy or .npz files, a folder of them, or a .txt list of them"
+_WHAT_TO_GIVE = "give photos, audio clips, .npy or .npz files, a folder of them, or a .txt list of them"
 _FOR_TEXT = "sentences need a tokenize step in compile.preprocessing"
 _TEXT_TO_GIVE = "give .txt files or a folder of them; the tokenize step also takes .tsv and .csv"
 
@@ -97,6 +98,10 @@ def is_photo(file: Path) -> bool:
     return file.suffix.lower() in PHOTO_SUFFIXES
 
 
+def is_clip(file: Path) -> bool:
+    return file.suffix.lower() in CLIP_SUFFIXES
+
+
 def class_folders(sources: Sequence[Path]) -> list[str]:
     folders = (each for source in sources if source.is_dir() for each in source.iterdir() if each.is_dir())
     return sorted({folder.name for folder in folders if not is_litter(folder.name)})
@@ -115,7 +120,7 @@ def read_listing(file: Path) -> str:
 
 
 def _is_sample(name: str, text: bool = False) -> bool:
-    return name.lower().endswith(TEXT_SUFFIXES if text else PHOTO_SUFFIXES + ARRAY_SUFFIXES)
+    return name.lower().endswith(TEXT_SUFFIXES if text else PHOTO_SUFFIXES + CLIP_SUFFIXES + ARRAY_SUFFIXES)
 
 
 def _in_source(source: Path, text: bool) -> list[Path]:

@@ -11,13 +11,15 @@ from pathlib import Path, PurePath
 import numpy as np
 
 from npumake.config.data import Data
-from npumake.config.preprocessing import NormalizeStep, TokenizeStep, steps_of_kind
+from npumake.config.preprocessing import AudioStep, NormalizeStep, TokenizeStep, steps_of_kind
 from npumake.config.settings import Settings
 from npumake.data.array_files import ArrayFile
 from npumake.data.arrays import conformed, input_of, pixel_stack, stacked, stacked_steps
 from npumake.data.byte_inputs import are_bytes, pixel_inputs
 from npumake.data.choice import grouped_order, interleaved, keep_chosen
-from npumake.data.find import choose_files, is_photo, is_text, tokenizer_source
+from npumake.data.clips import Listener
+from npumake.data.decoded import DecodedPassages
+from npumake.data.find import choose_files, is_clip, is_photo, is_text, tokenizer_source
 from npumake.data.geometry import Frame, frame_of
 from npumake.data.named_arrays import ArrayNames
 from npumake.data.passages import Passage, read_passages
@@ -28,7 +30,7 @@ from npumake.data.unmatched import refuse_unmatched
 from npumake.errors import ConfigError, NpumakeError, listing, warn
 from npumake.graph.bundled_preprocessing import BundledPreprocessing
 from npumake.graph.feedback import feedback_of
-from npumake.graph.language import Decoder
+from npumake.graph.language import DECODER_TOKENS, POSITIONS, Decoder
 from npumake.graph.model import Graph
 from npumake.numerics import Array
 
@@ -41,7 +43,7 @@ class Sample:
     sentence: Sentence | None = None
     passage: Passage | None = None
     steps: int = 1
-    """How many calls of the model it takes. For a streaming model, a file is one sequence of them."""
+    """How many calls of the model it takes: the steps of a streaming model's sequence, or the windows of a clip."""
 
     def __str__(self) -> str:
         if self.sentence:
@@ -56,6 +58,8 @@ class Prepared:
     """A photo's level, from 0 to 255, that all but a hundredth of its pixels stay under."""
     frame: Frame | None = None
     """None for an array whose place in its photo is not known."""
+    clip_share: float = 1.0
+    """How much of an audio window, from its start, the clip fills."""
 
 
 @dataclass(frozen=True)
@@ -84,14 +88,17 @@ class Reader:
     """
 
     def __init__(self, graph: Graph, settings: Settings, unscaled_photos: bool = False) -> None:
-        fed = {each.input for each in feedback_of(graph)}
-        self.inputs = [input_of(graph, each) for each in graph.inputs if each.name not in fed]
+        fed, decoder = {each.input for each in feedback_of(graph)}, Decoder.of(graph.metadata)
+        self._decoded = DecodedPassages(graph, decoder) if decoder and decoder.encoded else None
+        written = (DECODER_TOKENS, POSITIONS) if self._decoded else ()
+        self.inputs = [input_of(graph, each) for each in graph.inputs if each.name not in (*fed, *written)]
         self._names, self._streams = ArrayNames(graph, self.inputs), bool(fed)
         self._steps, self._layout = settings.preprocessing, settings.sample_layout
         self.pixels = pixel_inputs(self.inputs, self._steps)
         self._tokenizes, self._metadata = settings.tokenizes, graph.metadata
         self._named = Tokenizer(tokenizer_source(settings.tokenizer), self.inputs) if settings.tokenizer else None
         self._range_is_known = unscaled_photos or bool(steps_of_kind(NormalizeStep, self._steps))
+        self._listeners = [Listener(step) for step in steps_of_kind(AudioStep, self._steps)]
         self._lock = threading.Lock()
         self._open: ArrayFile | None = None
 
@@ -99,13 +106,22 @@ class Reader:
     def _tokenizer(self) -> Tokenizer:
         return self._named or Tokenizer(BundledPreprocessing.from_metadata(self._metadata), self.inputs)
 
+    @property
+    def _listener(self) -> Listener:
+        if not self._listeners:
+            raise ConfigError(
+                "is a clip, but the model comes with no feature extractor\n"
+                "  name a Transformers speech model, with no preprocessing of your own, or give .npy or .npz files"
+            )
+        return self._listeners[0]
+
     def samples(self, data: Data) -> list[Sample]:
         """Return the samples that `choose` picks, in the order of their files and rows."""
         return self.choose(data).samples
 
     def choose(self, data: Data) -> Choice:
         """Choose `data.limit` samples, or all. Checks every array's names and shape, and lists all that are wrong."""
-        if decoder := Decoder.of(self._metadata):
+        if (decoder := Decoder.of(self._metadata)) and not decoder.encoded:
             passages, order = read_passages(data, decoder, self.inputs[0].shape[1])
             return Choice([Sample(data.sources[0], row, passage=each) for row, each in enumerate(passages)], order)
         refuse_unmatched(data, self._steps, self._metadata)
@@ -137,6 +153,8 @@ class Reader:
             if not (sentences := read_sentences(file, step.columns)):
                 raise NpumakeError("holds no sentences\n  fill it in or remove it")
             return [Sample(file, row, sentence) for row, sentence in enumerate(sentences)]
+        if is_clip(file):
+            return [Sample(file, steps=self._listener.count(file))]
         count = 1 if is_photo(file) else len(next(iter(self._stacks(file).values())))
         return (
             [Sample(file, steps=count)] if count == 1 or self._streams else [Sample(file, row) for row in range(count)]
@@ -148,6 +166,17 @@ class Reader:
 
     def steps(self, sample: Sample) -> Iterator[Prepared]:
         """Prepare each call that the sample takes. The inputs that are fed back are left out."""
+        for step in self.given_steps(sample):
+            with naming(sample):
+                written = self._decoded.tensors(step.tensors) if self._decoded else {}
+            yield replace(step, tensors=step.tensors | written)
+
+    def given_steps(self, sample: Sample) -> Iterator[Prepared]:
+        """As `steps`, but without what the decoder of an encoder-decoder writes."""
+        if is_clip(sample.file):
+            name = self.inputs[0].name
+            yield from (Prepared({name: x.features}, clip_share=x.share) for x in self._listener.excerpts(sample.file))
+            return
         with naming(sample):
             stacks = {} if sample.passage or sample.sentence or is_photo(sample.file) else self._stacks(sample.file)
         for each in [replace(sample, row=row) for row in range(sample.steps)] if sample.steps > 1 else [sample]:

@@ -1,175 +1,190 @@
-"""A decoder language model as standard ONNX operators, from its sizes and weights.
+"""Writes a language model as standard ONNX operators.
 
 An exporter would fix the count of tokens in hundreds of shapes. Here no node depends on it, so the one graph gives the
-prefill and the decode program. Activations are [token, channel].
+prefill and the decode program. Activations have no batch axis.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
 from npumake.frontends.writer import GraphWriter
 from npumake.graph.interface import LOWEST
-from npumake.graph.language import EMBEDDING, KEY_POSITIONS, LOGITS, POSITIONS, TOKENS, Decoder, Text
+from npumake.graph.language import (
+    DECODER_TOKENS,
+    EMBEDDING,
+    KEY_POSITIONS,
+    LOGITS,
+    MOST_POSITIONS,
+    PADDING,
+    POSITIONS,
+    TEXT_SPACING,
+    TOKENS,
+    Decoder,
+    Text,
+)
 from npumake.graph.model import Graph
 from npumake.graph.passes.convert import new_constant
 from npumake.numerics import Array
 
 OPSET = 23
 """The first with RMSNormalization."""
-ACTIVATIONS = ("gelu", "gelu_new", "gelu_pytorch_tanh", "relu", "silu")
 
 
 @dataclass(frozen=True)
-class Linear:
-    name: str
-    weight: Array
-    """[output, input]."""
+class Attention:
+    """The sizes and options of one attention layer."""
+
+    heads: int
+    key_heads: int
+    key_size: int
+    value_size: int
+    scale: float
+    window: int | None = None
+    """How many of the latest tokens a query sees, itself among them."""
+    cap: float | None = None
+    """The bound to which a tanh holds the scores."""
     bias: Array | None = None
-
-
-@dataclass(frozen=True)
-class Norm:
-    name: str
-    weight: Array
-    epsilon: float
-    bias: Array | None = None
-    """A layer normalization has one, and an RMS normalization none."""
-
-
-@dataclass(frozen=True)
-class DecoderBlock:
-    name: str
-    attention_norm: Norm
-    query: Linear
-    key: Linear
-    value: Linear
-    output: Linear
-    score_scale: float
-    feed_forward_norm: Norm
-    up: Linear
-    down: Linear
-    gate: Linear | None = None
-    head_norms: tuple[Norm, Norm] | None = None
-    """Of each head's query and key."""
-
-
-@dataclass(frozen=True)
-class Architecture:
-    embedding: Array
-    blocks: Sequence[DecoderBlock]
-    final_norm: Norm
-    head: Linear
-    """Its weight is the embedding itself where the two are tied."""
-    head_size: int
-    activation: str
-    position_embedding: Array | None = None
-    rotation: tuple[Array, Array] | None = None
-    """Else the cosines and sines of a rotary embedding, as [position, half a head]."""
+    """Added to the scores. In a decoder it is [distance, head], and in an encoder [head, query, key]."""
 
     @property
-    def positions(self) -> int:
-        return len(self.rotation[0]) if self.rotation else len(np.asarray(self.position_embedding))
+    def group(self) -> int:
+        return self.heads // self.key_heads
 
 
-def decoder_graph(model: Architecture, tokens: int, text: Text) -> tuple[Graph, Mapping[str, str]]:
-    """Build a decoder's ONNX graph from its architecture, and return it with its metadata."""
-    writer = _DecoderWriter(model, tokens)
-    x = writer.embedded
-    for block in model.blocks:
-        x = writer.feed_forward(writer.attention(x, block), block)
-    logits = writer.add("Unsqueeze", writer.linear(writer.norm(x, model.final_norm), model.head), [0])
-    logits.name = LOGITS
-    decoder = Decoder(text, model.positions, writer.keys, writer.values, writer.along_keys)
-    return writer.finished([logits]), decoder.metadata
+class DecoderWriter(GraphWriter):
+    """Builds the graph of a decoder, and of any encoder before it, and notes what the later stages must know."""
 
+    def __init__(self, tokens: int, positions: int, encoder_inputs: Sequence[ir.Value] = ()) -> None:
+        """The graph takes `tokens` tokens, each at one of so many `positions`."""
+        names = DECODER_TOKENS if encoder_inputs else TOKENS, POSITIONS
+        self.tokens, self._positions = (ir.val(name, ir.DataType.INT64, [1, tokens]) for name in names)
+        super().__init__("decoder", [*encoder_inputs, self.tokens, self._positions], OPSET)
+        self._has_encoder, self._position_count = bool(encoder_inputs), positions
+        self._padding = next((each for each in encoder_inputs if each.name == PADDING), None)
+        self._made: dict[Hashable, ir.Value] = {}
+        self._keys, self._values, self._encoded = list[str](), list[str](), list[str]()
+        self._along_keys: list[str] = []
 
-class _DecoderWriter(GraphWriter):
-    def __init__(self, model: Architecture, tokens: int) -> None:
-        inputs = [ir.val(name, ir.DataType.INT64, [1, tokens]) for name in (TOKENS, POSITIONS)]
-        super().__init__("decoder", inputs, OPSET)
-        self._model, first, self.scope = model, model.blocks[0], "embedding"
-        self._heads, self._shared_heads = (len(each.weight) // model.head_size for each in (first.query, first.key))
-        self._group = self._heads // self._shared_heads
-        self._table = new_constant(self.graph, EMBEDDING, model.embedding)
-        ids, positions = (self.add("Reshape", each, [-1]) for each in inputs)
-        self.embedded = self.add("Gather", self._table, ids)
-        self.scope = "positions"
-        if model.position_embedding is not None:
-            self.embedded = self.add("Add", self.embedded, self.add("Gather", model.position_embedding, positions))
-        if model.rotation:
-            cos, sin = model.rotation
-            tables = np.stack([cos, cos], 1), np.stack([-sin, sin], 1)
-            self._cos, self._sin = (self.add("Gather", each[:, None], positions) for each in tables)
-        self._mask = self._causal_mask(positions)
-        self.keys, self.values, self.along_keys = list[str](), list[str](), [str(self._mask.name)]
+    def embedding(self, table: Array, ids: ir.Value) -> ir.Value:
+        """Look up [1, token] ids, and give [token, channel]."""
+        shared = self._once(_memory_of(table), lambda: new_constant(self.graph, EMBEDDING, table))
+        return self.add("Gather", shared, self._once(ids, lambda: self._flat(ids)))
 
-    def _causal_mask(self, positions: ir.Value) -> ir.Value:
-        self.scope = "mask"
-        looked_at = self.add("Identity", positions)
-        looked_at.name = KEY_POSITIONS
-        rows = self.add("Reshape", self.add("Expand", self.add("Unsqueeze", positions, [1]), [1, self._group]), [-1, 1])
-        return self.add("Max", self.add("Where", self.add("LessOrEqual", looked_at, rows), 0.0, LOWEST), LOWEST)
+    def by_position(self, table: Array) -> ir.Value:
+        """Give each token the row of `table` at its position."""
 
-    def linear(self, x: ir.Value, layer: Linear) -> ir.Value:
-        self.scope = layer.name
-        weight = self._table if layer.weight is self._model.embedding else layer.weight
-        return self.add("Gemm", x, weight, *([] if layer.bias is None else [layer.bias]), transB=1)
+        def within_its_text() -> ir.Value:
+            return self.add("Mod", self._flat_positions, TEXT_SPACING) if self._has_encoder else self._flat_positions
 
-    def norm(self, x: ir.Value, layer: Norm) -> ir.Value:
-        self.scope = layer.name
-        if layer.bias is None:
-            return self.add("RMSNormalization", x, layer.weight, epsilon=layer.epsilon)
-        return self.add("LayerNormalization", x, layer.weight, layer.bias, epsilon=layer.epsilon)
+        return self.add("Gather", table, self._once("own positions", within_its_text, "positions"))
 
-    def attention(self, x: ir.Value, block: DecoderBlock) -> ir.Value:
-        """Add attention. Query heads that share a key head are rows of one product, so the cache is read once."""
-        size, shared, normed = self._model.head_size, self._shared_heads, self.norm(x, block.attention_norm)
-        norms = block.head_norms or (None, None)
-        query = self._by_head(self._rotated(self.linear(normed, block.query), self._heads, norms[0]), self._group)
-        key = self._by_head(self._rotated(self.linear(normed, block.key), shared, norms[1]), 1)
-        value = self._by_head(self.linear(normed, block.value), 1)
-        self.scope = f"{block.name}.attention"
-        rows, columns = self.add("Reshape", query, [1, shared, -1, size]), self.add("Transpose", key, perm=[0, 1, 3, 2])
-        scores = self.add("Mul", self.add("MatMul", rows, columns), block.score_scale)
-        weights = self.add("Softmax", self.add("Add", scores, self._mask), axis=-1)
-        mixed = self.add("Reshape", self.add("MatMul", weights, value), [shared, -1, self._group * size])
-        joined = self.add("Reshape", self.add("Transpose", mixed, perm=[1, 0, 2]), [-1, self._heads * size])
-        self.keys.append(str(key.name))
-        self.values.append(str(value.name))
-        self.along_keys += [str(scores.name), str(weights.name)]
-        return self.add("Add", self.linear(joined, block.output), x)
+    def linear(self, x: ir.Value, weight: Array, bias: Array | None = None) -> ir.Value:
+        """Multiply [token, input] by a weight of [output, input]. One that is tied to an embedding is held once."""
+        return self.add("Gemm", x, self._made.get(_memory_of(weight), weight), *_given(bias), transB=1)
 
-    def feed_forward(self, x: ir.Value, block: DecoderBlock) -> ir.Value:
-        normed = self.norm(x, block.feed_forward_norm)
-        hidden = self._activated(self.linear(normed, block.gate or block.up))
-        if block.gate:
-            up, self.scope = self.linear(normed, block.up), f"{block.name}.gating"
-            hidden = self.add("Mul", hidden, up)
-        return self.add("Add", self.linear(hidden, block.down), x)
+    def norm(self, x: ir.Value, gain: Array, epsilon: float, bias: Array | None = None) -> ir.Value:
+        """Add a layer normalization or, with no bias, an RMS normalization."""
+        op = "RMSNormalization" if bias is None else "LayerNormalization"
+        return self.add(op, x, gain, *_given(bias), epsilon=epsilon)
 
-    def _by_head(self, x: ir.Value, group: int) -> ir.Value:
-        split = self.add("Reshape", x, [1, -1, self._shared_heads, group * self._model.head_size])
-        return self.add("Transpose", split, perm=[0, 2, 1, 3])
+    def causal_attention(self, query: ir.Value, key: ir.Value, value: ir.Value, layer: Attention) -> ir.Value:
+        """Add a decoder's attention to its own tokens. From [head, token, channel] to [token, channel]."""
+        alike = "causal mask", layer.group, layer.window, _memory_of(layer.bias)
+        mask = self._once(alike, lambda: self._causal_mask(layer), "mask")
+        key, value = self._batched(key, self._keys), self._batched(value, self._values)
+        return self._attention(query, key, value, layer, mask, self._along_keys)
 
-    def _rotated(self, x: ir.Value, heads: int, norm: Norm | None) -> ir.Value:
-        if norm:
-            x = self.norm(self.add("Reshape", x, [-1, heads, self._model.head_size]), norm)
-        if not self._model.rotation:
-            return x
-        self.scope += ".rotary"
-        halves = self.add("Reshape", x, [-1, heads, 2, self._model.head_size // 2])
-        swapped = self.add("Slice", halves, [-1], [-3], [2], [-1])
-        return self.add("Add", self.add("Mul", halves, self._cos), self.add("Mul", swapped, self._sin))
+    def encoder_attention(self, query: ir.Value, key: ir.Value, value: ir.Value, layer: Attention) -> ir.Value:
+        """Add an encoder's attention to all of its input that is not padding."""
+        return self._attention(query, self._batched(key), self._batched(value), layer, self._encoder_mask(layer), [])
 
-    def _activated(self, x: ir.Value) -> ir.Value:
-        name = self._model.activation
-        if name == "silu":
-            return self.add("Mul", x, self.add("Sigmoid", x))
-        return (
-            self.add("Relu", x)
-            if name == "relu"
-            else self.add("Gelu", x, approximate="none" if name == "gelu" else "tanh")
+    def cross_attention(self, query: ir.Value, key: ir.Value, value: ir.Value, layer: Attention) -> ir.Value:
+        """Add a decoder's attention to the encoder's result."""
+        key, value = (self._batched(each, self._encoded) for each in (key, value))
+        return self._attention(query, key, value, layer, self._encoder_mask(layer), [])
+
+    def finish(self, logits: ir.Value, text: Text) -> tuple[Graph, Mapping[str, str]]:
+        """End the graph at these logits of [token, vocabulary], and return it with its metadata."""
+        (logits := self.add("Unsqueeze", logits, [0])).name = LOGITS
+        decoder = Decoder(text, self._position_count, self._keys, self._values, self._along_keys, self._encoded)
+        return self.finished([logits]), decoder.metadata
+
+    def _attention(
+        self, query: ir.Value, key: ir.Value, value: ir.Value, layer: Attention, mask: ir.Value | None, wide: list[str]
+    ) -> ir.Value:
+        """Query heads that share a key head are rows of one product, so the keys and values are read once.
+
+        `wide` gets the names of the tensors whose last axis runs over the keys.
+        """
+        rows = self.add("Reshape", query, [1, layer.key_heads, -1, layer.key_size])
+        chain = [self.add("MatMul", rows, self.add("Transpose", key, perm=[0, 1, 3, 2]))]
+        if (factor := layer.scale / (layer.cap or 1)) != 1:
+            chain.append(self.add("Mul", chain[-1], factor))
+        if layer.cap:
+            chain.append(self.add("Mul", self.add("Tanh", chain[-1]), float(layer.cap)))
+        chain.append(self.add("Softmax", self.add("Add", chain[-1], mask) if mask else chain[-1], axis=-1))
+        wide += [str(each.name) for each in chain]
+        mixed = self.add("MatMul", chain[-1], value)
+        if layer.group > 1:
+            mixed = self.add("Reshape", mixed, [1, layer.heads, -1, layer.value_size])
+        return self.add(
+            "Reshape", self.add("Transpose", mixed, perm=[0, 2, 1, 3]), [-1, layer.heads * layer.value_size]
         )
+
+    def _causal_mask(self, layer: Attention) -> ir.Value:
+        def key_positions() -> ir.Value:
+            (named := self.add("Identity", self._flat_positions)).name = KEY_POSITIONS
+            return named
+
+        keys = self._once(KEY_POSITIONS, key_positions)
+        queries = self.add("Reshape", self.add("Tile", self._flat_positions, [layer.group]), [-1, 1])
+        seen = self.add("LessOrEqual", keys, queries)
+        added: ir.Value | float = 0.0
+        if window := layer.window or (self._has_encoder and MOST_POSITIONS):
+            seen = self.add("And", seen, self.add("Greater", keys, self.add("Sub", queries, window)))
+        if layer.bias is not None:
+            distances = self.add("Clip", self.add("Sub", queries, keys), 0, len(layer.bias) - 1)
+            added = self.add("Gather", layer.bias.T.copy(), distances, axis=1)
+        self._along_keys.append(str((mask := self._mask(seen, added)).name))
+        return mask
+
+    def _encoder_mask(self, layer: Attention) -> ir.Value | None:
+        def mask() -> ir.Value:
+            return self._mask(self.add("Greater", self._padding, 0), 0.0 if layer.bias is None else layer.bias)
+
+        return self._padding and self._once(("encoder mask", _memory_of(layer.bias)), mask, "encoder_mask")
+
+    def _mask(self, seen: ir.Value, added: Any) -> ir.Value:
+        return self.add("Max", self.add("Where", seen, added, LOWEST), LOWEST)
+
+    def _batched(self, x: ir.Value, names: list[str] | None = None) -> ir.Value:
+        batched = self.add("Unsqueeze", x, [0])
+        if names is not None:
+            names.append(str(batched.name))
+        return batched
+
+    @property
+    def _flat_positions(self) -> ir.Value:
+        return self._once(self._positions, lambda: self._flat(self._positions), "positions")
+
+    def _flat(self, ids: ir.Value) -> ir.Value:
+        return self.add("Reshape", ids, [-1])
+
+    def _once(self, key: Hashable, write: Callable[[], ir.Value], scope: str = "ids") -> ir.Value:
+        """Write what several layers share, under its own scope, when it is first needed."""
+        if key not in self._made:
+            outer, self.scope = self.scope, scope
+            self._made[key], self.scope = write(), outer
+        return self._made[key]
+
+
+def _memory_of(array: Array | None) -> Hashable:
+    """What is equal for two arrays only if they are the same numbers in memory."""
+    return None if array is None else (array.ctypes.data, array.shape, array.strides)
+
+
+def _given(bias: Array | None) -> list[Array]:
+    return [] if bias is None else [bias]

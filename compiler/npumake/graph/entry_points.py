@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
-MAIN, PREFILL, DECODE = "main", "prefill", "decode"
-"""The entry point of a model that has only one, and a language model's two."""
+MAIN, PREFILL, DECODE, ENCODE = "main", "prefill", "decode", "encode"
+"""The entry point of a model that has only one, a language model's two, and that of any encoder before those."""
 
 
 class Device(StrEnum):
@@ -63,6 +63,8 @@ class KvCache:
     axis: int
     """The one along which tokens lie."""
     length: int
+    encoded: list[str] = field(default_factory=list)
+    """Further inputs that stay there unchanged: those that the encoder gives, once for each text."""
     kind: str = field(default="kv_cache", init=False)
 
 

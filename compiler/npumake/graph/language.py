@@ -1,11 +1,11 @@
 """What an imported language model records for the later stages, which then need no framework."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING
 
-from npumake.errors import ConfigError, NpumakeError, listing
+from npumake.errors import ConfigError, NpumakeError
 from npumake.files import canonical_json
 
 if TYPE_CHECKING:
@@ -13,25 +13,31 @@ if TYPE_CHECKING:
 
 KEY = "npumake.decoder"
 TOKENS, POSITIONS, LOGITS = "input_ids", "position_ids", "logits"
+DECODER_TOKENS, PADDING = "decoder_input_ids", "attention_mask"
+"""The tokens of a decoder that follows an encoder, and the input that is 0 where the encoder's text is padded."""
 EMBEDDING = "embedding.weight"
+"""How the name of each table of token embeddings starts."""
 KEY_POSITIONS = "key_positions"
 """The position of each token that attention looks at. The mask follows from it."""
-PAST = "past."
-"""Before a tensor's name, for the input that holds it for earlier tokens."""
-KINDS = ("gpt2", "llama", "mistral", "qwen2", "qwen3")
+PAST, NEWEST = "past.", "newest."
+"""Before a cached tensor's name: the input that holds it for earlier tokens, and the rows that a step adds."""
 MOST_POSITIONS = 16384
 """A softmax over more keys fits in no target's SRAM."""
+TEXT_SPACING = 2 * MOST_POSITIONS
+"""After an encoder, a passage may hold several texts that do not see each other. Their positions start so far apart."""
+_HEADS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
 
 
-def check_kind(model: object, kind: object) -> None:
-    if kind not in KINDS:
-        raise unfit(model, f'is a "{kind}" model')
+def check_head(model: object, architectures: Sequence[str] | None) -> None:
+    """Refuse a Transformers model whose config names a class that does not predict the next token."""
+    if architectures and not architectures[0].endswith(_HEADS):
+        raise unfit(model, f"is a {architectures[0]}, with no head for the next token")
 
 
 def unfit(model: object, what: str) -> NpumakeError:
     return NpumakeError(
         f"{model}: {what}, which cannot be compiled with a KV cache\n"
-        f"  take a decoder of the kinds {listing(KINDS)}, or leave out the llm settings for one pass of a fixed length"
+        f"  for one pass of a fixed length, leave out the llm settings and give any {DECODER_TOKENS} a shape"
     )
 
 
@@ -59,6 +65,11 @@ class Text:
     chat_template: str | None = None
     special_tokens: dict[str, str] = field(default_factory=dict)
     """By the names that templates know them by, as bos_token."""
+    opening: list[list[int]] = field(default_factory=list)
+    """After an encoder: for each of the first tokens, the ids among which the model chooses, such as languages."""
+    suppressed_ids: list[int] = field(default_factory=list)
+    suppressed_first_ids: list[int] = field(default_factory=list)
+    """The tokens that are never written after the opening, and those that are not written straight after it."""
 
     def load_tokenizer(self) -> "Tokenizer":
         tokenizer = parse_tokenizer(self.tokenizer, "the model's tokenizer")
@@ -69,7 +80,10 @@ class Text:
 
 @dataclass(frozen=True)
 class Decoder:
-    """Describes an imported language model, whose graph takes one passage of any length, with no cache."""
+    """Describes an imported language model. Its graph takes one passage of any length, with no cache.
+
+    That graph may start with an encoder, whose inputs have fixed sizes.
+    """
 
     text: Text
     positions: int
@@ -79,6 +93,13 @@ class Decoder:
     """Each layer's tensors, as [1, head, token, channel]."""
     along_keys: list[str]
     """The tensors whose last axis runs over the keys. They have one scale, which then suits any count of those."""
+    encoded: list[str] = field(default_factory=list)
+    """The keys and values that an encoder gives the decoder's cross-attention."""
+
+    @property
+    def tokens(self) -> str:
+        """The name of the input that takes the decoder's tokens."""
+        return DECODER_TOKENS if self.encoded else TOKENS
 
     @property
     def metadata(self) -> dict[str, str]:

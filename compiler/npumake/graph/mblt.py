@@ -14,7 +14,15 @@ import onnx
 from npumake.config.target import Target, target_from
 from npumake.errors import NpumakeError
 from npumake.files import canonical_json, digest_file, read_bytes, replacing
-from npumake.graph.entry_points import DeclaredState, Device, SegmentKind, segment_kinds, segment_names, state_from
+from npumake.graph.entry_points import (
+    DeclaredState,
+    Device,
+    KvCache,
+    SegmentKind,
+    segment_kinds,
+    segment_names,
+    state_from,
+)
 from npumake.graph.mblt_version_1 import migrated
 from npumake.graph.model import Graph, Node, Tensor
 from npumake.graph.storage import joined, parse_model, split_weights
@@ -126,6 +134,15 @@ class Mblt:
         return bool(self.settings["cpu_offload"])
 
     @property
+    def kv_cache(self) -> KvCache | None:
+        return next((each for each in self.state if isinstance(each, KvCache)), None)
+
+    @cached_property
+    def kept_inputs(self) -> list[str]:
+        """The tensors that stay in the NPU's memory from one call to the next."""
+        return self.kv_cache.inputs + self.kv_cache.encoded if self.kv_cache else []
+
+    @property
     def kept_on_cpu(self) -> dict[str, Reason]:
         """The nodes that the calibration statistics keep on the CPU, by name."""
         reasons = ((node.name, reason) for node, each in self.placements.items() for reason in each.reasons)
@@ -163,6 +180,26 @@ class Mblt:
     def bodies(self) -> list[Segment]:
         """The NPU's segments, in the order they run."""
         return [each for each in self.segments if each.device == Device.NPU]
+
+    def bodies_of(self, entry_point: str) -> list[Segment]:
+        """The NPU's segments in one entry point."""
+        return [self.segments[n] for n in self._places(entry_point) if self.segments[n].device == Device.NPU]
+
+    def entered_at(self, entry_point: str) -> "Mblt":
+        """One entry point as a model of its own, whose inputs include what it reads from earlier ones."""
+        if len(self.entry_points) == 1:
+            return self
+        places = self._places(entry_point)
+        nodes = [node for node in self.graph.nodes if self.placements[node].segment in places]
+        graph, moved = self.graph.part(nodes), (self.placements[node] for node in nodes)
+        placements = {n: replace(p, segment=p.segment - places.start) for n, p in zip(graph.nodes, moved, strict=True)}
+        entry_points = {entry_point: self.entry_points[entry_point]}
+        return replace(self, graph=graph, entry_points=entry_points, placements=placements)
+
+    def _places(self, entry_point: str) -> range:
+        """Where an entry point's segments lie among all."""
+        counts, index = [*map(len, self.entry_points.values())], [*self.entry_points].index(entry_point)
+        return range(sum(counts[:index]), sum(counts[: index + 1]))
 
     @cached_property
     def body(self) -> Segment:

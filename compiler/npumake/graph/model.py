@@ -175,6 +175,11 @@ class Graph:
         proto = onnx.ModelProto(ir_version=self.proto.ir_version, opset_import=self.proto.opset_import, graph=graph)
         return Graph(proto, {name: value for name, value in self.weights.items() if name in used})
 
+    def part(self, nodes: Sequence[Node]) -> "Graph":
+        """The model made of `nodes`, with all that they exchange with the rest. The graph's inputs come first."""
+        read, written = self.boundary(nodes)
+        return self.extract(nodes, [*dict.fromkeys([*(each for each in self.inputs if each in read), *read])], written)
+
     def exposing(self, outputs: Sequence[Tensor]) -> "Graph":
         """The same model with these tensors as its outputs, less the nodes that they do not need."""
         needed = self.ancestors(self.producer[tensor] for tensor in outputs if tensor in self.producer)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from npumake.graph.language import PAST, Decoder
+from npumake.graph.language import NEWEST, PAST, Decoder
 from npumake.graph.mblt import Mblt
 from npumake.graph.model import Graph, Node
 from npumake.lowering.axes import channel_axes
@@ -25,9 +25,8 @@ def lower_body(mblt: Mblt, fused: Mapping[str, Encoding] | None = None, like: Gr
     axes |= {graph.tensors[t.name]: axis for t, axis in (channel_axes(like) if like else {}).items()}
     along_keys = frozenset(decoder.along_keys if decoder else ())
     lowering = Lowering(graph, axes, encodings(graph), destinations(graph), along_keys)
-    pasts = {
-        mblt.graph.tensors[PAST + name]: name for name in (decoder.keys + decoder.values if decoder and like else ())
-    }
+    cache, newest = mblt.kv_cache, dict[str, Value]()
+    pasts = {graph.tensors[name]: name.removeprefix(PAST) for name in (cache.inputs if cache else ())}
     groups = {fusion.nodes[-1]: fusion for fusion in _fused(mblt)}
     inner = {node for fusion in groups.values() for node in fusion.nodes[:-1]}
     steps = [node for node in body.nodes if node not in inner]
@@ -39,8 +38,8 @@ def lower_body(mblt: Mblt, fused: Mapping[str, Encoding] | None = None, like: Gr
         lowering.results[tensor] = lowering.allocate(tensor.shape, axis, tensor.name, encoding=encoding)
     for node in steps:
         lowering.node = node.name
-        if decoder and node.inputs[0] in pasts:
-            lowering.results[node.output] = _cached(lowering, node, pasts[node.inputs[0]] in decoder.values)
+        if decoder and cache and (name := pasts.get(node.inputs[0])):
+            newest[NEWEST + name] = _cached(lowering, node, cache.length, name in decoder.values)
             continue
         lowered = groups[node].lower(lowering) if node in groups else _lower(lowering, node)
         results: list[Value | Pending] = [*lowered] if isinstance(lowered, list) else [lowered]
@@ -50,22 +49,21 @@ def lower_body(mblt: Mblt, fused: Mapping[str, Encoding] | None = None, like: Gr
                 lowering.value(tensor)
     held: dict[str, Value | None] = {tensor.name: None for node in body.nodes for tensor in node.outputs}
     held |= {tensor.name: result for tensor, result in lowering.results.items() if isinstance(result, Value)}
-    # The cache comes first, so that both of a language model's programs have it at one place in DRAM.
-    inputs = [t.name for t in (*pasts, *(t for t in body.inputs if t not in pasts))]
-    return lowering.finish(held, inputs, [*(t.name for t in body.outputs), *pasts.values()])
+    return lowering.finish(held | newest, [t.name for t in body.inputs], [*(t.name for t in body.outputs), *newest])
 
 
-def _cached(lowering: Lowering, node: Node, tokens_last: bool) -> Value:
-    """Lowers a KV cache's concatenation: the new tokens' rows are copied to the end of the cache, on their own scales.
+def _cached(lowering: Lowering, node: Node, length: int, tokens_last: bool) -> Value:
+    """Lowers a KV cache's concatenation, and gives the new tokens' rows.
 
+    Those are copied, on their own scales, to the end of the slots that the step reads, which are the first of `length`.
     Attention sums values over the tokens, so those lie side by side.
     """
-    past, new = node.inputs
+    (past, new), (batch, heads, span, size) = node.inputs, node.output.shape
     rows = lowering.value(new)
-    whole = Value(View.allocate(node.output.shape, (0, 1, 3, 2) if tokens_last else None), rows.slots)
-    lowering.results[past], lowering.results[new] = whole, (end := whole[along(2, slice(past.shape[2], None), 4)])
-    lowering.copy(rows, end.view)
-    return whole
+    whole = Value(View.allocate((batch, heads, length, size), (0, 1, 3, 2) if tokens_last else None), rows.slots)
+    lowering.results[past], lowering.results[node.output] = whole, whole[along(2, slice(span), 4)]
+    lowering.copy(rows, (end := whole[along(2, slice(past.shape[2], span), 4)]).view)
+    return end
 
 
 def _fused(mblt: Mblt) -> Iterator[Fusion]:

@@ -8,15 +8,15 @@ from typing import Any
 from npumake.config.figures import FigureSource, sources_of
 from npumake.config.schemes import SCHEMES
 from npumake.config.settings import Settings
-from npumake.graph.entry_points import MAIN
+from npumake.graph.entry_points import ENCODE, MAIN, PREFILL
 from npumake.graph.language import Decoder
 from npumake.graph.mblt import Mblt
 from npumake.lowering.registry import macs_of
 from npumake.package.annotation import Annotation
 from npumake.package.contents import EntryPoint, Figures, Package
-from npumake.package.language_head import language_head
+from npumake.package.embeddings import with_open_sizes, with_small_embeddings
 from npumake.package.outline import entry_point_of, package_of
-from npumake.package.segments import NpuSegment
+from npumake.package.segments import CpuSegment, NpuSegment
 from npumake.partition.host_time import host_latency_ms
 from npumake.partition.steps import placed_steps
 from npumake.partition.workload import Workload, workload
@@ -29,27 +29,34 @@ from npumake.toolchains.registry import toolchain_of
 
 
 def assemble(quantized: Quantized, settings: Settings, provenance: Mapping[str, Any]) -> Package:
-    mblt = quantized.mblt
+    mblt, pixels = quantized.mblt, quantized.statistics.pixels
     if (decoder := Decoder.of(mblt.graph.metadata)) is None:
-        return _package({MAIN: quantized}, settings, provenance)
-    steps = placed_steps(mblt, decoder, settings, toolchain_of(mblt.target))
-    package = _package({name: quantized.on(step) for name, step in steps.items()}, settings, provenance)
-    head = language_head(package.cpu_segments[0])
-    shared = {name: replace(each, segments=(head, *each.segments[1:])) for name, each in package.entry_points.items()}
-    return replace(package, entry_points=shared, language=decoder.text, kept_on_cpu=mblt.kept_on_cpu)
+        return package_of(mblt, _entry_points({MAIN: quantized}, settings), pixels, settings, provenance)
+    placed = placed_steps(mblt, decoder, settings, toolchain_of(mblt.target))
+    steps, entry_points = {name: quantized.on(step) for name, step in placed.items()}, dict[str, EntryPoint]()
+    for bodies in [{ENCODE: steps[PREFILL]}, steps] if decoder.encoded else [steps]:
+        entry_points |= _sharing_a_head(_entry_points(bodies, settings))
+    return replace(package_of(placed[PREFILL], entry_points, pixels, settings, provenance), language=decoder.text)
 
 
-def _package(bodies: Mapping[str, Quantized], settings: Settings, provenance: Mapping[str, Any]) -> Package:
-    """`bodies` has each entry point's quantized graph. They share their weights, so only the first is annotated."""
+def _entry_points(bodies: Mapping[str, Quantized], settings: Settings) -> dict[str, EntryPoint]:
+    """Compile the entry point of each name, from its quantized graph. They share weights, so one is annotated."""
     first = next(iter(bodies.values()))
-    mblt, pixels = first.mblt, first.statistics.pixels
-    codes: list[NativeCode] = toolchain_of(mblt.target).emit(NativeJob([*bodies.values()], settings.scheme))
+    codes: list[NativeCode] = toolchain_of(first.mblt.target).emit(NativeJob(bodies, settings.scheme))
     entry_points = {}
     for index, (name, body) in enumerate(bodies.items()):
-        segments = () if index else zip(body.mblt.bodies, codes, strict=True)
+        segments = () if index else zip(body.mblt.bodies_of(name), codes, strict=True)
         annotations = [Annotation.of(quantized_segment(body, segment), code.weights) for segment, code in segments]
-        entry_points[name] = native_entry_point(body.mblt, codes, index, annotations, first.statistics)
-    return package_of(mblt, entry_points, pixels, settings, provenance)
+        entry_points[name] = native_entry_point(body.mblt.entered_at(name), codes, index, annotations, first.statistics)
+    return entry_points
+
+
+def _sharing_a_head(entry_points: Mapping[str, EntryPoint]) -> Mapping[str, EntryPoint]:
+    """Give a language model's entry points one CPU head, if they start with one."""
+    if not isinstance(first := next(iter(entry_points.values())).segments[0], CpuSegment):
+        return entry_points
+    head = with_open_sizes(with_small_embeddings(first))
+    return {name: replace(each, segments=(head, *each.segments[1:])) for name, each in entry_points.items()}
 
 
 def native_entry_point(

@@ -8,8 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from npumake.config.target import NativeTarget
-from npumake.graph.entry_points import DECODE, PREFILL, Feedback, KvCache
-from npumake.graph.language import LOGITS
+from npumake.graph.entry_points import DECODE, ENCODE, PREFILL, Feedback, KvCache
+from npumake.graph.interface import TensorType
+from npumake.graph.language import LOGITS, Text
 from npumake.graph.model import Graph
 from npumake.package.annotation import Annotation
 from npumake.package.contents import EntryPoint, Package
@@ -44,7 +45,9 @@ def faults(package: Package) -> Iterator[str]:
     for state in package.state:
         yield from _feedback_faults(state, package) if isinstance(state, Feedback) else _cache_faults(state, package)
     if package.language:
-        yield from _language_faults(package)
+        yield from _language_faults(package, package.language)
+    if package.alphabet and (package.outputs[0].shape or [])[2:] != [len(package.alphabet.symbols)]:
+        yield "its alphabet does not fit its output"
 
 
 def _dataflow_faults(entry: EntryPoint, ports: dict[PackageSegment, _Names], cache: KvCache | None) -> Iterator[str]:
@@ -66,21 +69,28 @@ def _feedback_faults(state: Feedback, package: Package) -> Iterator[str]:
 def _cache_faults(cache: KvCache, package: Package) -> Iterator[str]:
     """The programs that read a cached tensor run in one DRAM, so they must agree on its place and on the constants."""
     for scheme in package.schemes:
-        binaries = [binary for entry in package.entry_points.values() for binary in entry.binaries(scheme)]
+        binaries = [binary for entry in package.steps.values() for binary in entry.binaries(scheme)]
         for name in cache.inputs:
             places = {(port.region, each.constants) for each in binaries for port in each.inputs if port.name == name}
             if [region.shape[cache.axis] for region, _ in places] != [cache.length]:
                 yield "its programs do not share one cache"
 
 
-def _language_faults(package: Package) -> Iterator[str]:
-    if [*package.entry_points][:1] != [PREFILL] or DECODE not in package.entry_points or not package.kv_cache:
+def _language_faults(package: Package, text: Text) -> Iterator[str]:
+    cache, steps = package.kv_cache, package.steps
+    if not (cache and next(iter(package.entry_points)) in (ENCODE, PREFILL) and {PREFILL, DECODE} <= steps.keys()):
         yield "it lacks a language model's prefill, decode or cache"
         return
-    for entry, most in ((package.entry_point, package.kv_cache.length - 1), (package.entry_points[DECODE], 1)):
-        name, (*leading, vocabulary) = entry.outputs[0].name, entry.outputs[0].shape or [None]
-        if not (0 < entry.tokens <= most and vocabulary and (name, leading) == (LOGITS, [1, entry.tokens])):
+    if (steps[PREFILL].span, steps[DECODE].span, steps[DECODE].tokens) != (cache.length, cache.length, 1):
+        yield "its prefill or decode does not fit its cache"
+    for entry in steps.values():
+        logits = TensorType(LOGITS, "float32", [1, entry.tokens, package.vocabulary])
+        fits = 0 < entry.tokens < entry.span <= cache.length and entry.tokens in (1, steps[PREFILL].tokens)
+        if not (fits and package.vocabulary and entry.outputs[0] == logits):
             yield "its prefill or decode takes the wrong count of tokens"
+    named = [*text.suppressed_ids, *text.suppressed_first_ids, *(each for choices in text.opening for each in choices)]
+    if not all(0 <= each < package.vocabulary for each in named) or package.has_encoder != bool(text.opening):
+        yield "its first or suppressed tokens are wrong"
 
 
 def _npu_faults(segment: NpuSegment, package: Package) -> Iterator[str]:

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from npumake.config.figures import FigureSource
-from npumake.config.preprocessing import PreprocessingStep
+from npumake.config.preprocessing import AudioStep, PreprocessingStep, steps_of_kind
 from npumake.config.target import Target
 from npumake.errors import ConfigError, listing
-from npumake.graph.entry_points import DeclaredState, Feedback, KvCache, segment_kinds, segment_names
+from npumake.graph.alphabet import Alphabet
+from npumake.graph.entry_points import ENCODE, PREFILL, DeclaredState, Feedback, KvCache, segment_kinds, segment_names
 from npumake.graph.interface import TensorType
-from npumake.graph.language import LOGITS, TOKENS, Text
+from npumake.graph.language import DECODER_TOKENS, KEY_POSITIONS, LOGITS, PAST, POSITIONS, TOKENS, Text
 from npumake.graph.mblt import LayerAccount, Reason
 from npumake.graph.model import Graph
 from npumake.lowering.network.pixels import Pixels
@@ -72,8 +73,16 @@ class EntryPoint:
     @property
     def tokens(self) -> int:
         """How many tokens one call of a language model's entry point takes."""
-        (shape,) = (each.shape or [] for each in self.inputs if each.name == TOKENS)
-        return shape[1] or 0
+        return self._last_size(POSITIONS)
+
+    @property
+    def span(self) -> int:
+        """How many slots of the KV cache, from the first, one call of a language model's entry point reads."""
+        return self._last_size(PAST + KEY_POSITIONS) + self.tokens
+
+    def _last_size(self, name: str) -> int:
+        (shape,) = (each.shape or [] for each in self.inputs if each.name == name)
+        return shape[-1] or 0
 
     def binaries(self, scheme: str) -> list[Binary]:
         """The native programs among its segments, in order."""
@@ -96,6 +105,8 @@ class Package:
     """The float inputs that may be given as uint8 pixels."""
     language: Text | None = None
     """A language model's tokenizer and chat template."""
+    alphabet: Alphabet | None = None
+    """For a speech model whose first output is decoded by CTC."""
     kept_on_cpu: Mapping[str, Reason] = field(default_factory=dict)
     """The nodes that the calibration statistics moved from the NPU to the CPU, by name."""
     lacks_cpu_head: bool | None = False
@@ -158,6 +169,25 @@ class Package:
         return next((each for each in self.state if isinstance(each, KvCache)), None)
 
     @property
+    def has_encoder(self) -> bool:
+        return ENCODE in self.entry_points
+
+    @property
+    def steps(self) -> dict[str, EntryPoint]:
+        """A language model's entry points that read its KV cache."""
+        return {name: each for name, each in self.entry_points.items() if name != ENCODE}
+
+    @property
+    def vocabulary(self) -> int:
+        """How many tokens a language model knows."""
+        return (self.entry_points[PREFILL].outputs[0].shape or [0])[-1] or 0
+
+    @property
+    def transcribes(self) -> bool:
+        """Whether it turns speech into text."""
+        return bool(steps_of_kind(AudioStep, self.preprocessing) and (self.alphabet or self.language))
+
+    @property
     def plugins(self) -> dict[str, list[str]]:
         """The names of the plugins that it needs to run, each with its operators."""
         needed = {op: name for each in self.cpu_segments for op, name in each.plugins.items()}
@@ -168,8 +198,9 @@ class Package:
         """What a caller gives and gets. A language model's runtime supplies its entry points' other inputs."""
         if not self.language:
             return self.inputs, self.outputs
-        vocabulary = (self.outputs[0].shape or [None])[-1]
-        return (TensorType(TOKENS, "int64", [1, None]),), (TensorType(LOGITS, "float32", [1, None, vocabulary]),)
+        tokens = TensorType(DECODER_TOKENS if self.has_encoder else TOKENS, "int64", [1, None])
+        logits = TensorType(LOGITS, "float32", [1, None, self.vocabulary])
+        return (*(self.inputs if self.has_encoder else ()), tokens), (logits,)
 
     def under(self, scheme: str | None) -> "Package":
         """The package with only this scheme, or as it is for None."""

@@ -15,6 +15,7 @@ from npumake.config.preprocessing import steps_from_data, steps_to_data
 from npumake.config.schema import validate
 from npumake.config.target import target_from
 from npumake.errors import ConfigError, NpumakeError
+from npumake.graph.alphabet import Alphabet
 from npumake.graph.entry_points import Device, state_from
 from npumake.graph.interface import TensorType
 from npumake.graph.language import Text
@@ -69,6 +70,7 @@ def save_mxq(package: Package, path: Path) -> None:
         ],
         "state": [asdict(each) for each in package.state],
         "language": package.language and asdict(package.language),
+        "alphabet": package.alphabet and package.alphabet.symbols,
         "pixel_inputs": {name: asdict(each) for name, each in package.pixel_inputs.items()},
         "kept_on_cpu": {name: asdict(each) for name, each in package.kept_on_cpu.items()},
     }
@@ -117,6 +119,7 @@ def _read_package(header: Json, payload: memoryview) -> Package:
         preprocessing=steps_from_data(header["preprocessing"]),
         state=tuple(map(state_from, header["state"])),
         language=None if header["language"] is None else Text(**header["language"]),
+        alphabet=Alphabet(header["alphabet"]) if header.get("alphabet") else None,
         pixel_inputs={name: Pixels(**each) for name, each in header["pixel_inputs"].items()},
         kept_on_cpu={name: Reason.from_json(each) for name, each in header["kept_on_cpu"].items()},
         **{name: header[name] for name in _PLAIN},

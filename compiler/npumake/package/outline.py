@@ -5,6 +5,7 @@ from typing import Any
 
 from npumake.config.settings import Settings
 from npumake.errors import warn
+from npumake.graph.alphabet import Alphabet
 from npumake.graph.entry_points import DeclaredState, Device, Feedback, KvCache
 from npumake.graph.interface import TensorType, fixed_inputs
 from npumake.graph.mblt import Mblt, Segment
@@ -39,6 +40,7 @@ def package_of(
         preprocessing=settings.preprocessing,
         provenance=provenance,
         pixel_inputs={name: pixels[name] for name in inputs if name in pixels},
+        alphabet=Alphabet.of(mblt.graph.metadata) if _is_whole(mblt) else None,
         kept_on_cpu=mblt.kept_on_cpu,
         lacks_cpu_head=lacks_cpu_head(mblt),
     )
@@ -58,7 +60,7 @@ def interface_of(mblt: Mblt) -> tuple[tuple[TensorType, ...], tuple[TensorType, 
     """The package's inputs and outputs."""
     if not _is_whole(mblt):
         return _types(mblt.body.inputs), _types(mblt.body.outputs)
-    cached = {name for each in mblt.state if isinstance(each, KvCache) for name in each.inputs}
+    cached = mblt.kv_cache.inputs if mblt.kv_cache else []
     return _types([tensor for tensor in mblt.graph.inputs if tensor.name not in cached]), _types(mblt.graph.outputs)
 
 

@@ -73,7 +73,7 @@ def _compiled(body: PerTensorGraph, mblt: Mblt, design: Design, scheme: str) -> 
     with collected_warnings():  # They would be about a model that the user never saw.
         quantizer = Quantizer(placed, derived_statistics(_intervals(graph, design)), Quantization())
         quantized = quantizer.quantized(default_plan(quantizer, None))
-    code: NativeCode = toolchain_of(mblt.target).emit(NativeJob([quantized], scheme))[0]
+    code: NativeCode = toolchain_of(mblt.target).emit(NativeJob({MAIN: quantized}, scheme))[0]
     return code
 
 

@@ -18,7 +18,8 @@ def host_latency_ms(mblt: Mblt, workload: Workload) -> float | None:
     """
     if workload.uncounted:
         return None
-    crossings = sum(crossing_ns(each.inputs + each.outputs, mblt.target) for each in mblt.bodies[1:])
+    ports = ([t for t in each.inputs if t.name not in mblt.kept_inputs] + [*each.outputs] for each in mblt.bodies[1:])
+    crossings = sum(crossing_ns(each, mblt.target) for each in ports)
     return (sum(host_ns(workload.work[node], mblt.target) for node in mblt.cpu_nodes) + crossings) / 1e6
 
 

@@ -72,10 +72,11 @@ class IslandJudge:
         return Balance(saved, crossing_ns([*read, *given], target))
 
 
-def stages_of(graph: Graph, on_npu: Collection[Node]) -> dict[Node, int]:
+def stages_of(graph: Graph, on_npu: Collection[Node], among: Collection[Node] | None = None) -> dict[Node, int]:
+    """The stage of every node, or of those `among`, if the others have already run."""
     stages: dict[Node, int] = {}
-    for node in graph.nodes:
-        latest = max((stages[parent] for parent in graph.parents(node)), default=0)
+    for node in (each for each in graph.nodes if among is None or each in among):
+        latest = max((stages.get(parent, 0) for parent in graph.parents(node)), default=0)
         stages[node] = latest + (latest % 2 != (node in on_npu))
     return stages
 

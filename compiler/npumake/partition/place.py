@@ -7,11 +7,12 @@ from typing import Protocol
 from npumake.config.settings import Settings
 from npumake.config.target import Target
 from npumake.errors import NpumakeError
-from npumake.graph import language
-from npumake.graph.entry_points import MAIN, Device
+from npumake.graph.entry_points import DECODE, ENCODE, MAIN, Device
+from npumake.graph.language import Decoder
 from npumake.graph.mblt import Mblt, Placement, Reason, ReasonKind
 from npumake.graph.model import Graph, Node, Tensor
 from npumake.graph.skeleton import describe_unknown
+from npumake.graph.steps import encoder_nodes
 from npumake.lowering.registry import Fusion, fusions, macs_of, moves_data
 from npumake.partition.bounds import check_bounds, out_of_bounds
 from npumake.partition.conversions import unpaired_conversions, unscaled_nodes
@@ -74,7 +75,9 @@ def place(
         raise NpumakeError("\n".join(filter(None, [_nothing_runs(target, reasons), describe_unknown(graph)])))
 
     on_npu, dropped = body, {}
-    if _may_split(graph, settings) and _macs(candidates - body) > LEAST_FURTHER_SHARE * _macs(candidates):
+    if decoder := Decoder.of(graph.metadata):  # The products must stay beside the KV cache, whatever lies between them.
+        on_npu = candidates
+    elif _may_split(settings) and _macs(candidates - body) > LEAST_FURTHER_SHARE * _macs(candidates):
         judge = IslandJudge(graph, target, constraints.speedup(target))
         islands = judge.worthwhile(candidates - graph.descendants(decoding))
         on_npu = islands.on_npu if islands.on_npu and judge.gain(islands.on_npu) > judge.gain(body) else body
@@ -86,12 +89,19 @@ def place(
     blockers |= _nearest(graph.nodes, graph.parents, excluded, after)
     for node in (before | after) - excluded:
         reasons[node] = [_stranded(blockers.get(node), "before" if node in before else "after", dropped.get(node))]
-    stages = stages_of(graph, on_npu)
-    stages |= dict.fromkeys(after, max(stages[node] for node in on_npu) + 1)
-    numbers = {stage: number for number, stage in enumerate(sorted(set(stages.values())))}
-    placements = {node: Placement(numbers[stages[node]], tuple(reasons[node])) for node in graph.nodes}
-    devices = [Device.NPU if stage % 2 else Device.CPU for stage in numbers]
-    mblt = Mblt(graph, target, settings.to_data(), {MAIN: devices}, placements)
+    parts = {MAIN: set(graph.nodes)}
+    if decoder and (encoder := set(encoder_nodes(graph, decoder))):
+        parts = {ENCODE: encoder, DECODE: set(graph.nodes) - encoder}
+    entry_points, placements = dict[str, list[Device]](), dict[Node, Placement]()
+    for name, nodes in parts.items():
+        stages = stages_of(graph, on_npu, nodes)
+        stages |= dict.fromkeys(after & nodes, max((stages[node] for node in on_npu & nodes), default=-1) + 1)
+        stages |= _beside_their_readers(graph, decoder.values, stages) if decoder and name != ENCODE else {}
+        first = sum(map(len, entry_points.values()))
+        numbers = {stage: number for number, stage in enumerate(sorted(set(stages.values())), first)}
+        placements |= {node: Placement(numbers[stage], tuple(reasons[node])) for node, stage in stages.items()}
+        entry_points[name] = [Device.NPU if stage % 2 else Device.CPU for stage in numbers]
+    mblt = Mblt(graph, target, settings.to_data(), entry_points, {node: placements[node] for node in graph.nodes})
     check_bounds(settings.body, mblt.body.inputs, mblt.body.outputs)
     return mblt
 
@@ -104,10 +114,19 @@ def placed_again(mblt: Mblt, in_float: Mapping[str, Reason], constraints: Constr
     return replace(mblt, entry_points=placed.entry_points, placements=placed.placements)
 
 
-def _may_split(graph: Graph, settings: Settings) -> bool:
-    """A body that the user names, one that the application calls itself, and one with a KV cache, is whole."""
-    is_named = settings.body.inputs or settings.body.outputs
-    return settings.cpu_offload and not is_named and language.KEY not in graph.metadata
+def _beside_their_readers(graph: Graph, values: Iterable[str], stages: Mapping[Node, int]) -> dict[Node, int]:
+    """Compute attention's values only in the stage that reads them, so that they need not wait on the host."""
+    moved = {}
+    for name in values:
+        (reader,), node = graph.consumers[graph.tensors[name]], graph.producer[graph.tensors[name]]
+        while stages[node] % 2 and len(graph.children(node)) == 1 and len(graph.parents(node)) == 1:
+            moved[node], node = stages[reader], graph.parents(node)[0]
+    return moved
+
+
+def _may_split(settings: Settings) -> bool:
+    """A body that the user names, and one that the application calls itself, is whole."""
+    return settings.cpu_offload and not (settings.body.inputs or settings.body.outputs)
 
 
 def _macs(nodes: Iterable[Node]) -> int:

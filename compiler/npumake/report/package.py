@@ -32,6 +32,15 @@ class SchemeSummary:
 
 
 @dataclass(frozen=True)
+class StepSummary:
+    entry_point: str
+    tokens: int
+    slots: int
+    """How much of the cache it reads."""
+    tokens_per_second: float | None
+
+
+@dataclass(frozen=True)
 class LanguageSummary:
     cache_length: int
     cache_bytes: int
@@ -39,6 +48,8 @@ class LanguageSummary:
     has_chat_template: bool
     prefill_tokens_per_second: float | None
     decode_tokens_per_second: float | None
+    """Both are for a full cache."""
+    steps: list[StepSummary]
 
 
 @dataclass(frozen=True)
@@ -158,10 +169,14 @@ def _scheme(package: Package) -> SchemeSummary:
 def _language(package: Package) -> LanguageSummary | None:
     if not ((text := package.language) and (cache := package.kv_cache)):
         return None
-    regions = [port.region for each in package.binaries for port in each.inputs if port.name in cache.inputs]
-    size = sum(math.prod(region.shape) * region.bits // 8 for region in regions)
+    prefill = package.entry_points[PREFILL]
+    ports = (port for each in prefill.binaries(package.scheme) for port in each.inputs)
+    size = sum(math.prod(p.region.shape) * p.bits // 8 for p in ports if p.name in (*cache.inputs, *cache.encoded))
     rates = _tokens_per_second(package, PREFILL), _tokens_per_second(package, DECODE)
-    return LanguageSummary(cache.length, size, package.entry_point.tokens, text.chat_template is not None, *rates)
+    steps = [
+        StepSummary(name, s.tokens, s.span, _tokens_per_second(package, name)) for name, s in package.steps.items()
+    ]
+    return LanguageSummary(cache.length, size, prefill.tokens, text.chat_template is not None, *rates, steps)
 
 
 def _tokens_per_second(package: Package, entry_point: str) -> float | None:

@@ -19,6 +19,8 @@ def _language_rows(summary: PackageSummary) -> Iterator[tuple[str, str]]:
             continue
         batch = f", for each of {each.batch} texts" if each.batch > 1 else ""
         yield "tokens/s", f"{scheme}: an estimated {prefill:,.0f} to prefill and {decoding:,.0f} to decode{batch}"
+    for step in (each for each in language.steps if each.slots < language.cache_length and each.tokens_per_second):
+        yield "tokens/s", f"{step.entry_point}, for a text of up to {step.slots:,}: {step.tokens_per_second:,.0f}"
     cache = f"{language.cache_length:,} tokens in {size_text(language.cache_bytes)}"
     yield "KV cache", f"{cache}; the prefill takes {language.prefill_chunk} at a time"
     yield "tokenizer", f"with{'' if language.has_chat_template else 'out'} a chat template"
@@ -41,7 +43,8 @@ def _estimate(scheme: str, timing: SchemeSummary) -> str:
 def _native_rows(summary: PackageSummary) -> Iterator[tuple[str, str]]:
     code, constants, dram = map(size_text, (summary.code_bytes, summary.constant_bytes, summary.dram_bytes))
     sram = "" if summary.figures.sram_bytes is None else f"; {size_text(summary.figures.sram_bytes)} of SRAM"
-    yield from (("est. prefill" if summary.language else "estimate", _estimate(*s)) for s in summary.schemes.items())
+    label = f"est. {next(iter(summary.entry_points))}" if summary.language else "estimate"
+    yield from ((label, _estimate(*each)) for each in summary.schemes.items())
     yield from _host_rows(summary)
     yield from _language_rows(summary)
     yield "memory", f"{code} of code, {constants} of constants, {dram} of DRAM in all{sram}"

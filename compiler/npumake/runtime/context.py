@@ -1,15 +1,16 @@
 """A language model's loop over one text: it calls the prefill and the decode, and keeps their KV cache."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from npumake.errors import NpumakeError
-from npumake.graph.entry_points import DECODE, PREFILL
-from npumake.graph.language import KEY_POSITIONS, LOGITS, PAST, POSITIONS, TOKENS
+from npumake.graph.entry_points import ENCODE
+from npumake.graph.language import DECODER_TOKENS, KEY_POSITIONS, LOGITS, PAST, POSITIONS, TOKENS
 from npumake.numerics import Array
 from npumake.package.contents import Package
 from npumake.runtime.executor import Executor, Runners, cannot_run
+from npumake.runtime.inputs import checked_inputs
 from npumake.toolchains.registry import toolchain_of
 
 _NEVER = np.iinfo(np.int64).max
@@ -19,25 +20,32 @@ _NEVER = np.iinfo(np.int64).max
 class TextContext:
     """One text's KV cache, which holds `length` tokens. Setting that lower forgets the later ones."""
 
-    def __init__(self, package: Package, sessions: Runners, threads: int) -> None:
-        """`sessions` run the CPU segments. They hold no state, so contexts share them."""
-        cache = package.kv_cache
+    def __init__(self, package: Package, shared: Runners, threads: int) -> None:
+        """`shared` runs the segments that hold no state: the CPU's and an encoder's."""
+        cache, self._package = package.kv_cache, package
         assert cache, "only a package with a KV cache has a context"
-        self._capacity, self.length = cache.length, 0
-        self._chunk, self._vocabulary = package.entry_point.tokens, int(np.array(package.outputs[0].shape)[-1])
-        segments = [*dict.fromkeys(each for entry in package.entry_points.values() for each in entry.npu_segments)]
+        self._capacity, self.length, steps = cache.length, 0, package.steps
+        self._vocabulary = package.vocabulary
+        self._steps = sorted((entry.tokens, entry.span, name) for name, entry in steps.items())
+        segments = [*dict.fromkeys(each for entry in steps.values() for each in entry.npu_segments)]
         programs = [segment.programs[package.scheme] for segment in segments]
         cached = toolchain_of(package.target).cached_runners(programs, cache, package.target, threads)
         if cached is None:
             raise cannot_run(package)
-        runners = dict(sessions)
-        runners.update((each, runner) for each, runner in zip(segments, cached.runners, strict=True) if runner)
-        self._caches = cached.tensors
-        self._executor = Executor(package, threads, runners)
+        self._caches, self._encoded = cached.tensors, dict[str, Array]()
+        self._executor = Executor(package, threads, {**shared, **dict(zip(segments, cached.runners, strict=True))})
+
+    def start(self, inputs: Mapping[str, Array]) -> None:
+        """Run the package's encoder on its inputs, and start an empty text that follows from them."""
+        entry = self._package.entered_at(ENCODE).entry_point
+        tensors = self._executor.run(checked_inputs(self._package, entry.inputs, inputs), ENCODE)
+        self._encoded, self.length = {each.name: tensors[each.name] for each in entry.outputs}, 0
 
     def feed(self, tokens: Sequence[int]) -> Array:
         """Adds tokens, and gives the logits after each, as [token, vocabulary]. How they are grouped changes no bit."""
         given = np.asarray(tokens)
+        if self._package.has_encoder and not self._encoded:
+            raise NpumakeError("the decoder has nothing to attend to\n  call  start(inputs)  first")
         if not given.size:
             raise NpumakeError("there are no tokens\n  give at least one id")
         if given.ndim != 1 or given.dtype.kind not in "iu":
@@ -49,23 +57,28 @@ class TextContext:
         if self.length + len(given) > self._capacity:
             raise too_long(self.length + len(given), self._capacity)
         logits = np.empty((len(given), self._vocabulary), np.float32)
-        start, end = self.length, self.length + len(given)
+        start, end, chunk = self.length, self.length + len(given), self._steps[-1][0]
         while self.length < end:
-            # A program writes its tokens' rows at the end of the cache, so the prefill needs those to be free.
-            size = self._chunk if end - self.length > 1 and self.length + self._chunk <= self._capacity else 1
+            # A program writes its tokens' rows at the end of the slots that it reads, so those must be free.
+            size = chunk if end - self.length > 1 and self.length + chunk <= self._capacity else 1
             part = slice(self.length - start, self.length - start + size)
             logits[part] = self._step(given[part], size)
         return logits
 
     def _step(self, tokens: Array, size: int) -> Array:
-        """Call the entry point for `size` tokens. A short chunk repeats its last token, and those rows are not kept."""
-        first, count, rows = self.length, len(tokens), np.arange(self._capacity - size)
+        """Call the entry point for `size` tokens that reads the fewest slots.
+
+        A short chunk repeats its last token, and those rows are not kept.
+        """
+        first, count = self.length, len(tokens)
+        span, name = next((span, name) for each, span, name in self._steps if each == size and first + size <= span)
+        rows, ids = np.arange(span - size), np.pad(tokens, (0, size - count), "edge").astype(np.int64)[None]
         inputs = {
-            TOKENS: np.pad(tokens, (0, size - count), "edge").astype(np.int64)[None],
+            DECODER_TOKENS if self._encoded else TOKENS: ids,
             POSITIONS: np.arange(first, first + size)[None],
             PAST + KEY_POSITIONS: np.where(rows < first, rows, _NEVER),
         }
-        logits = self._executor.run(inputs, PREFILL if size == self._chunk else DECODE)[LOGITS]
+        logits = self._executor.run(self._encoded | inputs, name)[LOGITS]
         for cache in self._caches:
             cache[first : first + count] = cache[len(rows) : len(rows) + count]
         self.length += count

@@ -22,7 +22,9 @@ class Executor:
         """`loaded` has the runners of any segments that the caller has loaded itself."""
         _require_plugins(package)
         self._package = package
-        self._runners = {each: (loaded or {}).get(each) or _runner(package, each, threads) for each in package.segments}
+        self._runners = {
+            each: (loaded or {}).get(each) or runner_of(package, each, threads) for each in package.segments
+        }
 
     def run(self, inputs: Mapping[str, Array], entry_point: str | None = None) -> dict[str, Array]:
         """Gives the inputs, the outputs and every tensor that passes between segments."""
@@ -32,7 +34,7 @@ class Executor:
         return tensors
 
 
-def _runner(package: Package, segment: PackageSegment, threads: int) -> Runner:
+def runner_of(package: Package, segment: PackageSegment, threads: int) -> Runner:
     if isinstance(segment, CpuSegment):
         return Session(segment.graph())
     try:

@@ -6,7 +6,7 @@ import logging
 import math
 import traceback
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Any
@@ -19,6 +19,7 @@ from google.protobuf.json_format import MessageToDict
 from tritonclient.utils import triton_to_np_dtype
 
 from npumake.serve.budget import ByteBudget
+from npumake.serve.generation import parse_generate_request
 from npumake.serve.json_request import JSON_LENGTH, MAX_ENVELOPE_BYTES, parse_request, parsed
 from npumake.serve.model import ServedModel
 from npumake.serve.requests import Answer, InferenceRequest, Parameters, RequestInput
@@ -59,6 +60,8 @@ def http_server(service: Service, shutdown_seconds: float) -> web.AppRunner:
             web.get(f"{model}/ready", calls.model_ready),
             web.get(f"{model}/config", calls.model_config),
             web.post(f"{model}/infer", calls.infer),
+            web.post(f"{model}/generate", calls.generate),
+            web.post(f"{model}/generate_stream", calls.generate_stream),
         ]
     application.add_routes(routes)
     logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
@@ -140,6 +143,37 @@ class _HttpCalls:
         headers = {JSON_LENGTH: str(json_length)}
         return web.Response(body=content, headers=headers, content_type="application/octet-stream")
 
+    async def generate(self, request: web.Request) -> web.Response:
+        async with self._writing(request) as (identity, pieces):
+            return web.json_response(identity | {"text_output": "".join([piece async for piece in pieces])})
+
+    async def generate_stream(self, request: web.Request) -> web.StreamResponse:
+        """Send each piece of the text as a server-sent event. Once those have begun, an error is one too."""
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream; charset=utf-8"})
+        try:
+            async with self._writing(request) as (identity, pieces):
+                with suppress(ConnectionError):  # The client has heard enough.
+                    await response.prepare(request)
+                    async for piece in pieces:
+                        await response.write(_event(identity | {"text_output": piece}))
+        except RequestError as error:
+            if not response.prepared:
+                raise
+            await response.write(_event({"error": str(error)}))
+        return response
+
+    @asynccontextmanager
+    async def _writing(self, request: web.Request) -> AsyncIterator[tuple[dict[str, str], AsyncIterator[str]]]:
+        """Admit a request for text. Gives what each answer to it starts with, and the text's pieces."""
+        self._service.require_running()
+        with self._service.admitted():
+            model = await self._service.repository.model(*_model_named(request))
+            async with self._body(request, model) as body:
+                asked = await self._service.converted(parse_generate_request, body)
+                pieces = await self._service.converted(model.generate, asked)
+            identity = {"model_name": request.match_info["name"], "model_version": VERSION}
+            yield identity | ({"id": asked.id} if asked.id else {}), self._service.written(pieces)
+
     @asynccontextmanager
     async def _body(self, request: web.Request, model: ServedModel) -> AsyncIterator[bytearray]:
         """Reads no more than the model's inputs can need. The limits hold for what the body unpacks to."""
@@ -174,6 +208,10 @@ async def _read(request: web.Request, body: bytearray, most: int) -> bool:
     except (web.RequestPayloadError, ConnectionError) as error:
         raise RequestError("the body is cut short, or is not encoded as its headers say") from error
     return False
+
+
+def _event(entries: dict[str, str]) -> bytes:
+    return f"data: {json.dumps(entries)}\n\n".encode()
 
 
 def _too_large(limit: int, remedy: str) -> RequestError:

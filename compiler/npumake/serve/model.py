@@ -5,16 +5,20 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from npumake.config.cores import all_cores
 from npumake.config.preprocessing import steps_to_data
 from npumake.errors import NpumakeError, listing
 from npumake.graph.interface import TensorType
 from npumake.numerics import Array
 from npumake.package.contents import Package
+from npumake.runtime.language import LanguageModel
 from npumake.runtime.model import LoadedModel
+from npumake.serve.generation import GenerateRequest
 from npumake.serve.requests import Answer, InferenceRequest, RequestedOutput, RequestInput
 from npumake.serve.status import RequestError
 from npumake.serve.tensors import decode, top_classes
@@ -29,11 +33,13 @@ class ServedModel:
     """A package that is being served. Where its static shapes all start with 1, a batch is run sample by sample."""
 
     def __init__(self, name: str, package: Package) -> None:
-        self.name, self._model, self._fixed = name, LoadedModel(package), package.fixed_inputs
-        self._inputs = {each.name: each for each in package.inputs}
-        self._outputs = {each.name: each for each in package.outputs}
+        self.name, self._fixed, (inputs, outputs) = name, package.fixed_inputs, package.interface
+        self._model = LanguageModel(package, all_cores()) if package.language else LoadedModel(package)
+        self._inputs = {each.name: each for each in inputs}
+        self._outputs = {each.name: each for each in outputs}
         self._unbatched = next(_against_batches(package), None)
-        sample = sum(math.prod(dims(each)) for each in package.inputs)
+        tokens = package.kv_cache.length if package.kv_cache else 1
+        sample = sum(math.prod(tokens if size < 0 else size for size in dims(each)) for each in inputs)
         self.most_values = sample * (1 if self._unbatched else MAX_BATCH)
         """In all the inputs of one request."""
         notes = {"target": package.target.name, "preprocessing": json.dumps(steps_to_data(package.preprocessing))}
@@ -48,14 +54,15 @@ class ServedModel:
             "name": name,
             "versions": [VERSION],
             "platform": PLATFORM,
-            "inputs": [self._described(each) for each in package.inputs],
-            "outputs": [self._described(each) for each in package.outputs],
+            "inputs": [self._described(each) for each in inputs],
+            "outputs": [self._described(each) for each in outputs],
         }
 
     def warm_up(self) -> None:
         """Run once, so that the simulator's kernels are compiled before a client waits: that outlasts many timeouts."""
+        inputs = self._inputs.items()
         with suppress(NpumakeError):  # A CPU head or tail may refuse zeros.
-            self._model.run({name: np.zeros(each.shape or (), each.dtype) for name, each in self._inputs.items()})
+            self._model.run({name: np.zeros(np.abs(dims(t)) if t.shape else (), t.dtype) for name, t in inputs})
 
     def samples(self, request: InferenceRequest) -> list[dict[str, Array]]:
         """The inputs of each run that the request needs. Refuses it with all that is wrong."""
@@ -71,6 +78,21 @@ class ServedModel:
         try:
             return self._model.run(sample)
         except NpumakeError as error:  # Such as NaN, or a token past the vocabulary.
+            raise RequestError(str(error)) from error
+
+    def generate(self, request: GenerateRequest) -> Iterator[str]:
+        """A language model's text, piece by piece. A bad request is refused before the first is asked for."""
+        if not isinstance(self._model, LanguageModel):
+            raise RequestError(f'"{self.name}" is not a language model: send tensors to its infer route')
+        try:
+            return self._model.generate(
+                request.text_input,
+                max_new_tokens=request.max_tokens,
+                chat=request.chat,
+                temperature=request.temperature,
+                seed=request.seed,
+            )
+        except NpumakeError as error:
             raise RequestError(str(error)) from error
 
     def answer(self, request: InferenceRequest, results: Sequence[Mapping[str, Array]]) -> Answer:
@@ -111,7 +133,9 @@ class ServedModel:
             yield f"{name} has the datatype {given.datatype}: expected {wanted['datatype']}"
         wrong = f"{name} has the shape {given.shape}: expected {wanted['shape']}"
         differs_past_batch = not given.shape or given.shape[1:] != wanted["shape"][1:]
-        if self._unbatched and given.shape != wanted["shape"]:
+        sizes = zip(given.shape, wanted["shape"], strict=False)
+        fits = len(given.shape) == len(wanted["shape"]) and all(a > 0 if b < 0 else a == b for a, b in sizes)
+        if self._unbatched and not fits:
             yield wrong if differs_past_batch else f"{wrong}, and no batch, since {self._unbatched}"
         elif not self._unbatched and (differs_past_batch or not 1 <= given.shape[0] <= MAX_BATCH):
             yield f"{wrong}, where -1 is a batch of 1 to {MAX_BATCH}"
@@ -129,7 +153,7 @@ class ServedModel:
 
 
 def _against_batches(package: Package) -> Iterator[str]:
-    for each in (*package.inputs, *package.outputs):
+    for each in chain(*package.interface):
         if each.shape is None or None in each.shape:
             yield f'the size of "{each.name}" depends on the data'
         elif each.shape[:1] != [1]:

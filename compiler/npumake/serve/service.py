@@ -1,7 +1,7 @@
 """The protocol's operations, which both transports offer, and the queue that they share."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from npumake.version import __version__
 METADATA = {
     "name": "npumake",
     "version": __version__,
-    "extensions": ["binary_tensor_data", "classification", "model_configuration", "model_repository"],
+    "extensions": ["binary_tensor_data", "classification", "generate", "model_configuration", "model_repository"],
 }
 _HEEDED = {"binary_data", "binary_data_output", "binary_data_size", "classification", "timeout"}
 _REFUSED = {
@@ -118,6 +118,12 @@ class Service:
         except TimeoutError as error:
             raise RequestError(f"the request's timeout of {microseconds} us has passed", Status.TOO_LATE) from error
         return await self.converted(model.answer, request, results)
+
+    async def written(self, pieces: Iterator[str]) -> AsyncIterator[str]:
+        """Have the workers write a text. Its pieces queue one at a time, as a batch's samples do."""
+        loop = asyncio.get_running_loop()
+        while (piece := await loop.run_in_executor(self._workers, next, pieces, None)) is not None:
+            yield piece
 
     async def converted(self, convert: Callable[..., Result], *arguments: Any) -> Result:
         """Runs work that grows with a message's size in a thread, so that health checks are answered meanwhile."""

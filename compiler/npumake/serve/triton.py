@@ -41,7 +41,7 @@ def model_config(name: str, package: Package, max_batch_size: int = 0, **fields:
         kind = "TYPE_" + datatype(tensor).replace("BYTES", "STRING")
         return {"name": tensor.name, "data_type": kind, "dims": dims(tensor)[bool(max_batch_size) :]}
 
-    inputs, outputs = ([described(each) for each in side] for side in (package.inputs, package.outputs))
+    inputs, outputs = ([described(each) for each in side] for side in package.interface)
     return model_config_pb2.ModelConfig(
         name=name, max_batch_size=max_batch_size, input=inputs, output=outputs, **fields
     )

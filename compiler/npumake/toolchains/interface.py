@@ -29,8 +29,8 @@ class Runner(Protocol):
 class CachedRunners:
     """What runs the programs of one text, with the KV cache that they share."""
 
-    runners: Sequence[Runner | None]
-    """One for each program. None for a program that does not read the cache."""
+    runners: Sequence[Runner]
+    """One for each program. An input that the encoder gave is read again only if it is another array than before."""
     tensors: Sequence[Array]
     """Writable views of the cache's tensors, each with its tokens along the first axis."""
 

@@ -8,9 +8,9 @@ def convert(source: Source) -> Converted:
     from npumake.frontends.pytorch import eager, exported, factory
 
     if isinstance(source, InMemory) and source.passage_length:
-        from npumake.frontends.pytorch import causal
+        from npumake.frontends.pytorch.generative import convert as generative
 
-        return causal.convert_object(source)
+        return generative.convert_object(source)
     if isinstance(source, InMemory):
         return eager.convert_object(source)
     if source.factory:

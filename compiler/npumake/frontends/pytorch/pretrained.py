@@ -16,8 +16,9 @@ from npumake.files import read_text, refuse_lfs_pointer
 from npumake.frontends.converted import Converted
 from npumake.frontends.framework_errors import reported
 from npumake.frontends.inputs import shape_remedy
-from npumake.frontends.pytorch.causal import check_architecture, convert_causal
 from npumake.frontends.pytorch.eager import convert_module, module_call
+from npumake.frontends.pytorch.feature_extractor import FEATURES, WAVEFORM, audio_defaults, ctc_metadata
+from npumake.frontends.pytorch.generative.convert import check_architecture, convert_generative
 from npumake.frontends.pytorch.image_processor import PIXELS, photo_defaults
 from npumake.frontends.pytorch.module_run import reference_for
 from npumake.frontends.pytorch.optional_libraries import naming_libraries
@@ -26,34 +27,52 @@ from npumake.frontends.pytorch.weights import describe_misfits, weights_read
 from npumake.frontends.source.backends import TRANSFORMERS_CONFIG
 from npumake.frontends.source.source import Source
 from npumake.graph.bundled_preprocessing import BundledPreprocessing
-from npumake.graph.language import TOKENS
+from npumake.graph.language import DECODER_TOKENS, TOKENS
 
-_SIZES = {"input_features": ["1", "bands", "frames"], PIXELS: ["1", "3", "height", "width"]}
+_DEFAULTS = {TOKENS: text_defaults, PIXELS: photo_defaults, FEATURES: audio_defaults, WAVEFORM: audio_defaults}
+"""By the name of a main input, what gives the model's inputs and its own preprocessing."""
+_SIZES = {FEATURES: ["1", "bands", "frames"], PIXELS: ["1", "3", "height", "width"]}
 
 
 def convert(source: Source) -> Converted:
     model, missing = _load(source)
-    if source.passage_length:
+    if source.passage_length and not model.config.is_encoder_decoder:
         _check_weights(source, missing)
-        return convert_causal(source, model, source.path)
+        return convert_generative(source, model, source.path, {})
     takes = inspect.signature(model.forward).parameters
     main = [model.main_input_name] if isinstance(model.main_input_name, str) else list(model.main_input_name)
     # A model that needs both, as CLIP does, has two towers and gives only one as its main input.
     both = hasattr(model.config, "text_config") and hasattr(model.config, "vision_config")
     defaults, bundled = dict[str, InputSetting](), list[BundledPreprocessing | None]()
-    for name, defaults_of in ((TOKENS, text_defaults), (PIXELS, photo_defaults)):
+    for name, defaults_of in _DEFAULTS.items():
         if name in main or (both and name in takes):
             inputs, preprocessing = defaults_of(source, model)
             defaults |= inputs
             bundled.append(preprocessing)
     decodes = getattr(model.config, "is_encoder_decoder", False) and model.can_generate()
-    inputs = _over(source, defaults, [*main, "decoder_input_ids"] if decodes else main)
+    inputs, metadata = _over(source, defaults, main), bundled[0].metadata if len(bundled) == 1 and bundled[0] else {}
+    if decodes and (source.passage_length or DECODER_TOKENS not in inputs):
+        _check_weights(source, missing)
+        converted = convert_generative(source, model, source.path, _encoder_inputs(source, inputs, [*main, *defaults]))
+        return replace(converted, metadata={**converted.metadata, **metadata})
+    inputs = _over(source, defaults, [*main, DECODER_TOKENS] if decodes else main)
     examples = text_examples(model.config, inputs)
     if missing:  # Transformers has filled them at random, which does no harm where only training reads them.
         call = module_call(source, model, inputs, examples)
         _check_weights(source, weights_read(model, missing, lambda: reference_for(source, model, call)))
     converted = convert_module(source, model, inputs, examples)
-    return replace(converted, metadata=bundled[0].metadata if len(bundled) == 1 and bundled[0] else {})
+    return replace(converted, metadata=metadata | ctc_metadata(source, model))
+
+
+def _encoder_inputs(source: Source, inputs: dict[str, InputSetting], known: Collection[str]) -> dict[str, InputSetting]:
+    """Check the inputs of a model that gets a cached decoder. Only the encoder's shapes are the user's to give."""
+    fixed = [name for name, each in source.inputs.items() if each.value is not None or each.fed_from]
+    if wrong := [f'"{n}"' for n, each in inputs.items() if n in fixed or n not in known or (each.shape or [0])[0] != 1]:
+        raise ConfigError(
+            f"{source.label}: with a cached decoder, {listing(wrong)} cannot be set in this way\n"
+            "  give only the shapes of the encoder's inputs, with a batch of 1"
+        )
+    return inputs
 
 
 def _over(source: Source, defaults: dict[str, InputSetting], needed: Collection[str]) -> dict[str, InputSetting]:

@@ -14,7 +14,7 @@ from npumake.frontends.source.backends import SAVED_MODEL, TRANSFORMERS_CONFIG, 
 from npumake.frontends.source.factory import Factory
 from npumake.frontends.source.model_files import SAVED_MODEL_FILES, Names
 from npumake.frontends.source.source import Source, source_of
-from npumake.graph.language import check_kind
+from npumake.graph.language import check_head
 from npumake.hub import PREFIX, Fetch, HubFile, NotInRepositoryError, commit_of, fetch_first
 
 Model = Path | HubFile | Factory
@@ -42,9 +42,11 @@ def locate(
     """Find a model's files on this machine, fetching those on the hub into the hub's cache."""
     if llm:
         if isinstance(model, HubFile) and not model.file and (backend := backend or "torch") == "torch":
-            with suppress(ValueError, AttributeError):  # The import says what is wrong with a damaged config.
+            with suppress(
+                ValueError, AttributeError, LookupError, TypeError
+            ):  # The import says what is wrong with a damaged config.
                 # Before gigabytes of weights are fetched.
-                check_kind(model, read_json(_fetch_first(model, backend, fetch)[1]).get("model_type"))
+                check_head(model, read_json(_fetch_first(model, backend, fetch)[1]).get("architectures"))
         source = locate(model, backend, inputs, options, sidecars, fetch)
         return replace(source, passage_length=llm.passage_length)
     backend = backend and backend_named(backend).name

@@ -96,7 +96,7 @@ def _observe(
         for prepared in reader.steps(sample):
             for each in reader.inputs:
                 digest.update(prepared.tensors[each.name].tobytes())
-        return None if feedback_of(graph) else prepared, digest.hexdigest()
+        return None if feedback_of(graph) or sample.steps > 1 else prepared, digest.hexdigest()
 
     total, numbers = Tally.empty(observer.channels), list(range(used))
     if cache and (kept := cache.shards()):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from npumake.config.preprocessing import NormalizeStep, PreprocessingStep, TokenizeStep, steps_of_kind
+from npumake.config.preprocessing import AudioStep, NormalizeStep, PreprocessingStep, TokenizeStep, steps_of_kind
 from npumake.data.samples import Prepared
 from npumake.errors import ConfigError, NpumakeError, warn
 
@@ -20,7 +20,7 @@ Range = tuple[float, float]
 
 class SanityCheck:
     def __init__(self, steps: Sequence[PreprocessingStep]) -> None:
-        self._steps = [step for step in steps if not isinstance(step, TokenizeStep)]
+        self._steps = [step for step in steps if not isinstance(step, AudioStep | TokenizeStep)]
         self._normalizing = steps_of_kind(NormalizeStep, steps)
         self._count = 0
         self._brightest: float | None = None

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from npumake import numerics
+from npumake.graph.entry_points import MAIN
+from npumake.graph.language import NEWEST, PAST
 from npumake.graph.mblt import Segment
 from npumake.lowering.network.layers import ROW_KINDS, Constant, Kernel, Kind, Layer, Network, Operand, Value
 from npumake.lowering.network.view import Buffer, View
@@ -47,8 +49,8 @@ class SegmentProgram(NamedTuple):
     macs: int
 
 
-def segment_programs(body: Quantized) -> list[SegmentProgram]:
-    """A program for each NPU segment. A tensor that passes from one to another keeps its scales."""
+def segment_programs(body: Quantized, entry_point: str = MAIN) -> list[SegmentProgram]:
+    """A program for each NPU segment of an entry point. A tensor that passes from one to another keeps its scales."""
     network, segments = body.network, body.mblt.bodies
     encoder, layers = Encoder(network, body.statistics, body.plan), [list[Layer]() for _ in segments]
     numbers = {node.name: number for number, segment in enumerate(segments) for node in segment.nodes}
@@ -56,13 +58,18 @@ def segment_programs(body: Quantized) -> list[SegmentProgram]:
         layers[numbers[layer.node]].append(layer)
 
     def program(segment: Segment, own: list[Layer]) -> Program:
-        ports = [network.inputs, network.outputs]  # Those of a body that is whole include a language model's cache.
-        if len(segments) > 1:
-            ports = [{t.name: network.tensors[t.name] for t in side} for side in (segment.inputs, segment.outputs)]
-        inputs, outputs = (tuple(encoder.boundary(*each) for each in side.items()) for side in ports)
+        # What stays in DRAM comes first, so that all of a language model's programs have it at one place.
+        read = [tensor.name for tensor in segment.inputs]
+        kept = [name for name in body.mblt.kept_inputs if name in read]
+        added = [NEWEST + name.removeprefix(PAST) for name in kept if name.startswith(PAST)]
+        inputs, outputs = (
+            tuple(replace(encoder.boundary(name, network.tensors[name]), is_kept=name in kept) for name in names)
+            for names in (dict.fromkeys(kept + read), [*(tensor.name for tensor in segment.outputs), *added])
+        )
         return Program(tuple(encoder.primitive(each, body.weights.get(each)) for each in own), inputs, outputs)
 
-    pairs = zip(segments, layers, strict=True)
+    wanted = {each.name for each in body.mblt.bodies_of(entry_point)}
+    pairs = (pair for pair in zip(segments, layers, strict=True) if pair[0].name in wanted)
     return [SegmentProgram(program(segment, own), own, sum(map(macs_of, segment.nodes))) for segment, own in pairs]
 
 

@@ -26,6 +26,8 @@ class Boundary:
     view: View
     scale: Array
     zero_point: Array
+    is_kept: bool = False
+    """Whether it is an input that the next run reads again, so that nothing else may take its place."""
 
 
 @dataclass(frozen=True)

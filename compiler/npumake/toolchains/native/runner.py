@@ -1,7 +1,9 @@
 """Runs an NPU segment on the simulator, converting real tensors to its integers and back."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -45,32 +47,47 @@ class SimulatorRunner:
         return {p.name: numerics.dequantize(results[p.name], p.scale, p.zero_point) for p in binary.outputs}
 
 
-class _CachedRunner:
-    """Runs a program on the simulator, in a DRAM that already holds its `cached` inputs."""
+class _Memory:
+    """The DRAM that some programs share, and the arrays that it holds for inputs that stay there."""
 
-    def __init__(self, binary: Binary, target: NativeTarget, dram: Array, cached: Sequence[str], threads: int) -> None:
-        self._machine, self._threads = Machine(binary, target, dram), threads
-        self._inputs, self._outputs = [port for port in binary.inputs if port.name not in cached], binary.outputs
+    def __init__(self, binaries: Sequence[Binary]) -> None:
+        self.dram, self.held = loaded_dram(*binaries), dict[str, Array]()
+
+
+class _CachedRunner:
+    """Runs a program on the simulator, in a DRAM that already holds its part of the cache."""
+
+    def __init__(self, binary: Binary, target: NativeTarget, memory: _Memory, cache: KvCache, threads: int) -> None:
+        self._binary, self._target, self._memory, self._threads = binary, target, memory, threads
+        self._inputs = [port for port in binary.inputs if port.name not in cache.inputs]
+        self._encoded = [port.name for port in binary.inputs if port.name in cache.encoded]
+
+    @cached_property
+    def _machine(self) -> Machine:
+        """Decoded on first use, since a short text never calls the programs for long ones."""
+        return Machine(self._binary, self._target, self._memory.dram)
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        held = self._memory.held
+        stored = quantized_inputs([p for p in self._inputs if held.get(p.name) is not inputs[p.name]], inputs)
         with using_threads(self._threads):
-            results = self._machine.run(quantized_inputs(self._inputs, inputs))
-        return {p.name: numerics.dequantize(results[p.name], p.scale, p.zero_point) for p in self._outputs}
+            results = self._machine.run(stored)
+        held.update((name, inputs[name]) for name in self._encoded)
+        return {p.name: numerics.dequantize(results[p.name], p.scale, p.zero_point) for p in self._binary.outputs}
 
 
 def sharing_cache(binaries: Sequence[Binary], cache: KvCache, target: NativeTarget, threads: int) -> CachedRunners:
-    """Load the binaries that read the same tensors of the cache into one DRAM, where those tensors stay."""
-    cached = [frozenset(cache.inputs) & {port.name for port in binary.inputs} for binary in binaries]
-    runners: list[Runner | None] = [None] * len(binaries)
-    tensors: list[Array] = []
-    for names in filter(None, dict.fromkeys(cached)):
-        readers = [index for index, each in enumerate(cached) if each == names]
-        dram = loaded_dram(*(binaries[index] for index in readers))
-        for index in readers:
-            runners[index] = _CachedRunner(binaries[index], target, dram, cache.inputs, threads)
-        ports = [port for port in binaries[readers[0]].inputs if port.name in names]
-        tensors += [np.moveaxis(port.region.of(dram), cache.axis, 0) for port in ports]
-    return CachedRunners(runners, tensors)
+    """Load the binaries that have the same constants, and keep the same inputs, into one DRAM."""
+    kept, groups = {*cache.inputs, *cache.encoded}, defaultdict[object, list[int]](list)
+    for index, binary in enumerate(binaries):
+        groups[binary.constants, *((p.name, p.region) for p in binary.inputs if p.name in kept)].append(index)
+    runners, tensors = dict[int, Runner](), list[Array]()
+    for indices in groups.values():
+        memory = _Memory([binaries[index] for index in indices])
+        runners |= {index: _CachedRunner(binaries[index], target, memory, cache, threads) for index in indices}
+        ports = [port for port in binaries[indices[0]].inputs if port.name in cache.inputs]
+        tensors += [np.moveaxis(port.region.of(memory.dram), cache.axis, 0) for port in ports]
+    return CachedRunners([runners[index] for index in range(len(binaries))], tensors)
 
 
 def quantized_inputs(ports: Sequence[Port], tensors: Mapping[str, Array]) -> dict[str, Array]:

@@ -28,8 +28,8 @@ USUAL_UTILIZATION = 0.25
 
 @dataclass(frozen=True)
 class NativeJob:
-    bodies: Sequence[Quantized]
-    """They share their weights, as a language model's prefill and decode do."""
+    bodies: Mapping[str, Quantized]
+    """By the entry point that is to be compiled. They share their weights, as a prefill and a decode do."""
     scheme: str
 
 
@@ -68,7 +68,8 @@ class NativeToolchain(Toolchain[NativeJob, list[NativeCode]]):
         return CycleModel(core, _cycles_on_one_core)
 
     def emit(self, job: NativeJob) -> list[NativeCode]:
-        return [_segment_code(job, parts) for parts in zip(*map(segment_programs, job.bodies), strict=True)]
+        programs = (segment_programs(body, name) for name, body in job.bodies.items())
+        return [_segment_code(job, parts) for parts in zip(*programs, strict=True)]
 
     def runner(self, program: Binary, target: Target, threads: int) -> Runner:
         from npumake.toolchains.native.runner import SimulatorRunner  # It loads numba, which is slow to import.
@@ -88,7 +89,7 @@ def limits_of(target: Target) -> NpuLimits:
 
 def _segment_code(job: NativeJob, parts: Sequence[SegmentProgram]) -> NativeCode:
     """`parts` has the same segment of each of the job's bodies."""
-    first, weights = job.bodies[0], defaultdict(list)
+    first, weights = next(iter(job.bodies.values())), defaultdict(list)
     constants, target = lay_out_constants(*(part.program for part in parts)), NativeTarget.of(first.mblt.target)
     for layer, primitive in zip(parts[0].layers, parts[0].program.primitives, strict=True):
         if layer.kernel.filters:

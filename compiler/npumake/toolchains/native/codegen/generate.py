@@ -56,7 +56,8 @@ def _scheduled(
     inputs, outputs = ([port.view for port in ports] for ports in (program.inputs, program.outputs))
     tasks = lower(parts, outputs, tiler, target)
     moved = ([each.dram for each in (*task.loads, *task.stores)] for task in tasks)
-    dram = with_activations(constants, [[view.buffer for view in views] for views in (inputs, *moved, outputs)])
+    lasting = outputs + [port.view for port in program.inputs if port.is_kept]
+    dram = with_activations(constants, [[view.buffer for view in views] for views in (inputs, *moved, lasting)])
     return sequence(tasks, dram, target), dram
 
 
