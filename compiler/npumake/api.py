@@ -19,10 +19,11 @@ from npumake.config.gates import failed_gates
 from npumake.config.named import find
 from npumake.config.settings import InputSetting, Llm, Quantization, Settings, input_settings, preset_and_config
 from npumake.config.target import Target, read_target
-from npumake.config.target_fit import check_fit, is_per_tensor
+from npumake.config.target_fit import check_fit, check_fit_with_cache, is_per_tensor
 from npumake.errors import ConfigError, NpumakeError, collected_warnings, warn
 from npumake.frontends.source.source import Source, checked_options, in_memory
 from npumake.graph.bundled_preprocessing import with_bundled_preprocessing
+from npumake.graph.language import Decoder
 from npumake.plugins.scope import activated
 from npumake.plugins.sources import Named
 from npumake.toolchains.installed import tool_versions
@@ -91,11 +92,17 @@ def _settings_for(stage: str, settings: Settings, graph: Graph) -> Settings:
     return with_bundled_preprocessing(settings.for_stage(stage), graph.metadata)
 
 
+def _check_decoder(graph: Graph, settings: Settings, target: Target) -> None:
+    if not settings.llm and Decoder.of(graph.metadata):
+        check_fit_with_cache(settings, target)
+
+
 def place(graph: Graph, target: Target, settings: Settings) -> Mblt:
     from npumake.graph.feedback import feedback_of
     from npumake.partition.place import place
     from npumake.partition.steps import check_steps
 
+    _check_decoder(graph, settings, target)
     given, toolchain = settings.for_stage("mblt"), _toolchain(target)
     check_steps(mblt := place(graph, target, given, toolchain), given, toolchain)
     parsed_with = Settings().to_data() | settings.to_data()  # `npumake quantize` starts from these.
@@ -195,6 +202,7 @@ def build_package(mblt: Mblt, statistics: Statistics, settings: Settings, tuning
             "calibration": {"samples": statistics.samples, "sha256": statistics.digest},
         } | ({"budget": tuning.budget} if tuning and tuning.budget else {})
 
+    _check_decoder(mblt.graph, settings, mblt.target)
     settings = _settings_for("mxq", settings, mblt.graph)
     if _needs_per_tensor(mblt, statistics, settings):
         from npumake.package.per_tensor import assemble_per_tensor
@@ -226,7 +234,7 @@ def evaluate(
 def check(mblt: Mblt, package: Package, settings: Settings, calibration: Data, threads: int) -> EvaluationResult:
     """Evaluates on a few calibration samples, which shows a ruined package where no evaluation is run."""
     with collected_warnings():  # Calibration has given those about these samples.
-        samples = Evaluation(calibration.for_check(bool(package.language)))
+        samples = Evaluation(calibration.for_check(bool(package.language) and not package.has_encoder))
         return evaluate(mblt, package, settings, samples, threads, emulated=False)
 
 

@@ -11,8 +11,14 @@ def check_fit(settings: Settings, target: Target) -> None:
     if settings.llm and isinstance(target, DeviceTarget):
         raise ConfigError(
             f"{target.name}: a language model with a KV cache is compiled only for npumake's own targets\n"
-            "  choose one such as aries-rb or, for one pass of a fixed length, leave out the llm preset and settings"
+            "  choose one such as aries-rb or, for one pass of a fixed length, leave out the llm preset and settings "
+            "and give any decoder_input_ids a shape"
         )
+
+
+def check_fit_with_cache(settings: Settings, target: Target) -> None:
+    """Hold an encoder-decoder, which has a KV cache without asking, to all that the llm settings would demand."""
+    check_fit(Settings.from_data(settings.to_data() | {"llm": {}, "preprocessing": []}), target)
 
 
 def is_per_tensor(settings: Settings, target: Target) -> bool:

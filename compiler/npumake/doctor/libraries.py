@@ -29,6 +29,7 @@ class Extra:
 EXTRAS = (
     Extra("torch", "Transformers models", ("transformers",)),
     Extra("text", "sentences as samples, and generate", ("jinja2", "tokenizers")),
+    Extra("audio", "clips as samples, and the word error rate", ("jiwer", "soundfile", "transformers")),
     Extra("serve", "serve, and export --triton", ("aiohttp", "grpcio", "msgspec", "tritonclient")),
     Extra("s3", "a remote cache on S3", ("s3fs",)),
     Extra("slurm", "builds on Slurm", ("snakemake-executor-plugin-slurm",)),
