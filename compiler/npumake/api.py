@@ -423,11 +423,12 @@ def check_output(output: Path, source: object) -> None:
 def calibration_data(paths: File | Sequence[File] | None, settings: Settings) -> Data | None:
     """Fails at once where the paths hold no samples, before the model is imported."""
     from npumake.data.dataset_file import TRAIN, with_splits
-    from npumake.data.find import find_files
+    from npumake.data.find import are_clips, find_files
 
     if paths is None:
         return None
     data = Data(with_splits([Path(paths)] if isinstance(paths, str | os.PathLike) else map(Path, paths), TRAIN))
-    if not find_files(data.sources, text=settings.tokenizes or bool(settings.llm) or None):
+    is_text = settings.llm is not None and not are_clips(data.sources)
+    if not find_files(data.sources, text=settings.tokenizes or is_text or None):
         raise ConfigError("no calibration data were given\n  name a folder of samples")
     return data

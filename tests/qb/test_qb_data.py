@@ -46,7 +46,7 @@ def test_hwc_chw_and_lists_from_windows_give_one_package(project):
     Path("lists/cwd.TXT").write_text("".join(f".\\calib\\{each.name}\n" for each in files), "utf-16", newline="\r\n")
     assert len({compiled(data) for data in ("calib", "lists", "lists/beside.txt", "lists/cwd.TXT", files)}) == 1
     Path("lists/wrong.txt").write_text("calib/000.npy\nC:\\data\\x.npy\n")
-    with pytest.raises(NpumakeError, match=r"wrong.txt: no photo, .npy or .npz file is at line 2 \("):
+    with pytest.raises(NpumakeError, match=r"wrong.txt: no photo, clip, .npy or .npz file is at line 2 \("):
         compiled("lists/wrong.txt")
 
 

@@ -24,7 +24,7 @@ def regress(
     model: fleet_options.Models = None,
     tag: fleet_options.Tags = None,
     target: fleet_options.Targets = None,
-    accuracy_tolerance: Annotated[float, _tolerance("POINTS", "accuracy may fall")] = 0.5,
+    accuracy_tolerance: Annotated[float, _tolerance("POINTS", "accuracy may fall, or the word error rate rise")] = 0.5,
     perplexity_tolerance: Annotated[float, _tolerance("PERCENT", "a language model's perplexity may rise")] = 1,
     sqnr_tolerance: Annotated[float, _tolerance("DB", "SQNR may fall")] = 1,
     latency_tolerance: Annotated[float, _tolerance("PERCENT", "estimated latency may rise")] = 2,
@@ -56,6 +56,7 @@ def regress(
     limits = {
         "accuracy": accuracy_tolerance,
         "perplexity": perplexity_tolerance,
+        "wer": accuracy_tolerance,
         "sqnr": sqnr_tolerance,
         "worst_sqnr": sqnr_tolerance,
         "latency": latency_tolerance,

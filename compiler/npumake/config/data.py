@@ -10,7 +10,8 @@ from npumake.config.resources import modules_in
 from npumake.errors import ConfigError, suggestion
 
 CHECKED_SAMPLES = 4
-PERPLEXITY = "perplexity"
+PERPLEXITY, WER = "perplexity", "wer"
+"""The metrics for which lower is better."""
 BY_TASK = "auto"
 """Stands for the usual metric of the model's task, which its outputs tell."""
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
 
-from npumake.config.data import PERPLEXITY
-from npumake.config.figures import LOWEST_OUTPUT, FigureSource, PackageFigures, source_of
+from npumake.config.data import PERPLEXITY, WER
+from npumake.config.figures import LOWEST_OUTPUT, FigureSource, MetricFigures, PackageFigures, source_of
 
 DEFAULT_MIN_SQNR_DB = 6
 DEFAULT_MAX_LOSS = 0.25
@@ -86,8 +86,20 @@ def too_few_samples(limits: Mapping[str, float], figures: PackageFigures) -> Ite
 
 def _measured(gate: str, figures: PackageFigures) -> Any:
     """A package that agrees with the float model cannot have lost much, so agreement can stand in for a drop."""
-    own = figures.get(_GATES[gate].figure)
-    return figures.get("against_float") if own is None and gate == "max_accuracy_drop" else own
+    own: Any = figures.get(_GATES[gate].figure)
+    if own is None or _GATES[gate].figure != "metric":
+        return figures.get("against_float") if gate == "max_accuracy_drop" else own
+    if (own["name"] == PERPLEXITY) != (gate == "max_perplexity_increase"):
+        return None
+    if own["name"] == WER and gate == "min_accuracy":
+        return _word_accuracy(own) if own.get("labelled", True) else None
+    return own
+
+
+def _word_accuracy(rate: MetricFigures) -> dict[str, Any]:
+    """The package's accuracy and its interval, as 100 less the word error rate."""
+    span = rate.get("quantized_interval")
+    return {"quantized": 100 - rate["quantized"], "quantized_interval": span and (100 - span[1], 100 - span[0])}
 
 
 def figure_of(gate: str) -> str:
@@ -106,9 +118,8 @@ def _failed_written(limits: Mapping[str, float], figures: PackageFigures) -> Ite
         actual = math.nan if measured is None else round(gate.value(measured), 9)
         source = source_of(gate.figure, figures)
         if math.isnan(actual) or source == FigureSource.PARTIAL:
-            unknown = (
-                "unknown without labels" if gate.figure == "metric" and figures.get("against_float") else "unknown"
-            )
+            scored = name == "min_accuracy" and (figures.get("metric") or figures.get("against_float"))
+            unknown = "unknown without labels" if scored and not scored.get("labelled", True) else "unknown"
             state = unknown if math.isnan(actual) else "only partly estimated"
             yield name, f"gate {name}: {gate.subject} is {state}, so it cannot meet the limit of {limit}"
         elif source == FigureSource.MEASURED:
@@ -130,5 +141,8 @@ def _failed_defaults(figures: PackageFigures) -> Iterator[tuple[str, str]]:
     if metric["name"] == PERPLEXITY:  # Its inverse is the score: the mean probability of the right token.
         if not before / after >= 1 - DEFAULT_MAX_LOSS:
             yield "max_perplexity_increase", f"gate max_perplexity_increase: {what}"
+    elif metric["name"] == WER:  # The score is 100 less the rate. Added words can take the rate past 100.
+        if not after - before <= DEFAULT_MAX_LOSS * abs(100 - before):
+            yield "max_accuracy_drop", f"gate max_accuracy_drop: {what}"
     elif not before - after <= DEFAULT_MAX_LOSS * abs(before):
         yield "max_accuracy_drop", f"gate max_accuracy_drop: {what}"

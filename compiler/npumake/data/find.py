@@ -102,6 +102,16 @@ def is_clip(file: Path) -> bool:
     return file.suffix.lower() in CLIP_SUFFIXES
 
 
+def are_clips(sources: Sequence[Path]) -> bool:
+    """Whether the first sample that is not text is a clip. It is quick, and False if the sources cannot be read."""
+    with suppress(NpumakeError):
+        for source in sources:
+            files = _walk(source, frozenset()) if source.is_dir() else _in_source(source, text=False)
+            if first := next((each for each in files if _is_sample(each.name)), None):
+                return is_clip(first)
+    return False
+
+
 def class_folders(sources: Sequence[Path]) -> list[str]:
     folders = (each for source in sources if source.is_dir() for each in source.iterdir() if each.is_dir())
     return sorted({folder.name for folder in folders if not is_litter(folder.name)})
@@ -174,7 +184,7 @@ def listed_files(file: Path, also_in: Path | None = None) -> list[Path]:
             missing.append(f'line {number} ("{written[:200]}")')
     if missing:
         raise NpumakeError(
-            f"{file}: no photo, .npy or .npz file is at {listing(missing, most=5)}\n"
+            f"{file}: no photo, clip, .npy or .npz file is at {listing(missing, most=5)}\n"
             f"  write one path a line, absolute or relative to the list's folder; {_FOR_TEXT}"
         )
     return files

@@ -1,5 +1,6 @@
-"""Finds the label file of each sample: YOLO text, a mask, or the picture that the model should give."""
+"""Finds the label file of each sample: YOLO text, a transcript, a mask, or the picture that the model should give."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
@@ -44,6 +45,18 @@ def label_pictures(labels: Path, samples: Sequence[Path]) -> list[Path]:
     if missing := [f"{sample.stem}.png" for sample in samples if sample not in found]:
         raise NpumakeError(f"{labels}: has no {listing(missing, most=3)}\n  give each sample a file of its own name")
     return [found[sample] for sample in samples]
+
+
+def transcript_lists(labels: Path | None, clips: Iterable[Path]) -> dict[Path, list[Path]]:
+    """Find LibriSpeech's lists of transcripts, under `labels` or beside the clips, each with the clips it may name."""
+    by_folder = defaultdict[Path, list[Path]](list)
+    for clip in clips:
+        by_folder[clip.absolute().parent].append(clip)
+    lists = defaultdict[Path, list[Path]](list)
+    for folder, its_clips in by_folder.items():
+        for file in sorted((_mirror(labels, folder) if labels else folder).glob("[!.]*.trans.txt")):
+            lists[file] += its_clips
+    return lists
 
 
 def _mirror(labels: Path, folder: Path) -> Path:

@@ -19,7 +19,7 @@ from npumake.data.byte_inputs import are_bytes, pixel_inputs
 from npumake.data.choice import grouped_order, interleaved, keep_chosen
 from npumake.data.clips import Listener
 from npumake.data.decoded import DecodedPassages
-from npumake.data.find import choose_files, is_clip, is_photo, is_text, tokenizer_source
+from npumake.data.find import are_clips, choose_files, is_clip, is_photo, is_text, tokenizer_source
 from npumake.data.geometry import Frame, frame_of
 from npumake.data.named_arrays import ArrayNames
 from npumake.data.passages import Passage, read_passages
@@ -122,6 +122,8 @@ class Reader:
     def choose(self, data: Data) -> Choice:
         """Choose `data.limit` samples, or all. Checks every array's names and shape, and lists all that are wrong."""
         if (decoder := Decoder.of(self._metadata)) and not decoder.encoded:
+            if are_clips(data.sources):
+                raise ConfigError(f"{data.sources[0]}: holds clips, but the model takes text\n  give only .txt files")
             passages, order = read_passages(data, decoder, self.inputs[0].shape[1])
             return Choice([Sample(data.sources[0], row, passage=each) for row, each in enumerate(passages)], order)
         refuse_unmatched(data, self._steps, self._metadata)

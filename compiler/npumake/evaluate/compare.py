@@ -14,6 +14,7 @@ from npumake.data.samples import Reader, Sample, naming
 from npumake.errors import NpumakeError, warn
 from npumake.evaluate.coverage import calibrated_ports, coverage, warn_of_coverage
 from npumake.evaluate.detection.heads import Outputs
+from npumake.evaluate.encoder_decoder import compare_encoder_decoder
 from npumake.evaluate.noise import Gauge, check_signal, gauges_for
 from npumake.evaluate.perplexity import compare_language
 from npumake.evaluate.result import EvaluationResult, RunnerResult
@@ -58,6 +59,9 @@ def compare(
     """A trial is quicker: it has no vendor's emulation, no sketch, and no score that `evaluation` does not ask for."""
     graph, reader = mblt.graph, Reader(mblt.graph, settings)
     samples = chosen_samples(reader, evaluation)
+    if package.has_encoder:
+        task = ScoringTask(graph, settings.preprocessing, evaluation, samples, lambda: ())
+        return compare_encoder_decoder(task, package, reader, threads, is_trial)
     if package.language:
         return compare_language(graph, package, evaluation, samples, threads)
     gauges, first = gauges_for(mblt), graph.outputs[0]
@@ -90,8 +94,8 @@ def compare(
             if class_count(first):
                 agreements.append(len({top_class(first, each[first.name]) for each in both}) == 1)
             if scorer and scorer.is_active:
-                kept.append([{tensor.name: each[tensor.name] for tensor in graph.outputs} for each in both])
-        records = scorer.records(index, prepared, [*zip(*kept, strict=True)]) if scorer else []
+                kept.append([(prepared, {t.name: each[t.name] for t in graph.outputs}) for each in both])
+        records = scorer.records(index, [*zip(*kept, strict=True)]) if scorer else []
         totals = [np.sum(each, axis=0) for each in zip(*sums, strict=True)]
         return _Trial(
             totals, finite, covered, agreements, records, sketcher.of_sample(index, expected) if sketcher else []
@@ -139,7 +143,8 @@ def score_outputs(
     task = ScoringTask(graph, settings.preprocessing, evaluation, samples, lambda: outputs)
     if not ((metric := metric_for(task)) and metric.has_labels):
         raise NpumakeError("there is no metric with labels to score the outputs by\n  give the evaluation both")
-    records = (records_of(metric, task, n, reader.prepare(each), [[outputs[n]]]) for n, each in enumerate(samples))
+    kept = [{each.name: given[each.name] for each in graph.outputs} for given in outputs]
+    records = (records_of(metric, task, n, [[(reader.prepare(each), kept[n])]]) for n, each in enumerate(samples))
     return metric.score([record for (record,) in records])
 
 

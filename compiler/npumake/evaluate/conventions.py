@@ -138,7 +138,7 @@ class ConventionTrial:
         def record(index: int) -> object:
             assert metric
             prepared = reader.prepare(samples[index])
-            return records_of(metric, task, index, prepared, [[outputs(prepared.tensors)]])[0]
+            return records_of(metric, task, index, [[(prepared, outputs(prepared.tensors))]])[0]
 
         def examples() -> Iterator[Outputs]:
             return (outputs(reader.prepare(each).tensors) for each in samples)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from npumake.config.data import PERPLEXITY, Evaluation
+from npumake.config.data import BY_TASK, PERPLEXITY, Evaluation
 from npumake.data.parallel import ordered_map
 from npumake.data.samples import Sample
 from npumake.errors import NpumakeError, warn
@@ -30,6 +30,11 @@ def compare_language(
 
     Each passage starts with an empty cache. A cache that is shorter than the passages takes their beginnings.
     """
+    if evaluation.metric not in (None, PERPLEXITY, BY_TASK) or evaluation.labels:
+        raise NpumakeError(
+            "evaluation: a language model with no encoder is scored by its perplexity on plain text\n"
+            "  remove the metric and the labels"
+        )
     reference, model = Session(graph), LanguageModel(package, 1)
 
     def sums(sample: Sample) -> list[float]:

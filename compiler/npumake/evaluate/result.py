@@ -34,7 +34,7 @@ class Score:
     float_model: float
     quantized: float
     drop: float
-    """In points, or for a perplexity in per cent."""
+    """How much worse the package is: in points, or for a perplexity in per cent."""
     drop_interval: Sequence[float] | None = None
     quantized_interval: Sequence[float] | None = None
     """Where each figure would be on other samples like these, with 95% confidence. None where that is not known."""

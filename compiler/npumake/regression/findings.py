@@ -12,7 +12,7 @@ from npumake.regression.snapshot import Failure, PackageResult
 from npumake.report.regression.figures import FIGURES, Figure
 from npumake.report.regression.records import Cause, Direction, Finding
 
-_SCORES = ("accuracy", "perplexity")
+_SCORES = ("accuracy", "perplexity", "wer")
 _USUALLY_EQUAL = {"worst_sqnr": "sqnr", "npu_latency": "latency"}
 _UNKNOWN = Cause("unknown", "no source, setting or version changed, so suspect the machine: its CPU, memory or disk")
 _NO_MANIFEST = Cause("setting", "the manifest, or a file that it extends, can no longer be used")
@@ -97,6 +97,8 @@ class Pair:
         label = figure.label
         if figure.key == "accuracy":
             label, now = f"accuracy ({self.before.metric})", now if self.before.metric == self.now.metric else None
+        if figure.key == "wer" and self.before.is_labelled != self.now.is_labelled:
+            label, now = f"{label} against {'transcripts' if self.before.is_labelled else 'the float model'}", None
         if before is None or (now is None and self.now.failure) or self._repeats_another(figure):
             return None
         if now is None:
@@ -151,10 +153,10 @@ class Pair:
 
     def _is_no_worse(self) -> bool:
         """Whether a score on labels vouches for the package."""
-        sides = self.before, self.now
-        if self.before.metric != self.now.metric or not all(s.is_labelled and "accuracy" in s.values for s in sides):
+        sides, key = (self.before, self.now), "wer" if "wer" in self.before.values else "accuracy"
+        if self.before.metric != self.now.metric or not all(s.is_labelled and key in s.values for s in sides):
             return False
-        move = self._move(FIGURES["accuracy"])
+        move = self._move(FIGURES[key])
         return move is None or move.direction == "better"
 
     def _repeats_another(self, figure: Figure) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len
 
-from npumake.config.data import PERPLEXITY
+from npumake.config.data import PERPLEXITY, WER
 from npumake.config.figures import LOWEST_OUTPUT, FigureSource, MetricFigures, PackageFigures, source_of
 from npumake.report import console as terminal
 from npumake.report.records import VENDOR_NOTE, BuildReport, PackageRecord, StepRecord
@@ -154,8 +154,10 @@ def _print_notes(packages: Sequence[PackageRecord]) -> None:
 
 def _remarks(figures: PackageFigures) -> Iterator[str]:
     if (metric := figures.get("metric")) and metric.get("labelled", True) and (span := metric.get("drop_interval")):
-        verb, unit = ("rose", "%") if metric["name"] == PERPLEXITY else ("dropped", "")
+        verb, unit = {PERPLEXITY: ("rose", "%"), WER: ("rose", "")}.get(metric["name"], ("dropped", ""))
         yield f"{metric['name']} {verb} by {metric['drop']:.2f}{unit} (95% interval {span[0]:.2f} to {span[1]:.2f})"
+    if (scored := metric or figures.get("against_float")) and scored["name"] == WER and not scored.get("labelled"):
+        yield "wer is against the float model's text, and not against transcripts"
     if count := figures.get("float_layers"):
         yield f"{count} layer(s) of the body stay in float, which partition.json names"
     if "memory_bytes" in figures:

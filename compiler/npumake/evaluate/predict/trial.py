@@ -54,12 +54,12 @@ class Trial:
         files = [each for each in files if each in sources or not each.name.endswith((ARRAYS, PICTURE))]
         reader, taken = reader_for(self._package, tokenizer, files), set[str]()
         for sample in reader.samples(Data(tuple(files))):
-            stream, stem, steps = self._model.stream(), _free_stem(sample, taken), []
+            stream, stem, steps = self._model.stream(), free_stem(sample, taken), []
             for prepared in reader.steps(sample):
                 with naming(sample):
                     steps.append(stream.run(prepared.tensors))
             with naming(sample):
-                outputs = stacked_outputs(steps) if self._package.feedback else steps[0]
+                outputs = stacked_outputs(steps) if self._package.feedback or len(steps) > 1 else steps[0]
                 save_arrays(outputs, (written := [folder / (stem + ARRAYS)])[0])
                 meaning = meaning_of(self._package, steps[-1], self._detector)
             if isinstance(meaning, Objects):
@@ -71,7 +71,7 @@ class Trial:
             yield Result(sample, outputs, meaning, written)
 
 
-def _free_stem(sample: Sample, taken: set[str]) -> str:
+def free_stem(sample: Sample, taken: set[str]) -> str:
     """Choose an unused stem for a sample's result files, since samples in two folders may share a name."""
     stem = first = sample.file.stem if sample.row is None else f"{sample.file.stem}.{sample.row}"
     number = 1

@@ -93,6 +93,17 @@ def check_psnr(decibels: float, source: object) -> None:
         raise _near_chance(source, f"a PSNR of only {decibels:.1f} dB", causes)
 
 
+def check_words(right: float, source: object) -> None:
+    """Raise an error if the float model writes next to none of the words of the transcripts in `source`."""
+    if right < LEAST_SKILL:
+        causes = [
+            "the transcripts are those of other clips, or another column of the table holds them",
+            "the model does not know the clips' language, or writes it in another script",
+            "the weights are untrained, or were not all loaded",
+        ]
+        raise _near_chance(source, f"only {right:.1%} of the words right", causes)
+
+
 def check_perplexity(perplexity: float, vocabulary: int, source: object) -> None:
     """Raise an error if the float model predicts the text of `source` about as well as a uniform guess."""
     if perplexity * min(LEAST_LIKELIHOOD_GAIN, math.sqrt(vocabulary)) > vocabulary:

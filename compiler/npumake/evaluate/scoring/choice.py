@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from npumake.config.data import BY_TASK, Function, ObjectKind
+from npumake.config.data import BY_TASK, WER, Function, ObjectKind
 from npumake.data.arrays import input_of
 from npumake.data.label_files import PICTURES, is_coco, label_files
 from npumake.errors import NpumakeError
@@ -27,6 +27,11 @@ def metric_for(task: ScoringTask) -> Metric | None:
         return UserMetric(task)
     if (name := metric_name(task)) is None:
         return None
+    if task.has_encoder and name != WER:
+        raise NpumakeError(
+            f"evaluation.metric: {name} does not suit an encoder-decoder, which is scored by the text that it writes\n"
+            "  choose wer, or a function of your own"
+        )
     metric: type[Metric] = import_module(f"npumake.evaluate.metrics.{name}").METRIC
     for key in ("labels", "postprocess", "decoder", "classes"):
         if getattr(evaluation, key) and key not in metric.reads:
@@ -46,6 +51,8 @@ def _usual_metric(task: ScoringTask) -> str | None:
     """Name the metric that suits the model's outputs and the kind of labels."""
     graph, evaluation, labels = task.graph, task.evaluation, task.evaluation.labels
     boxes = "map" if evaluation.metric else "map50"
+    if task.writes_text:
+        return WER
     if evaluation.postprocess:
         return boxes
     if task.decoder:

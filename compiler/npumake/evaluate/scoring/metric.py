@@ -15,10 +15,17 @@ from npumake.data.samples import Prepared, Sample
 from npumake.errors import NpumakeError, listing
 from npumake.evaluate.detection.decoder import HeadDecoder, find_decoder
 from npumake.evaluate.detection.heads import Outputs
+from npumake.graph.alphabet import Alphabet
+from npumake.graph.language import Decoder
 from npumake.graph.model import Graph
 from npumake.numerics import Array
 
 JACKKNIFE_GROUPS = 8
+TEXT = "text"
+"""The one output that a metric gets of an encoder-decoder: all that it writes for a sample."""
+
+StepResult = tuple[Prepared, Outputs]
+"""One call of a model. A sequence, or a clip of several windows, has several."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,15 @@ class ScoringTask:
     @cached_property
     def decoder(self) -> HeadDecoder | None:
         return find_decoder(self.graph, self.evaluation.decoder)
+
+    @cached_property
+    def has_encoder(self) -> bool:
+        """Whether the model is an encoder-decoder, which is scored by its text."""
+        return bool((decoder := Decoder.of(self.graph.metadata)) and decoder.encoded)
+
+    @property
+    def writes_text(self) -> bool:
+        return self.has_encoder or Alphabet.of(self.graph.metadata) is not None
 
     @property
     def source(self) -> Path:
@@ -53,7 +69,7 @@ class ScoringTask:
 class Metric(ABC):
     """Compares a model's answers with labels or, where there are none, with the float model's answers.
 
-    Any thread may call `answer`, `label`, `as_label` and `match`. Scores are in points, and higher is better.
+    Any thread may call `answer`, `label`, `as_label` and `match`. Scores are in points.
     """
 
     name: str
@@ -65,6 +81,7 @@ class Metric(ABC):
     has_labels: bool
     needs_labels: ClassVar[bool] = True
     """False where the score against the float model is the metric itself."""
+    is_lower_better: ClassVar[bool] = False
     reads: ClassVar[tuple[str, ...]] = ("labels",)
     """The keys under `evaluation` that it has a use for."""
 
@@ -75,6 +92,10 @@ class Metric(ABC):
     @abstractmethod
     def answer(self, prepared: Prepared, outputs: Outputs) -> Any:
         """What a model says of one sample. It must not change `outputs`."""
+
+    def answer_to_steps(self, steps: Sequence[StepResult]) -> Any:
+        """What a model says of a sample that may take several calls. Most metrics read the last."""
+        return self.answer(*steps[-1])
 
     def label(self, index: int, prepared: Prepared) -> Any:
         """The right answer for the sample at `index`. Only a metric that has labels is asked."""

@@ -12,7 +12,9 @@ from npumake.data.samples import Prepared
 from npumake.errors import NpumakeError
 from npumake.evaluate.detection.heads import Outputs
 from npumake.evaluate.functions import UserFunction
-from npumake.evaluate.scoring.metric import Metric, ScoringTask
+from npumake.evaluate.scoring.metric import Metric, ScoringTask, StepResult
+from npumake.evaluate.sequences import stacked_outputs
+from npumake.graph.feedback import feedback_of
 from npumake.numerics import Array
 
 
@@ -31,6 +33,12 @@ class UserMetric(Metric):
     def answer(self, prepared: Prepared, outputs: Outputs) -> Any:
         copies = {name: np.array(each) for name, each in outputs.items()}  # The functions may change them.
         return self._postprocess(outputs=copies) if self._postprocess else copies
+
+    def answer_to_steps(self, steps: Sequence[StepResult]) -> Any:
+        """The function gets every step of a sequence, and every window of a long clip."""
+        if len(steps) == 1 and not feedback_of(self._task.graph):
+            return self.answer(*steps[0])
+        return self.answer(steps[-1][0], stacked_outputs([outputs for _, outputs in steps]))
 
     def label(self, index: int, prepared: Prepared) -> None:
         return None

@@ -5,16 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from npumake.data.samples import Prepared, naming
+from npumake.data.samples import naming
 from npumake.errors import ConfigError, NpumakeError, warn
-from npumake.evaluate.detection.heads import Outputs
 from npumake.evaluate.result import MetricResult, Score
 from npumake.evaluate.scoring.choice import metric_for
 from npumake.evaluate.scoring.intervals import interval
-from npumake.evaluate.scoring.metric import Metric, ScoringTask
-from npumake.evaluate.scoring.own import UserMetric
-from npumake.evaluate.sequences import stacked_outputs
-from npumake.graph.feedback import feedback_of
+from npumake.evaluate.scoring.metric import Metric, ScoringTask, StepResult
 
 T = TypeVar("T")
 
@@ -36,14 +32,10 @@ class Scorer:
     def is_active(self) -> bool:
         return isinstance(self._metric, Metric)
 
-    def records(self, index: int, prepared: Prepared, sides: Sequence[Sequence[Outputs]]) -> list[Any] | NpumakeError:
-        """One sample's record for each side. A side has the outputs of each step, and the float model's is first."""
+    def records(self, index: int, sides: Sequence[Sequence[StepResult]]) -> list[Any] | NpumakeError:
+        """One sample's record for each side. A side has the result of each step, and the float model's is first."""
         metric = self._metric
-        return (
-            _attempted(lambda: records_of(metric, self._task, index, prepared, sides))
-            if isinstance(metric, Metric)
-            else []
-        )
+        return _attempted(lambda: records_of(metric, self._task, index, sides)) if isinstance(metric, Metric) else []
 
     def scores(self, records: Sequence[list[Any] | NpumakeError]) -> TaskScores:
         metric, is_asked = self._metric, bool(self._task.evaluation.metric)
@@ -78,18 +70,11 @@ class Scorer:
         return MetricResult(name, {new: found[old] for old, new in names.items()}, metric.reading, metric.has_labels)
 
 
-def records_of(
-    metric: Metric, task: ScoringTask, index: int, prepared: Prepared, sides: Sequence[Sequence[Outputs]]
-) -> list[Any]:
-    """Of a sequence, a user's function gets every step, and the other metrics score the last."""
-    takes_steps, names = (
-        feedback_of(task.graph) and isinstance(metric, UserMetric),
-        [t.name for t in task.graph.outputs],
-    )
-    kept = ([{name: step[name] for name in names} for step in steps] for steps in sides)
+def records_of(metric: Metric, task: ScoringTask, index: int, sides: Sequence[Sequence[StepResult]]) -> list[Any]:
+    """Match each side's answer to one sample with its label, or else with the first side's answer."""
     with naming(task.samples[index]):
-        answers = [metric.answer(prepared, stacked_outputs(steps) if takes_steps else steps[-1]) for steps in kept]
-        label = metric.label(index, prepared) if metric.has_labels else metric.as_label(answers[0])
+        answers = [metric.answer_to_steps(steps) for steps in sides]
+        label = metric.label(index, sides[0][-1][0]) if metric.has_labels else metric.as_label(answers[0])
         return [metric.match(label, each) for each in answers]
 
 
@@ -100,7 +85,7 @@ def _scores(
     theirs: Mapping[str, Any] = metric.estimates(sides[0], before) if metric.has_labels else before
     scores = {}
     for name, quantized in after.items():
-        drop = before[name] - quantized
+        drop = quantized - before[name] if metric.is_lower_better else before[name] - quantized
         intervals = (
             (interval(drop, theirs[name] - ours[name], trials), interval(quantized, ours[name], trials)) if ours else ()
         )

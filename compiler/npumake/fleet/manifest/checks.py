@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from npumake.config.data import PERPLEXITY
+from npumake.config.data import PERPLEXITY, WER, Function
 from npumake.config.document import Document, KeyPath
 from npumake.config.target import NativeTarget
+from npumake.data.find import are_clips
 from npumake.errors import ConfigError
 from npumake.fleet.manifest.manifest import Manifest
 
@@ -15,11 +16,19 @@ _ACCURACY_GATES = {"max_accuracy_drop", "min_accuracy"}
 
 
 def check_manifest(document: Document, manifest: Manifest) -> None:
-    by_kind = _language_model(document, manifest) if manifest.settings.llm else _other_model(manifest)
+    by_kind = _language_model(document, manifest) if _is_language(manifest) else _other_model(manifest)
     if problems := [
         document.problem(*each) for each in (*by_kind, *_gates(manifest), *_budget(manifest), *_vendor(manifest))
     ]:
         raise ConfigError("\n".join(problems))
+
+
+def _is_language(manifest: Manifest) -> bool:
+    """An encoder-decoder may have the llm settings too. Before its import, only its samples or its metric show it."""
+    metric, data = manifest.evaluation and manifest.evaluation.metric, manifest.calibration
+    if not manifest.settings.llm or metric == WER or isinstance(metric, Function):
+        return False
+    return not (data and are_clips(data.sources))
 
 
 def _language_model(document: Document, manifest: Manifest) -> Problems:

@@ -6,13 +6,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from npumake.config.data import BY_TASK, PERPLEXITY, Data, DecoderSetting, Evaluation, Function, metric_names
+from npumake.config.data import BY_TASK, Data, DecoderSetting, Evaluation, Function, metric_names
 from npumake.config.document import Document, merged, read_document
 from npumake.config.named import find
 from npumake.config.schema import validate
 from npumake.config.settings import Settings, located, read_settings
 from npumake.config.target import Target, read_target
 from npumake.data.dataset_file import TRAIN, VALIDATION, is_dataset_file, with_splits
+from npumake.data.find import are_clips
 from npumake.data.label_files import is_coco
 from npumake.errors import ConfigError, suggestion
 from npumake.fleet.manifest.checks import check_manifest
@@ -50,7 +51,7 @@ def read_variant(name: str, document: Document, file: Path, readers: Readers) ->
     preset = readers.preset(find("preset", data["preset"], document, ("preset",))) if "preset" in data else {}
     calibration = _data(document, "calibration")
     settings = Settings.from_data(merged(preset, located(document, data.get("compile", {}), "compile")))
-    evaluation = _evaluation(document, calibration, is_language=settings.llm is not None)
+    evaluation = _evaluation(document, calibration, has_llm=settings.llm is not None)
     labels = data.get("calibration", {}).get("labels")
     manifest = Manifest(
         name=name,
@@ -115,7 +116,7 @@ def _data(document: Document, section: str) -> Data | None:
     return Data(sources, document.data[section].get("samples")) if sources else None
 
 
-def _evaluation(document: Document, calibration: Data | None, is_language: bool) -> Evaluation | None:
+def _evaluation(document: Document, calibration: Data | None, has_llm: bool) -> Evaluation | None:
     given, own = document.data.get("evaluation", {}), _data(document, "evaluation")
     if "samples" in given and own is None:
         raise ConfigError(document.problem(("evaluation", "samples"), "there are no data to count", "add  data:  too"))
@@ -129,11 +130,11 @@ def _evaluation(document: Document, calibration: Data | None, is_language: bool)
     postprocess = _function(document, "postprocess") if "postprocess" in given else None
     if "metric" in given:
         metric = _metric(document)
-    elif is_language and own:
-        metric = PERPLEXITY
+    elif has_llm and own and not are_clips(data.sources):
+        metric = BY_TASK
     elif postprocess:
         metric = "map"
-    elif classes or (labels and not (labels.is_dir() or is_coco(labels))):
+    elif classes or (labels and not (labels.is_dir() or is_coco(labels) or are_clips(data.sources))):
         metric = "top1"
     else:
         is_dataset = any(map(is_dataset_file, _sources(document, "evaluation")))

@@ -6,6 +6,7 @@ from typing import Self
 
 from npumake import api
 from npumake.config.settings import Settings
+from npumake.data.find import are_clips
 from npumake.files import write_json
 from npumake.fleet.keys.ingredients import CALIBRATION
 from npumake.fleet.stages import eval
@@ -25,8 +26,9 @@ class CheckSpec(Spec):
 
     @classmethod
     def of(cls, context: Context) -> Self:
-        data, is_language = context.manifest.calibration, context.manifest.settings.llm is not None
+        data = context.manifest.calibration
         assert data, "the stage applies only to a manifest that has calibration samples"
+        is_language = context.manifest.settings.llm is not None and not are_clips(data.sources)
         return cls(context.settings(), Samples.of(context, CALIBRATION, data.for_check(is_language)))
 
     def run(self, job: Job) -> Iterator[CheckFigures]:

@@ -1,13 +1,14 @@
 """The inputs of the stages that run samples: the samples' files, and how results on them are scored."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from npumake.config.data import Data, Evaluation, Function
-from npumake.data.find import choose_files, class_folders, files_under, find_files, is_text
-from npumake.data.label_files import PICTURES, YOLO_TEXT, label_files
+from npumake.config.data import WER, Data, Evaluation, Function
+from npumake.data.find import are_clips, choose_files, class_folders, files_under, find_files, is_clip, is_text
+from npumake.data.label_files import PICTURES, YOLO_TEXT, label_files, transcript_lists
 from npumake.files import digest_json
 from npumake.fleet.keys.ingredients import (
     CLASS_FOLDERS,
@@ -21,6 +22,7 @@ from npumake.fleet.keys.inputs import KeyedInput, KeyInputs
 from npumake.fleet.stages.stage import Context
 
 _SAMPLES_IN_TEXT = 100
+_CLIP_LIBRARIES = ("scipy", "soundfile", "tokenizers", "transformers")
 _SCORING_KEYS = ("held_out", "metric", "labels", "postprocess", "decoder", "classes")
 
 
@@ -39,7 +41,8 @@ class Samples(KeyedInput):
     @classmethod
     def of(cls, context: Context, role: SampleSet, data: Data) -> "Samples":
         settings = context.manifest.settings  # With no steps given, the model's own may make the samples sentences.
-        are_text = settings.tokenizes if settings.preprocessing else bool(settings.llm) or None
+        is_language = settings.llm is not None and not are_clips(data.sources)
+        are_text = settings.tokenizes if settings.preprocessing else is_language or None
         return context.shared(cls._chosen, role, data, are_text)
 
     @classmethod
@@ -58,8 +61,15 @@ class Samples(KeyedInput):
             key.add_file(ingredient, file)
         key.ingredients[self.role.order] = self.order
         key.add_setting(self.role.limit.subject, self.data.limit)
-        if is_text(next(iter(self.files.values()))) and find_spec("tokenizers"):  # Else the step says to install it.
-            key.add_library("tokenizers")
+        _add_libraries(key, _CLIP_LIBRARIES if self.has_clips else ("tokenizers",) if self.has_text else ())
+
+    @property
+    def has_clips(self) -> bool:
+        return any(map(is_clip, self.files.values()))
+
+    @property
+    def has_text(self) -> bool:
+        return is_text(next(iter(self.files.values())))
 
     @property
     def count(self) -> int:
@@ -79,6 +89,7 @@ class Scoring(KeyedInput):
     evaluation: Evaluation
     files: dict[Ingredient, Path]
     """Those that hold the labels."""
+    may_count_words: bool
 
     @classmethod
     def of(cls, context: Context, samples: Samples, evaluation: Evaluation) -> "Scoring":
@@ -99,9 +110,11 @@ class Scoring(KeyedInput):
                 found = label_files(labels, samples.files.values(), suffixes)
                 for sample, file in ((each, found[path]) for each, path in samples.files.items() if path in found):
                     files[Ingredient(IngredientKind.SAMPLE_LABELS, f"{sample}{kind}")] = file
+            for file in transcript_lists(labels, filter(is_clip, samples.files.values())):
+                files[Ingredient(IngredientKind.LABEL_FILE, f"{file.name} #{len(files)}")] = file
         if evaluation.classes:
             files[Ingredient(IngredientKind.CLASSES)] = evaluation.classes
-        return cls(evaluation, files)
+        return cls(evaluation, files, evaluation.metric == WER or samples.has_clips or samples.has_text)
 
     def add_to(self, key: KeyInputs) -> None:
         evaluation = self.evaluation
@@ -114,6 +127,13 @@ class Scoring(KeyedInput):
         _add_choice(key, "evaluation.postprocess", IngredientKind.POSTPROCESS, evaluation.postprocess)
         if evaluation.decoder:
             key.add_setting(DECODER.subject, evaluation.decoder)
+        _add_libraries(key, ("jiwer",) if self.may_count_words else ())
+
+
+def _add_libraries(key: KeyInputs, names: Iterable[str]) -> None:
+    """Add those that are installed. A step that needs another says to install it."""
+    for name in filter(find_spec, names):
+        key.add_library(name)
 
 
 def _absolute(value: object) -> Any:

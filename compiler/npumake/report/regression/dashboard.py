@@ -28,7 +28,7 @@ def render_dashboard(comparison: Comparison, runs: Sequence[NightlyRun], views: 
         "figures": [
             {"key": key, "label": figure.label, "tolerance": _tolerance(figure, comparison)}
             for key, figure in FIGURES.items()
-            if key not in ("perplexity", "npu_latency", "timing", "sram")
+            if key not in ("perplexity", "wer", "npu_latency", "timing", "sram")
             or any(key in each.before or key in each.now for each in comparison.verdicts)
         ],
         "runs": [

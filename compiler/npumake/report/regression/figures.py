@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from npumake.config.data import PERPLEXITY
+from npumake.config.data import PERPLEXITY, WER
 from npumake.config.figures import FigureSource, MetricFigures, PackageFigures, source_of
 from npumake.report.console import share_text, size_text
 
@@ -48,11 +48,15 @@ def _percent(share: Any) -> float:
 
 
 def _accuracy(metric: MetricFigures) -> float | None:
-    return None if metric["name"] == PERPLEXITY else float(metric["quantized"])
+    return None if metric["name"] in (PERPLEXITY, WER) else float(metric["quantized"])
 
 
 def _perplexity(metric: MetricFigures) -> float | None:
     return float(metric["quantized"]) if metric["name"] == PERPLEXITY else None
+
+
+def _wer(metric: MetricFigures) -> float | None:
+    return float(metric["quantized"]) if metric["name"] == WER else None
 
 
 def _size(size: float) -> str:
@@ -65,6 +69,7 @@ FIGURES = {
     for figure in (
         Figure("accuracy", "accuracy", "metric", _accuracy, "{:.2f}".format, "points"),
         Figure("perplexity", "perplexity", "metric", _perplexity, "{:.2f}".format, "%", lower_is_better=True),
+        Figure("wer", "word error rate", "metric", _wer, "{:.2f}".format, "points", lower_is_better=True),
         Figure("sqnr", "SQNR", "sqnr_db", float, "{:.1f} dB".format, "dB"),
         Figure("worst_sqnr", "worst SQNR", "min_sqnr_db", float, "{:.1f} dB".format, "dB"),
         Figure("latency", "est. latency", "latency_ms", float, "{:.4g} ms".format, "%", lower_is_better=True),
