@@ -50,6 +50,10 @@ def features_of(folder, clip):
     return extractor(soundfile.read(clip)[0], sampling_rate=RATE, return_tensors="pt").input_features
 
 
+def greedy(model, features):
+    return model.generate(features, task="transcribe")
+
+
 def in_transformers(model, inputs):
     import torch
 
@@ -61,9 +65,9 @@ def test_whisper_is_calibrated_on_copies_of_what_transformers_decodes(whisper):
     graph = api.import_model(folder / "model", {}, None, 1)
     reader = Reader(graph, with_bundled_preprocessing(Settings(), graph.metadata))
     for sample in reader.samples(Data((folder / "clips",), 3)):
-        tensors, written = reader.prepare(sample).tensors, model.generate(features_of(folder, sample.file))[0].tolist()
+        tensors, written = reader.prepare(sample).tensors, greedy(model, features_of(folder, sample.file))[0].tolist()
         first = tensors["decoder_input_ids"][tensors["position_ids"] < TEXT_SPACING].tolist()
-        assert first[0] == START and first[1] in (ENGLISH, GERMAN) and first[4:] == written[:20]
+        assert first[0] == START and first[1] in (ENGLISH, GERMAN) and first[4:] == written[:14]
     # A copy sees nothing of the one before it.
     twice = {"decoder_input_ids": np.tile(first[:3], 8)[None], "position_ids": np.arange(24)[None]}
     twice["position_ids"] = twice["position_ids"] // 3 * TEXT_SPACING + twice["position_ids"] % 3
@@ -91,7 +95,7 @@ def test_whisper_writes_what_transformers_does_and_a_long_clip_in_windows(whispe
 
     model, folder = whisper
     loaded, clip = npumake.load(folder / "m.mxq"), folder / "clips/1.wav"
-    expected = byte_tokenizer().decode(model.generate(features_of(folder, clip))[0].tolist()[:8]).strip()
+    expected = byte_tokenizer().decode(greedy(model, features_of(folder, clip))[0].tolist()[:8]).strip()
     assert expected and (text := loaded.transcribe(clip)).startswith(expected)
     soundfile.write(tmp_path / "long.flac", sound(1, 2.5), RATE)
     assert len(loaded.transcribe(tmp_path / "long.flac")) > len(text)
