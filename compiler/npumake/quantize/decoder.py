@@ -14,7 +14,8 @@ def decoder_pins(decoder: Decoder, network: Network, planner: Planner, given: Pi
     """Adds a language model's widths to those given. Its head keeps 8 bits, as nothing averages its errors out."""
     families = {name: planner.ties.buffer_family[value.view.buffer] for name, value in network.tensors.items()}
     bits = dict.fromkeys(families.values(), 16)
-    cached = {families[name] for name in (*decoder.keys, *decoder.values)}
+    # After an encoder, a step reads far more of the encoder's keys than of the cache, so 8 bits would save little.
+    cached = set() if decoder.encoded else {families[name] for name in (*decoder.keys, *decoder.values)}
     bits |= dict.fromkeys(cached - {families[name] for name in network.outputs}, planner.settings.cache_bits)
     chosen = {families[name] for name in given.tensors}
     tensors = {name: bits[family] for name, family in families.items() if family not in chosen}

@@ -71,6 +71,11 @@ class Quantizer:
         )
         self.mixer = self.mixer_with(settings.overrides)
 
+    @property
+    def has_encoder(self) -> bool:
+        """Whether the model is an encoder-decoder with a KV cache."""
+        return bool((decoder := Decoder.of(self.mblt.graph.metadata)) and decoder.encoded)
+
     def mixer_with(self, overrides: Sequence[Mapping[str, Any]]) -> BitWidths:
         pins = resolve_overrides(self.mblt.graph, Overridable.of(self.network), overrides)
         if decoder := Decoder.of(self.mblt.graph.metadata):

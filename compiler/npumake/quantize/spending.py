@@ -31,6 +31,8 @@ FEW_USES = 8
 """A body that uses each weight fewer times waits for DRAM anyway, so if it is noisy, all its MACs may be wide."""
 SPARED_WEIGHTS = 0.1
 """With 4-bit weights, the share that may keep 8 bits."""
+WIDE_WEIGHTS = 0.25
+"""In an encoder-decoder with 8-bit weights, the share that may have 16. One changed token changes all that follow."""
 
 
 @dataclass(frozen=True)
@@ -48,16 +50,20 @@ def default_plan(quantizer: Quantizer, cycles: CycleModel | None) -> Plan:
     plan = planner.plan(mixer.least)
     if not (planner.settings.mixed_precision and planner.is_calibrated):
         return plan
-    if spared := _spared_from_4_bits(mixer, plan):
-        plan = planner.plan(widened(plan.precision, spared))
+    noisiest = _noisiest_weights(mixer, plan, 8, SPARED_WEIGHTS)
+    if quantizer.has_encoder and planner.settings.weight_bits == 8:
+        noisiest += _noisiest_weights(mixer, plan, 16, WIDE_WEIGHTS)
+    if noisiest:
+        plan = planner.plan(widened(plan.precision, noisiest))
     if cycles is None or planner.is_decoder:
         return plan
     return _within_the_cycles(quantizer, plan, _worthwhile(planner, mixer, plan), cycles)
 
 
-def _spared_from_4_bits(mixer: BitWidths, plan: Plan) -> list[Widening]:
-    room, chosen = SPARED_WEIGHTS * sum(map(weight_count, plan.precision.weight_bits)), []
-    for each in sorted(mixer.weight_widenings(plan, 8), key=lambda each: -each.noise / max(each.bytes, 1)):
+def _noisiest_weights(mixer: BitWidths, plan: Plan, bits: int, share: float) -> list[Widening]:
+    """Widen to `bits` the weights that add the most noise for their size, up to a `share` of all the weights."""
+    room, chosen = share * sum(map(weight_count, plan.precision.weight_bits)), []
+    for each in sorted(mixer.weight_widenings(plan, bits), key=lambda each: -each.noise / max(each.bytes, 1)):
         if (count := sum(map(weight_count, each.layers))) <= room:
             room -= count
             chosen.append(each)
