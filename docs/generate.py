@@ -11,7 +11,7 @@ from npumake.numerics import RESCALE
 from npumake.report.operators import grouped, operator_table
 from npumake.toolchains.mobilint.options import OPTIONS
 from npumake.toolchains.native.isa import codec
-from npumake.toolchains.native.isa.table import CORE, OPCODES, OPTIONAL, Opcode
+from npumake.toolchains.native.isa.table import CORE, OPCODES, OPTIONAL
 
 _MARKED = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
@@ -26,13 +26,6 @@ def _operators() -> str:
     return _table(("Operators", "Limits"), ((names, "<br>".join(limits)) for names, limits in rows))
 
 
-def _length(opcode: Opcode) -> int:
-    if opcode is CORE:
-        return 2
-    fields = codec.REGION.size * len(opcode.regions) + codec.WINDOW.size * opcode.windowed
-    return codec.OPCODE.size + (codec.WAIT.size if opcode.engine is None else fields)
-
-
 def _opcodes() -> str:
     return _table(
         ("Byte", "Name", "Engine", "Operands, in order", "Bytes", "Does"),
@@ -42,7 +35,7 @@ def _opcodes() -> str:
                 f"`{each.name}`",
                 "any" if each.engine is None else each.engine.name.lower(),
                 ", ".join([*(f"[{r}]" if r in OPTIONAL else r for r in each.regions), *["window"] * each.windowed]),
-                _length(each),
+                codec.encoded_bytes(each),
                 each.summary,
             )
             for each in sorted([*OPCODES.values(), CORE], key=lambda each: each.number)

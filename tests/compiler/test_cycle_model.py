@@ -1,18 +1,30 @@
-"""The cycle model, against cases worked by hand for aries-rb: 64 × 64 MACs, 128 lanes, and 53.36 bytes a cycle."""
+"""The cycle model, against cases worked by hand for aries-rb: 64 × 64 MACs, 128 lanes, and 53.36 bytes a cycle.
+
+The first cases are for its file without the optional costs, and the later ones add each of those.
+"""
 
 from dataclasses import replace
 
 import pytest
+import yaml
 
 from harness import TARGETS
+from npumake.config.named import find
 from npumake.config.schemes import SCHEMES
+from npumake.config.target import read_target, target_from
+from npumake.errors import ConfigError
 from npumake.lowering.network.view import dense_strides
 from npumake.numerics import Window
 from npumake.toolchains.native.isa.table import OPCODES, Engine, Instruction, Region, Wait, queue_of
 from npumake.toolchains.native.sim import costs
 from npumake.toolchains.native.sim.timing import as_run, timeline
 
-ARIES = TARGETS["aries-rb"]
+REQUIRED = {
+    key: value
+    for key, value in yaml.safe_load(find("target", "aries-rb").read_text()).items()
+    if not key.endswith(("_per_cycle", "_efficiency"))
+}
+ARIES = target_from({"name": "plain", **REQUIRED})
 START = 16 + 64 + 64
 """The pipeline, and filling and draining the array."""
 
@@ -79,3 +91,46 @@ def test_a_wait_costs_more_across_cores(core, delay):
     wait = Instruction(OPCODES["WAIT"], wait=Wait(Engine.COMPUTE, queue_of(0, Engine.LOAD), 1), core=core)
     spans = timeline([load(), wait, replace(conv(region(1, 10, 10, 64), 64), core=core)], ARIES)
     assert spans[2] == (133 + delay, 133 + delay + START + 100)
+
+
+def with_operand(role, operand):
+    plain = conv(region(1, 10, 10, 64), 64)
+    return replace(plain, regions=plain.regions | {role: operand})
+
+
+def packed(pixels):
+    return replace(conv(region(1, 1, pixels, 128), 64), opcode=OPCODES["CONV4"])
+
+
+@pytest.mark.parametrize(
+    ("rate", "instruction", "added"),
+    [
+        ({"fetch_bytes_per_cycle": 16}, conv(region(1, 10, 10, 64), 64), 20),
+        ({"table_values_per_cycle": 64}, with_operand("table", region(1, 1, 1, 513, bits=16)), 100 + 9),
+        ({"addend_bytes_per_cycle": 128}, with_operand("addend", region(1, 10, 10, 64)), 50),
+        ({"addend_bytes_per_cycle": 128}, with_operand("addend", region(1, 10, 10, 64, bits=16)), 100),
+        pytest.param({"unpacked_weights_per_cycle": 256}, packed(1), 16 + 2 * 16, id="each block is unpacked"),
+        pytest.param({"unpacked_weights_per_cycle": 256}, packed(100), 16, id="pixels hide all but the first"),
+        pytest.param(
+            dict.fromkeys(("table_values_per_cycle", "addend_bytes_per_cycle", "unpacked_weights_per_cycle"), 1),
+            conv(region(1, 1, 1, 64), 64),
+            0,
+            id="work that is not done",
+        ),
+    ],
+)
+def test_each_rate_charges_for_its_work(rate, instruction, added):
+    assert costs.compute_cycles(instruction, replace(ARIES, **rate)) == costs.compute_cycles(instruction, ARIES) + added
+
+
+def test_a_transfer_is_fetched_and_gets_less_than_the_peak():
+    """Its 83 bytes take 6 cycles, and 5,344 bytes at 42.69 a cycle take 126."""
+    assert list(timeline([load(), load()], TARGETS["aries-rb"]).values()) == [(38, 164), (202, 328)]
+
+
+def test_a_target_file_may_leave_the_optional_costs_out(tmp_path):
+    (file := tmp_path / "plain.yaml").write_text(yaml.safe_dump(REQUIRED))
+    assert read_target(file) == ARIES and ARIES.dram_bytes_per_cycle == ARIES.peak_dram_bytes_per_cycle
+    file.write_text(yaml.safe_dump(REQUIRED | {"dram_efficiency": 80}))
+    with pytest.raises(ConfigError, match="dram_efficiency"):
+        read_target(file)

@@ -43,6 +43,12 @@ class NativeTarget(Target):
     max_kernel_taps: int
     max_stride: int
     max_reduction: int
+    dram_efficiency: float = 1
+    fetch_bytes_per_cycle: float = 0
+    """Here and in the three rates that follow, 0 means that the work takes no time."""
+    table_values_per_cycle: float = 0
+    addend_bytes_per_cycle: float = 0
+    unpacked_weights_per_cycle: float = 0
 
     @classmethod
     def of(cls, target: Target) -> "NativeTarget":
@@ -52,8 +58,13 @@ class NativeTarget(Target):
         return target
 
     @property
-    def dram_bytes_per_cycle(self) -> float:
+    def peak_dram_bytes_per_cycle(self) -> float:
         return self.dram_gb_per_s * 1000 / self.clock_mhz
+
+    @property
+    def dram_bytes_per_cycle(self) -> float:
+        """The bandwidth that transfers get, after DRAM's refreshes, row changes and turns of the bus."""
+        return self.peak_dram_bytes_per_cycle * self.dram_efficiency
 
     @property
     def max_tile_bytes(self) -> int:

@@ -26,8 +26,8 @@ class VelaResult:
     """By the tensor that an operator writes: why Vela left it to the CPU."""
 
 
-def compiled(model: bytes, target: EthosTarget) -> VelaResult:
-    check_system(target)
+def command_for(target: EthosTarget) -> list[str]:
+    """The command that compiles the file `PORTABLE` of the working folder, and writes the results beside it."""
     options = {
         "accelerator-config": target.accelerator,
         "config": CONFIGURATION,
@@ -36,10 +36,14 @@ def compiled(model: bytes, target: EthosTarget) -> VelaResult:
         "arena-cache-size": target.arena_cache_bytes,
         "output-dir": ".",
     }
-    command = [*COMMAND, PORTABLE, *(f"--{name}={value}" for name, value in options.items() if value is not None)]
+    return [*COMMAND, PORTABLE, *(f"--{name}={value}" for name, value in options.items() if value is not None)]
+
+
+def compiled(model: bytes, target: EthosTarget) -> VelaResult:
+    check_system(target)
     with scratch_folder() as folder:
         (folder / PORTABLE).write_bytes(model)
-        log = run_tool("Vela", command, folder, target)
+        log = run_tool("Vela", command_for(target), folder, target)
         summaries = list(folder.glob("*_summary_*.csv"))
         if not (summaries and (folder / COMPILED).exists()):
             said = "".join(f"\n  | {line}" for line in log.strip().splitlines()[-LINES_SHOWN:])

@@ -18,6 +18,8 @@ from npumake.toolchains.native.sim.hazards import find_hazards
 
 ROOM_AHEAD = (0.2, 0.4, 0.6, 0.8)
 """How much of SRAM the activations leave to early weights is known only afterwards, so each of these is tried."""
+MANY_CORES = 4
+"""More cores than this can lose more time on the DRAM channel than they save, so plans for this many are tried too."""
 
 
 def generate(program: Program, constants: Layout, target: NativeTarget, cores: int = 1) -> Binary:
@@ -48,6 +50,8 @@ def _plans(program: Program, target: NativeTarget, cores: int) -> Iterator[list[
         if (signature := tuple((id(part.primitive), part.core) for part in parts)) not in seen:
             seen.add(signature)
             yield parts
+    if cores > MANY_CORES:
+        yield from _plans(program, target, MANY_CORES)
 
 
 def _scheduled(

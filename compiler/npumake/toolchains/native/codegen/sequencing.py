@@ -105,6 +105,7 @@ def _played(streams: list[list[_Step]], target: NativeTarget, paced: bool) -> It
     computing = [each for each in waiting if each[0].instruction.engine == Engine.COMPUTE]
     moving = [each for each in waiting if each[0].instruction.engine != Engine.COMPUTE]
     free, channel_free, last_two = dict[int, int](), 0, deque[_Step](maxlen=2)
+    setup = costs.setup_cycles(target)
 
     def ready(stream: deque[_Step]) -> int | None:
         if not stream:
@@ -122,11 +123,11 @@ def _played(streams: list[list[_Step]], target: NativeTarget, paced: bool) -> It
                 step = stream.popleft()
                 step.end = free[step.instruction.queue] = start + step.cycles
                 yield step
-        asked = [(time + target.dma_setup_cycles, each) for each in moving if (time := ready(each)) is not None]
+        asked = [(time + setup, each) for each in moving if (time := ready(each)) is not None]
         if not asked:
             continue
         first = max(channel_free, min(time for time, _ in asked))
-        soon = [each for each in asked if each[0] <= first + target.dma_setup_cycles]
+        soon = [each for each in asked if each[0] <= first + setup]
         time, stream = min(soon, key=lambda each: each[1][0].urgency + GAP_STEPS * (each[0] > first))
         step = stream.popleft()
         if paced and len(last_two) == last_two.maxlen and time < (last_two[0].end or 0):

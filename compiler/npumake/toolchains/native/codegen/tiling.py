@@ -119,7 +119,7 @@ class Tiler:
     def _transfer_cycles(self, tile: View) -> int:
         view = tile.compact()
         region = Region(0, view.buffer.bits, view.shape, view.strides)
-        return self._target.dma_setup_cycles + costs.transfer_cycles(region, self._target)
+        return costs.setup_cycles(self._target) + costs.transfer_cycles(region, self._target)
 
 
 def _layout(primitive: Primitive) -> object:

@@ -6,7 +6,17 @@ from typing import Any
 
 from npumake.errors import NpumakeError
 from npumake.numerics import Window
-from npumake.toolchains.native.isa.table import CORE, MAX_CORES, OPCODES, OPTIONAL, Engine, Instruction, Region, Wait
+from npumake.toolchains.native.isa.table import (
+    CORE,
+    MAX_CORES,
+    OPCODES,
+    OPTIONAL,
+    Engine,
+    Instruction,
+    Opcode,
+    Region,
+    Wait,
+)
 
 OPCODE = struct.Struct("<B")
 REGION = struct.Struct("<QB4I4i")
@@ -15,6 +25,14 @@ WAIT = struct.Struct("<BBI")
 
 _ABSENT = Region(0, 0, (0, 0, 0, 0), (0, 0, 0, 0))
 _BY_NUMBER = {opcode.number: opcode for opcode in OPCODES.values()}
+
+
+def encoded_bytes(opcode: Opcode) -> int:
+    """The length of an instruction. An absent operand keeps its field."""
+    if opcode is CORE:
+        return 2 * OPCODE.size
+    fields = REGION.size * len(opcode.regions) + WINDOW.size * opcode.windowed
+    return OPCODE.size + (WAIT.size if opcode.engine is None else fields)
 
 
 def encode(instructions: Iterable[Instruction]) -> bytes:

@@ -3,7 +3,8 @@
 import math
 
 from npumake.config.target import NativeTarget
-from npumake.toolchains.native.isa.table import Engine, Instruction, Region
+from npumake.toolchains.native.isa.codec import encoded_bytes
+from npumake.toolchains.native.isa.table import OPCODES, Engine, Instruction, Opcode, Region
 
 PIPELINE_CYCLES = 16
 """From issue to the first result, on the vector unit and the output stage."""
@@ -12,7 +13,8 @@ GATHERED_A_CYCLE = 16
 """SRAM serves a run of channels at once. Of an operand whose channels lie apart, it gathers this many elements."""
 CROSS_CORE_SYNCS = 4
 """A wait for another core takes this many times one within a core."""
-ON_THE_ARRAY = ("CONV", "CONV4", "CONV4G", "MATMUL")
+_PACKED = ("CONV4", "CONV4G")
+ON_THE_ARRAY = ("CONV", *_PACKED, "MATMUL")
 
 
 def macs(instruction: Instruction) -> int:
@@ -27,10 +29,32 @@ def sync_cycles(queue: int, on: int, target: NativeTarget) -> int:
     return target.sync_cycles * (1 if queue // len(Engine) == on // len(Engine) else CROSS_CORE_SYNCS)
 
 
+def fetch_cycles(opcode: Opcode, target: NativeTarget) -> int:
+    """How long an engine takes to read an instruction, which it begins only once the one before has ended."""
+    return _at_rate(encoded_bytes(opcode), target.fetch_bytes_per_cycle)
+
+
+def setup_cycles(target: NativeTarget) -> int:
+    """How long a load or a store takes before it asks for the DRAM channel."""
+    return fetch_cycles(OPCODES["LOAD"], target) + target.dma_setup_cycles
+
+
 def compute_cycles(instruction: Instruction, target: NativeTarget) -> int:
+    """How long an instruction holds the compute engine, from its fetch to its last result."""
     scattered = (each for each in instruction.regions.values() if each.shape[3] > 1 and each.strides[3] not in (0, 1))
     gathering = sum(_ceil(each.nbytes * 8 // each.bits, GATHERED_A_CYCLE) for each in scattered)
-    return gathering + _arithmetic_cycles(instruction, target)
+    working = _arithmetic_cycles(instruction, target) + _output_stage_cycles(instruction, target)
+    return fetch_cycles(instruction.opcode, target) + gathering + working
+
+
+def _output_stage_cycles(instruction: Instruction, target: NativeTarget) -> int:
+    """The stalls for addends, masks and tables. Sums all end in the last block of weights, so little hides these."""
+    regions = instruction.regions
+    values = math.prod(regions["y"].shape)
+    added = sum(values * regions[role].bits // 8 for role in ("addend", "mask") if role in regions)
+    # A table's points are first copied into the output stage.
+    looked_up = values + math.prod(regions["table"].shape) if "table" in regions else 0
+    return _at_rate(added, target.addend_bytes_per_cycle) + _at_rate(looked_up, target.table_values_per_cycle)
 
 
 def _arithmetic_cycles(instruction: Instruction, target: NativeTarget) -> int:
@@ -53,8 +77,11 @@ def _arithmetic_cycles(instruction: Instruction, target: NativeTarget) -> int:
     blocks = rows * columns * _ceil(depth, target.array_rows) * _ceil(channels, target.array_columns)
     if instruction.opcode.name == "MATMUL":
         blocks, pixels = blocks * batch * height, width
-    fill = target.array_rows + target.array_columns
-    return PIPELINE_CYCLES + fill + blocks * passes * max(pixels, target.array_rows)
+    fill, loading = target.array_rows + target.array_columns, target.array_rows
+    if instruction.opcode.name in _PACKED:
+        unpacking = _at_rate(target.array_rows * target.array_columns, target.unpacked_weights_per_cycle)
+        fill, loading = fill + unpacking, loading + unpacking
+    return PIPELINE_CYCLES + fill + blocks * passes * max(pixels, loading)
 
 
 def transfer_cycles(region: Region, target: NativeTarget) -> int:
@@ -77,6 +104,11 @@ def dram_bytes(region: Region, burst: int) -> int:
         else:
             runs *= size
     return runs * _ceil(run, burst) * burst
+
+
+def _at_rate(amount: int, per_cycle: float) -> int:
+    """The cycles for an amount of work. A target gives the rate 0 for work that is not charged."""
+    return math.ceil(amount / per_cycle) if per_cycle else 0
 
 
 def _ceil(amount: int, unit: int) -> int:

@@ -18,7 +18,7 @@ from npumake.toolchains.native.sim import costs
 class Estimate:
     cycles: int
     roofline_cycles: int
-    """The larger of the MACs at the cores' peak rate, and of constants, inputs and outputs moved once."""
+    """The larger of the MACs at the cores' peak rate, and of constants, inputs and outputs moved once at DRAM's."""
     npu_latency_ms: float
     dram_traffic_bytes: int
     int8_mac_share: float
@@ -53,7 +53,7 @@ def estimate(binary: Binary, code: Sequence[Instruction], target: NativeTarget, 
     ports = sum(port.region.nbytes for port in binary.inputs + binary.outputs)
     roofline = max(
         macs / (scheme.cores * target.array_rows * target.array_columns),
-        (len(binary.constants) + scheme.batch * ports) / target.dram_bytes_per_cycle,
+        (len(binary.constants) + scheme.batch * ports) / target.peak_dram_bytes_per_cycle,
     )
     transfers = [costs.dram_region(i) for i in instructions if not i.wait and i.engine != Engine.COMPUTE]
     work = [(n, i.regions["x"].bits == i.regions["w"].bits == 8) for i in code if (n := costs.macs(i))]
@@ -99,12 +99,13 @@ def timeline(instructions: Sequence[Instruction], target: NativeTarget) -> dict[
             if wait.retired >= len(retired[wait.on]):
                 stalled[wait.on, wait.retired].append((now, queue))
                 continue
-            end = max(now, retired[wait.on][wait.retired] + costs.sync_cycles(queue, wait.on, target))
+            fetched = now + costs.fetch_cycles(instruction.opcode, target)
+            end = max(fetched, retired[wait.on][wait.retired] + costs.sync_cycles(queue, wait.on, target))
         else:
             if instruction.engine == Engine.COMPUTE:
                 start, end = now, now + costs.compute_cycles(instruction, target)
             else:
-                start = max(now + target.dma_setup_cycles, channel_free)
+                start = max(now + costs.setup_cycles(target), channel_free)
                 end = channel_free = start + costs.transfer_cycles(costs.dram_region(instruction), target)
             spans[index] = Span(start, end)
             for each in stalled.pop((queue, len(retired[queue])), ()):
