@@ -15,6 +15,7 @@ from npumake.toolchains.native.isa.binary import Binary, Port
 from npumake.toolchains.native.isa.codec import encode
 from npumake.toolchains.native.program import Boundary, Program
 from npumake.toolchains.native.sim.hazards import find_hazards
+from npumake.toolchains.native.sim.timing import timeline
 
 ROOM_AHEAD = (0.2, 0.4, 0.6, 0.8)
 """How much of SRAM the activations leave to early weights is known only afterwards, so each of these is tried."""
@@ -25,7 +26,7 @@ MANY_CORES = 4
 def generate(program: Program, constants: Layout, target: NativeTarget, cores: int = 1) -> Binary:
     program, tiler = rewritten(program, target), Tiler(target)
     schedules = (_scheduled(program, parts, constants, tiler, target) for parts in _plans(program, target, cores))
-    sequenced, dram = min(schedules, key=lambda each: each[0].cycles)
+    sequenced, dram = min(schedules, key=lambda each: _cycles(each[0], target, cores))
     code = sequenced.code
     binary = Binary(
         encode(instruction for _, instruction in code),
@@ -38,6 +39,13 @@ def generate(program: Program, constants: Layout, target: NativeTarget, cores: i
     if hazards := find_hazards(binary, target):
         raise CompilerError(f"the generated code has hazards: {listing(map(str, hazards), most=3)}")
     return binary
+
+
+def _cycles(sequenced: Sequenced, target: NativeTarget, cores: int) -> int:
+    """The cycles of a schedule. Several cores may take the DRAM channel in another order than the one planned."""
+    if cores == 1:
+        return sequenced.cycles
+    return max((span.end for span in timeline([each for _, each in sequenced.code], target).values()), default=0)
 
 
 def _plans(program: Program, target: NativeTarget, cores: int) -> Iterator[list[CorePart]]:
