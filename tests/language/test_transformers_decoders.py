@@ -43,20 +43,20 @@ def saved(folder, kind, **config):
     return transformers.AutoModelForCausalLM.from_pretrained(folder)
 
 
-def compile(model, folder):
+def compile(model, folder, target="aries-rb"):
     config, output = {"llm": {"cache_length": 64, "prefill_chunk": 8, "passage_length": 32}}, folder / "m.mxq"
     text = save_text(folder / "text")
-    npumake.compile(model, calib_data_path=text, target_device="aries-rb", compile_config=config, output=output)
+    npumake.compile(model, calib_data_path=text, target_device=target, compile_config=config, output=output)
     return output
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_each_kind_follows_transformers_past_its_passages_and_its_window(tmp_path, kind):
+@pytest.mark.parametrize(("kind", "target"), [*((kind, "aries-rb") for kind in KINDS), ("gemma3_text", "regulus-ra")])
+def test_each_kind_follows_transformers_past_its_passages_and_its_window(tmp_path, kind, target):
     import torch
 
     model = saved(tmp_path / "model", kind, **SIZES | KINDS[kind])
     tokens = np.array([byte_tokenizer().encode(prose(1)).ids[:64]])
-    logits = npumake.load(compile(tmp_path / "model", tmp_path)).run({"input_ids": tokens})["logits"]
+    logits = npumake.load(compile(tmp_path / "model", tmp_path, target)).run({"input_ids": tokens})["logits"]
     assert sqnr(model(torch.from_numpy(tokens)).logits.detach().numpy(), logits) > 30
 
 
