@@ -9,9 +9,14 @@ import yaml
 
 import npumake
 from commands import npumake as command
+from npumake import api
+from npumake.config.data import Data, Evaluation
 from npumake.config.gates import failed_gates
+from npumake.config.settings import Settings
 from npumake.evaluate.metrics.wer import plain_words
 from npumake.graph.alphabet import Alphabet
+from npumake.graph.mblt import load_mblt
+from npumake.package.mxq import load_mxq
 from speakers import RATE, save_clips, saved_wav2vec2
 
 MANIFEST = {
@@ -80,12 +85,11 @@ def test_run_prints_a_clips_text_and_a_line_for_each_of_a_folder(project):
 @pytest.mark.slow
 def test_without_transcripts_the_package_is_scored_against_the_float_model(project):
     folder, texts, _ = project
-    manifest = MANIFEST | {"evaluation": {"data": "clips", "metric": "wer"}, "gates": {"min_accuracy": 0}}
-    (folder / "bare.yaml").write_text(yaml.safe_dump(manifest))
-    assert "unknown without labels" in command("build", "bare.yaml", cwd=folder, status=1)
-    metric = json.loads((folder / "build/bare/aries-rb/eval.json").read_text())["metric"]
-    heard = map(npumake.load(folder / PACKAGE).transcribe, texts)
-    assert (metric["float"], metric["quantized"]) == pytest.approx((0, rate(texts.values(), heard)))
+    mblt, package = load_mblt((folder / PACKAGE).with_suffix(".mblt")), load_mxq(folder / PACKAGE)
+    metric = api.evaluate(mblt, package, Settings(), Evaluation(Data((folder / "clips",)), metric="wer"), 1).metric
+    score, heard = metric.scores["wer"], map(npumake.load(folder / PACKAGE).transcribe, texts)
+    assert not metric.labelled
+    assert (score.float_model, score.quantized) == pytest.approx((0, rate(texts.values(), heard)))
 
 
 def test_ctc_drops_repeats_and_blanks_and_reads_only_the_clips_frames():
@@ -111,3 +115,8 @@ def test_words_are_compared_without_case_and_punctuation():
 def test_gates_take_a_higher_rate_as_worse(limits, quantized, failed):
     metric = {"name": "wer", "float": 20, "quantized": quantized, "drop": quantized - 20}
     assert sorted(failed_gates(limits, {"metric": metric})) == failed
+
+
+def test_min_accuracy_needs_transcripts():
+    metric = {"name": "wer", "float": 0, "quantized": 1, "drop": 1, "labelled": False}
+    assert "unknown without labels" in failed_gates({"min_accuracy": 0}, {"metric": metric})["min_accuracy"]

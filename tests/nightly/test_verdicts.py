@@ -47,6 +47,15 @@ def test_each_figure_has_a_direction_and_a_tolerance(key, at_the_limit, worse, b
     assert "no longer measured" in found[3].findings[0].text
 
 
+def test_a_word_error_rate_is_worse_when_it_rises():
+    def scored(rate):
+        return Fleet().change(values={"accuracy": None, "wer": rate}, metric="wer").snapshot
+
+    tolerances = Tolerances(LIMITS | {"wer": 0.5}, 2, False)
+    found = [judge(scored(10), scored(rate), Selection(), tolerances)[0].outcome for rate in (10.5, 11, 9)]
+    assert found == ["same", "worse", "improved"]
+
+
 def test_a_gain_hides_no_loss_and_one_output_is_reported_once():
     found = verdict(Fleet().change(values={"latency": 1, "sqnr": 30, "worst_sqnr": 30}))
     assert found.outcome == "worse"
