@@ -87,6 +87,7 @@ def translate(name: str, calibration: list[str], tests: list[str], folder: Path)
 
 def main(chosen: list[str]) -> None:
     print_machine()
+    torch.set_num_threads(1)  # Its threads spin while they wait, which takes minutes where the cores are shared.
     costs = "MACs on the NPU", "Est. ms", "Compile, s", "Peak GiB", "Package, MB"
     print_header("Model", "Transformers", "Package", "Package against Transformers", *costs)
     sentences = plain_sentences()
