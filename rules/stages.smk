@@ -1,6 +1,6 @@
 """A rule for each stage in npumake.fleet.stages.table.
 
-A job is one key. It reads its spec, puts its result in the store, and leaves a marker for the jobs that need it.
+A job is one step, or several cheap ones. It puts their results in the store, and leaves a marker for later jobs.
 """
 
 from npumake.fleet.execute import rule_inputs as jobs

@@ -33,11 +33,11 @@ def note(frame, *_):
             called.add(name)
 
 def record():
-    stage = sys.modules["__main__"].JobOrder.read(pathlib.Path(sys.argv[1])).stage
+    stage = sys.modules["__main__"].JobOrder.read(pathlib.Path(sys.argv[1])).steps[0].stage
     if "npumake.graph.model" in sys.modules:
         pathlib.Path(__file__).with_name(f"{stage}.json").write_text(json.dumps([*called]))
 
-if "npumake.fleet.execute.worker" in sys.orig_argv:
+if "npumake.fleet.execute.job" in sys.orig_argv:
     sys.settrace(note)
     threading.settrace(note)
     atexit.register(record)

@@ -11,7 +11,7 @@ from dataclasses import replace
 import pytest
 
 from npumake.fleet.execute.estimates import estimate
-from npumake.fleet.execute.job_files import ListedJob
+from npumake.fleet.execute.job_files import StepSize
 
 CONFIGURATION = """
 ClusterName=test
@@ -64,8 +64,10 @@ OPTIONS = "--slurm-no-account --slurm-status-command squeue --slurm-init-seconds
 def test_estimates_grow_with_the_model_and_its_samples(first_build):
     (graph,) = (first_build / ".npumake").glob("import/[!.]*/")
     unbuilt = graph.with_name("not imported")
-    job = ListedJob("stats", [], str(graph), source_bytes=10**8, samples=100, is_fork_safe=True)
-    small, large, long = estimate(job, graph), estimate(job, unbuilt), estimate(replace(job, samples=10**5), unbuilt)
+    step = StepSize(str(graph), source_bytes=10**8, samples=100, is_fork_safe=True)
+    jobs = [(step, graph)], [(step, unbuilt)], [(replace(step, samples=10**5), unbuilt)], [(step, unbuilt)] * 3
+    small, large, long, shared = (estimate("stats", each) for each in jobs)
+    assert shared.mem_mb == large.mem_mb and shared.minutes > large.minutes
     assert small.mem_mb < large.mem_mb < long.mem_mb
     assert small.threads == 1 < long.threads and large.minutes < long.minutes
 

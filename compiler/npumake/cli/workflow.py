@@ -33,7 +33,7 @@ class Fleet:
             build = Build(request, None if dry_run else fleet_options.remote_from_environment())
             if dry_run and (status := explain(build)):
                 sys.exit(status)
-            self._run = build.__enter__().hand_over(all_requested=False).name
+            self._run = build.__enter__().hand_over().name
         self._unpublished += [] if dry_run else [build]
         self.deliveries = Deliveries(build, self._run)
         atexit.register(self._close, build, Path.cwd())  # No hook is called in a module, or after an interrupt.

@@ -82,16 +82,17 @@ class Build:
         }
         return [*reversed(steps.values())]
 
-    def hand_over(self, all_requested: bool = True) -> JobFolder:
-        run = self._held.enter_context(JobFolder.created(self.missing, self.store, self._lease))
-        self._events = replace(self._events, run=run, all_requested=all_requested)
+    def hand_over(self, width: int | None = None) -> JobFolder:
+        """Write the jobs for Snakemake. Without a `width`, the user's own command may ask for only some of them."""
+        run = self._held.enter_context(JobFolder.created(self.missing, self.store, self._lease, width))
+        self._events = replace(self._events, run=run, all_requested=width is not None)
         return run
 
     def execute(self, scheduling: Scheduling, watch: Watcher) -> None:
         """Run the missing steps. Snakemake takes seconds to start, so it is left alone when there are none."""
         if not (waiting := {step.key: step for step in self.missing}):
             return
-        run = self.hand_over()
+        run = self.hand_over(scheduling.width)
         with snakemake(run, scheduling) as process:
             while process.returncode is None:
                 with suppress(subprocess.TimeoutExpired):

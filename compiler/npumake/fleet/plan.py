@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from npumake.config.gates import need_evaluation
-from npumake.config.target import Target
+from npumake.config.target import DeviceTarget, Target
 from npumake.errors import ConfigError, NpumakeError
 from npumake.fleet.keys.dependencies.values import dependencies_among, value_now
 from npumake.fleet.keys.derivation import Cache, EarlierRuns, declared_key, watched_key
@@ -78,6 +78,7 @@ class Step:
     problem: NpumakeError | None = None
     unused_by: frozenset[str] = frozenset()
     """For a step that a model's targets share: those that have no use for it."""
+    runs_vendor_tools: bool = False
 
     def provenance(self, files: Mapping[str, str]) -> Provenance:
         return Provenance(*self.where, self.declared | self.dependencies, dict(files))
@@ -262,6 +263,7 @@ class _Planner:
         """Plan one step. `made` has the steps before it, by stage."""
         upstream = [made[name] for name in stage.needs if name in made]
         step = Step(manifest.name, target.name if target else None, stage, upstream)
+        step.runs_vendor_tools = stage.runs_vendor_tools and isinstance(target, DeviceTarget)
         if not all(each.key for each in upstream):
             return step
         try:

@@ -1,12 +1,14 @@
-"""What a step will need of a cluster, estimated from its model. The figures are generous, since a job that asks for
+"""What a job will need of a cluster, estimated from its models. The figures are generous, since a job that asks for
 too little is killed."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from npumake.fleet.execute.job_files import ListedJob
+from npumake.fleet.execute.job_files import StepSize
 from npumake.fleet.stages.import_ import GraphSize
+from npumake.fleet.stages.stage import Cost
 from npumake.fleet.stages.table import STAGES
 from npumake.fleet.store.entries import read_receipt
 
@@ -29,19 +31,21 @@ class Resources:
     minutes: int
 
 
-def estimate(job: ListedJob, graph: Path) -> Resources:
-    """Estimate a job's threads, memory and time.
+def estimate(stage: str, steps: Sequence[tuple[StepSize, Path]]) -> Resources:
+    """Estimate the threads, memory and time of a job, whose steps run in turn.
 
-    `graph` is the store's entry for the job's import. Until that exists, the size of the model's files has to do.
+    Each comes with the store's entry for its import. Until that exists, the size of the model's files has to do.
     """
-    receipt, cost = read_receipt(graph, graph.name), STAGES[job.stage].cost
-    size = GraphSize(**receipt.summary) if receipt else GraphSize(job.source_bytes, job.source_bytes)
+    threads, memory, minutes = zip(*(_of_step(STAGES[stage].cost, *each) for each in steps), strict=True)
+    return Resources(max(threads), _BASE_MB + max(memory), _BASE_MINUTES + math.ceil(sum(minutes)))
+
+
+def _of_step(cost: Cost, step: StepSize, graph: Path) -> tuple[int, int, float]:
+    receipt = read_receipt(graph, graph.name)
+    size = GraphSize(**receipt.summary) if receipt else GraphSize(step.source_bytes, step.source_bytes)
     weights, activations = size.graph_bytes, size.activations
-    minutes = cost.passes * job.samples * (activations + weights / 4) / _VALUES_A_MINUTE
-    threads = min(math.ceil(minutes / MINUTES_FOR_A_THREAD), MAX_THREADS, job.samples) or 1
+    minutes = cost.passes * step.samples * (activations + weights / 4) / _VALUES_A_MINUTE
+    threads = min(math.ceil(minutes / MINUTES_FOR_A_THREAD), MAX_THREADS, step.samples) or 1
     held = cost.weight_copies * weights + cost.activation_bytes * activations * threads
-    return Resources(
-        threads,
-        _BASE_MB + (0 if job.is_fork_safe else _FRAMEWORK_MB) + math.ceil(held / 1e6),
-        _BASE_MINUTES + math.ceil(minutes / threads + weights / _BYTES_A_MINUTE),
-    )
+    memory = (0 if step.is_fork_safe else _FRAMEWORK_MB) + math.ceil(held / 1e6)
+    return threads, memory, minutes / threads + weights / _BYTES_A_MINUTE

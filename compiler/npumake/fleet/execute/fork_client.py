@@ -1,6 +1,6 @@
-"""Has a warm worker do one step, and ends as that did:  python -I -S fork_client.py SOCKET SPEC THREADS
+"""Has a warm worker do one job, and ends as that did:  python -I -S fork_client.py SOCKET SPEC THREADS
 
-It is started for every step, so it loads nothing of npumake's.
+It is started for every job, so it loads nothing of npumake's.
 """
 
 import socket

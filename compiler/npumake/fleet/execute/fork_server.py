@@ -1,6 +1,6 @@
-"""Warm workers: a process loads the compiler once, and forks for each step.
+"""Warm workers: a process loads the compiler once, and forks for each job.
 
-Loading takes longer than most steps of a small model. Each step still has a process of its own, so one that crashes or
+Loading takes longer than most steps of a small model. Each job still has a process of its own, so one that crashes or
 runs out of memory fails alone.
 """
 
@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 
-from npumake.fleet.execute import worker
+from npumake.fleet.execute import job
 from npumake.fleet.execute.job_folder import JobFolder
 from npumake.fleet.keys.code import imported_by
 from npumake.fleet.stages.table import STAGES
@@ -23,14 +23,14 @@ from npumake.fleet.stages.table import STAGES
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 
-class _StepHandler(socketserver.BaseRequestHandler):
+class _JobHandler(socketserver.BaseRequestHandler):
     def handle(self) -> None:
         message, (log,), _, _ = socket.recv_fds(self.request, 4096, 1)
         spec, threads = message.decode().split("\0")
         for stream in (sys.stdout, sys.stderr):
             os.dup2(log, stream.fileno())
         os.environ.update(dict.fromkeys(_THREAD_COUNTS, threads))  # For the scripts that the step starts.
-        status = worker.main(Path(spec), int(threads))
+        status = job.main(Path(spec), int(threads))
         sys.stdout.flush()
         self.request.sendall(b"%d" % status)
 
@@ -46,7 +46,7 @@ def warm_workers(run: JobFolder) -> Iterator[None]:
     Steps that come while the compiler loads wait at the socket.
     """
     try:
-        server = _Server(str(run.socket), _StepHandler)
+        server = _Server(str(run.socket), _JobHandler)
     except OSError:  # Some network file systems take no sockets. Each step then starts a process of its own.
         yield
         return
@@ -66,7 +66,7 @@ def warm_workers(run: JobFolder) -> Iterator[None]:
 
 def _serve(server: _Server, run: JobFolder, parent: int) -> None:
     os.environ.update(dict.fromkeys(_THREAD_COUNTS, "1"))  # Stages run samples side by side, with BLAS on one thread.
-    for module in {module for job in run.jobs.values() for module in imported_by(STAGES[job.stage].module)}:
+    for module in {module for each in run.jobs.values() for module in imported_by(STAGES[each.stage].module)}:
         with suppress(Exception):  # The step that needs it meets the same error, and reports it.
             import_module(f"npumake.{module.removesuffix('/__init__').replace('/', '.')}")
     gc.freeze()  # Or each child's first collection would copy every page.

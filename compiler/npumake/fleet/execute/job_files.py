@@ -23,9 +23,13 @@ class _Message:
 
 
 @dataclass(frozen=True)
-class JobOrder(_Message):
+class StepOrder:
     """All that a worker needs to run one step and store its result."""
 
+    key: str
+    """As it was planned."""
+    awaits: tuple[str, ...]
+    """The keys of the steps in this run that must have succeeded."""
     store: Path
     lease: Path
     stage: str
@@ -42,6 +46,15 @@ class JobOrder(_Message):
     """Empty unless the step is watched."""
 
 
+@dataclass(frozen=True)
+class JobOrder(_Message):
+    """The steps of one stage that one job runs. The job has the key of the first as its name."""
+
+    steps: tuple[StepOrder, ...]
+    hides_failures: bool
+    """Whether it succeeds whatever becomes of its steps, since other steps in it, or in a later job, must still run."""
+
+
 @dataclass
 class Outcome(_Message):
     """What a step tells the build that started it."""
@@ -56,15 +69,28 @@ class Outcome(_Message):
 
 
 @dataclass(frozen=True)
-class ListedJob:
-    """What Snakemake's rules need to schedule a job."""
+class StepSize:
+    """What a step's cost is estimated from."""
 
-    stage: str
-    needs: list[str]
-    """The keys of the run's jobs that must end first."""
     import_entry: str
     """The path in the store of the model's import, under its planned key."""
     source_bytes: int
     samples: int
     is_fork_safe: bool
     """False where it loads a framework, which is not safe after a fork."""
+
+
+@dataclass(frozen=True)
+class ListedJob:
+    """What Snakemake's rules need to schedule a job."""
+
+    stage: str
+    needs: list[str]
+    """The names of the run's jobs that must end first."""
+    steps: list[StepSize]
+
+
+@dataclass(frozen=True)
+class JobList(_Message):
+    jobs: dict[str, ListedJob]
+    """By name."""

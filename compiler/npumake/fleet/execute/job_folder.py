@@ -1,4 +1,4 @@
-"""The hand-over to Snakemake: a folder with a spec for each missing key, where the steps leave their outcomes.
+"""The hand-over to Snakemake: a folder with a spec for each job, where the steps leave their outcomes.
 
 Rule outputs are markers in this folder, never store files, because Snakemake deletes a job's outputs before it starts.
 """
@@ -6,18 +6,20 @@ Rule outputs are markers in this folder, never store files, because Snakemake de
 import os
 import secrets
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
-from npumake.files import canonical_json, locked, read_json
-from npumake.fleet.execute.job_files import JobOrder, ListedJob, Outcome
+from npumake.files import locked
+from npumake.fleet.execute.batches import batches
+from npumake.fleet.execute.job_files import JobList, JobOrder, ListedJob, Outcome, StepOrder, StepSize
 from npumake.fleet.plan import Step
 from npumake.fleet.stages.model_files import ModelFiles
 from npumake.fleet.stages.samples import Samples
+from npumake.fleet.stages.table import STAGES
 from npumake.fleet.store.entries import Store
 
 RUNS = Path(".snakemake/npumake")
@@ -33,19 +35,27 @@ class JobFolder:
 
     @classmethod
     @contextmanager
-    def created(cls, missing: Collection[Step], store: Store, lease: Path) -> Iterator[Self]:
+    def created(cls, missing: Sequence[Step], store: Store, lease: Path, width: int | None) -> Iterator[Self]:
+        """`width` is the number of jobs that can run at once. Without it, every step is a job of its own."""
         with scratch_folder() as folder:
-            run = cls(folder.name)
-            run._write_specs({step.key: step for step in missing}, store, lease)
+            run, sizes = cls(folder.name), {step.key: _size(step, store) for step in missing}
+            groups = batches(missing, sizes, width) if width else ([step] for step in missing)
+            run._write_specs({steps[0].key: steps for steps in groups}, sizes, store, lease)
             yield run
 
-    def _write_specs(self, missing: dict[str, Step], store: Store, lease: Path) -> None:
-        for kind in ("spec", "started", "outcome"):
+    def _write_specs(self, jobs: dict[str, list[Step]], sizes: dict[str, StepSize], store: Store, lease: Path) -> None:
+        for kind in get_args(FileKind):
             (self.folder / kind).mkdir()
-        for key, step in missing.items():
-            _order(step, store, lease).write(self.file("spec", key))
-        jobs = {key: vars(_listed(step, missing, store)) for key, step in missing.items()}
-        (self.folder / "jobs.json").write_bytes(canonical_json(jobs))
+        job_of = {step.key: name for name, steps in jobs.items() for step in steps}
+        listed, hiding, order = {}, set[str](), [*STAGES]
+        for name, steps in sorted(jobs.items(), key=lambda job: -order.index(job[1][0].stage.name)):
+            orders = tuple(_order(step, job_of, store, lease) for step in steps)
+            needs = [*dict.fromkeys(job_of[key] for each in orders for key in each.awaits)]
+            if len(steps) > 1 or name in hiding:
+                hiding.update([name, *needs])
+            JobOrder(orders, name in hiding).write(self.file("spec", name))
+            listed[name] = ListedJob(steps[0].stage.name, needs, [sizes[step.key] for step in steps])
+        JobList({name: listed[name] for name in jobs}).write(self.listing)
 
     @property
     def folder(self) -> Path:
@@ -60,9 +70,13 @@ class JobFolder:
         """Where warm workers listen, if there are any."""
         return self.folder / "socket"
 
+    @property
+    def listing(self) -> Path:
+        return self.folder / "jobs"
+
     @cached_property
     def jobs(self) -> dict[str, ListedJob]:
-        return {key: ListedJob(**job) for key, job in read_json(self.folder / "jobs.json").items()}
+        return JobList.read(self.listing).jobs
 
     def file(self, kind: FileKind, key: str) -> Path:
         return self.folder / kind / key
@@ -76,6 +90,9 @@ class JobFolder:
     def outcome(self, key: str) -> Outcome | None:
         file = self.file("outcome", key)
         return Outcome.read(file) if file.exists() else None
+
+    def has_succeeded(self, key: str) -> bool:
+        return bool((outcome := self.outcome(key)) and not outcome.error)
 
     def last_words(self, key: str | None = None) -> str:
         """The end of the step's log or, if it never started, of Snakemake's."""
@@ -110,10 +127,12 @@ def _sweep() -> None:
                 shutil.rmtree(folder, ignore_errors=True)
 
 
-def _order(step: Step, store: Store, lease: Path) -> JobOrder:
+def _order(step: Step, missing: Collection[str], store: Store, lease: Path) -> StepOrder:
     assert step.work, "a step with a key has been planned"
     inputs = step.work.inputs
-    return JobOrder(
+    return StepOrder(
+        key=step.key,
+        awaits=tuple(each.key for each in step.upstream if each.key in missing),
         store=store.root,
         lease=lease,
         stage=step.stage.name,
@@ -127,12 +146,10 @@ def _order(step: Step, store: Store, lease: Path) -> JobOrder:
     )
 
 
-def _listed(step: Step, missing: Collection[str], store: Store) -> ListedJob:
+def _size(step: Step, store: Store) -> StepSize:
     assert step.work and step.first.work
     spec, (model,) = step.work.spec, step.first.work.spec.inputs(ModelFiles)
-    return ListedJob(
-        stage=step.stage.name,
-        needs=[each.key for each in step.upstream if each.key in missing],
+    return StepSize(
         import_entry=str(store.entry("import", step.first.key)),
         source_bytes=sum(file.stat().st_size for file in model.files.values() if file.is_file()),
         samples=sum(each.count for each in spec.inputs(Samples)),

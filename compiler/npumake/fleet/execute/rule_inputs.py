@@ -31,7 +31,7 @@ def markers(name: str, keys: Iterable[str] | None = None) -> list[str]:
 
 def listing(name: str) -> str:
     """A file that is as new as the run."""
-    return str(_run(name).folder / "jobs.json")
+    return str(_run(name).listing)
 
 
 def upstream(job: Wildcards) -> list[str]:
@@ -60,17 +60,20 @@ def runtime(job: Wildcards, attempt: int) -> int:
 def worker(job: Wildcards) -> str:
     """The start of the command. A framework is not safe to load after a fork, so its imports get a fresh process."""
     run = _run(job.run)
-    if run.jobs[job.key].is_fork_safe and run.socket.exists():
+    if all(step.is_fork_safe for step in run.jobs[job.key].steps) and run.socket.exists():
         return shlex.join([sys.executable, "-I", "-S", str(_CLIENT), str(run.socket)])
-    return shlex.join([sys.executable, "-P", "-m", "npumake.fleet.execute.worker"])
+    return shlex.join([sys.executable, "-P", "-m", "npumake.fleet.execute.job"])
 
 
 def _needs(job: Wildcards) -> Resources:
     run = _run(job.run)
     listed = run.jobs[job.key]
-    planned = Path(listed.import_entry)
-    imported = run.outcome(planned.name)
-    return estimate(listed, planned.with_name(imported.key) if imported else planned)
+    return estimate(listed.stage, [(step, _imported(run, Path(step.import_entry))) for step in listed.steps])
+
+
+def _imported(run: JobFolder, planned: Path) -> Path:
+    outcome = run.outcome(planned.name)
+    return planned.with_name(outcome.key) if outcome else planned
 
 
 @cache

@@ -41,8 +41,17 @@ class Scheduling:
         """On this machine, with nothing left to the user's options."""
         return not (self.executor or self.profile or self.extra)
 
+    @property
+    def width(self) -> int:
+        """How many jobs of a stage are worth having, where its steps are cheap. A cluster is slow to start each."""
+        return 1 if self._is_elsewhere else self.cores or all_cores()
+
+    @property
+    def _is_elsewhere(self) -> bool:
+        return bool(self.profile) or self.executor not in (None, "local")
+
     def arguments(self, run: JobFolder) -> list[str]:
-        elsewhere = self.profile or self.executor not in (None, "local")
+        elsewhere = self._is_elsewhere
         given = {
             "--cores": self.cores or (None if elsewhere else all_cores()),
             "--executor": self.executor,

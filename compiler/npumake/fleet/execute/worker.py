@@ -1,10 +1,6 @@
-"""One step, as Snakemake runs it:  python -m npumake.fleet.execute.worker SPEC THREADS
-
-It never plans. The spec says what to do, and the outcome is left in the run's folder.
-"""
+"""Runs one step. It never plans: the order says what to do, and the outcome is left in the run's folder."""
 
 import shutil
-import sys
 import time
 import traceback
 from collections.abc import Callable
@@ -12,7 +8,8 @@ from pathlib import Path
 
 from npumake.errors import CompilerError, NpumakeError, collected_warnings, listing
 from npumake.files import digest_file, digest_json
-from npumake.fleet.execute.job_files import JobOrder, Outcome
+from npumake.fleet.execute.job_files import Outcome, StepOrder
+from npumake.fleet.execute.job_folder import JobFolder
 from npumake.fleet.keys.code import file_of
 from npumake.fleet.keys.dependencies.values import dependencies_among, still_hold
 from npumake.fleet.keys.derivation import EarlierRuns, declared_key, watched_key
@@ -26,17 +23,16 @@ from npumake.fleet.store.leases import extend_lease
 from npumake.fleet.store.shards import SHARDS, StoredShards
 
 
-def main(spec_file: Path, threads: int) -> int:
-    start, run, outcome = time.monotonic(), spec_file.parents[1], Outcome(spec_file.name)
+def run_step(order: StepOrder, run: JobFolder, threads: int) -> None:
+    start, outcome = time.monotonic(), Outcome(order.key)
     try:
-        (run / "started" / spec_file.name).touch()
-        _Worker(JobOrder.read(spec_file), run, outcome, threads).run()
+        run.file("started", order.key).touch()
+        _Worker(order, run, outcome, threads).run()
     except Exception as failure:
         error = _explained(failure)
         outcome.status, outcome.error, outcome.exit_status = "failed", str(error), error.exit_status
     outcome.seconds = time.monotonic() - start
-    outcome.write(run / "outcome" / spec_file.name)
-    return 1 if outcome.error else 0
+    outcome.write(run.file("outcome", order.key))
 
 
 def _explained(failure: Exception) -> NpumakeError:
@@ -54,7 +50,7 @@ def _explained(failure: Exception) -> NpumakeError:
 class _Worker:
     """Puts one step's result in the store, and fills in its outcome on the way."""
 
-    def __init__(self, order: JobOrder, run: Path, outcome: Outcome, threads: int) -> None:
+    def __init__(self, order: StepOrder, run: JobFolder, outcome: Outcome, threads: int) -> None:
         self._order, self._run, self._outcome, self._threads = order, run, outcome, threads
         self._store, self._stage, self._declared = Store(order.store), order.stage, order.ingredients
         self._upstream = {stage: self._stored_key(job) for stage, job in order.upstream.items()}
@@ -79,8 +75,7 @@ class _Worker:
         outcome.status = "unchanged" if reused else "built"
 
     def _stored_key(self, job: str) -> str:
-        outcome = self._run / "outcome" / job
-        return Outcome.read(outcome).key if outcome.exists() else job
+        return outcome.key if (outcome := self._run.outcome(job)) else job
 
     def _lease(self, key: str) -> None:
         if key != self._outcome.key:
@@ -158,19 +153,19 @@ class _Worker:
 
         result, accesses = watch(attempt, self._order.user_code)
         entries = [self._store.root / stage for stage in (*STAGES, SHARDS)]
-        recording = record(accesses, self._order.sources, [*entries, self._run.absolute().parent])
+        recording = record(accesses, self._order.sources, [*entries, self._run.folder.absolute().parent])
         self._depend_on(shards.dependencies | recording.dependencies)
         return _edited(recording.edited) if recording.edited else result
 
 
-def _check_code(order: JobOrder) -> None:
+def _check_code(order: StepOrder) -> None:
     """Fail if npumake was upgraded or edited since the plan, which would store new results under an old key."""
     digests = Digests()
     if edited := [module for module, digest in order.code.items() if digests.of(file_of(module)) != digest]:
         raise _edited([f"the compiler's code in {listing(edited)}"])
 
 
-def _signatures(order: JobOrder) -> dict[str, list[int]]:
+def _signatures(order: StepOrder) -> dict[str, list[int]]:
     """The signature of every source. Fails if the folders no longer hold just the samples that were planned."""
     if changed := [file for samples in order.spec.inputs(Samples) for file in samples.changed_since_planned()]:
         raise _edited(changed)
@@ -179,7 +174,3 @@ def _signatures(order: JobOrder) -> dict[str, list[int]]:
 
 def _edited(paths: list[str]) -> NpumakeError:
     return NpumakeError(f"{listing(paths, most=3)}: changed during the build, so nothing was stored\n  build again")
-
-
-if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]), int(sys.argv[2])))
