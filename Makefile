@@ -4,7 +4,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 
 .PHONY: install demo test test-all lint docs
 
+# pip compiles no bytecode for an editable install, and where Python may not write it, every command would.
 install: .venv/installed examples/data/made
+	$(BIN)/python -m compileall -q compiler
 
 demo: install
 	$(BIN)/npumake build
@@ -12,7 +14,7 @@ demo: install
 test: install
 	$(BIN)/pytest -n auto -m "not slow"
 
-test-all: .venv/installed-all examples/data/made
+test-all: .venv/installed-all install
 	$(BIN)/pytest -n auto $(PYTEST_ARGS)
 
 lint: .venv/installed

@@ -31,6 +31,7 @@ WITHOUT_EFFECT = {
     "jsonschema",
     "llvmlite",
     "numba",
+    "platformdirs",
     "pyyaml",
     "referencing",
     "threadpoolctl",

@@ -18,6 +18,8 @@ from npumake.numerics import Array
 UNNAMED = ""
 MAX_HELD_BYTES = 4 << 20
 """A larger array in an archive is unpacked to a temporary file, which can be mapped."""
+MAX_READ_BYTES = 64 << 10
+"""Up to this size, reading a .npy file is quicker than mapping it."""
 
 
 def save_arrays(arrays: Mapping[str, Array], file: Path) -> None:
@@ -41,6 +43,8 @@ class ArrayFile:
                         else self._unpacked(loaded.zip, each)
                         for each in loaded.zip.infolist()
                     }
+            elif file.stat().st_size <= MAX_READ_BYTES:
+                self._arrays = {UNNAMED: np.lib.format.read_array(stream, allow_pickle=False)}
 
     def arrays(self) -> dict[str, Array]:
         """Return the file's arrays by name. It is mapped anew each time, since a lasting map keeps every page read."""

@@ -26,7 +26,9 @@ from npumake.numerics import Array
 
 FIRST_SAMPLES = 48
 FINAL_SAMPLES = 320
-FINALISTS = 2
+FINALISTS = 3
+_CONTENDER = 0.75
+"""The share of the best early score that a finalist needs."""
 
 _RANGES: dict[str, StepData] = {
     "0 to 1": {"divide": 255},
@@ -103,16 +105,18 @@ class ConventionTrial:
         self._problems: dict[Convention, NpumakeError] = {}
         self._estimates: dict[Convention, Callable[[], Array]] = {}
 
-    def ranked(self, first: Convention) -> list[ConventionScore]:
-        """Try colours and ranges on a few samples, and then each fit for the best of those on more.
+    def ranked(self, first: Convention, photos_fit: bool) -> list[ConventionScore]:
+        """Try colours and ranges on a few samples, the best of those on more, and then each fit for the winner.
 
-        The best comes first, or the fit of `first` if it is within a standard error of that: fits often differ by less
-        than the samples can tell. Raise an error if even the best scores near chance.
+        Photos that have the input's size already need no fit. The best comes first, or the fit of `first` if it is
+        within a standard error of that: fits often differ by less than the samples can tell. Raise an error if even
+        the best scores near chance.
         """
         early = self._scored(_alternatives(first), FIRST_SAMPLES)
-        best = [each.convention for each in early[:FINALISTS] if each.score >= early[0].score / 2]
-        fits = dict.fromkeys([first.fit, *_FITS])
-        final = self._scored((replace(each, fit=fit) for each in best for fit in fits), FINAL_SAMPLES)
+        best = [each.convention for each in early[:FINALISTS] if each.score >= early[0].score * _CONTENDER]
+        final = self._scored(best, FINAL_SAMPLES)
+        fits = [replace(final[0].convention, fit=fit) for fit in _FITS if fit != first.fit and not photos_fit]
+        final = sorted(final + self._scored(fits, FINAL_SAMPLES), key=lambda each: -each.score)
         if problem := self._problems.get(final[0].convention):
             raise problem
         usual = next(each for each in final if each.convention == replace(final[0].convention, fit=first.fit))

@@ -1,5 +1,6 @@
 """Runs one step. It never plans: the order says what to do, and the outcome is left in the run's folder."""
 
+import os
 import shutil
 import time
 import traceback
@@ -21,6 +22,9 @@ from npumake.fleet.stages.table import STAGES
 from npumake.fleet.store.entries import Receipt, Store, files_in, sign
 from npumake.fleet.store.leases import extend_lease
 from npumake.fleet.store.shards import SHARDS, StoredShards
+
+_DIGESTS = Digests()
+"""The steps of one job mostly read the same samples and code."""
 
 
 def run_step(order: StepOrder, run: JobFolder, threads: int) -> None:
@@ -123,7 +127,7 @@ class _Worker:
 
     def _computed(self, folder: Path, shards: StoredShards) -> Receipt:
         order, before = self._order, _signatures(self._order)
-        if edited := [path for path, d in order.sources.items() if not before[path] or digest_file(path) != d]:
+        if edited := [path for path, d in order.sources.items() if not before[path] or _digest_now(path) != d]:
             raise _edited(edited)
         upstream = {stage: self._store.entry(stage, key) / STAGES[stage].file for stage, key in self._upstream.items()}
         job = Job(upstream, folder / STAGES[self._stage].file, self._threads, shards)
@@ -158,10 +162,13 @@ class _Worker:
         return _edited(recording.edited) if recording.edited else result
 
 
+def _digest_now(path: str) -> str | None:
+    return _DIGESTS.current(path) if os.path.isfile(path) else None
+
+
 def _check_code(order: StepOrder) -> None:
     """Fail if npumake was upgraded or edited since the plan, which would store new results under an old key."""
-    digests = Digests()
-    if edited := [module for module, digest in order.code.items() if digests.of(file_of(module)) != digest]:
+    if edited := [module for module, digest in order.code.items() if _digest_now(file_of(module)) != digest]:
         raise _edited([f"the compiler's code in {listing(edited)}"])
 
 
@@ -169,7 +176,7 @@ def _signatures(order: StepOrder) -> dict[str, list[int]]:
     """The signature of every source. Fails if the folders no longer hold just the samples that were planned."""
     if changed := [file for samples in order.spec.inputs(Samples) for file in samples.changed_since_planned()]:
         raise _edited(changed)
-    return {path: signature(Path(path)) if Path(path).is_file() else [] for path in order.sources}
+    return {path: signature(path) if os.path.isfile(path) else [] for path in order.sources}
 
 
 def _edited(paths: list[str]) -> NpumakeError:

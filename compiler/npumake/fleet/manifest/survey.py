@@ -21,6 +21,7 @@ from npumake.frontends.inputs import Dims, OpenSizesError
 from npumake.graph.bundled_preprocessing import BundledPreprocessing
 from npumake.graph.model import Graph
 
+_SIZES_READ = 16
 _USUAL_SIDE = 224
 _STRIDE = 32
 
@@ -61,7 +62,8 @@ def survey(model: str, shapes: Mapping[str, list[int]], calibration: Data, evalu
     ):
         return found
     decoder = find_decoder(graph, evaluation.decoder if evaluation else None)
-    photos_fit = any(is_photo(each) and read_photo(each).size[::-1] == size for each in files[:1])
+    some = files[:: len(files) // _SIZES_READ + 1]
+    photos_fit = bool(some) and all(is_photo(each) and read_photo(each).size[::-1] == size for each in some)
     first = likeliest(image, decoder.head if decoder else None, bool(class_count(graph.outputs[0])), photos_fit)
     found = replace(
         found, steps=first.steps(size), convention=first, takes_photos=not files or any(map(is_photo, files))
@@ -72,7 +74,7 @@ def survey(model: str, shapes: Mapping[str, list[int]], calibration: Data, evalu
         return found
     try:
         with collected_warnings():  # The build gives them.
-            scores = ConventionTrial(graph, size, scored, api.all_cores()).ranked(first)
+            scores = ConventionTrial(graph, size, scored, api.all_cores()).ranked(first, photos_fit)
     except NpumakeError as error:
         if scored.labels or scored.classes:
             raise

@@ -3,19 +3,18 @@
 import math
 from collections.abc import Iterable, Mapping
 from itertools import accumulate
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from npumake.graph.model import Tensor
+from npumake.machine_code import MachineCode
 from npumake.numerics import Array
 
 BINNED_PER_SAMPLE = 4096
 """About how many of a tensor's values reach the histogram."""
 BINNED_PER_SEQUENCE = 16 * BINNED_PER_SAMPLE
-_SQUARABLE = 1e12
-_LONG_ROW = 128
-"""From here on, a call of BLAS for each row is quicker than NumPy's own loop."""
 
 
 class SampleStatistics(NamedTuple):
@@ -51,22 +50,22 @@ class Observer:
         ]
         self._numbers = {each.name: number for number, each in enumerate(self.watched)}
 
-    @np.errstate(over="ignore", invalid="ignore")
     def glance(self, parts: Iterable[Mapping[str, Array]], seed: int) -> SampleStatistics:
         """Observes one sample, whose watched tensors `parts` hold between them. `seed` chooses the subsample."""
-        peaks, sums = np.empty((2, 2, self.channels), np.float32)
+        results = np.empty((4, self.channels), np.float32)
+        peaks, first, stride = results[:2], results.ctypes.data, results.strides[0]
         bins, exact = [np.empty(0, np.uint16)] * len(self.watched), []
         for part in parts:
             for name in part.keys() & self._numbers.keys():
                 each = self.watched[number := self._numbers[name]]
-                grid, own = np.ascontiguousarray(part[name]).reshape(each.grid), peaks[:, each.channels]
-                _reduce(grid, own, sums[:, each.channels])
-                if not np.abs(own).max() <= _SQUARABLE:
+                grid = np.ascontiguousarray(part[name], np.float32).reshape(each.grid)
+                if _reduce(grid.ctypes.data, *each.grid, first + 4 * each.channels.start, stride):
                     grid = np.where(np.isfinite(grid), grid, np.float32(0))
-                    exact.append((each.channels, np.empty((2, each.grid[1]))))
-                    _reduce(grid.astype(np.float64), own, exact[-1][1])
+                    peaks[:, each.channels] = grid.max((0, 2)), grid.min((0, 2))
+                    wide = grid.astype(np.float64)
+                    exact.append((each.channels, np.stack([wide.sum((0, 2)), np.square(wide).sum((0, 2))])))
                 bins[number] = _subsample(grid, each.stride, seed)
-        moments = sums.astype(np.float64)
+        moments = results[2:].astype(np.float64)
         for channels, wide in exact:
             moments[:, channels] = wide
         peaks[1] *= -1
@@ -85,17 +84,13 @@ def over_steps(glances: Iterable[SampleStatistics], steps: int) -> SampleStatist
     return SampleStatistics(peaks, moments / steps, [np.concatenate(each) for each in zip(*bins, strict=True)])
 
 
-def _reduce(grid: Array, peaks: Array, moments: Array) -> None:
-    before, channels, after = grid.shape
-    for extreme, result in zip((np.maximum, np.minimum), peaks, strict=True):
-        # For short rows, `reduceat` takes half the time of `reduce`.
-        rows = grid if after == 1 else extreme.reduceat(grid.reshape(-1), np.arange(0, grid.size, after))
-        result[:] = rows if before == 1 and after > 1 else extreme.reduce(rows.reshape(before, channels))
-    np.einsum("acb->c", grid, out=moments[0])
-    if after >= _LONG_ROW:
-        np.add.reduce(np.vecdot(grid, grid), out=moments[1])
-    else:
-        np.einsum("acb,acb->c", grid, grid, out=moments[1])
+def _reduction() -> object:
+    from npumake.quantize.calibrate.reduction import reduce
+
+    return reduce
+
+
+_reduce = MachineCode("reduction", 6, [Path(__file__).with_name("reduction.py")], _reduction)
 
 
 def _subsample(grid: Array, stride: int, seed: int) -> Array:

@@ -72,7 +72,7 @@ class NativeToolchain(Toolchain[NativeJob, list[NativeCode]]):
         return [_segment_code(job, parts) for parts in zip(*programs, strict=True)]
 
     def runner(self, program: Binary, target: Target, threads: int) -> Runner:
-        from npumake.toolchains.native.runner import SimulatorRunner  # It loads numba, which is slow to import.
+        from npumake.toolchains.native.runner import SimulatorRunner
 
         return SimulatorRunner(program, NativeTarget.of(target), threads)
 

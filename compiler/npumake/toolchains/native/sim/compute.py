@@ -7,16 +7,18 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from npumake import numerics
+from npumake.machine_code import MachineCode
 from npumake.numerics import RESCALE, TABLE_POINTS, Array, Window
 from npumake.toolchains.native.sim.kernels import layout
-from npumake.toolchains.native.sim.kernels.entry import compute
-from npumake.toolchains.native.sim.kernels.lanes import LANES
 from npumake.toolchains.native.sim.kernels.layout import (
+    LANES,
     MOST_PIXELS,
     PANEL_COLUMNS,
     TILE_ROWS,
@@ -24,7 +26,6 @@ from npumake.toolchains.native.sim.kernels.layout import (
     PackedOperand,
     ThreadShare,
 )
-from npumake.toolchains.native.sim.kernels.unpacking import unpack
 
 Operands = Mapping[str, Array]
 
@@ -57,6 +58,15 @@ _RECORDS = ("rescale", "align", "epsilon")
 _threads = ContextVar("threads", default=1)
 
 
+def _entry() -> object:
+    from npumake.toolchains.native.sim.kernels.entry import execute
+
+    return execute
+
+
+_execute = MachineCode("simulator", 2, [Path(numerics.__file__), *Path(layout.__file__).parent.glob("*.py")], _entry)
+
+
 @contextmanager
 def using_threads(count: int) -> Iterator[None]:
     """Within this block, the caller's large instructions are split among this many threads, which changes no bit."""
@@ -72,7 +82,7 @@ class ComputeEngine:
         self._pool = ThreadPoolExecutor(os.cpu_count(), "npumake-sim")
         self._needs = (0, 0, 0)
         self._unpacked = np.empty(0, np.int8)
-        self._rooms: list[layout.Room] = []
+        self._rooms: list[tuple[int, Array, layout.Room]] = []
         self._known: dict[tuple[object, ...], tuple[Callable[[], None], list[weakref.ref[Array]]]] = {}
 
     def execute(self, name: str, operands: Operands, window: Window) -> None:
@@ -110,12 +120,16 @@ class ComputeEngine:
         work = pixels * y.depth * (_OUTPUT_COST + taps * (x.depth if is_product else _TAP_COST))
         whole = ThreadShare(0, pixels, 0, y.depth, block)
 
+        @cache
+        def calls(parts: int) -> list[tuple[int, Array]]:
+            shares = _split(whole, parts, is_product) if parts > 1 else [whole]
+            return [_held(layout.described(kind, span, described, geometry, share)) for share in shares]
+
         def run() -> None:
-            if (parts := min(_threads.get(), work // _WORTH_A_THREAD)) < 2:
-                compute(kind, described, geometry, whole, span, self._room(0))
+            if len(own := calls(min(_threads.get(), work // _WORTH_A_THREAD))) == 1:
+                _execute(own[0][0], self._room(0))
             else:
-                shares = enumerate(_split(whole, parts, is_product))
-                self._together([partial(compute, kind, described, geometry, s, span, self._room(n)) for n, s in shares])
+                self._together([partial(_execute, call, self._room(n)) for n, (call, _) in enumerate(own)])
 
         return run
 
@@ -129,11 +143,14 @@ class ComputeEngine:
         weights = self._unpacked[:size].reshape(shape)
         others = {role: array for role, array in operands.items() if role != "w_scale"}
         convolve = self._planned("CONV", others | {"w": weights}, window)
-        # Views of their own, since the plan lasts only as long as the caller's arrays do.
-        arrays = packed.reshape(-1, packed.shape[3], copy=False)[...], scales[...], weights.reshape(-1, depth)
+        by_output = (each.reshape(1, len(each), -1, each.shape[-1], copy=False) for each in (packed, scales, weights))
+        x, rescale, y = map(PackedOperand.of, by_output)
+        roles = layout.Operands(x, PackedOperand(), y, rescale)
+        call = _held(layout.described(layout.UNPACKING, 0, roles, Geometry(*[0] * 8), ThreadShare(*[0] * 5)))
+        own = weights, None if "w_scale" in operands else scales  # The plan must not keep the caller's arrays alive.
 
-        def run() -> None:
-            unpack(*arrays)
+        def run(_: object = own) -> None:
+            _execute(call[0], self._room(0))
             convolve()
 
         return run
@@ -148,17 +165,23 @@ class ComputeEngine:
             sums, patches, channels = map(max, needs, self._needs)
             self._needs, self._rooms = (sums, patches, channels), []
 
-    def _room(self, number: int) -> layout.Room:
+    def _room(self, number: int) -> int:
         while len(self._rooms) <= number:
-            self._rooms.append(layout.room_for(*self._needs))
-        return self._rooms[number]
+            room = layout.room_for(*self._needs)
+            self._rooms.append((*_held(layout.addresses_of(room)), room))
+        return self._rooms[number][0]
 
-    def _together(self, calls: list[partial[None]]) -> None:
+    def _together(self, calls: list[partial[int]]) -> None:
         """Runs the calls on worker threads. What none has begun is taken back, as when the process has been forked."""
         others = [(call, self._pool.submit(call)) for call in calls[1:]]
         calls[0]()
         for call, future in others:
             call() if future.cancel() else future.result()
+
+
+def _held(array: Array) -> tuple[int, Array]:
+    """An array's address, with the array, which must live as long."""
+    return array.ctypes.data, array
 
 
 def _need_copies(name: str, operands: Operands) -> bool:

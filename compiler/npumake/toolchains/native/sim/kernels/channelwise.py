@@ -2,7 +2,6 @@
 
 from npumake.numerics import MEAN_BITS, Array
 from npumake.toolchains.native.sim.kernels.lanes import (
-    LANES,
     Lanes,
     compiled,
     get,
@@ -15,6 +14,7 @@ from npumake.toolchains.native.sim.kernels.lanes import (
 )
 from npumake.toolchains.native.sim.kernels.layout import (
     DEPTHWISE,
+    LANES,
     MAXIMUM,
     MAXPOOL,
     MEANPOOL,

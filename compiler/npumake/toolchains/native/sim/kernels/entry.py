@@ -1,29 +1,26 @@
-"""The one compiled function that Python calls. Importing this loads it from numba's cache, or compiles it."""
-
-from collections.abc import Callable
-from pathlib import Path
-from typing import cast
+"""The one compiled function that Python calls."""
 
 import numba
+import numpy as np
 
-from npumake import numerics
-from npumake.files import digest_file
+from npumake.addresses import array_at
 from npumake.numerics import Array
-from npumake.toolchains.native.sim.kernels import channelwise, products, rows
-from npumake.toolchains.native.sim.kernels.lanes import LANES, compiled, put, read, scalar, wide
+from npumake.toolchains.native.sim.kernels import channelwise, products, rows, unpacking
+from npumake.toolchains.native.sim.kernels.lanes import compiled, put, read, scalar, wide
 from npumake.toolchains.native.sim.kernels.layout import (
     DEPTHWISE,
+    LANES,
     LAYERNORM,
     MATMUL,
     MEANPOOL,
     PANEL_COLUMNS,
     SOFTMAX,
+    UNPACKING,
     Geometry,
     Operands,
     PackedOperand,
     Room,
     ThreadShare,
-    room_for,
 )
 from npumake.toolchains.native.sim.kernels.output_stage import (
     AFTER_TABLE,
@@ -35,7 +32,10 @@ from npumake.toolchains.native.sim.kernels.output_stage import (
     read_table,
 )
 
-Kernel = Callable[[int, Operands, Geometry, ThreadShare, int, Room], None]
+_FIELDS = len(PackedOperand._fields)
+_FIRST_OPERAND = 2 + len(Geometry._fields) + len(ThreadShare._fields)
+_ROOM_LENGTH = 2 * len(Room._fields)
+_CALL_LENGTH = _FIRST_OPERAND + _FIELDS * len(Operands._fields)
 
 
 @compiled
@@ -55,75 +55,101 @@ def _locate(y: PackedOperand, first: int, pixels: int, places: Array) -> None:
             image, row, column = (image + 1, 0, 0) if row + 1 == y.height else (image, row + 1, 0)
 
 
-def _kernel(sources: tuple[str, ...]) -> Kernel:
-    """numba's cache sees only a function's own file and its closure, so `sources` stands for the other files."""
-
-    def compute(kind: int, operands: Operands, window: Geometry, share: ThreadShare, span: int, room: Room) -> None:
-        """`span` is the length of a row of the patches, for a product, and else of the sums."""
-        assert len(sources)
-        x, x_zero, y, rescale, w, w_zero, addend, table, align, mask, epsilon = operands
-        sums, patches, records, zeros, places, panel, square, points = room
-        first, end_pixel, first_channel, end, block = share
-        has_table, w_zeros = table.address != 0, len(zeros) // 2
-        _read_zeros(x_zero, x.depth, zeros, numba.int64(0))
-        if w_zero.address:
-            _read_zeros(w_zero, y.depth, zeros, w_zeros)
-        for c in range(0, 0 if w_zero.address else y.depth, LANES):
-            put(zeros, w_zeros + c, wide(0))
-        if kind == DEPTHWISE:
-            channelwise.read_taps(w, patches)
-        for stage in range(FIRST, AFTER_TABLE + has_table):
-            read_records(
-                rescale.address + stage * rescale.per_column, rescale.per_row, first_channel, end, stage, records
-            )
-        if has_table:
-            read_table(table, points)
-        if align.address:
-            read_records(align.address, align.per_row, first_channel, end, numba.int64(ALIGN), records)
-        for c in range(0, span if kind > MATMUL else 0, LANES):
-            put(sums, c, wide(0))
-        while first < end_pixel:
-            pixels = min(block, end_pixel - first, y.width - first % y.width if kind == MATMUL else block)
-            _locate(y, first, pixels, places)
-            first += pixels
-            if kind <= MATMUL:
-                products.gather_patches(x, window, pixels, span, places, zeros, patches)
-                weights = w.address + places[0] * w.per_image + places[1] * w.per_row
-                for c in range(first_channel, end, PANEL_COLUMNS):
-                    address, columns = weights + c * w.per_column, min(PANEL_COLUMNS, end - c)
-                    products.multiply(
-                        w, address, columns, pixels, span, zeros, w_zeros + c, patches, square, panel, sums
-                    )
-                    finish(
-                        sums,
-                        numba.int64(PANEL_COLUMNS),
-                        pixels,
-                        c,
-                        c + columns,
-                        y,
-                        addend,
-                        has_table,
-                        places,
-                        records,
-                        points,
-                    )
-                continue
-            if DEPTHWISE <= kind <= MEANPOOL:
-                channelwise.slide(kind, x, patches, window, pixels, span, places, zeros, sums)
+@compiled
+def _compute(kind: int, operands: Operands, window: Geometry, share: ThreadShare, span: int, room: Room) -> None:
+    """`span` is the length of a row of the patches, for a product, and else of the sums."""
+    x, x_zero, y, rescale, w, w_zero, addend, table, align, mask, epsilon = operands
+    sums, patches, records, zeros, places, panel, square, points = room
+    first, end_pixel, first_channel, end, block = share
+    has_table, w_zeros = table.address != 0, len(zeros) // 2
+    _read_zeros(x_zero, x.depth, zeros, numba.int64(0))
+    if w_zero.address:
+        _read_zeros(w_zero, y.depth, zeros, w_zeros)
+    for c in range(0, 0 if w_zero.address else y.depth, LANES):
+        put(zeros, w_zeros + c, wide(0))
+    if kind == DEPTHWISE:
+        channelwise.read_taps(w, patches)
+    for stage in range(FIRST, AFTER_TABLE + has_table):
+        read_records(rescale.address + stage * rescale.per_column, rescale.per_row, first_channel, end, stage, records)
+    if has_table:
+        read_table(table, points)
+    if align.address:
+        read_records(align.address, align.per_row, first_channel, end, numba.int64(ALIGN), records)
+    for c in range(0, span if kind > MATMUL else 0, LANES):
+        put(sums, c, wide(0))
+    while first < end_pixel:
+        pixels = min(block, end_pixel - first, y.width - first % y.width if kind == MATMUL else block)
+        _locate(y, first, pixels, places)
+        first += pixels
+        if kind <= MATMUL:
+            products.gather_patches(x, window, pixels, span, places, zeros, patches)
+            weights = w.address + places[0] * w.per_image + places[1] * w.per_row
+            for c in range(first_channel, end, PANEL_COLUMNS):
+                address, columns = weights + c * w.per_column, min(PANEL_COLUMNS, end - c)
+                products.multiply(w, address, columns, pixels, span, zeros, w_zeros + c, patches, square, panel, sums)
+                finish(
+                    sums,
+                    numba.int64(PANEL_COLUMNS),
+                    pixels,
+                    c,
+                    c + columns,
+                    y,
+                    addend,
+                    has_table,
+                    places,
+                    records,
+                    points,
+                )
+            continue
+        if DEPTHWISE <= kind <= MEANPOOL:
+            channelwise.slide(kind, x, patches, window, pixels, span, places, zeros, sums)
+        else:
+            channelwise.combine(kind, x, w, pixels, span, places, zeros, sums)
+        for pixel in range(pixels if kind >= SOFTMAX else 0):
+            row = sums[(pixel + 1) * span : (pixel + 1) * span + y.depth]
+            rows.align(row, mask, address_of(mask, places, pixel), records)
+            if kind == SOFTMAX:
+                rows.softmax(row)
             else:
-                channelwise.combine(kind, x, w, pixels, span, places, zeros, sums)
-            for pixel in range(pixels if kind >= SOFTMAX else 0):
-                row = sums[(pixel + 1) * span : (pixel + 1) * span + y.depth]
-                rows.align(row, mask, address_of(mask, places, pixel), records)
-                if kind == SOFTMAX:
-                    rows.softmax(row)
-                else:
-                    rows.normalize(row, scalar(epsilon.address, 8), kind == LAYERNORM)
-            finish(sums, span, pixels, first_channel, end, y, addend, has_table, places, records, points)
-
-    example = (0, Operands(*[PackedOperand()] * 4), Geometry(*[0] * 8), ThreadShare(*[0] * 5), 0, room_for(1, 1, 1))
-    signature = numba.void(*map(numba.typeof, example))
-    return cast(Kernel, numba.njit(signature, cache=True, nogil=True, no_cfunc_wrapper=True)(compute))
+                rows.normalize(row, scalar(epsilon.address, 8), kind == LAYERNORM)
+        finish(sums, span, pixels, first_channel, end, y, addend, has_table, places, records, points)
 
 
-compute = _kernel(tuple(map(digest_file, [Path(numerics.__file__), *sorted(Path(__file__).parent.glob("*.py"))])))
+@compiled
+def _operand(call: Array, number: int) -> PackedOperand:
+    v = call[_FIRST_OPERAND + number * _FIELDS :]
+    return PackedOperand(v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7], v[8])
+
+
+def execute(call: int, room: int) -> int:
+    """Takes the addresses of what `layout.described` and `layout.addresses_of` give."""
+    v, r = array_at(call, _CALL_LENGTH, np.int64), array_at(room, _ROOM_LENGTH, np.int64)
+    operands = Operands(
+        x=_operand(v, 0),
+        x_zero=_operand(v, 1),
+        y=_operand(v, 2),
+        rescale=_operand(v, 3),
+        w=_operand(v, 4),
+        w_zero=_operand(v, 5),
+        addend=_operand(v, 6),
+        table=_operand(v, 7),
+        align=_operand(v, 8),
+        mask=_operand(v, 9),
+        epsilon=_operand(v, 10),
+    )
+    if v[0] == UNPACKING:
+        unpacking.unpack(operands.x, operands.rescale, operands.y)
+        return 0
+    scratch = Room(
+        sums=array_at(r[0], r[1], np.int64),
+        patches=array_at(r[2], r[3], np.int16),
+        records=array_at(r[4], r[5], np.int64),
+        zeros=array_at(r[6], r[7], np.int32),
+        places=array_at(r[8], r[9], np.int64),
+        panel=array_at(r[10], r[11], np.int16),
+        square=array_at(r[12], r[13], np.int16),
+        points=array_at(r[14], r[15], np.int32),
+    )
+    window = Geometry(v[2], v[3], v[4], v[5], v[6], v[7], v[8], v[9])
+    _compute(v[0], operands, window, ThreadShare(v[10], v[11], v[12], v[13], v[14]), v[1], scratch)
+    return 0

@@ -13,7 +13,8 @@ from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils, codegen
 
-LANES = 16
+from npumake.toolchains.native.sim.kernels.layout import LANES
+
 FEATURES = numba.config.CPU_FEATURES if numba.config.CPU_FEATURES is not None else codegen.get_host_cpu_features()
 AVX512, AVX2 = ("+" + name in FEATURES.split(",") for name in ("avx512bw", "avx2"))
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from npumake.numerics import RESCALE, TABLE_POINTS, Array
-from npumake.toolchains.native.sim.kernels.lanes import LANES
 
+LANES = 16
 PRODUCT, MATMUL, DEPTHWISE, MAXPOOL, SUMPOOL, MEANPOOL, RESCALING, MULTIPLY, MAXIMUM, MINIMUM = range(10)
-SOFTMAX, LAYERNORM, RMSNORM = range(10, 13)
+SOFTMAX, LAYERNORM, RMSNORM, UNPACKING = range(10, 14)
 
 TILE_ROWS = 6
 PANEL_COLUMNS = 64
@@ -106,6 +106,16 @@ def room_for(sums: int, patches: int, channels: int) -> Room:
     sizes = (sums, patches, padded * STAGES * FIELDS, 2 * padded, 3 * MOST_PIXELS)
     fixed = (PANEL_TERMS * PANEL_COLUMNS, 2 * LANES * LANES, TABLE_POINTS)
     return Room(*(_aligned(size, np.dtype(kind)) for size, kind in zip(sizes + fixed, _KINDS, strict=True)))
+
+
+def addresses_of(room: Room) -> Array:
+    """The address and the length of each of a room's arrays, as the compiled loops take them."""
+    return np.array([(each.ctypes.data, len(each)) for each in room], np.int64)
+
+
+def described(kind: int, span: int, operands: Operands, window: Geometry, share: ThreadShare) -> Array:
+    """One call of the compiled loops, as they take it."""
+    return np.array([kind, span, *window, *share, *(field for each in operands for field in each)], np.int64)
 
 
 def _aligned(size: int, kind: np.dtype[np.generic]) -> Array:

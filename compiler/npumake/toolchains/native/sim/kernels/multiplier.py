@@ -11,7 +11,6 @@ from npumake.toolchains.native.sim.kernels.lanes import (
     AVX2,
     AVX512,
     I32,
-    LANES,
     call,
     element,
     intrinsic,
@@ -21,7 +20,7 @@ from npumake.toolchains.native.sim.kernels.lanes import (
     store,
     vector,
 )
-from npumake.toolchains.native.sim.kernels.layout import PANEL_COLUMNS, TILE_ROWS
+from npumake.toolchains.native.sim.kernels.layout import LANES, PANEL_COLUMNS, TILE_ROWS
 
 _NATIVE = 16 if AVX512 else 8 if AVX2 else 4
 _I64 = ir.IntType(64)

@@ -2,7 +2,6 @@
 
 from npumake.numerics import RESCALE, SLOPE_BITS, TABLE_END, TABLE_FRACTION_BITS, TABLE_POINTS, Array
 from npumake.toolchains.native.sim.kernels.lanes import (
-    LANES,
     Lanes,
     compiled,
     gather,
@@ -18,7 +17,7 @@ from npumake.toolchains.native.sim.kernels.lanes import (
     wide,
     write,
 )
-from npumake.toolchains.native.sim.kernels.layout import FIELDS, STAGES, PackedOperand
+from npumake.toolchains.native.sim.kernels.layout import FIELDS, LANES, STAGES, PackedOperand
 
 OFFSET, MULTIPLIER, ADDEND_MULTIPLIER, SLOPE, LOW, HIGH, ZERO_POINT, SHIFT = range(FIELDS)
 FIRST, AFTER_TABLE, ALIGN = range(STAGES)

@@ -5,8 +5,15 @@ taken as two bytes in turn.
 """
 
 from npumake.numerics import Array
-from npumake.toolchains.native.sim.kernels.lanes import AVX512, LANES, compiled, get, put, read
-from npumake.toolchains.native.sim.kernels.layout import PANEL_COLUMNS, PANEL_TERMS, TILE_ROWS, Geometry, PackedOperand
+from npumake.toolchains.native.sim.kernels.lanes import AVX512, compiled, get, put, read
+from npumake.toolchains.native.sim.kernels.layout import (
+    LANES,
+    PANEL_COLUMNS,
+    PANEL_TERMS,
+    TILE_ROWS,
+    Geometry,
+    PackedOperand,
+)
 from npumake.toolchains.native.sim.kernels.multiplier import tile_of, transpose
 from npumake.toolchains.native.sim.kernels.output_stage import place_of
 

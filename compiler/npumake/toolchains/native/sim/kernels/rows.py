@@ -13,7 +13,6 @@ from npumake.numerics import (
     Array,
 )
 from npumake.toolchains.native.sim.kernels.lanes import (
-    LANES,
     compiled,
     gather,
     get,
@@ -23,7 +22,7 @@ from npumake.toolchains.native.sim.kernels.lanes import (
     where_negative,
     wide,
 )
-from npumake.toolchains.native.sim.kernels.layout import PackedOperand
+from npumake.toolchains.native.sim.kernels.layout import LANES, PackedOperand
 from npumake.toolchains.native.sim.kernels.output_stage import ALIGN, narrow, record_of
 
 

@@ -1,28 +1,26 @@
 """4-bit weights to bytes."""
 
-from collections.abc import Callable
-from typing import Any, cast
-
-import numba
 import numpy as np
 
-from npumake.numerics import Array
+from npumake.addresses import array_at
+from npumake.toolchains.native.sim.kernels.lanes import compiled
+from npumake.toolchains.native.sim.kernels.layout import PackedOperand
 
 
-def _unpack(packed: Array, scales: Array, weights: Array) -> None:
-    """`weights` is [output and tap, input], and `scales` is [output, group of inputs]."""
-    depth, taps = weights.shape[1], len(weights) // len(scales)
-    run = -(-depth // scales.shape[1])
-    for row in range(len(weights)):
-        source, target = packed[row], weights[row]
+@compiled
+def unpack(packed: PackedOperand, scales: PackedOperand, weights: PackedOperand) -> None:
+    """All are dense. `packed` and `weights` are [1, output, tap, input], and `scales` is [1, output, 1, group]."""
+    depth, taps = weights.depth, weights.width
+    run = -(-depth // scales.depth)
+    for row in range(weights.height * taps):
+        source = array_at(packed.address + row * packed.depth, packed.depth, np.int8)
+        target = array_at(weights.address + row * depth, depth, np.int8)
         for pair in range(depth // 2):
             target[2 * pair], target[2 * pair + 1] = np.int8(source[pair] << 4) >> 4, source[pair] >> 4
         if depth % 2:
             target[depth - 1] = np.int8(source[depth // 2] << 4) >> 4
-        for group in range(scales.shape[1]):
-            part, scale = target[group * run : (group + 1) * run], scales[row // taps, group]
+        factors = array_at(scales.address + row // taps * scales.depth, scales.depth, np.int8)
+        for group in range(scales.depth):
+            part, scale = target[group * run : (group + 1) * run], factors[group]
             for term in range(len(part)):
                 part[term] *= scale
-
-
-unpack = cast("Callable[[Array, Array, Array], None]", cast(Any, numba.njit)(cache=True, nogil=True)(_unpack))
