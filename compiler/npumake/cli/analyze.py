@@ -55,8 +55,7 @@ def analyze(
     target = _target(model, target)
     if model.evaluation is None:
         raise ConfigError(f"{manifest}: has no samples to measure noise on\n  add  evaluation: {{data: FOLDER}}")
-    files = built_files(model, target, threads)
-    with activated(model.plugins):
+    with built_files(model, target, threads) as files, activated(model.plugins):
         analysis = api.analyze(
             load_mblt(files["mblt"]),
             load_calibration(files),

@@ -1,21 +1,25 @@
 """Gets from the store what `npumake analyze` starts from. Gates are ignored, since a failed one is why it is run."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from npumake.evaluate.result import EvaluationResult
 from npumake.fleet.build import Build
+from npumake.fleet.execute.job_folder import scratch_folder
 from npumake.fleet.execute.snakemake_options import Scheduling
 from npumake.fleet.manifest.manifest import Manifest
 from npumake.fleet.manifest.selection import Selection
 from npumake.fleet.plan import BuildRequest
 
 
-def built_files(model: Manifest, target: str, threads: int) -> dict[str, Path]:
-    """Build the stages before the package, and return their files by stage."""
-    with Build(_request(model, target, "tune")) as job:
+@contextmanager
+def built_files(model: Manifest, target: str, threads: int) -> Iterator[dict[str, Path]]:
+    """Build the stages before the package, and give their files by stage, which last as long as the block."""
+    with Build(_request(model, target, "tune")) as job, scratch_folder() as scratch:
         job.execute(Scheduling(threads), lambda *_: None)
-        return job.files()
+        yield job.files(scratch)
 
 
 def stored_evaluation(model: Manifest, target: str) -> EvaluationResult | None:

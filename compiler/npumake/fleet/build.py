@@ -65,6 +65,7 @@ class Build:
             found, fetched = self._staleness(), set[str]()
             if self._remote and found.missing:
                 fetched = self._remote.fetch({(step.stage.name, step.key) for step in found.missing}, self.store)
+                fetched -= {step.key for step in found.missing if step.key in fetched and not self._fits(step)}
             self._events, self._held = Events(found, fetched, None), held.pop_all()
         return self
 
@@ -114,13 +115,19 @@ class Build:
                 step.key, step.dependencies = outcome.key, outcome.dependencies
         return judge(self.plan, self._events, self.store, self._lock.objection if self._lock else None, obstacle)
 
-    def files(self) -> dict[str, Path]:
-        """The stored files of a build of one model and target, by stage. A failed gate does not withhold them."""
+    def files(self, scratch: Path) -> dict[str, Path]:
+        """The stored files of a build of one model and target, by stage. A failed gate does not withhold them.
+
+        Those that are stored as patches are restored in `scratch`.
+        """
         verdict = self.judge()
         report = verdict.report
         if failures := [s.reason for s in report.steps if s.status == "failed" and s.key not in verdict.receipts]:
             raise (ConfigError if report.exit_status == ConfigError.exit_status else NpumakeError)(failures[0])
-        return {s.stage.name: self.store.entry(s.stage.name, s.key) / s.stage.file for s in self.plan.steps}
+        return {
+            s.stage.name: self.store.readable(s.stage.name, s.key, s.stage.file, s.first.key, scratch)
+            for s in self.plan.steps
+        }
 
     def finish(self) -> BuildVerdict:
         with BuildFolder.opened(self.store) as folder:
@@ -148,6 +155,11 @@ class Build:
         whole = plan(request, self._digests, [self.store])
         found = find_stale(whole, self.store, State(), self._digests)
         return fit_files(judge(whole, Events(found, (), None), self.store), self.store)
+
+    def _fits(self, step: Step) -> bool:
+        """Another machine's import may differ from ours under the same key."""
+        receipt = self.store.receipt(step.stage.name, step.key)
+        return bool(receipt and receipt.fits(self.store.receipt("import", step.first.key)))
 
     def _staleness(self) -> Staleness:
         return find_stale(self.plan, self.store, State.read(), self._digests)

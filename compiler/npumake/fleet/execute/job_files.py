@@ -36,6 +36,8 @@ class StepOrder:
     spec: Spec
     upstream: dict[str, str]
     """The planned key of each step that it needs, by stage."""
+    import_key: str
+    """The planned key of the model's import."""
     ingredients: Ingredients
     digest: str
     """Of the ingredients."""

@@ -138,6 +138,7 @@ def _order(step: Step, missing: Collection[str], store: Store, lease: Path) -> S
         stage=step.stage.name,
         spec=step.work.spec,
         upstream={each.stage.name: each.key for each in step.upstream},
+        import_key=step.first.key,
         ingredients=step.declared,
         digest=inputs.digest,
         sources=inputs.all_sources(),

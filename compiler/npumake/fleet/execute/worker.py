@@ -5,6 +5,7 @@ import shutil
 import time
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from npumake.errors import CompilerError, NpumakeError, collected_warnings, listing
@@ -21,6 +22,7 @@ from npumake.fleet.stages.stage import Job
 from npumake.fleet.stages.table import STAGES
 from npumake.fleet.store.entries import Receipt, Store, files_in, sign
 from npumake.fleet.store.leases import extend_lease
+from npumake.fleet.store.patches import make_patches
 from npumake.fleet.store.shards import SHARDS, StoredShards
 
 _DIGESTS = Digests()
@@ -58,6 +60,7 @@ class _Worker:
         self._order, self._run, self._outcome, self._threads = order, run, outcome, threads
         self._store, self._stage, self._declared = Store(order.store), order.stage, order.ingredients
         self._upstream = {stage: self._stored_key(job) for stage, job in order.upstream.items()}
+        self._import_key = self._stored_key(order.import_key)
         self._declared_key = declared_key(self._stage, order.digest, self._upstream.values())
 
     def run(self) -> None:
@@ -65,8 +68,9 @@ class _Worker:
         was_planned = outcome.key.startswith(self._declared_key)
         self._lease(self._declared_key)
         with store.lock(stage, self._declared_key):
-            if self._is_stored():
-                outcome.status = "shared" if was_planned else "unchanged"
+            if stored := self._stored():
+                lacked_its_base = bool(stored.patches) and self._run.has_succeeded(self._order.import_key)
+                outcome.status = "shared" if was_planned and not lacked_its_base else "unchanged"
                 return
             actual = self._actual_inputs()
             with store.aside(stage, self._declared_key) as folder:
@@ -91,14 +95,18 @@ class _Worker:
             self._outcome.dependencies = {k: v for k, v in dependencies.items() if k not in self._declared}
             self._lease(watched_key(self._declared_key, self._outcome.dependencies))
 
-    def _is_stored(self) -> bool:
+    def _stored(self) -> Receipt | None:
         if self._order.user_code:
             known = EarlierRuns([self._store], Digests()).dependencies(self._stage, self._declared_key, self._declared)
             if known is None:
-                return False
+                return None
             self._depend_on(known)
-        receipt = self._store.whole(self._stage, self._outcome.key)
-        return bool(receipt and receipt.is_reusable)
+        return self._usable(self._outcome.key)
+
+    def _usable(self, key: str) -> Receipt | None:
+        receipt = self._store.whole(self._stage, key)
+        imported = self._store.receipt("import", self._import_key) if receipt else None
+        return receipt if receipt and receipt.is_reusable and receipt.fits(imported) else None
 
     def _actual_inputs(self) -> Ingredients:
         """The declared ingredients, with what the upstream steps wrote in place of their keys."""
@@ -115,11 +123,11 @@ class _Worker:
         if (twin := store.key_with_inputs(stage, inputs)) is None:
             return None
         with store.lock(stage, twin, wait=False) as held:  # Or `gc` could take it in the middle of the copy.
-            receipt = store.whole(stage, twin) if held else None
+            receipt = self._usable(twin) if held else None
             dependencies = dependencies_among(store.ingredients(stage, twin) or {}, self._declared)
-            if receipt is None or not receipt.is_reusable or not still_hold(dependencies, Digests()):
+            if receipt is None or not still_hold(dependencies, Digests()):
                 return None
-            for name in receipt.files:
+            for name in receipt.stored:
                 (folder / name).parent.mkdir(exist_ok=True)
                 shutil.copyfile(store.entry(stage, twin) / name, folder / name)
         self._depend_on(dependencies)
@@ -129,7 +137,11 @@ class _Worker:
         order, before = self._order, _signatures(self._order)
         if edited := [path for path, d in order.sources.items() if not before[path] or _digest_now(path) != d]:
             raise _edited(edited)
-        upstream = {stage: self._store.entry(stage, key) / STAGES[stage].file for stage, key in self._upstream.items()}
+        scratch = folder / ".upstream"
+        upstream = {
+            stage: self._store.readable(stage, key, STAGES[stage].file, self._import_key, scratch)
+            for stage, key in self._upstream.items()
+        }
         job = Job(upstream, folder / STAGES[self._stage].file, self._threads, shards)
 
         def attempt() -> Receipt | NpumakeError:
@@ -147,8 +159,15 @@ class _Worker:
             raise _edited(edited)
         _check_code(order)
         shards.commit(self._outcome.dependencies)
+        shutil.rmtree(scratch, ignore_errors=True)
         files = {name: digest_file(file) for name, file in files_in(folder).items()}
-        return Receipt(files, result.summary, result.warnings)
+        return self._patched(folder, Receipt(files, result.summary, result.warnings))
+
+    def _patched(self, folder: Path, receipt: Receipt) -> Receipt:
+        if (imported := self._store.receipt("import", self._import_key)) is None:
+            return receipt
+        made = make_patches(folder, receipt.files, self._store.entry("import", self._import_key), imported.files)
+        return replace(receipt, patches=made, base=imported.files) if made else receipt
 
     def _watched(self, attempt: Callable[[], Receipt | NpumakeError], shards: StoredShards) -> Receipt | NpumakeError:
         """Run the step and record what users' code read, even if it fails, so that a nightly run can say why."""

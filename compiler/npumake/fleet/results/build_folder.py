@@ -5,11 +5,9 @@ A no-op build of a large fleet checks thousands of files, so paths are strings h
 
 import json
 import os
-import shutil
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -17,7 +15,7 @@ from npumake.errors import ConfigError, warn
 from npumake.files import digest_file, locked, replacing
 from npumake.fleet.results.state import BUILD, REPORT, State, Written
 from npumake.fleet.stages.table import STAGES
-from npumake.fleet.store.entries import Store
+from npumake.fleet.store.entries import Store, StoredFile
 
 _REPORT_START = b'{"version": 1, "exit_status": '
 _DRAWINGS = {
@@ -25,12 +23,6 @@ _DRAWINGS = {
     "analysis.png": (("model.mblt", "model.mxq", "eval.json"), b"Software\0npumake"),
 }
 """What `view` and `analyze` leave beside a package: the files that each shows, and a mark near its start."""
-
-
-@dataclass(frozen=True)
-class StoredFile:
-    path: str
-    digest: str
 
 
 class BuildFolder:
@@ -105,8 +97,8 @@ class BuildFolder:
             os.rename(file, kept := f"{file}.changed-{time.time_ns()}")
             warn(f"{file}: was changed after npumake wrote it, and is written again\n  the changed file is now {kept}")
         _remove_drawings(file)
-        with replacing(Path(file)) as copy, open(stored.path, "rb") as original:
-            shutil.copyfileobj(original, copy)
+        with replacing(Path(file)) as copy:
+            stored.copy_to(copy)
 
 
 def _signature(file: str) -> list[int]:

@@ -8,11 +8,11 @@ from functools import cache
 from npumake.files import write_bytes
 from npumake.fleet.keys.provenance import pack
 from npumake.fleet.plan import BuildPlan, Step
-from npumake.fleet.results.build_folder import BuildFolder, StoredFile
+from npumake.fleet.results.build_folder import BuildFolder
 from npumake.fleet.results.state import BUILD, REPORT
 from npumake.fleet.results.verdict import BuildVerdict, Obstacle
 from npumake.fleet.stages.table import STAGES
-from npumake.fleet.store.entries import DEPLOY, Receipt, Store
+from npumake.fleet.store.entries import DEPLOY, Receipt, Store, StoredFile
 from npumake.fleet.store.leases import record_use
 
 Files = dict[tuple[str, str], StoredFile]
@@ -25,9 +25,9 @@ def fit_files(verdict: BuildVerdict, store: Store) -> Files:
     """The stored files that belong in the build folder. Of two with one name, the later stage's is taken."""
     order = {name: place for place, name in enumerate(STAGES)}
     return {
-        (step.model, path): StoredFile(f"{store.root}/{step.stage.name}/{step.key}/{name}", digest)
+        (step.model, path): store.file(step.stage.name, step.key, name, verdict.receipts[step.key], step.first.key)
         for step in sorted(verdict.fit | verdict.withheld, key=lambda step: order[step.stage.name])
-        for path, name, digest in _outputs(step, verdict.receipts[step.key])
+        for path, name, _ in _outputs(step, verdict.receipts[step.key])
         if step in verdict.fit or not name.startswith((step.stage.file, f"{DEPLOY}/"))
     }
 

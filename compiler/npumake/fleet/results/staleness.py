@@ -32,6 +32,9 @@ def find_stale(plan: BuildPlan, store: Store, state: State, digests: Digests) ->
     stages = {step.key: step.stage.name for step in plan.steps if step.key}
     stored = {key: store.whole(stage, key, digests.current) for key, stage in stages.items()}
     receipts = {key: receipt for key, receipt in stored.items() if receipt and receipt.is_reusable}
+    for step in plan.steps:
+        if step.key in receipts and not receipts[step.key].fits(receipts.get(step.first.key)):
+            del receipts[step.key]
     history = _History(store)
     missing = {
         step: history.why(step, state.keys.get(step.model, {}).get(step.path))

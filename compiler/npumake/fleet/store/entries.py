@@ -5,14 +5,15 @@ import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from npumake.errors import NpumakeError
-from npumake.files import canonical_json, digest_file, digest_json, locked, write_bytes
+from npumake.files import canonical_json, digest_file, digest_json, locked, replacing, write_bytes
 from npumake.fleet.keys.ingredients import Ingredients, by_name, read_ingredients
+from npumake.fleet.store import patches
 
 RECEIPT = "receipt.json"
 INGREDIENTS = "ingredients.json"
@@ -27,11 +28,40 @@ class Receipt:
     """Digests by name."""
     summary: dict[str, Any]
     warnings: list[str]
+    patches: dict[str, str] = field(default_factory=dict)
+    """For those of `files` that are stored as patches on the model's import: the patches' digests."""
+    base: dict[str, str] = field(default_factory=dict)
+    """The files of the import that the patches were made on."""
+
+    @property
+    def stored(self) -> dict[str, str]:
+        """The digests of the files that the entry really has."""
+        whole = {name: digest for name, digest in self.files.items() if name not in self.patches}
+        return whole | {name + patches.SUFFIX: digest for name, digest in self.patches.items()}
+
+    def fits(self, imported: "Receipt | None") -> bool:
+        """Whether its patches, if it has any, apply to this import. One that ran again may have given other bytes."""
+        return not self.patches or (imported is not None and imported.files == self.base)
 
     @property
     def is_reusable(self) -> bool:
         """An evaluation whose metric failed is kept for its SQNR. Like any failure, it is tried again next time."""
         return not self.summary.get("metric_error")
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    path: str
+    digest: str
+    base: str | None = None
+    """The import's entry, if the file is stored as a patch on that."""
+
+    def copy_to(self, target: BinaryIO) -> None:
+        if self.base:
+            patches.restore(Path(self.path + patches.SUFFIX), Path(self.base), target)
+            return
+        with Path(self.path).open("rb") as original:
+            shutil.copyfileobj(original, target)
 
 
 @dataclass(frozen=True)
@@ -49,6 +79,23 @@ class Store:
 
     def entry(self, stage: str, key: str) -> Path:
         return self.root / stage / key
+
+    def file(self, stage: str, key: str, name: str, receipt: Receipt, import_key: str) -> StoredFile:
+        base = f"{self.root}/import/{import_key}" if name in receipt.patches else None
+        return StoredFile(f"{self.root}/{stage}/{key}/{name}", receipt.files[name], base)
+
+    def readable(self, stage: str, key: str, name: str, import_key: str, scratch: Path) -> Path:
+        """A path at which to read an entry's file and its sidecar. Patched ones are first restored in `scratch`."""
+        receipt = self.receipt(stage, key)
+        own = [each for each in receipt.files if each.startswith(name)] if receipt else []
+        if not (receipt and receipt.patches.keys() & own):
+            return self.entry(stage, key) / name
+        if not receipt.fits(self.receipt("import", import_key)):
+            raise NpumakeError(f"{self.entry('import', import_key)}: changed during the build\n  build again")
+        for each in own:
+            with replacing(scratch / each) as copy:
+                self.file(stage, key, each, receipt, import_key).copy_to(copy)
+        return scratch / name
 
     def keys(self, stage: str) -> list[str]:
         try:
@@ -124,12 +171,12 @@ def whole(folder: str | Path, key: str, digest: Callable[[str], str] | None = di
     if (fields := _unsealed(f"{folder}/{RECEIPT}", key)) is None:
         return None
     try:
-        files = fields["files"].items()
+        files = (receipt := Receipt(**fields)).stored.items()
         if digest and not all(is_plain_name(name) and digest(f"{folder}/{name}") == d for name, d in files):
             return None
-        del fields["files"][INGREDIENTS]
-        return Receipt(**fields)
-    except (OSError, NpumakeError, KeyError, TypeError):
+        del receipt.files[INGREDIENTS]
+        return receipt
+    except (OSError, NpumakeError, KeyError, TypeError, AttributeError):
         return None
 
 
