@@ -6,7 +6,6 @@ those of the machinery.
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import time
@@ -22,9 +21,6 @@ from npumake.fleet.keys.digests import SETTLED_NS
 from running import print_header, print_machine, print_row
 
 ROUNDS = 5
-COLD_MODELS = 10
-AT_ONCE = 50
-"""A large fleet is first built in parts, since Snakemake's work for a step grows with the count of jobs."""
 DEFAULTS = "targets: [aries-rb, regulus-rb, regulus-ra]\ncalibration: {data: ../calib}\n"
 EMPTY = "rule all:\n    input: []\n"
 TOUCHING = """
@@ -63,27 +59,29 @@ def steps(folder: Path, status: str) -> int:
     return sum(step["status"] == status for step in json.loads((folder / "build/report.json").read_text())["steps"])
 
 
-def cold(root: Path) -> None:
-    print_header(f"Cold, {COLD_MODELS} models × 3 targets", "Steps", "ms a step")
-    write_fleet(folder := root / "cold", COLD_MODELS)
-    for name, options in (("npumake", ()), ("npumake, a fresh process for each step", ("--executor", "local"))):
-        shutil.rmtree(folder / ".npumake", ignore_errors=True)
-        taken = seconds(folder, "npumake", "build", "models", *options)
-        print_row(name, count := steps(folder, "built"), f"{1000 * taken / count:.0f}")
-    (folder / "Snakefile").write_text(TOUCHING.format(count))
+def cold(root: Path, counts: list[int]) -> None:
+    """Build each fleet in one run. Snakemake touches as many files as the smallest has steps."""
+    print_header("Cold", "Steps", "Time, s", "ms a step")
+    built = []
+    for count in counts:
+        write_fleet(folder := root / str(count), count)
+        taken = seconds(folder, "npumake", "build", "models")
+        built.append(steps(folder, "built"))
+        print_row(f"{count:,} models × 3 targets", f"{built[-1]:,}", f"{taken:.1f}", f"{1000 * taken / built[-1]:.0f}")
+    (folder := root / "touching").mkdir()
+    (folder / "Snakefile").write_text(TOUCHING.format(built[0]))
     taken = seconds(folder, "snakemake", "--cores", "all", "--scheduler", "greedy")
-    print_row("Snakemake, steps that only `touch`", count, f"{1000 * taken / count:.0f}")
+    print_row(
+        "Snakemake, with jobs that only `touch`", f"{built[0]:,}", f"{taken:.1f}", f"{1000 * taken / built[0]:.0f}"
+    )
 
 
 def no_op(root: Path, counts: list[int]) -> None:
     print_header("Nothing to do", "Steps", "npumake, s", "Snakemake with an empty workflow, s")
     (root / "Snakefile").write_text(EMPTY)
-    for count in sorted(counts):
-        write_fleet(folder := root / "fleet", count)
-        for first in range(0, count, AT_ONCE):
-            seconds(folder, "npumake", "build", *(f"models/net{n}.yaml" for n in range(count)[first : first + AT_ONCE]))
-        time.sleep(SETTLED_NS / 1e9)  # Digests of younger files are not remembered.
-        seconds(folder, "npumake", "build", "models")
+    time.sleep(SETTLED_NS / 1e9)  # Digests of younger files are not remembered.
+    for count in counts:
+        seconds(folder := root / str(count), "npumake", "build", "models")
         commands = (folder, "npumake", "build", "models"), (root, "snakemake", "--cores", "1")
         rounds = [[seconds(*command) for command in commands] for _ in range(ROUNDS)]
         medians = (f"{median(side):.2f}" for side in zip(*rounds, strict=True))
@@ -92,6 +90,7 @@ def no_op(root: Path, counts: list[int]) -> None:
 
 if __name__ == "__main__":
     print_machine()
+    sizes = sorted({*map(int, sys.argv[1:])}) or [100, 1000]
     with TemporaryDirectory() as scratch:
-        cold(Path(scratch))
-        no_op(Path(scratch), [int(each) for each in sys.argv[1:]] or [100, 1000])
+        cold(Path(scratch), sizes)
+        no_op(Path(scratch), sizes)

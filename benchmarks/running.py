@@ -62,14 +62,18 @@ class Bench:
         return {"preprocessing": self.model.preprocessing * self._photos, "quantization": quantization}
 
     def npumake(
-        self, quantization: Mapping[str, Any], samples: Path | None = None, preset: str | None = None
+        self,
+        quantization: Mapping[str, Any],
+        samples: Path | None = None,
+        preset: str | None = None,
+        target: str = TARGET,
     ) -> tuple[Path, Cost]:
         config, output = self.folder / "config.json", self.folder / "model.mxq"
         config.write_text(json.dumps(self.config(quantization)))
         options = {
             "--model": self.model.file,
             "--calib-data-path": samples or self.calibration,
-            "--target-device": TARGET,
+            "--target-device": target,
             "--compile-config": config,
             "--output": output,
         } | ({"--config-preset": preset} if preset else {})

@@ -33,11 +33,13 @@ PARTS = {
     "compile": COMPILED,
     "samples": ("resnet18",),
     "rebuild": COMPILED,
+    "store": ("resnet50",),
     "simulate": ("resnet50", "yolox_nano_416", "vit_base"),
     "partition": (),
 }
 """Each with the models that it takes where none is named."""
 INFERENCES = 10
+CPU = "cpu-int8"
 
 
 def seconds_of(work: Callable[..., object], *arguments: object) -> float:
@@ -51,15 +53,18 @@ def medians(rounds: Iterable[Sequence[Cost]]) -> list[Cost]:
 
 
 def compiling(benches: Iterable[Bench], rounds: int, with_nncf: bool) -> None:
-    print_header("Model", "Measure", "npumake", "onnxruntime", "Ratio", "NNCF", "Floor")
-    peers = ["onnxruntime", "floor"]
+    print_header("Model", "Measure", TARGET, "Ratio", CPU, "Ratio", "onnxruntime", "Floor", "NNCF")
     for bench in benches:
-        costs = medians([bench.npumake({})[1], *(bench.peer(each)[1] for each in peers)] for _ in range(rounds))
+        costs = medians(
+            [bench.npumake({}, target=each)[1] for each in (CPU, TARGET)]
+            + [bench.peer(each)[1] for each in ("onnxruntime", "floor")]
+            for _ in range(rounds)
+        )
         costs += [bench.peer("nncf")[1]] if with_nncf else []
         for label, field, digits in (("Time, s", "seconds", 1), ("Peak memory, GiB", "gib", 2)):
-            ours, theirs, floor, *nncf = (getattr(each, field) for each in costs)
-            cells = [f"{each:.{digits}f}" for each in (ours, theirs, floor, *nncf)]
-            print_row(bench.model.name, label, *cells[:2], f"{ours / theirs:.2f}", "".join(cells[3:]), cells[2])
+            cpu, ours, *peers = (getattr(each, field) for each in costs)
+            beside = [cell for each in (ours, cpu) for cell in (f"{each:.{digits}f}", f"{each / peers[0]:.2f}")]
+            print_row(bench.model.name, label, *beside, *(f"{each:.{digits}f}" for each in peers))
 
 
 def with_more_samples(benches: Iterable[Bench], rounds: int) -> None:
@@ -78,16 +83,19 @@ def rebuilding(benches: Iterable[Bench], rounds: int) -> None:
         print_row(bench.model.name, f"{cold:.1f}", *shares, results[0][1])
 
 
-def _builds(bench: Bench) -> tuple[list[Cost], str]:
-    """Each later build differs from the cold one in one thing. Also gives how many samples the last one ran."""
-    more = str(bench.more_samples(10))
-    cold = {
+def _manifest(bench: Bench) -> dict[str, Any]:
+    return {
         "model": str(bench.model.file),
         "targets": [TARGET],
         "calibration": {"data": str(bench.calibration)},
-        "evaluation": {"data": more},  # Never run, but without it samples would be held out.
+        "evaluation": {"data": str(bench.more_samples(10))},  # Never run, but without it samples would be held out.
         "compile": bench.config({}),
     }
+
+
+def _builds(bench: Bench) -> tuple[list[Cost], str]:
+    """Each later build differs from the cold one in one thing. Also gives how many samples the last one ran."""
+    more = str(bench.more_samples(10))
     changes: list[dict[str, Any]] = [
         {},
         {"compile": bench.config({"range": "percentile"})},
@@ -97,11 +105,24 @@ def _builds(bench: Bench) -> tuple[list[Cost], str]:
     with TemporaryDirectory() as name:
         folder, costs = Path(name), []
         for change in changes:
-            (folder / "net.yaml").write_text(json.dumps(cold | change))
+            (folder / "net.yaml").write_text(json.dumps(_manifest(bench) | change))
             costs.append(cost_of(["-m", "npumake", "build", "--until", "mxq"], folder))
         steps = json.loads((folder / "build/report.json").read_text())["steps"]
     reason = next(step["reason"] for step in steps if step["stage"] == "stats")
     return costs, reason.rpartition("; ")[2].removesuffix(" samples were run")
+
+
+def storing(benches: Iterable[Bench], _: int) -> None:
+    print_header("Model", "Its file, MB", "The store with MBLTs for 3 targets, MB", "With their packages too, MB")
+    for bench in benches:
+        with TemporaryDirectory() as name:
+            folder, sizes = Path(name), [bench.model.file.stat().st_size]
+            targets = {"targets": [TARGET, "regulus-rb", "regulus-ra"]}
+            (folder / "net.yaml").write_text(json.dumps(_manifest(bench) | targets))
+            for stage in ("mblt", "mxq"):
+                cost_of(["-m", "npumake", "build", "--until", stage], folder)
+                sizes.append(sum(file.stat().st_size for file in (folder / ".npumake").rglob("*") if file.is_file()))
+        print_row(bench.model.name, *(f"{size / 1e6:.0f}" for size in sizes))
 
 
 def simulating(benches: Iterable[Bench], rounds: int) -> None:
@@ -179,9 +200,8 @@ def main() -> None:
             elif part == "partition":
                 partition_scaling(asked.rounds)
             else:
-                {"samples": with_more_samples, "rebuild": rebuilding, "simulate": simulating}[part](
-                    benches, asked.rounds
-                )
+                parts = {"samples": with_more_samples, "rebuild": rebuilding, "store": storing, "simulate": simulating}
+                parts[part](benches, asked.rounds)
 
 
 if __name__ == "__main__":
