@@ -65,6 +65,7 @@ class Build:
             found, fetched = self._staleness(), set[str]()
             if self._remote and found.missing:
                 fetched = self._remote.fetch({(step.stage.name, step.key) for step in found.missing}, self.store)
+                fetched -= {step.key for step in found.missing if step.key in fetched and not self._fits(step)}
             self._events, self._held = Events(found, fetched, None), held.pop_all()
         return self
 
@@ -82,16 +83,17 @@ class Build:
         }
         return [*reversed(steps.values())]
 
-    def hand_over(self, all_requested: bool = True) -> JobFolder:
-        run = self._held.enter_context(JobFolder.created(self.missing, self.store, self._lease))
-        self._events = replace(self._events, run=run, all_requested=all_requested)
+    def hand_over(self, width: int | None = None) -> JobFolder:
+        """Write the jobs for Snakemake. Without a `width`, the user's own command may ask for only some of them."""
+        run = self._held.enter_context(JobFolder.created(self.missing, self.store, self._lease, width))
+        self._events = replace(self._events, run=run, all_requested=width is not None)
         return run
 
     def execute(self, scheduling: Scheduling, watch: Watcher) -> None:
         """Run the missing steps. Snakemake takes seconds to start, so it is left alone when there are none."""
         if not (waiting := {step.key: step for step in self.missing}):
             return
-        run = self.hand_over()
+        run = self.hand_over(scheduling.width)
         with snakemake(run, scheduling) as process:
             while process.returncode is None:
                 with suppress(subprocess.TimeoutExpired):
@@ -113,13 +115,19 @@ class Build:
                 step.key, step.dependencies = outcome.key, outcome.dependencies
         return judge(self.plan, self._events, self.store, self._lock.objection if self._lock else None, obstacle)
 
-    def files(self) -> dict[str, Path]:
-        """The stored files of a build of one model and target, by stage. A failed gate does not withhold them."""
+    def files(self, scratch: Path) -> dict[str, Path]:
+        """The stored files of a build of one model and target, by stage. A failed gate does not withhold them.
+
+        Those that are stored as patches are restored in `scratch`.
+        """
         verdict = self.judge()
         report = verdict.report
         if failures := [s.reason for s in report.steps if s.status == "failed" and s.key not in verdict.receipts]:
             raise (ConfigError if report.exit_status == ConfigError.exit_status else NpumakeError)(failures[0])
-        return {s.stage.name: self.store.entry(s.stage.name, s.key) / s.stage.file for s in self.plan.steps}
+        return {
+            s.stage.name: self.store.readable(s.stage.name, s.key, s.stage.file, s.first.key, scratch)
+            for s in self.plan.steps
+        }
 
     def finish(self) -> BuildVerdict:
         with BuildFolder.opened(self.store) as folder:
@@ -147,6 +155,11 @@ class Build:
         whole = plan(request, self._digests, [self.store])
         found = find_stale(whole, self.store, State(), self._digests)
         return fit_files(judge(whole, Events(found, (), None), self.store), self.store)
+
+    def _fits(self, step: Step) -> bool:
+        """Another machine's import may differ from ours under the same key."""
+        receipt = self.store.receipt(step.stage.name, step.key)
+        return bool(receipt and receipt.fits(self.store.receipt("import", step.first.key)))
 
     def _staleness(self) -> Staleness:
         return find_stale(self.plan, self.store, State.read(), self._digests)
