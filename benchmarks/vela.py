@@ -8,6 +8,7 @@ import csv
 import subprocess
 import sys
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -24,9 +25,9 @@ from reference import MODELS
 from running import print_header, print_row
 
 NAMES = ("resnet18", "resnet50", "yolox_nano_416", "fastestdet_352", "ultraface_rfb_320")
-KINDS = ("Convolution", "Depthwise", "Other")
-OUR_KINDS = {"CONV": "Convolution", "DEPTHWISE": "Depthwise"}
-VELA_KINDS = {"Conv2D": "Convolution", "FullyConnected": "Convolution", "DepthwiseConv2D": "Depthwise"}
+KINDS = FIRST, DENSE, DEPTHWISE, OTHER = "First convolution", "Later convolutions", "Depthwise", "Other layers"
+OUR_KINDS = {"CONV": DENSE, "DEPTHWISE": DEPTHWISE}
+VELA_KINDS = {"Conv2D": DENSE, "FullyConnected": DENSE, "DepthwiseConv2D": DEPTHWISE}
 DESCRIBED = read_target(Path(__file__).with_name("ethos-u65-256-model.yaml"))
 CHIP = replace(EthosTarget.of(read_target(find("target", "ethos-u65-256"))), memory_mode="Dedicated_Sram_384KB")
 
@@ -40,24 +41,30 @@ def packages(name: str) -> list[Package]:
     return [api.build_package(api.place(stages[0], each, settings), statistics, settings) for each in (DESCRIBED, CHIP)]
 
 
+def summed(layers: Iterable[tuple[str, int]]) -> Counter[str]:
+    """Sum the layers' cycles by their kinds. The first convolution is a kind of its own, as it reads the photo."""
+    totals = Counter[str]()
+    for kind, cycles in layers:
+        totals[FIRST if kind == DENSE and FIRST not in totals else kind] += cycles
+    return totals
+
+
 def our_cycles(package: Package) -> Counter[str]:
-    """By kind of layer. An addition or an activation that is fused counts with its layer."""
-    cycles = Counter[str]()
-    for layer in profile(package, events_of(package)).layers:
-        cycles[next((kind for name, kind in OUR_KINDS.items() if name in layer.opcodes), "Other")] += layer.cycles
-    return cycles
+    """Our cycles for each kind of layer. An addition or an activation that is fused counts with its layer."""
+    return summed(
+        (next((kind for name, kind in OUR_KINDS.items() if name in layer.opcodes), OTHER), layer.cycles)
+        for layer in profile(package, events_of(package)).layers
+    )
 
 
 def vela_cycles(package: Package) -> Counter[str]:
-    """By kind of layer, from Vela's own table of layers."""
-    cycles = Counter[str]()
+    """Vela's cycles for each kind of layer, from its own table of layers."""
     with TemporaryDirectory() as folder:
         Path(folder, PORTABLE).write_bytes(package.deployed_files[PORTABLE])
         subprocess.run([*command_for(CHIP), "--verbose-performance"], cwd=folder, check=True, capture_output=True)
         (table,) = Path(folder).glob("*per-layer.csv")
-        for row in csv.DictReader(table.read_text().splitlines()):
-            cycles[VELA_KINDS.get(row["NNG Operator"], "Other")] += round(float(row["Op Cycles"]))
-    return cycles
+        rows = csv.DictReader(table.read_text().splitlines())
+    return summed((VELA_KINDS.get(row["NNG Operator"], OTHER), round(float(row["Op Cycles"]))) for row in rows)
 
 
 def main(names: list[str]) -> None:
