@@ -9,9 +9,9 @@ from npumake.config.resources import ROOT
 from npumake.package.mxq import load_mxq
 
 GOLDEN = {
-    "digits": {"aries-rb": 1282, "regulus-rb": 1659, "regulus-ra": 1659},
-    "resnet18": {"aries-rb": 621_111, "regulus-rb": 1_090_060, "regulus-ra": 1_167_363},
-    "minilm": {"aries-rb": 405_540, "regulus-rb": 1_289_439, "regulus-ra": 2_324_605},
+    "digits": {"aries-rb": 1382, "regulus-rb": 1903, "regulus-ra": 1903},
+    "resnet18": {"aries-rb": 659_868, "regulus-rb": 1_262_245, "regulus-ra": 1_383_240},
+    "minilm": {"aries-rb": 477_423, "regulus-rb": 1_661_633, "regulus-ra": 2_916_037},
 }
 LEEWAY = 0.01
 """Another CPU's floats differ in their last bits, which can tip a tensor between 8 and 16 bits."""
