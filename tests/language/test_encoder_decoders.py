@@ -105,6 +105,21 @@ def test_whisper_writes_what_transformers_does_and_a_long_clip_in_windows(whispe
         loaded.context().feed([1])
 
 
+def test_a_build_scores_the_text_that_run_prints_against_that_of_transformers(whisper):
+    import jiwer
+
+    model, folder = whisper
+    data = "calibration: {data: clips}\nevaluation: {data: clips, metric: wer}"
+    (folder / "ears.yaml").write_text(f"model: model\ntargets: [aries-rb]\n{data}")
+    command("build", cwd=folder)
+    printed = command("run", "build/ears/aries-rb/model.mxq", "clips", cwd=folder)
+    clips, ours = zip(*(line.split("\t") for line in printed.splitlines() if "\t" in line), strict=True)
+    theirs = [byte_tokenizer().decode(greedy(model, features_of(folder, folder / c))[0].tolist()) for c in clips]
+    result = json.loads((folder / "build/ears/aries-rb/eval.json").read_text())
+    assert len(clips) == 6 and result["agreement"] > 90
+    assert result["metric"]["quantized"] == pytest.approx(100 * jiwer.wer(theirs, [*ours]))
+
+
 @pytest.mark.parametrize("target", ["aries-rb", "regulus-ra"])
 def test_t5_follows_transformers_on_a_text_of_any_length(t5, target):
     (model, folder), tokens = t5, np.random.default_rng(0).integers(256, size=(1, 32))
