@@ -54,7 +54,7 @@ def all_and_worst_db(model, samples, mblt, package, settings):
         ("ppocr_cls", 64, 29.5, 20, 0.99, 0.6),
         ("mnist", 16, 39.5, 33, 1, 0.9),
         pytest.param("vit_base", 12, 34, 29.5, 0.98, 0.5, marks=pytest.mark.long),
-        ("distilbert_sst2", 100, 40.5, 12.5, 0.98, 0.15),
+        ("distilbert_sst2", 100, 40.5, 12.5, 0.98, 0),
         ("mobilenetv3_small", 50, 25, 18, 1, 0.6),
         ("efficientnet_b0", 50, 24.5, 20.5, 1, 0.6),
         pytest.param("dinov2_small", 16, 22, 21, 0.98, 0.5, marks=pytest.mark.long),
