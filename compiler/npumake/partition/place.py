@@ -20,6 +20,7 @@ from npumake.partition.convex import heaviest_body
 from npumake.partition.decode import decode_nodes
 from npumake.partition.fills import filled_nodes
 from npumake.partition.islands import Balance, IslandJudge, stages_of
+from npumake.partition.raw_heads import after_raw_heads
 
 LEAST_FURTHER_SHARE = 0.01
 """A model keeps one body unless more than this share of the MACs that the NPU could run lies outside it."""
@@ -60,6 +61,8 @@ def place(
         reasons[node] += [in_float[node.name]] if in_float and node.name in in_float else []
     # Named outputs say exactly where the body ends, so they overrule the search for decoding.
     decoding = decode_nodes(graph) if settings.body.float_decode and not settings.body.outputs else {}
+    if not settings.cpu_offload:
+        decoding = after_raw_heads(graph, decoding) | decoding
     for node, reason in (
         decoding | filled_nodes(graph) | _branches_on_inputs(graph) | out_of_bounds(graph, settings.body)
     ).items():
