@@ -219,7 +219,7 @@ def with_decoder(package: Package, mblt: Mblt, setting: DecoderSetting | None = 
     """The package with the decoder of its outputs recorded, if it is a detector whose head is named or recognized."""
     from npumake.evaluate.detection.decoder import decoder_for
 
-    decoder = None if package.language else decoder_for(mblt.graph, setting, [each.name for each in package.outputs])
+    decoder = None if package.kv_cache else decoder_for(mblt.graph, setting, [each.name for each in package.outputs])
     return replace(package, decoder=decoder.to_data()) if decoder else package
 
 
@@ -384,17 +384,18 @@ def write_package(
         from npumake.partition.steps import check_changed_steps
 
         check_changed_steps(mblt, parsed, settings, _toolchain(mblt.target))
-    statistics = calibrate(mblt.graph, settings, data, False, threads)
+    sampled = _as_sampled(mblt, data)
+    statistics = calibrate(sampled.graph, settings, data, False, threads)
     if data and is_per_tensor(settings, mblt.target):
         statistics = replace(statistics, sensitivity=measure_sensitivity(mblt.graph, settings, data, False, threads))
     tuning = None
     if data and settings.quantization.needs_tuning:
-        tuning = tune(mblt, statistics, settings, Evaluation(data), threads)
+        tuning = tune(sampled, statistics, settings, Evaluation(data), threads)
     package = with_decoder(build_package(mblt, statistics, settings, tuning), mblt)
     limits = {} if min_sqnr_db is None else {"min_sqnr_db": min_sqnr_db}
     if limits and not data:
         raise ConfigError("min_sqnr_db: there are no samples to check it on\n  give calibration data, or leave it out")
-    result = check(mblt, package, settings, data, threads) if data else None
+    result = check(sampled, package, settings, data, threads) if data else None
     if result and (failures := failed_gates(limits, result.sqnr_figures)):
         raise NpumakeError(
             f"{output}: was not written, since on calibration samples it fails the {failures['min_sqnr_db']}\n"
@@ -402,6 +403,18 @@ def write_package(
             "  to accept the noise, lower the limit:  --min-sqnr-db DB,  or  min_sqnr_db=DB  in Python"
         )
     save_mxq(package, output)
+
+
+def _as_sampled(mblt: Mblt, data: Data | None) -> Mblt:
+    """The model that the samples are inputs of. For a language model's embeddings, it starts after their lookup."""
+    from npumake.data.embedded import are_embeddings
+    from npumake.graph.embedded import taking_embeddings
+
+    decoder = Decoder.of(mblt.graph.metadata)
+    if not (data and decoder and not decoder.encoded and not decoder.embeddings and are_embeddings(data)):
+        return mblt
+    graph, placements = taking_embeddings(mblt.graph, decoder), {n.name: p for n, p in mblt.placements.items()}
+    return replace(mblt, graph=graph, placements={node: placements[node.name] for node in graph.nodes})
 
 
 def read_options(
@@ -428,6 +441,6 @@ def calibration_data(paths: File | Sequence[File] | None, settings: Settings) ->
     if paths is None:
         return None
     data = Data(with_splits([Path(paths)] if isinstance(paths, str | os.PathLike) else map(Path, paths), TRAIN))
-    if not find_files(data.sources, text=settings.tokenizes or bool(settings.llm) or None):
+    if not find_files(data.sources, text=settings.tokenizes or None):
         raise ConfigError("no calibration data were given\n  name a folder of samples")
     return data

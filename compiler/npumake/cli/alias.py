@@ -10,6 +10,7 @@ from types import ModuleType
 
 from npumake.version import __version__
 
+COMPILER = "qbcompiler"
 _MARK = b"npumake.cli.alias"
 
 
@@ -27,6 +28,15 @@ def stand_in(name: str, own: str, as_main: bool) -> None:
     members = {member: getattr(source, member) for member in source.__all__}
     vars(alias).update(members, __all__=source.__all__, __version__=__version__, __path__=[])
     sys.modules.update({f"{name}.{key}": each for key, each in members.items() if isinstance(each, ModuleType)})
+    if name == COMPILER:
+        from npumake.qb.internals import InternalsFinder
+
+        sys.meta_path.append(InternalsFinder())
+
+
+def main() -> None:
+    """The console script `qbcompiler`, which is `python -m qbcompiler`."""
+    runpy.run_module(COMPILER, run_name="__main__", alter_sys=True)
 
 
 def _is_alias(name: str, entry: str) -> bool:

@@ -1,13 +1,15 @@
-"""qb Compiler's command line, which `python -m qbcompiler` runs."""
+"""qb Compiler's command line, which `qbcompiler` and `python -m qbcompiler` run."""
 
 import json
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
 import typer
 from typer import Option
 
 from npumake import api, qb
+from npumake.cli.doctor import doctor
 from npumake.cli.messages import collect_garbage_seldom, reported_errors
 from npumake.cli.options import MinSqnr, Shapes, input_settings
 from npumake.report.console import print_line, print_table
@@ -72,11 +74,7 @@ def parse(
     input_shape: Shapes = None,
 ) -> None:
     """From a model to an MBLT. Explains the CPU/NPU split."""
-    from npumake.graph.mblt import load_mblt
-    from npumake.report.partition import print_partition
-
-    qb.mblt_compile(model, output, **_keywords(context))
-    print_partition(api.report_partition(load_mblt(output)), Path(model).name, with_warnings=False)
+    _parse(model, output, context)
     print_line(f"wrote {output}")
 
 
@@ -96,6 +94,23 @@ def quantize(
 ) -> None:
     """From an MBLT to an MXQ, with the MBLT's target and CPU/NPU boundary."""
     _summarize(qb.mxq_compile_from_mblt(mblt, save_path=output, **_keywords(context)))
+
+
+@app.command()
+def validate(
+    context: typer.Context,
+    model: Model,
+    backend: Backend = None,
+    target_device: Target = None,
+    input_shape: Shapes = None,
+) -> None:
+    """Checks that a model can be parsed for the target, and explains its CPU/NPU split. Keeps no file."""
+    with TemporaryDirectory(prefix="npumake-") as scratch:
+        _parse(model, Path(scratch, "model.mblt"), context)
+    print_line(f"{model} is valid")
+
+
+app.command("check")(doctor)
 
 
 @app.command()
@@ -130,6 +145,14 @@ def _keywords(context: typer.Context) -> dict[str, Any]:
     if shapes := given.pop("input_shape", None):
         given["feed_dict"] = input_settings(list(shapes), None)
     return {name: value for name, value in given.items() if name not in ("model", "mblt", "output")}
+
+
+def _parse(model: str, output: Path, context: typer.Context) -> None:
+    from npumake.graph.mblt import load_mblt
+    from npumake.report.partition import print_partition
+
+    qb.mblt_compile(model, output, **_keywords(context))
+    print_partition(api.report_partition(load_mblt(output)), Path(model).name, with_warnings=False)
 
 
 def _summarize(file: str) -> None:

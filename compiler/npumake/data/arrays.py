@@ -25,6 +25,8 @@ class Input:
     """For an image: whether the model reads its last axis as the channel."""
     encoding: Encoding | None = None
     """For an already quantized model's integer input: what the integers stand for."""
+    is_signal: bool = False
+    """Whether it is [batch, channel, time] for a 1-D convolution. Its samples may then be [time, channel]."""
 
     @property
     def channels(self) -> int:
@@ -45,7 +47,8 @@ def input_of(graph: Graph, tensor: Tensor) -> Input:
     channels_last = axis_as_read(graph, tensor) == len(shape) - 1
     if len(shape) == 3 or (len(shape) == 4 and shape[3] == 3 and min(shape[1:3]) > 16):
         channels_last = shape[-1] < shape[-3]
-    return Input(tensor.name, np.dtype(tensor.dtype), shape, channels_last, port_encoding(graph, tensor))
+    is_signal = len(shape) == 3 and axis_as_read(graph, tensor) == 1
+    return Input(tensor.name, np.dtype(tensor.dtype), shape, channels_last, port_encoding(graph, tensor), is_signal)
 
 
 def stacked(array: Array, wanted: Input, layout: str) -> Array:
@@ -155,6 +158,8 @@ def _fitted(array: Array, wanted: Input, layout: str) -> Array | None:
         image = _fitted_image(array, wanted, ("hwc", "chw") if layout == "auto" else (layout,))
         if image is not None or layout != "auto":
             return image
+    if wanted.is_signal and array.shape[-2:] == wanted.shape[:0:-1] != wanted.shape[1:]:
+        array = array.swapaxes(-1, -2)
     return array.reshape(wanted.shape) if _long_axes(array.shape) == _long_axes(wanted.shape) else None
 
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from npumake.data.array_files import UNNAMED
 from npumake.data.arrays import Input
-from npumake.errors import NpumakeError, listing
+from npumake.errors import NpumakeError, listing, warn
+from npumake.graph.any_length import AnyLength
 from npumake.graph.feedback import feedback_of, feedback_remedy
 from npumake.graph.interface import fixed_inputs
 from npumake.graph.model import Graph
@@ -16,7 +17,7 @@ from npumake.numerics import Array
 class ArrayNames:
     def __init__(self, graph: Graph, inputs: Sequence[Input]) -> None:
         """`inputs` are those that samples give, which leaves out any that are fed back."""
-        self._graph, self._inputs = graph, inputs
+        self._graph, self._inputs, self._any_length = graph, inputs, AnyLength.of(graph.metadata)
         self._fixed, self._feedback = fixed_inputs(graph), feedback_of(graph)
 
     def only_input(self) -> Input:
@@ -31,7 +32,11 @@ class ArrayNames:
         return self._inputs[0]
 
     def by_input(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
-        if list(arrays) in ([UNNAMED], ["arr_0"]):
+        """Give each input its array. For a model that takes any length, that is filled up to the compiled one."""
+        is_unnamed = list(arrays) in ([UNNAMED], ["arr_0"])
+        if (lengths := self._any_length) and not (is_unnamed and len(self._inputs) > 2):
+            arrays = _filled(lengths, dict(zip(lengths.inputs, arrays.values(), strict=True)) if is_unnamed else arrays)
+        elif is_unnamed:
             return {self.only_input().name: next(iter(arrays.values()))}
         if missing := [each.name for each in self._inputs if each.name not in arrays]:
             quoted = listing(f'"{name}"' for name in missing)
@@ -58,3 +63,9 @@ class ArrayNames:
         """Suggest feeding back the first of these inputs that an output fits."""
         remedies = (feedback_remedy(self._graph, self._graph.tensors[name]) for name in names)
         return next(filter(None, remedies), "") if len(self._inputs) > 1 else ""
+
+
+def _filled(lengths: AnyLength, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    if lengths.count(arrays) > lengths.length:
+        warn(f"samples are cut to the {lengths.length} tokens that the package takes")
+    return lengths.filled(arrays)

@@ -51,12 +51,13 @@ def read_passages(data: Data, decoder: Decoder, length: int) -> tuple[list[Passa
         warn(f"{data.sources[0]}: {data.limit} passages were asked for, but the text has only {count}")
     chosen = list(islice(spread_order(range(count)), data.limit or USUAL_COUNT))
     starts, order = keep_chosen(range(0, count * size, size), chosen)
-    # Every other passage has no gap, and the rest spread over the model's positions, whatever their count.
-    gaps = {
-        place: rank % 2 * int((decoder.positions - length) * (1 - rank // 2 * 0.618 % 1))
-        for rank, place in enumerate(order)
-    }
+    gaps = gaps_for(order, decoder.positions - length)
     return [Passage((*start, *tokens[at : at + size]), gaps[place]) for place, at in enumerate(starts)], order
+
+
+def gaps_for(order: Sequence[int], widest: int) -> dict[int, int]:
+    """Every other passage has no gap, and the rest spread over the model's positions, whatever their count."""
+    return {place: rank % 2 * int(widest * (1 - rank // 2 * 0.618 % 1)) for rank, place in enumerate(order)}
 
 
 def _texts(files: Sequence[Path]) -> list[str]:

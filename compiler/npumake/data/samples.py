@@ -19,6 +19,7 @@ from npumake.data.byte_inputs import are_bytes, pixel_inputs
 from npumake.data.choice import grouped_order, interleaved, keep_chosen
 from npumake.data.clips import Listener
 from npumake.data.decoded import DecodedPassages
+from npumake.data.embedded import EmbeddedPassage, EmbeddingFiles
 from npumake.data.find import choose_files, is_clip, is_photo, is_text, tokenizer_source
 from npumake.data.geometry import Frame, frame_of
 from npumake.data.named_arrays import ArrayNames
@@ -41,7 +42,7 @@ class Sample:
     row: int | None = None
     """Its place in a file that holds several."""
     sentence: Sentence | None = None
-    passage: Passage | None = None
+    passage: Passage | EmbeddedPassage | None = None
     steps: int = 1
     """How many calls of the model it takes: the steps of a streaming model's sequence, or the windows of a clip."""
 
@@ -89,7 +90,8 @@ class Reader:
 
     def __init__(self, graph: Graph, settings: Settings, unscaled_photos: bool = False) -> None:
         fed, decoder = {each.input for each in feedback_of(graph)}, Decoder.of(graph.metadata)
-        self._decoded = DecodedPassages(graph, decoder) if decoder and decoder.encoded else None
+        self._embedded = EmbeddingFiles(graph, decoder) if decoder and decoder.embeddings else None
+        self._decoded = DecodedPassages(graph, decoder) if decoder and decoder.encoded and not self._embedded else None
         written = (DECODER_TOKENS, POSITIONS) if self._decoded else ()
         self.inputs = [input_of(graph, each) for each in graph.inputs if each.name not in (*fed, *written)]
         self._names, self._streams = ArrayNames(graph, self.inputs), bool(fed)
@@ -121,6 +123,9 @@ class Reader:
 
     def choose(self, data: Data) -> Choice:
         """Choose `data.limit` samples, or all. Checks every array's names and shape, and lists all that are wrong."""
+        if self._embedded:
+            embedded, order = self._embedded.passages(data)
+            return Choice([Sample(each.file, passage=each) for each in embedded], order)
         if (decoder := Decoder.of(self._metadata)) and not decoder.encoded:
             passages, order = read_passages(data, decoder, self.inputs[0].shape[1])
             return Choice([Sample(data.sources[0], row, passage=each) for row, each in enumerate(passages)], order)
@@ -184,7 +189,8 @@ class Reader:
 
     def _prepared(self, sample: Sample, arrays: Mapping[str, Array]) -> Prepared:
         if sample.passage:
-            return Prepared(sample.passage.tensors())
+            with naming(sample):
+                return Prepared(sample.passage.tensors())
         photo = read_photo(sample.file) if is_photo(sample.file) else None
         with naming(sample):
             if sample.sentence:

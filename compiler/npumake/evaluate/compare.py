@@ -14,6 +14,7 @@ from npumake.data.samples import Reader, Sample, naming
 from npumake.errors import NpumakeError, warn
 from npumake.evaluate.coverage import calibrated_ports, coverage, warn_of_coverage
 from npumake.evaluate.detection.heads import Outputs
+from npumake.evaluate.embedded import compare_embedded
 from npumake.evaluate.noise import Gauge, check_signal, gauges_for
 from npumake.evaluate.perplexity import compare_language
 from npumake.evaluate.result import EvaluationResult, RunnerResult
@@ -25,6 +26,7 @@ from npumake.evaluate.scoring.scorer import Scorer, TaskScores, records_of
 from npumake.evaluate.sequences import streamed
 from npumake.evaluate.sketch import Sketcher
 from npumake.evaluate.worst import worst_samples
+from npumake.graph.language import Decoder
 from npumake.graph.mblt import Mblt
 from npumake.graph.model import Graph
 from npumake.graph.session import Session
@@ -58,6 +60,8 @@ def compare(
     """A trial is quicker: it has no vendor's emulation, no sketch, and no score that `evaluation` does not ask for."""
     graph, reader = mblt.graph, Reader(mblt.graph, settings)
     samples = chosen_samples(reader, evaluation)
+    if (decoder := Decoder.of(graph.metadata)) and decoder.embeddings:
+        return compare_embedded(graph, package, evaluation, samples, threads)
     if package.language:
         return compare_language(graph, package, evaluation, samples, threads)
     gauges, first = gauges_for(mblt), graph.outputs[0]

@@ -29,7 +29,7 @@ def worst_samples(
 
 def sample_name(data: Data, sample: Sample) -> str:
     """Name a sample by its path inside its data folder, so that the name is the same on every machine."""
-    if sample.passage:
+    if sample.passage and sample.row is not None:
         return f"passage {sample.row}"
     folder = next((each for each in data.sources if each in sample.file.parents), None)
     return str(replace(sample, file=sample.file.relative_to(folder) if folder else Path(sample.file.name)))

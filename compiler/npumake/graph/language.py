@@ -15,6 +15,8 @@ KEY = "npumake.decoder"
 TOKENS, POSITIONS, LOGITS = "input_ids", "position_ids", "logits"
 DECODER_TOKENS, PADDING = "decoder_input_ids", "attention_mask"
 """The tokens of a decoder that follows an encoder, and the input that is 0 where the encoder's text is padded."""
+DECODER_STATES, ENCODER_STATES = "decoder_hidden_states", "encoder_hidden_states"
+"""The inputs of a decoder that is compiled without its encoder: its tokens' embeddings, and the encoder's result."""
 EMBEDDING = "embedding.weight"
 """How the name of each table of token embeddings starts."""
 KEY_POSITIONS = "key_positions"
@@ -95,11 +97,13 @@ class Decoder:
     """The tensors whose last axis runs over the keys. They have one scale, which then suits any count of those."""
     encoded: list[str] = field(default_factory=list)
     """The keys and values that an encoder gives the decoder's cross-attention."""
+    embeddings: str | None = None
+    """Where the graph starts after the lookup of its tokens: the input that takes their [token, channel] rows."""
 
     @property
     def tokens(self) -> str:
-        """The name of the input that takes the decoder's tokens."""
-        return DECODER_TOKENS if self.encoded else TOKENS
+        """The name of the input that takes the decoder's tokens, as ids or as embeddings."""
+        return self.embeddings or (DECODER_TOKENS if self.encoded else TOKENS)
 
     @property
     def metadata(self) -> dict[str, str]:

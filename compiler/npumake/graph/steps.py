@@ -28,7 +28,8 @@ def step_graph(graph: Graph, decoder: Decoder, tokens: int | None, past: int | N
     proto.CopyFrom(graph.proto)
     del proto.graph.value_info[:], proto.graph.node[:]
     for port in (each for each in proto.graph.input if each.name in (decoder.tokens, POSITIONS)):
-        port.CopyFrom(helper.make_tensor_value_info(port.name, onnx.TensorProto.INT64, [1, tokens]))
+        shape = [tokens, graph.tensors[port.name].shape[1]] if port.name == decoder.embeddings else [1, tokens]
+        port.CopyFrom(helper.make_tensor_value_info(port.name, port.type.tensor_type.elem_type, shape))
     for port in proto.graph.output:
         port.type.tensor_type.ClearField("shape")
     axes = {KEY_POSITIONS: 0} | dict.fromkeys([*decoder.keys, *decoder.values], TOKEN_AXIS)

@@ -36,7 +36,8 @@ def assemble(quantized: Quantized, settings: Settings, provenance: Mapping[str, 
     steps, entry_points = {name: quantized.on(step) for name, step in placed.items()}, dict[str, EntryPoint]()
     for bodies in [{ENCODE: steps[PREFILL]}, steps] if decoder.encoded else [steps]:
         entry_points |= _sharing_a_head(_entry_points(bodies, settings))
-    return replace(package_of(placed[PREFILL], entry_points, pixels, settings, provenance), language=decoder.text)
+    package = package_of(placed[PREFILL], entry_points, pixels, settings, provenance)
+    return replace(package, language=None if decoder.embeddings else decoder.text)
 
 
 def _entry_points(bodies: Mapping[str, Quantized], settings: Settings) -> dict[str, EntryPoint]:

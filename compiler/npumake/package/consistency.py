@@ -8,9 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from npumake.config.target import NativeTarget
+from npumake.graph.any_length import AnyLength
 from npumake.graph.entry_points import DECODE, ENCODE, PREFILL, Feedback, KvCache
 from npumake.graph.interface import TensorType
-from npumake.graph.language import LOGITS, Text
+from npumake.graph.language import DECODER_STATES, LOGITS, Text
 from npumake.graph.model import Graph
 from npumake.package.annotation import Annotation
 from npumake.package.contents import EntryPoint, Package
@@ -44,8 +45,10 @@ def faults(package: Package) -> Iterator[str]:
             yield f'the normalization of "{name}" is wrong'
     for state in package.state:
         yield from _feedback_faults(state, package) if isinstance(state, Feedback) else _cache_faults(state, package)
-    if package.language:
+    if package.language or package.kv_cache:
         yield from _language_faults(package, package.language)
+    if package.any_length:
+        yield from _length_faults(package, package.any_length)
     if package.alphabet and (package.outputs[0].shape or [])[2:] != [len(package.alphabet.symbols)]:
         yield "its alphabet does not fit its output"
 
@@ -76,7 +79,7 @@ def _cache_faults(cache: KvCache, package: Package) -> Iterator[str]:
                 yield "its programs do not share one cache"
 
 
-def _language_faults(package: Package, text: Text) -> Iterator[str]:
+def _language_faults(package: Package, text: Text | None) -> Iterator[str]:
     cache, steps = package.kv_cache, package.steps
     if not (cache and next(iter(package.entry_points)) in (ENCODE, PREFILL) and {PREFILL, DECODE} <= steps.keys()):
         yield "it lacks a language model's prefill, decode or cache"
@@ -88,9 +91,20 @@ def _language_faults(package: Package, text: Text) -> Iterator[str]:
         fits = 0 < entry.tokens < entry.span <= cache.length and entry.tokens in (1, steps[PREFILL].tokens)
         if not (fits and package.vocabulary and entry.outputs[0] == logits):
             yield "its prefill or decode takes the wrong count of tokens"
+    if text is None:
+        if all(each.name != DECODER_STATES for each in steps[PREFILL].inputs):
+            yield "it takes tokens, but lacks a tokenizer"
+        return
     named = [*text.suppressed_ids, *text.suppressed_first_ids, *(each for choices in text.opening for each in choices)]
     if not all(0 <= each < package.vocabulary for each in named) or package.has_encoder != bool(text.opening):
         yield "its first or suppressed tokens are wrong"
+
+
+def _length_faults(package: Package, lengths: AnyLength) -> Iterator[str]:
+    shapes = {each.name: each.shape or [] for each in (*package.inputs, *package.outputs)}
+    for name, axis in {lengths.mask: -1, **lengths.inputs, **lengths.outputs}.items():
+        if shapes[name][axis] not in (lengths.length, None):
+            yield f'"{name}" does not have its length'
 
 
 def _npu_faults(segment: NpuSegment, package: Package) -> Iterator[str]:

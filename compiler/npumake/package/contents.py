@@ -9,6 +9,7 @@ from npumake.config.preprocessing import AudioStep, PreprocessingStep, steps_of_
 from npumake.config.target import Target
 from npumake.errors import ConfigError, listing
 from npumake.graph.alphabet import Alphabet
+from npumake.graph.any_length import AnyLength
 from npumake.graph.entry_points import ENCODE, PREFILL, DeclaredState, Feedback, KvCache, segment_kinds, segment_names
 from npumake.graph.interface import TensorType
 from npumake.graph.language import DECODER_TOKENS, KEY_POSITIONS, LOGITS, PAST, POSITIONS, TOKENS, Text
@@ -109,6 +110,8 @@ class Package:
     """How a detector's outputs become objects, as `HeadDecoder` writes it."""
     alphabet: Alphabet | None = None
     """For a speech model whose first output is decoded by CTC."""
+    any_length: AnyLength | None = None
+    """For an encoder that takes sequences up to its compiled length."""
     kept_on_cpu: Mapping[str, Reason] = field(default_factory=dict)
     """The nodes that the calibration statistics moved from the NPU to the CPU, by name."""
     lacks_cpu_head: bool | None = False

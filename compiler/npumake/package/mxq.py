@@ -16,6 +16,7 @@ from npumake.config.schema import validate
 from npumake.config.target import target_from
 from npumake.errors import ConfigError, NpumakeError
 from npumake.graph.alphabet import Alphabet
+from npumake.graph.any_length import AnyLength
 from npumake.graph.entry_points import Device, state_from
 from npumake.graph.interface import TensorType
 from npumake.graph.language import Text
@@ -75,6 +76,7 @@ def save_mxq(package: Package, path: Path) -> None:
         "pixel_inputs": {name: asdict(each) for name, each in package.pixel_inputs.items()},
         "kept_on_cpu": {name: asdict(each) for name, each in package.kept_on_cpu.items()},
     }
+    header |= {"any_length": asdict(package.any_length)} if package.any_length else {}
     write_container(path, header, payload)
 
 
@@ -122,6 +124,7 @@ def _read_package(header: Json, payload: memoryview) -> Package:
         language=None if header["language"] is None else Text(**header["language"]),
         decoder=header.get("decoder"),
         alphabet=Alphabet(header["alphabet"]) if header.get("alphabet") else None,
+        any_length=AnyLength(**header["any_length"]) if "any_length" in header else None,
         pixel_inputs={name: Pixels(**each) for name, each in header["pixel_inputs"].items()},
         kept_on_cpu={name: Reason.from_json(each) for name, each in header["kept_on_cpu"].items()},
         **{name: header[name] for name in _PLAIN},

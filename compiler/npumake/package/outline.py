@@ -6,6 +6,7 @@ from typing import Any
 from npumake.config.settings import Settings
 from npumake.errors import warn
 from npumake.graph.alphabet import Alphabet
+from npumake.graph.any_length import AnyLength
 from npumake.graph.entry_points import DeclaredState, Device, Feedback, KvCache
 from npumake.graph.interface import TensorType, fixed_inputs
 from npumake.graph.mblt import Mblt, Segment
@@ -41,6 +42,7 @@ def package_of(
         provenance=provenance,
         pixel_inputs={name: pixels[name] for name in inputs if name in pixels},
         alphabet=Alphabet.of(mblt.graph.metadata) if _is_whole(mblt) else None,
+        any_length=AnyLength.of(mblt.graph.metadata) if _is_whole(mblt) else None,
         kept_on_cpu=mblt.kept_on_cpu,
         lacks_cpu_head=lacks_cpu_head(mblt),
     )

@@ -1,8 +1,16 @@
 """qb Compiler's Python interface, translated onto npumake's. `npumake.qb.runtime` is that of qbruntime."""
 
+from npumake.errors import NpumakeError as QBCompilerError
 from npumake.qb import calibration, configs
 from npumake.qb.calibration import make_calib, make_calib_man
-from npumake.qb.compiling import mblt_compile, mxq_compile, mxq_compile_from_mblt, mxq_compile_from_source
+from npumake.qb.compiling import (
+    mblt_compile,
+    mblt_compile_with_callback,
+    mxq_compile,
+    mxq_compile_from_mblt,
+    mxq_compile_from_source,
+    mxq_compile_with_callback,
+)
 from npumake.qb.configs import (
     BitConfig,
     CalibrationConfig,
@@ -11,12 +19,15 @@ from npumake.qb.configs import (
     HessianQuantConfig,
     LayerBiasCorrectionConfig,
     LlmConfig,
+    ModConfig,
     OptqConfig,
     PreprocessingConfig,
     ResourceManagementConfig,
+    SaveSampleConfig,
     SearchWeightScaleConfig,
     Uint8InputConfig,
 )
+from npumake.qb.feeds import set_attention_mask, wrap_tensor
 from npumake.qb.files import dump_default_config, get_body_subgraph, list_presets, read_provenance
 
 __all__ = [
@@ -27,9 +38,12 @@ __all__ = [
     "HessianQuantConfig",
     "LayerBiasCorrectionConfig",
     "LlmConfig",
+    "ModConfig",
     "OptqConfig",
     "PreprocessingConfig",
+    "QBCompilerError",
     "ResourceManagementConfig",
+    "SaveSampleConfig",
     "SearchWeightScaleConfig",
     "Uint8InputConfig",
     "calibration",
@@ -40,8 +54,12 @@ __all__ = [
     "make_calib",
     "make_calib_man",
     "mblt_compile",
+    "mblt_compile_with_callback",
     "mxq_compile",
     "mxq_compile_from_mblt",
     "mxq_compile_from_source",
+    "mxq_compile_with_callback",
     "read_provenance",
+    "set_attention_mask",
+    "wrap_tensor",
 ]

@@ -2,43 +2,50 @@
 
 from __future__ import annotations
 
-import os
-import re
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from npumake import api
 from npumake.api import File
-from npumake.config.settings import InputSetting, Settings, changed_settings
+from npumake.config.data import Data
+from npumake.config.settings import Settings, changed_settings
 from npumake.config.target import Target
 from npumake.errors import ConfigError, listing, warn
 from npumake.graph.devices import CPU, provider_of
-from npumake.hub import PREFIX
 from npumake.plugins.scope import activated
 from npumake.qb.keywords import resolve
+from npumake.qb.parsing import check_channels, is_mblt, parse
+from npumake.qb.progress import Callback, report, reporting
+from npumake.qb.rotation import write_rotation
 from npumake.qb.samples import calibration_samples
 from npumake.qb.targets import scheme_for, target_named
-from npumake.toolchains.mobilint.option_values import OptionValue, OptionValues, as_list, layered, value_of
+from npumake.toolchains.mobilint.option_values import OptionValue, OptionValues, as_list, folded, layered, value_of
+from npumake.toolchains.mobilint.options import DECODER
 from npumake.toolchains.mobilint.spelling import vendor_options, with_defaults, write_config
 from npumake.toolchains.mobilint.translate import own_settings
-from npumake.version import __version__
 
 if TYPE_CHECKING:
     from npumake.graph.mblt import Mblt
 
-_FOR_PARSING = ("backend", "feed_dict", "dynamic_axes", "in_dformats", "save_subgraph_type", "output_subgraph_path")
-_IN_A_MANIFEST = re.compile(r'set it in the manifest:  inputs: \{"?(.+?)"?: \{shape: (\[.*\])\}\}')
-_IN_PYTHON = r"give an example:  feed_dict={'\1': numpy.zeros(\2)}"
-_FOR_QUANTIZING = ("calib_data_path", "use_random_calib", "save_path", "config_save_path", *_FOR_PARSING[-2:])
+_FOR_SAVING = ("save_subgraph_type", "output_subgraph_path")
+_FOR_PARSING = (
+    "backend",
+    "feed_dict",
+    "dynamic_axes",
+    "in_dformats",
+    "hf_config",
+    "model_part",
+    "target",
+    *_FOR_SAVING,
+)
+_FOR_QUANTIZING = ("calib_data_path", "use_random_calib", "save_path", "config_save_path", *_FOR_SAVING)
 
 
 def mxq_compile(model: File | object, **options: Any) -> str:
     """Compiles a model or an MBLT to an MXQ, and gives its path. docs/reference/qb-options.md lists the keywords."""
-    return (
-        mxq_compile_from_mblt(str(model), **options) if _is_mblt(model) else mxq_compile_from_source(model, **options)
-    )
+    return mxq_compile_from_mblt(str(model), **options) if is_mblt(model) else mxq_compile_from_source(model, **options)
 
 
 def mxq_compile_from_source(
@@ -49,16 +56,17 @@ def mxq_compile_from_source(
     settings = _settings(given, target)
     output = _begin(given, model)
     with activated(None), calibration_samples(given, settings) as samples:
-        mblt = _parse(model, backend, target, given, settings)
+        mblt = parse(model, backend, target, given, settings)
         if value_of(given, "save_subgraph_type") or value_of(given, "output_subgraph_path"):
             _save(mblt, file := Path(value_of(given, "output_subgraph_path") or output.with_suffix(".mblt")), model)
             api.check_output(output, file)
-        api.write_package(mblt, samples(mblt.graph), settings, output, None, min_sqnr_db)
+        _write(mblt, samples(mblt.graph), given, settings, output, min_sqnr_db)
     return str(output)
 
 
 def mxq_compile_from_mblt(mblt: File, *, min_sqnr_db: float | None = None, **options: Any) -> str:
     """Compile an MBLT to an MXQ, starting from the settings that it was parsed with."""
+    from npumake.graph.any_length import AnyLength
     from npumake.graph.mblt import load_mblt
 
     parsed = load_mblt(Path(mblt))
@@ -74,6 +82,8 @@ def mxq_compile_from_mblt(mblt: File, *, min_sqnr_db: float | None = None, **opt
         )
     settings = _settings(given, parsed.target)
     target = target_named(asked["targetDevice"]) if "targetDevice" in asked else parsed.target
+    if AnyLength.of(parsed.graph.metadata):  # Its package is whole, whatever the offload.
+        settings = settings.replaced(cpu_offload=True)
     placing = {
         "targetDevice": (parsed.target.name, target.name),
         "cpuOffload": (remembered.cpu_offload, settings.cpu_offload),
@@ -87,10 +97,10 @@ def mxq_compile_from_mblt(mblt: File, *, min_sqnr_db: float | None = None, **opt
                 f"{where.where if where else key}: is {new}, but {mblt} was parsed with {old}\n"
                 "  leave it out, or parse the model again"
             )
-    _check_channels(parsed, given)
+    check_channels(parsed, given)
     output = _begin(given, mblt)
     with activated(None), calibration_samples(given, settings) as samples:
-        api.write_package(parsed, samples(parsed.graph), settings, output, None, min_sqnr_db)
+        _write(parsed, samples(parsed.graph), given, settings, output, min_sqnr_db)
     return str(output)
 
 
@@ -107,11 +117,37 @@ def mblt_compile(
     target = target_named(given.get("targetDevice"))
     api.check_output(Path(mblt_save_path), model)
     with activated(None):
-        _save(_parse(model, backend, target, given, _settings(given, target)), Path(mblt_save_path), model)
+        _save(parse(model, backend, target, given, _settings(given, target)), Path(mblt_save_path), model)
 
 
-def _is_mblt(model: object) -> bool:
-    return isinstance(model, str | os.PathLike) and Path(model).suffix.lower() == ".mblt"
+def mxq_compile_with_callback(
+    model: File | object, *, progress_callback: Callback | None = None, **options: Any
+) -> str:
+    """As `mxq_compile`, but calls `progress_callback(percent, message)` as each stage starts, and at the end."""
+    with reporting(progress_callback):
+        return mxq_compile(model, **options)
+
+
+def mblt_compile_with_callback(
+    model: File | object,
+    mblt_save_path: File,
+    target_device: str | None = None,
+    *,
+    progress_callback: Callback | None = None,
+    **options: Any,
+) -> None:
+    """As `mblt_compile`, but calls `progress_callback(percent, message)` at the start and at the end."""
+    with reporting(progress_callback):
+        mblt_compile(model, mblt_save_path, target_device, **options)
+
+
+def _write(
+    mblt: Mblt, data: Data | None, given: OptionValues, settings: Settings, output: Path, min_sqnr_db: float | None
+) -> None:
+    report(30, "quantizing")
+    api.write_package(mblt, data, settings, output, None, min_sqnr_db)
+    if value_of(given, "equivalentTransformation.spinR1.apply"):
+        write_rotation(mblt.graph)
 
 
 def _without(options: Mapping[str, Any], names: tuple[str, ...], reason: str) -> dict[str, Any]:
@@ -123,9 +159,23 @@ def _without(options: Mapping[str, Any], names: tuple[str, ...], reason: str) ->
 def _settings(given: OptionValues, target: Target) -> Settings:
     scheme = {"scheme": scheme_for(given["inferenceScheme"], target)} if "inferenceScheme" in given else {}
     own = own_settings(given)
+    if value_of(given, "model_part") == DECODER:
+        own.setdefault("llm", {})
+    _check_batch(given)
     if (is_llm := own.get("llm") is not None) and not own.pop("cpu_offload", True):
         warn("cpuOffload: not used, since a language model's package always holds its embedding lookup")
     return Settings.from_data({"cpu_offload": is_llm} | own | scheme | _device(given["device"]))
+
+
+def _check_batch(given: OptionValues) -> None:
+    """Refuse, as qb Compiler does, a language model for several texts at once under a scheme that cannot have them."""
+    runtime, scheme = value_of(given, "llm.attributes.runtime"), value_of(given, "inferenceScheme")
+    sizes = [size for key, size in runtime.items() if folded(key) == "batchsize"] if isinstance(runtime, dict) else []
+    if value_of(given, "llm.apply") and sizes not in ([], [1]) and scheme in ("multi", "all"):
+        raise ConfigError(
+            f"{given['inferenceScheme'].where}: {scheme} cannot be used with a language model's batchSize of {sizes[0]}"
+            "\n  choose single, global4 or global8"
+        )
 
 
 def _device(asked: OptionValue) -> dict[str, str]:
@@ -149,60 +199,6 @@ def _begin(given: OptionValues, model: object) -> Path:
         api.check_output(Path(record), model)
         write_config(with_defaults(given), Path(record))
     return output
-
-
-def _parse(model: File | object, backend: str | None, target: Target, given: OptionValues, settings: Settings) -> Mblt:
-    feeds, is_named = value_of(given, "feed_dict"), isinstance(model, str | os.PathLike)
-    if _is_mblt(model):
-        raise ConfigError(f"{model}: is parsed already\n  give it to mxq_compile, or to the command quantize")
-    if (backend == "torch" or settings.llm) and isinstance(model, str) and _is_repository(model):
-        model = PREFIX + model
-    inputs = _shapes(feeds, backend) if is_named else {}
-    if inputs and settings.llm:
-        warn("feed_dict: not used, since a language model's inputs follow from the llm settings")
-        inputs = {}
-    examples = None if is_named else dict(feeds) if isinstance(feeds, Mapping) else feeds
-    try:
-        graph = api.import_model(model, inputs, backend, api.all_cores(), None, examples, settings.llm)
-    except ConfigError as error:
-        raise ConfigError(_IN_A_MANIFEST.sub(_IN_PYTHON, str(error)).replace("example_inputs", "feed_dict")) from error
-    source = Path(str(model)).name if is_named else type(model).__name__
-    mblt = api.place(graph, target, settings)
-    _check_channels(mblt, given)
-    for warning in api.review_partition(mblt):
-        warn(warning)
-    return replace(mblt, provenance={"npumake": __version__, "model": source, "backend": backend})
-
-
-def _is_repository(name: str) -> bool:
-    """Transformers users name a model on the hub as owner/name."""
-    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", name)) and not (
-        Path(name).parent.exists() or name.lower().endswith((".pt", ".pth", ".pt2"))
-    )
-
-
-def _shapes(feeds: Any, backend: str | None) -> dict[str, InputSetting]:
-    """Only PyTorch's files leave their inputs' types open."""
-    if feeds is None:
-        return {}
-    if not (isinstance(feeds, Mapping) and all(hasattr(each, "shape") for each in feeds.values())):
-        raise ConfigError("feed_dict: is not arrays by name\n  as in  {'images': numpy.zeros((1, 3, 640, 640))}")
-    types = {name: str(each.dtype or "float32").removeprefix("torch.") for name, each in feeds.items()}
-    return {
-        name: InputSetting(
-            list(each.shape), dtype=types[name] if "torch" in (backend or "") and "float" not in types[name] else None
-        )
-        for name, each in feeds.items()
-    }
-
-
-def _check_channels(mblt: Mblt, given: OptionValues) -> None:
-    channels, shapes = value_of(given, "imageChannels"), [tensor.shape for tensor in mblt.graph.inputs]
-    if channels and not any(len(shape) > 2 and channels in (shape[-3], shape[-1]) for shape in shapes):
-        raise ConfigError(
-            f"{given['imageChannels'].where}: is {channels}, but the model takes {listing(str([*s]) for s in shapes)}\n"
-            "  give the model's count, or 0"
-        )
 
 
 def _save(mblt: Mblt, file: Path, model: object) -> None:

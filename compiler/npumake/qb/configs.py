@@ -29,9 +29,11 @@ __all__ = [
     "HessianQuantConfig",
     "LayerBiasCorrectionConfig",
     "LlmConfig",
+    "ModConfig",
     "OptqConfig",
     "PreprocessingConfig",
     "ResourceManagementConfig",
+    "SaveSampleConfig",
     "SearchWeightScaleConfig",
     "Uint8InputConfig",
 ]
@@ -145,7 +147,9 @@ EquivalentTransformationConfig = CompileConfig.EquivalentTransformation
 HessianQuantConfig = OptqConfig = CompileConfig.HessianQuant
 LayerBiasCorrectionConfig = CompileConfig.LayerBiasCorrection
 LlmConfig = CompileConfig.Llm
+ModConfig = CompileConfig.Mod
 PreprocessingConfig = CompileConfig.Preprocessing
 ResourceManagementConfig = CompileConfig.ResourceManagement
+SaveSampleConfig = CompileConfig.SaveSample
 SearchWeightScaleConfig = CompileConfig.SearchWeightScale
 Uint8InputConfig = CompileConfig.Uint8Input

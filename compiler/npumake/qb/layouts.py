@@ -14,8 +14,21 @@ from npumake.package.contents import Package
 MOST_COLOURS = 4
 _TO_HWC, _TO_CHW = (0, 2, 3, 1), (0, 3, 1, 2)
 
+Run = Callable[[Mapping[str, Array]], dict[str, Array]]
+
+
+def listed_arrays(given: Any, names: Sequence[str]) -> list[Array]:
+    """What `infer` was given, as an array for each of the inputs that have these names."""
+    arrays = [np.asarray(each) for each in (given if isinstance(given, list | tuple) else [given])]
+    if len(arrays) != len(names):
+        quoted = listing(f'"{name}"' for name in names)
+        raise NpumakeError(f"infer got {len(arrays)} array(s)\n  give a list with one for each of {quoted}")
+    return arrays
+
 
 class Layouts:
+    """For a package whose inputs have fixed shapes."""
+
     def __init__(self, package: Package) -> None:
         self._package = package
         self._strides = {port.name: port.region.strides for b in package.binaries for port in b.inputs + b.outputs}
@@ -33,8 +46,13 @@ class Layouts:
     def _is_hwc(self, tensor: TensorType) -> bool:
         return self._ends_in_channels(tensor, self._inputs_last)
 
-    def shapes(self, tensors: Sequence[TensorType]) -> list[tuple[int, ...]]:
-        return [self._usual_shape(each) for each in tensors]
+    @property
+    def input_shapes(self) -> list[tuple[int, ...]]:
+        return [self._usual_shape(each) for each in self._package.inputs]
+
+    @property
+    def output_shapes(self) -> list[tuple[int, ...]]:
+        return [self._usual_shape(each) for each in self._package.outputs]
 
     def _usual_shape(self, tensor: TensorType) -> tuple[int, ...]:
         shape = _shape(tensor)
@@ -43,12 +61,9 @@ class Layouts:
         shape = shape if self._is_hwc(tensor) else tuple(shape[axis] for axis in _TO_HWC)
         return shape[1:] if shape[0] == 1 else shape
 
-    def infer(self, run: Callable[[Mapping[str, Array]], dict[str, Array]], given: Any) -> list[Array]:
+    def infer(self, run: Run, given: Any) -> list[Array]:
         wanted = self._package.inputs
-        arrays = [np.asarray(each) for each in (given if isinstance(given, list | tuple) else [given])]
-        if len(arrays) != len(wanted):
-            names = listing(f'"{each.name}"' for each in wanted)
-            raise NpumakeError(f"infer got {len(arrays)} array(s)\n  give a list with one for each of {names}")
+        arrays = listed_arrays(given, [each.name for each in wanted])
         fitted = {each.name: self._fitted(self._typed(a, each), each) for a, each in zip(arrays, wanted, strict=True)}
         if len({len(stack) for stack, _ in fitted.values()}) > 1:
             raise NpumakeError("the inputs hold unequal counts of samples\n  give every input as many")
@@ -78,7 +93,10 @@ class Layouts:
 
     def _fitted(self, array: Array, wanted: TensorType) -> tuple[Array, bool]:
         """A stack of samples in the input's own shape, and whether they came as HWC, which wins where both fit."""
-        shape = _shape(wanted)
+        shape, strides = _shape(wanted), self._strides.get(wanted.name)
+        is_signal = strides is not None and len(strides) == 3 and abs(strides[1]) < abs(strides[2])
+        if is_signal and array.shape[-2:] == shape[:0:-1] != shape[1:]:
+            array = array.swapaxes(-1, -2)  # From [time, channel], for a 1-D convolution.
         if _is_image(wanted) and 2 <= array.ndim <= 4:
             batch = array.reshape((1,) * (4 - array.ndim) + array.shape) if array.ndim > 2 else array[None, :, :, None]
             for as_hwc in (True, False):

@@ -13,10 +13,10 @@ from npumake import api
 from npumake.config.data import Data
 from npumake.config.preprocessing import NormalizeStep, steps_of_kind
 from npumake.config.settings import Settings
-from npumake.data.find import ARRAY_SUFFIXES, PHOTO_SUFFIXES, listed_files, read_listing
+from npumake.data.find import ARRAY_SUFFIXES, PHOTO_SUFFIXES, find_files, listed_files, read_listing
 from npumake.errors import NpumakeError, warn
 from npumake.files import write_bytes
-from npumake.graph.language import Decoder
+from npumake.graph.language import DECODER_TOKENS, POSITIONS, Decoder
 from npumake.toolchains.mobilint.option_values import OptionValues, as_list, value_of
 
 if TYPE_CHECKING:
@@ -46,18 +46,42 @@ def calibration_samples(given: OptionValues, settings: Settings) -> Iterator[Cal
             raise type(error)(f"{given['calibDataPaths'].where}: {error}") from error
         yield lambda graph: Data(
             tuple(
-                gather_inputs(each, Path(scratch, str(n)), [t.name for t in graph.inputs])
-                if is_input_list(each)
-                else each
+                gather_inputs(each, Path(scratch, str(n)), _sampled_inputs(graph)) if is_input_list(each) else each
                 for n, each in enumerate(sources)
             )
         )
+
+
+def longest_sample(given: OptionValues) -> int:
+    """How many tokens the longest of the calibration samples has, if they are embeddings, and otherwise 0."""
+    from npumake.data.embedded import most_tokens
+    from npumake.qb.input_lists import is_input_list
+
+    paths = map(Path, as_list(value_of(given, "calibDataPaths")))
+    return most_tokens(find_files([each for path in paths for each in _sources(path) if not is_input_list(each)]))
 
 
 def _sources(path: Path) -> list[Path]:
     """A text file may also hold sentences, for a model's own tokenizer."""
     is_list = path.is_file() and path.suffix.lower() == ".txt" and _SAMPLE_LINE.search(read_listing(path))
     return listed_files(path, also_in=Path()) if is_list else [path]
+
+
+def _sampled_inputs(graph: Graph) -> dict[str, list[int]]:
+    """The shapes of the inputs that samples must give. -1 stands for any count of tokens."""
+    from npumake.graph.any_length import AnyLength
+
+    shapes = {each.name: list(each.shape) for each in graph.inputs}
+    if decoder := Decoder.of(graph.metadata):
+        if not decoder.embeddings:
+            return {name: shape for name, shape in shapes.items() if name not in (POSITIONS, DECODER_TOKENS)}
+        del shapes[POSITIONS]
+        shapes[decoder.embeddings][0] = -1
+    if lengths := AnyLength.of(graph.metadata):
+        del shapes[lengths.mask]
+        for name, axis in lengths.inputs.items():
+            shapes[name][axis] = -1
+    return shapes
 
 
 def _random(graph: Graph, settings: Settings, folder: Path) -> Data:
@@ -70,7 +94,7 @@ def _random(graph: Graph, settings: Settings, folder: Path) -> Data:
 
     warn("the calibration samples are random, so the package's results will be poor\n  give calib_data_path to use it")
     settings, random = with_bundled_preprocessing(settings, graph.metadata), np.random.default_rng(0)
-    if decoder := Decoder.of(graph.metadata):
+    if (decoder := Decoder.of(graph.metadata)) and not decoder.embeddings:
         tokenizer = decoder.text.load_tokenizer()
         tokens = random.integers(tokenizer.get_vocab_size(), size=RANDOM_SAMPLES * graph.inputs[0].size)
         write_bytes(folder / "random text.txt", tokenizer.decode(tokens.tolist()).replace("\0", "").encode())

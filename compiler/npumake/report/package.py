@@ -167,7 +167,7 @@ def _scheme(package: Package) -> SchemeSummary:
 
 
 def _language(package: Package) -> LanguageSummary | None:
-    if not ((text := package.language) and (cache := package.kv_cache)):
+    if not (cache := package.kv_cache):
         return None
     prefill = package.entry_points[PREFILL]
     ports = (port for each in prefill.binaries(package.scheme) for port in each.inputs)
@@ -176,11 +176,12 @@ def _language(package: Package) -> LanguageSummary | None:
     steps = [
         StepSummary(name, s.tokens, s.span, _tokens_per_second(package, name)) for name, s in package.steps.items()
     ]
-    return LanguageSummary(cache.length, size, prefill.tokens, text.chat_template is not None, *rates, steps)
+    chats = package.language is not None and package.language.chat_template is not None
+    return LanguageSummary(cache.length, size, prefill.tokens, chats, *rates, steps)
 
 
 def _tokens_per_second(package: Package, entry_point: str) -> float | None:
-    if not package.language:
+    if not package.kv_cache:
         return None
     entry = package.entry_points[entry_point]
     latency_ms = entry.figures[package.scheme].latency_ms

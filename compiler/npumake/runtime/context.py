@@ -44,8 +44,6 @@ class TextContext:
     def feed(self, tokens: Sequence[int]) -> Array:
         """Adds tokens, and gives the logits after each, as [token, vocabulary]. How they are grouped changes no bit."""
         given = np.asarray(tokens)
-        if self._package.has_encoder and not self._encoded:
-            raise NpumakeError("the decoder has nothing to attend to\n  call  start(inputs)  first")
         if not given.size:
             raise NpumakeError("there are no tokens\n  give at least one id")
         if given.ndim != 1 or given.dtype.kind not in "iu":
@@ -54,6 +52,26 @@ class TextContext:
             raise NpumakeError(
                 f"the tokens' ids must be from 0 to {self._vocabulary - 1}\n  use the model's own tokenizer"
             )
+        return self._extend(given)
+
+    def saved(self) -> list[bytes]:
+        """The part of each cached tensor that is in use."""
+        return [each[: self.length].tobytes() for each in self._caches]
+
+    def restore(self, saved: Sequence[bytes]) -> None:
+        """Put back what `saved` gave, in a context of the same package."""
+        sizes = [each[0].nbytes for each in self._caches]
+        length = len(saved[0]) // sizes[0] if saved else 0
+        if [*map(len, saved)] != [length * size for size in sizes] or length > self._capacity:
+            raise NpumakeError("the saved cache does not fit this package\n  give one that it dumped, whole")
+        for cache, data in zip(self._caches, saved, strict=True):
+            cache[:length] = np.frombuffer(data, cache.dtype).reshape(length, *cache.shape[1:])
+        self.length = length
+
+    def _extend(self, given: Array) -> Array:
+        """Add ids, or rows of embeddings, in as few calls as possible."""
+        if self._package.has_encoder and not self._encoded:
+            raise NpumakeError("the decoder has nothing to attend to\n  call  start(inputs)  first")
         if self.length + len(given) > self._capacity:
             raise too_long(self.length + len(given), self._capacity)
         logits = np.empty((len(given), self._vocabulary), np.float32)
@@ -72,9 +90,9 @@ class TextContext:
         """
         first, count = self.length, len(tokens)
         span, name = next((span, name) for each, span, name in self._steps if each == size and first + size <= span)
-        rows, ids = np.arange(span - size), np.pad(tokens, (0, size - count), "edge").astype(np.int64)[None]
+        rows, chunk = np.arange(span - size), tokens.take(range(size), axis=0, mode="clip")
         inputs = {
-            DECODER_TOKENS if self._encoded else TOKENS: ids,
+            **self._token_inputs(chunk),
             POSITIONS: np.arange(first, first + size)[None],
             PAST + KEY_POSITIONS: np.where(rows < first, rows, _NEVER),
         }
@@ -83,6 +101,9 @@ class TextContext:
             cache[first : first + count] = cache[len(rows) : len(rows) + count]
         self.length += count
         return logits[0, :count]
+
+    def _token_inputs(self, chunk: Array) -> dict[str, Array]:
+        return {DECODER_TOKENS if self._encoded else TOKENS: chunk.astype(np.int64)[None]}
 
 
 def too_long(count: int, capacity: int) -> NpumakeError:

@@ -21,6 +21,8 @@ class LoadedModel:
     """
 
     def __init__(self, package: Package) -> None:
+        if package.kv_cache and not package.language:
+            raise NpumakeError("the package is a decoder that takes embeddings\n  run it with  qbruntime.Model")
         if package.kv_cache:
             raise NpumakeError("the package is a language model\n  use  npumake generate,  or  npumake.load  in Python")
         self._package, self._executor = package, Executor(package, all_cores())
@@ -29,8 +31,19 @@ class LoadedModel:
     def run(self, inputs: Mapping[str, Any], entry_point: str | None = None) -> dict[str, Array]:
         """Takes and gives arrays by name, with the source model's shapes, layout and types.
 
-        An input whose normalization is fused may also be given as uint8 pixels.
+        An input whose normalization is fused may also be given as uint8 pixels. An encoder that takes any length
+        needs no mask, and its outputs have as many tokens as its inputs.
         """
+        if not ((lengths := self._package.any_length) and isinstance(inputs, Mapping)):
+            return self._run(inputs, entry_point)
+        if (count := lengths.count(inputs)) > lengths.length:
+            raise NpumakeError(
+                f"the input has {count} tokens, but the package takes at most {lengths.length}\n"
+                "  shorten it, or compile the model with a longer example in feed_dict"
+            )
+        return lengths.trimmed(self._run(lengths.filled(inputs), entry_point), count)
+
+    def _run(self, inputs: Mapping[str, Any], entry_point: str | None) -> dict[str, Array]:
         entry = self._package.entered_at(entry_point).entry_point
         tensors = self._executor.run(checked_inputs(self._package, entry.inputs, inputs), entry_point)
         return {output.name: tensors[output.name] for output in entry.outputs}

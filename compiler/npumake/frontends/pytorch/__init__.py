@@ -11,6 +11,10 @@ def convert(source: Source) -> Converted:
         from npumake.frontends.pytorch.generative import convert as generative
 
         return generative.convert_object(source)
+    if isinstance(source, InMemory) and source.open_axes:
+        from npumake.frontends.pytorch import any_length
+
+        return any_length.convert_object(source, source.open_axes)
     if isinstance(source, InMemory):
         return eager.convert_object(source)
     if source.factory:

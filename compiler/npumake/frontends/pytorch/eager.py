@@ -36,7 +36,7 @@ def convert_module(
         raise ConfigError(
             f"{source}: gives a {type(module).__name__}, not a torch.nn.Module\n  give the network itself"
         )
-    module = _float32_on_cpu(_unwrapped(module))
+    module = prepared(module)
     if isinstance(module, torch.jit.ScriptModule):
         return convert_script(source, module)
     call = module_call(source, module, inputs, examples or {})
@@ -50,6 +50,11 @@ def convert_module(
 def module_call(source: Source, module: Any, inputs: Mapping[str, InputSetting], examples: Mapping[str, Array]) -> Call:
     call = call_for(source, list(inspect.signature(module.forward).parameters.values()), inputs)
     return replace(call, arguments={**call.arguments, **to_tensors(examples)})
+
+
+def prepared(module: Any) -> Any:
+    """The network itself, in float32 on the CPU. It is a copy only if it had to be converted."""
+    return _float32_on_cpu(_unwrapped(module))
 
 
 def _unwrapped(module: Any) -> Any:

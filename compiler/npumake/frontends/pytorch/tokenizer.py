@@ -25,7 +25,7 @@ _VOCABULARIES = ("tokenizer.json", "vocab*", "*.model", "*.spm")
 def text_defaults(source: Source, model: Any) -> tuple[dict[str, InputSetting], BundledPreprocessing]:
     """Return a text model's inputs and tokenize step. A shape declared for one input holds for all of them."""
     tokenizer = load_tokenizer(source, source.path)
-    takes, positions = inspect.signature(model.forward).parameters, _positions(model)
+    takes, positions = inspect.signature(model.forward).parameters, position_limit(model)
     names = [
         name for name in (tokenizer.model_input_names if tokenizer else (TOKENS, "attention_mask")) if name in takes
     ]
@@ -73,7 +73,7 @@ def text_examples(config: Any, inputs: Mapping[str, InputSetting]) -> dict[str, 
     }
 
 
-def _positions(model: Any) -> int:
+def position_limit(model: Any) -> int:
     """Return how many tokens the model can take. RoBERTa and its kin number positions from after the padding index."""
     tables = (each for name, each in model.named_modules() if name.endswith("position_embeddings"))
     padding = getattr(next(tables, None), "padding_idx", None)

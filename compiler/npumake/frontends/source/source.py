@@ -58,6 +58,23 @@ class InMemory(Source):
     module: Any = None
     examples: Any = None
     """The arguments of one call: a tensor, a tuple, or a dict by name."""
+    decoder_alone: bool = False
+    """Whether an encoder-decoder is to take its encoder's result as an input."""
+    open_axes: "OpenAxes | None" = None
+
+
+@dataclass(frozen=True)
+class OpenAxes:
+    """Asks that a network take fewer tokens than it is compiled for."""
+
+    axes: Mapping[str, int]
+    """The token axis of each example that has one."""
+    mask: str | None
+    """The example that hides padding, if the caller has named it."""
+    least_length: int
+    """The package is to take at least so many tokens, if the network can."""
+    takes_embeddings: bool
+    """Whether to start after a Transformers model's embedding layer."""
 
 
 def in_memory(

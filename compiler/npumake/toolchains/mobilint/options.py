@@ -55,6 +55,8 @@ LAYER_LISTS = {
     "weight8Bits": ("weight_bits", 8),
 }
 OWN = "npumake"
+ENCODER, DECODER = "encoder", "decoder"
+TARGET_VARIABLE = "NPUMAKE_QB_TARGET"
 
 _ANY: Schema = {}
 _FLAG, _TEXT, _MAPPING, _NUMBER = ({"type": kind} for kind in ("boolean", "string", "object", "number"))
@@ -62,6 +64,20 @@ _COUNT = {"type": "integer", "minimum": 0}
 _NAMES = {"type": "array", "items": _TEXT}
 _PATHS = {"type": ["string", "array"], "items": {"type": "string", "minLength": 1}}
 _SHARE = {"type": "number", "minimum": 0.5, "maximum": 1, "description": "give a share, as in 0.9999"}
+_PART = {
+    "enum": [ENCODER, DECODER],
+    "description": "write encoder or decoder; give any other part, as of a vision-language model, as a module",
+}
+_HF_CONFIG = {
+    "type": "object",
+    "additionalProperties": False,
+    "properties": {
+        "library": {"enum": ["transformers"]},
+        **dict.fromkeys(("loader", "tokenizer"), _TEXT),
+        **{f"{side}_args": {"type": "array"} for side in ("model", "tokenizer")},
+        **{f"{side}_kwargs": _MAPPING for side in ("model", "tokenizer")},
+    },
+}
 _OLD_MODES = {"max": 0, "percentile": 1, "maxpercentile": 1, "fastpercentile": 1, "kl": 2, "mse": 2, "histogram": 2}
 _OLD_OUTPUTS = ("layer", "ch", "sigmoid")
 _HIGH_EFFORT = "taken as `effort: high`, which fits each layer's weights, gain and bias to the samples"
@@ -128,7 +144,7 @@ def _older(keyword: str, key: str, schema: Schema, convert: Callable[[Any], Any]
 
 
 _TABLE = (
-    Option("targetDevice", _TEXT, EFFECT, "The target. By default the MBLT's, or else `aries-rb` with a notice"),
+    Option("targetDevice", _TEXT, EFFECT, f"The target. By default the MBLT's, `${TARGET_VARIABLE}` or `aries-rb`"),
     Option("calibDataPaths", _PATHS, EFFECT, "The calibration data. As a keyword, `calib_data_path`", []),
     Option(
         "savePaths", {**_PATHS, "maxItems": 1}, EFFECT, "The MXQ to write. As a keyword, `save_path`", ["./tmp.mxq"]
@@ -320,10 +336,10 @@ _TABLE = (
     Option(
         "exclude_first_subgraph", _FLAG, REFUSED, "say where the body starts, with `npumake: {body: {inputs: [...]}}`"
     ),
-    *(
-        Option(key, _ANY, REFUSED, "give that part of the model as a module of its own")
-        for key in ("model_part", "model_part_options")
-    ),
+    Option("model_part", _PART, EFFECT, "`encoder` or `decoder`: that half of a Transformers encoder-decoder"),
+    Option("target", _PART, EFFECT, "An older name of `model_part`", spells=lambda part: {"model_part": part}),
+    Option("model_part_options", _ANY, REFUSED, "give the part's sizes in `feed_dict`"),
+    Option("hf_config", _HF_CONFIG, EFFECT, "For a model given by name, `model_kwargs` may set `trust_remote_code`"),
     _older("quantize_method", "calibration.mode", _one_of(*_OLD_MODES), _OLD_MODES.get),
     _older("quantization_mode", "calibration.mode", _one_of(0, 1, 2)),
     _older("quantization_method", "calibration.method", _one_of(0, 1, 2, 3)),
@@ -336,7 +352,6 @@ _TABLE = (
     _older("singlecore_compile", "inferenceScheme", _FLAG, lambda single: "single" if single else "multi"),
     Option("hist_search_type", _ANY, NOTICE, _OWN_SEARCH),
     *(Option(key, _ANY, NOTICE, _HOST) for key in ("model_nickname", "use_gpu_only_for_calibration")),
-    Option("hf_config", _ANY, REFUSED, "give the Transformers model itself, its folder or its name"),
     Option("quantization_config", _ANY, REFUSED, "give `calibration_config` and `bit_config`"),
     Option("input_process_config", _ANY, REFUSED, "give `uint8_input_config` and `preprocessing_config`"),
 )

@@ -7,7 +7,7 @@ from typing import Any
 from npumake.config.document import Document, KeyPath
 from npumake.config.preprocessing import StepData
 from npumake.config.schema import problems_in
-from npumake.errors import warn
+from npumake.errors import ConfigError, warn
 
 _OPS = {"resize": "resize", "centerCrop": "crop", "letterbox": "letterbox", "colorConvert": "color"} | {
     "normalize": "normalize"
@@ -26,10 +26,11 @@ def _own(op: str, *names: str) -> dict[str, Any]:
 
 _SIZED = {"required": ["height", "width"]}
 _FLAGS = {name: {"type": "boolean"} for name in ("scaleToUint8", "fuseIntoFirstLayer")}
+_RESAMPLING = {name: {"type": "boolean"} for name in ("antialias", "alignCorners")}
 _SCHEMAS: dict[str, dict[str, Any]] = {
     "resize": {
-        "properties": _own("resize", "size", "height", "width", "mode"),
-        "oneOf": [{"$ref": f"compile.schema.json#/$defs/resize/oneOf/{number}"} for number in (0, 1)],
+        "properties": _own("resize", "size", "height", "width", "mode") | _RESAMPLING,
+        "anyOf": [{"required": ["size"]}, _SIZED],
         "description": "give size (of the short side), or height and width",
     },
     "centerCrop": {"properties": _own("crop", "height", "width"), **_SIZED},
@@ -67,8 +68,26 @@ def own_step(step: Mapping[str, Any]) -> dict[str, Any]:
         found = re.match(_COLOUR, next(step[key] for key in _COLOUR_KEYS if key in step))
         assert found, "the schema admits no other"
         return {"op": "color", "order": found[5].lower().replace("grey", "gray")}
+    step = _plain_resize(step) if step["op"] == "resize" else step
     own = {_KEYS.get(key, key): value for key, value in step.items()} | {"op": _OPS[step["op"]]}
     return own | ({"divide": 255} if own.pop("scaleToUint8", False) else {})
+
+
+def _plain_resize(step: Mapping[str, Any]) -> dict[str, Any]:
+    """A resize step that gives its size in one way, and has an interpolation in place of its two flags."""
+    plain = dict(step)
+    if "size" in plain and (unused := [key for key in ("height", "width") if plain.pop(key, None)]):
+        warn(f"resize: {' and '.join(unused)}: not used, since size is given")
+    smooths, aligns_corners = plain.pop("antialias", None), plain.pop("alignCorners", False)
+    mode = plain.get("mode", "bilinear")
+    if not aligns_corners and (smooths is not False or mode == "nearest"):
+        return plain
+    if mode != "bilinear" or smooths:
+        raise ConfigError(
+            f"resize: {'alignCorners' if aligns_corners else 'antialias: false'} is refused, since it is only for "
+            "bilinear resizing without antialiasing\n  change the step, or calibrate on arrays that you have resized"
+        )
+    return plain | {"mode": "darknet" if aligns_corners else "opencv"}
 
 
 def own_steps(

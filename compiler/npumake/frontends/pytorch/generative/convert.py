@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 import torch
+from transformers.modeling_outputs import BaseModelOutput
 
 from npumake.config.settings import InputSetting, Llm
 from npumake.errors import ConfigError, warn
@@ -20,7 +21,7 @@ from npumake.frontends.pytorch.generative.tape import Tape, UnwritableError, unb
 from npumake.frontends.pytorch.generative.text import text_of
 from npumake.frontends.pytorch.tokenizer import text_examples
 from npumake.frontends.source.source import InMemory, Source
-from npumake.graph.language import LOGITS, MOST_POSITIONS, PADDING, POSITIONS, check_head, unfit
+from npumake.graph.language import ENCODER_STATES, LOGITS, MOST_POSITIONS, PADDING, POSITIONS, Text, check_head, unfit
 from npumake.numerics import Array
 
 _LAYER_TYPES = {"full_attention", "sliding_attention"}
@@ -39,6 +40,8 @@ def check_architecture(source: Source, config: Any) -> None:
 def convert_object(source: InMemory) -> Converted:
     """Convert a language model in memory, with the tokenizer of the folder or repository that it came from."""
     check_architecture(source, source.module.config)
+    if source.decoder_alone:
+        return _convert_decoder(source, copy.deepcopy(source.module).float().cpu().eval())
     if source.module.config.is_encoder_decoder:
         raise ConfigError(f"{source}: has an encoder\n  save it and its processor with save_pretrained, and name that")
     if source.examples is not None:
@@ -47,11 +50,30 @@ def convert_object(source: InMemory) -> Converted:
     return convert_generative(source, model, model.name_or_path, {})
 
 
+def _convert_decoder(source: InMemory, model: Any) -> Converted:
+    """Convert the decoder of an encoder-decoder, for a caller that runs the encoder and picks the tokens itself."""
+    examples = source.examples if isinstance(source.examples, Mapping) else {}
+    if ENCODER_STATES in examples:
+        shape = [1, *examples[ENCODER_STATES].shape[-2:]]
+    elif frames := getattr(model.config, "max_source_positions", None):
+        shape = [1, frames, model.config.hidden_size]
+    else:
+        raise ConfigError(
+            f"{source}: its config does not give the length of the encoder's result\n"
+            f"  give an example:  feed_dict={{'{ENCODER_STATES}': torch.zeros(1, N, {model.config.hidden_size})}}"
+        )
+    return _converted(source, model, Text(tokenizer=""), {ENCODER_STATES: InputSetting(shape)})
+
+
 def convert_generative(
     source: Source, model: Any, home: str | Path, encoder_inputs: Mapping[str, InputSetting]
 ) -> Converted:
     """Convert a model that writes text. `home` is the folder or repository that has its tokenizer."""
-    text, positions = text_of(source, model, home), _positions(model.config)
+    return _converted(source, model, text_of(source, model, home), encoder_inputs)
+
+
+def _converted(source: Source, model: Any, text: Text, encoder_inputs: Mapping[str, InputSetting]) -> Converted:
+    positions = _positions(model.config)
     ports = [
         ir.val(name, ir.DataType.from_numpy(np.dtype(each.dtype or "float32")), each.shape)
         for name, each in encoder_inputs.items()
@@ -66,7 +88,7 @@ def convert_generative(
     def run(feeds: Mapping[str, Array]) -> dict[str, Array]:
         tensors = {name: torch.from_numpy(array) for name, array in feeds.items() if name != POSITIONS}
         with torch.no_grad():
-            return {LOGITS: model(**tensors, use_cache=False).logits.numpy()}
+            return {LOGITS: model(**_arguments(tensors), use_cache=False).logits.numpy()}
 
     ids = np.random.default_rng(0).integers(model.get_output_embeddings().out_features, size=(1, length))
     examples = {str(writer.tokens.name): ids, POSITIONS: np.arange(length)[None]}
@@ -89,7 +111,15 @@ def _written_logits(writer: DecoderWriter, model: Any, positions: int) -> ir.Val
     tape[counted] = tape.step((1, tokens), [], _refuse_positions, is_per_token=True)
     if name in inspect.signature(model.forward).parameters:
         inputs[name] = counted
-    return tape.written(record(tape, model, inputs, counted))
+    return tape.written(record(tape, model, _arguments(inputs), counted))
+
+
+def _arguments(tensors: Mapping[str, Any]) -> dict[str, Any]:
+    """The graph's inputs as the model takes them. Given the encoder's result, it skips the encoder."""
+    arguments = dict(tensors)
+    if ENCODER_STATES in arguments:
+        arguments["encoder_outputs"] = BaseModelOutput(last_hidden_state=arguments.pop(ENCODER_STATES))
+    return arguments
 
 
 def _refuse_positions() -> ir.Value:
