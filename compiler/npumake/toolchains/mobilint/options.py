@@ -234,7 +234,7 @@ _TABLE = (
         "calibration.maxPercentile.topkRatio",
         {**_NUMBER, "minimum": 0, "maximum": 1},
         NOTICE,
-        "not used: the percentile is read from a histogram",
+        "the percentile is taken among this share of largest values, so 0.999 with 0.01 keeps 0.99999 of all",
     ),
     *(
         Option(f"calibration.{name}", _MAPPING, NOTICE, _OWN_SEARCH)

@@ -1,17 +1,17 @@
 """From the vendor's options to npumake's settings, with a notice or a refusal for each that does not take effect."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from npumake.config.document import merged
-from npumake.config.settings import located
+from npumake.config.settings import Quantization, located
 from npumake.errors import ConfigError, listing, warn
 from npumake.toolchains.mobilint.option_values import OptionValue, OptionValues, document_of, value_of
 from npumake.toolchains.mobilint.options import NOTICE, OPTIONS, OWN, REFUSED, Option
 from npumake.toolchains.mobilint.preprocessing import own_steps
 
-_PERCENTILE = "calibration.maxPercentile.percentile"
+_PERCENTILE, _LARGEST = "calibration.maxPercentile.percentile", "calibration.maxPercentile.topkRatio"
 
 
 def own_settings(given: OptionValues) -> dict[str, Any]:
@@ -32,6 +32,8 @@ def own_settings(given: OptionValues) -> dict[str, Any]:
         warn(f"{listing(places, most=len(places))}: {text}")
     if overrides:
         settings = merged(settings, {"quantization": {"overrides": overrides}})
+    if (share := value_of(given, _LARGEST)) and (kept := _percentile(settings.get("quantization", {}))):
+        settings = merged(settings, {"quantization": {"percentile": round(100 - (100 - kept) * share, 10)}})
     if "percentile" in (quantization := settings.get("quantization", {})):
         settings["quantization"] = quantization = {"range": "percentile", **quantization}
         if quantization["range"] != "percentile":
@@ -39,6 +41,13 @@ def own_settings(given: OptionValues) -> dict[str, Any]:
             where = given[_PERCENTILE].where if _PERCENTILE in given else "percentile"
             warn(f"{where}: not used, since calibration.mode is not 1")
     return settings | _preprocessing(given)
+
+
+def _percentile(quantization: Mapping[str, Any]) -> float | None:
+    """The percentile that these settings ask for, if any."""
+    usual = Quantization().percentile if quantization.get("range") == "percentile" else None
+    asked: float | None = quantization.get("percentile", usual)
+    return asked
 
 
 def _text(option: Option) -> str:
