@@ -49,6 +49,20 @@ def test_the_documented_calls(project):
     assert int(run.stdout) == expected.argmax() and run.stderr.count(BANNER) == 1
 
 
+def test_the_vendors_parser_has_two_names_and_refuses_the_rest():
+    script = """if True:
+        import qbcompiler
+        from qbcompiler.model_dict.parser.backend.torch.object_wrapper import set_attention_mask
+        from qbcompiler.model_dict.parser.backend.torch.util import wrap_tensor
+        assert (wrap_tensor, set_attention_mask) == (qbcompiler.wrap_tensor, qbcompiler.set_attention_mask)
+        try:
+            from qbcompiler.model_dict.parser.parser import ModelParser
+        except ImportError as error:
+            print(error)
+    """
+    assert "vision-language models, which need it, cannot be compiled this way" in python("-c", script).stdout
+
+
 @pytest.mark.parametrize("order", [1, -1])
 def test_the_vendors_packages_win_wherever_they_are_on_the_path(tmp_path, order):
     for name in ("qbcompiler", "qbruntime"):
@@ -84,6 +98,7 @@ def test_the_documented_commands(project):
     info = json.loads(command("info --mblt body.mblt").stdout)
     assert (info["model"], info["target_device"], info["segments"]) == ("det.onnx", "regulus-rb", ["npu_body"])
     assert "[1, 4, 8, 6]" in command("parse --model open.onnx --input-shape image=1,3,8,6 --output open.mblt").stdout
+    assert "det.onnx is valid" in command("validate --model det.onnx --target-device aries-rb").stdout
     assert "yolo_1280" in command("presets").stdout
     refusal = command("quantize --mblt det.mblt --use-random-calib --target-device aries-rb --output x.mxq", status=2)
     assert "is aries-rb, but det.mblt was parsed with regulus-rb" in refusal.stderr
@@ -112,7 +127,8 @@ def test_resnet50_gives_the_float_models_classes(shared, tmp_path):
             method=1, output=0, mode=1, max_percentile={"percentile": 0.9999, "topk_ratio": 0.01}
         ),
     )
-    (model := runtime.Model(path)).launch()
+    (config := runtime.ModelConfig()).set_single_core_mode(1)
+    (model := runtime.Model(path, config)).launch()
     name, reference, results = npumake.load(path).inputs[0].name, onnxruntime_of(source), []
     for photo in sorted((shared / "data/imagenet/eval").iterdir())[::9]:
         whole = np.asarray(Image.open(photo).convert("RGB"))
