@@ -108,8 +108,8 @@ def launched(path, config=None):
 def test_outputs_follow_the_inputs_layout(project):
     compiled("photos", "det.onnx", uint8_input_config=qb.Uint8InputConfig(apply=True))
     model, hwc = launched("tmp.mxq"), np.asarray(Image.open("photos/0.JPEG"))
-    own, _ = npumake.load("tmp.mxq").run({"image": (chw := hwc.transpose(2, 0, 1))[None]}).values()
-    assert (model.get_model_input_shape(), model.get_model_output_shape()) == ([(16, 16, 3)], [(8, 8, 2)] * 2)
+    (own,) = npumake.load("tmp.mxq").run({"image": (chw := hwc.transpose(2, 0, 1))[None]}).values()
+    assert (model.get_model_input_shape(), model.get_model_output_shape()) == ([(16, 16, 3)], [(8, 8, 4)])
     last = own.transpose(0, 2, 3, 1)
     for given, expected in (
         (hwc, last[0]),

@@ -112,7 +112,7 @@ def test_the_percentile_is_taken_among_the_largest_values():
     [
         ({"hf_config": {"model_kwargs": {"revision": "x"}}}, "model_kwargs.revision is refused\n  load the model"),
         ({"target": "encoder"}, "target: is for a PyTorch module"),
-        ({"model_part": "vision"}, "vision-language"),
+        ({"model_part": "vision"}, "choose from: encoder, decoder"),
         ({"feed_dict": {"image": qb.wrap_tensor("image", np.zeros((1, 3, 16, 16)))}}, "set_dynamic: is for a PyTorch"),
     ],
 )

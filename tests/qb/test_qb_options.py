@@ -60,6 +60,8 @@ EFFECTS = {
     "layer_bias_correction": (True, {}),
 }
 """A value for each, and the options beside which it matters."""
+TESTED_APART = {"device", "hf_config", "model_part", "target"}
+"""These need a GPU, or Transformers: see test_qb_transformers.py."""
 _seen = {}
 
 
@@ -112,7 +114,9 @@ def with_treatment(treatment):
     return pytest.mark.parametrize("key", [key for key, option in OPTIONS.items() if option.treatment == treatment])
 
 
-@pytest.mark.parametrize("key", [k for k, o in OPTIONS.items() if (o.treatment == EFFECT or o.exact) and k != "device"])
+@pytest.mark.parametrize(
+    "key", [k for k, o in OPTIONS.items() if (o.treatment == EFFECT or o.exact) and k not in TESTED_APART]
+)
 def test_what_takes_effect_changes_the_result(project, key):
     value, beside = EFFECTS[key]
     assert (changed := result(USUAL | beside | {key: value})) and changed != result(USUAL | beside)

@@ -64,10 +64,7 @@ _COUNT = {"type": "integer", "minimum": 0}
 _NAMES = {"type": "array", "items": _TEXT}
 _PATHS = {"type": ["string", "array"], "items": {"type": "string", "minLength": 1}}
 _SHARE = {"type": "number", "minimum": 0.5, "maximum": 1, "description": "give a share, as in 0.9999"}
-_PART = {
-    "enum": [ENCODER, DECODER],
-    "description": "write encoder or decoder; give any other part, as of a vision-language model, as a module",
-}
+_PART = {"enum": [ENCODER, DECODER]}
 _HF_CONFIG = {
     "type": "object",
     "additionalProperties": False,
