@@ -66,7 +66,7 @@ STAGE = Stage(
     file="stats.npz",
     spec=StatsSpec,
     needs=("import",),
-    libraries=(*FLOAT_LIBRARIES, "llvmlite", "numba", "pillow"),
+    libraries=(*FLOAT_LIBRARIES, "llvmlite", "numba", "pillow", "scipy"),
     cost=Cost(weight_copies=5, activation_bytes=12, passes=3),
     per_target=False,
 )

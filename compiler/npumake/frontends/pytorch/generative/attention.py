@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from npumake.frontends.decoder import Attention
-from npumake.frontends.pytorch.generative.tape import Step, Tape, UnwritableError, array_of, unbatched
+from npumake.frontends.pytorch.generative.tape import Tape, TapeStep, UnwritableError, array_of, unbatched
 from npumake.graph.language import PADDING
 from npumake.numerics import Array
 
@@ -57,7 +57,7 @@ class AttentionSteps:
         softcap: float | None = None,
         position_bias: Any = None,
         **others: Any,
-    ) -> Step:
+    ) -> TapeStep:
         operands, (_, heads, tokens, size) = [tape[each] for each in (query, key, value)], query.shape
         is_decoding, is_causal = operands[0].is_per_token, operands[1].is_per_token
         unknown = [name for name, each in others.items() if torch.is_tensor(each) and each.is_floating_point()]

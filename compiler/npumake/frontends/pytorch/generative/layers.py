@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 
-from npumake.frontends.pytorch.generative.tape import Step, Tape, array_of, unbatched
+from npumake.frontends.pytorch.generative.tape import Tape, TapeStep, array_of, unbatched
 
 _FAR_ABOVE_EPSILON = 2.0**20
 
 
-def normalization(tape: Tape, module: Any, x: Any, result: Any) -> Step | None:
+def normalization(tape: Tape, module: Any, x: Any, result: Any) -> TapeStep | None:
     """The step of a module that is a layer or an RMS normalization over the last axis, and None for any other."""
     epsilon = getattr(module, "eps", getattr(module, "variance_epsilon", None))
     if not (isinstance(epsilon, float) and tape.find(x) and tape.find(result) and result.shape == x.shape):
@@ -38,7 +38,7 @@ def normalization(tape: Tape, module: Any, x: Any, result: Any) -> Step | None:
 
 def position_tables(
     tape: Tape, module: Any, positions: Any, args: Sequence[Any], kwargs: Mapping[str, Any], results: Sequence[Any]
-) -> Iterator[tuple[Any, Step]]:
+) -> Iterator[tuple[Any, TapeStep]]:
     """Each result of a module that takes the positions, such as a rotary embedding, with its lookup in a table."""
     every = torch.arange(tape.positions)[None]
     tables = module.forward(

@@ -10,10 +10,10 @@ import torch
 from npumake.frontends.pytorch.generative.attention import AttentionSteps, attend, standing_in
 from npumake.frontends.pytorch.generative.functions import FUNCTIONS, Function
 from npumake.frontends.pytorch.generative.layers import normalization, position_tables
-from npumake.frontends.pytorch.generative.tape import Step, Tape, UnwritableError, unbatched
+from npumake.frontends.pytorch.generative.tape import Tape, TapeStep, UnwritableError, unbatched
 
 
-def record(tape: Tape, model: Any, inputs: Mapping[str, Any], positions: Any) -> Step:
+def record(tape: Tape, model: Any, inputs: Mapping[str, Any], positions: Any) -> TapeStep:
     """Call the model on `inputs`, whose steps are on the tape, and return the step of its logits."""
     recorder = _Recorder(tape, positions)
     with ExitStack() as stack, torch.no_grad(), standing_in(model):
