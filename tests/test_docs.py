@@ -98,6 +98,7 @@ def without_figures(text):
     return " ".join(re.sub(r"\d+\.\d+", "N", text).split())
 
 
+@pytest.mark.slow
 def test_the_guide_works_as_written(tmp_path):
     blocks = [block for page in GUIDE for block in CODE_BLOCK.findall(page.read_text())]
     script = "\n".join(as_shell(*block) for block in blocks if block[0] != "text")

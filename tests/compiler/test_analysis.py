@@ -33,6 +33,7 @@ def evaluated(built, data):
         return api.evaluate(built.mblt, built.package, built.settings, Evaluation(data), 1)
 
 
+@pytest.mark.slow
 def test_the_worst_samples_are_named_without_their_folder(tmp_path):
     built = Built(small_cnn(), tmp_path)
     samples = [*built.unseen[:4], louder(built.unseen[4], 20)]

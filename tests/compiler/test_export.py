@@ -66,6 +66,7 @@ MODELS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_the_command_needs_only_the_package(tmp_path, name):
     built = Built(MODELS[name], tmp_path / "work")

@@ -13,6 +13,7 @@ from harness import ALL_WIDE, Built, onnxruntime_of, parsed, sqnr
 from nets import Net, small_transformer, with_cpu_middles
 from npumake.lowering.registry import macs_of
 from random_graphs import random_graph
+from seeds import seeds
 
 COUNT = int(os.environ.get("NPUMAKE_RANDOM_GRAPHS", "16"))
 
@@ -21,6 +22,7 @@ def kinds(mblt):
     return [segment.kind for segment in mblt.segments]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("quantization", [{}, {"effort": "high"}, {"profile": "symmetric"}], ids=str)
 def test_every_layer_reaches_the_npu_and_the_skips_pass_between_segments(tmp_path, quantization):
     built = Built(with_cpu_middles(), tmp_path, count=8, quantization=quantization)
@@ -59,6 +61,7 @@ def test_the_latency_counts_every_crossing(tmp_path, monkeypatch):
     assert slower.latency_ms - quick.latency_ms == pytest.approx(2 * 0.002) and slower.cycles == quick.cycles
 
 
+@pytest.mark.slow
 def test_the_summary_starts_with_the_commonest_reason(tmp_path):
     onnx.save(small_transformer(tokens=64, width=64), tmp_path / "model.onnx")
     options = "--model", tmp_path / "model.onnx", "--target-device", "regulus-ra", "--output", tmp_path / "model.mblt"
@@ -66,7 +69,7 @@ def test_the_summary_starts_with_the_commonest_reason(tmp_path):
     assert "100% of the MACs" in title and "multi-function unit" in first
 
 
-@pytest.mark.parametrize("seed", range(COUNT))
+@pytest.mark.parametrize("seed", seeds(range(COUNT)))
 def test_a_random_graph_that_is_cut_at_random_tensors(tmp_path, seed, monkeypatch):
     """With a host so slow that every island with a layer pays. A CumSum over a new axis changes no value."""
     model, random, nodes = random_graph(seed), np.random.default_rng(seed), []

@@ -99,6 +99,7 @@ def test_users_can_name_the_bodys_ends(tmp_path):
         parsed(interrupted(), tmp_path, body={"inputs": ["inner0"], "outputs": ["end2"]})
 
 
+@pytest.mark.slow
 def test_parse_and_quantize_are_the_halves_of_compile(tmp_path):
     onnx.save(interrupted(), tmp_path / "m.onnx")
     source = "--model", "m.onnx", "--target-device", "regulus-ra", "--no-cpu-offload"

@@ -137,6 +137,7 @@ def narrowest(tmp_path_factory):
     return Built(named_cnn(), tmp_path_factory.mktemp("narrowest"), quantization={"mixed_precision": False})
 
 
+@pytest.mark.slow
 def test_a_budget_buys_only_what_it_needs_and_can_be_pinned(tmp_path, narrowest):
     start = narrowest.worst_db(narrowest.samples)
     met = [

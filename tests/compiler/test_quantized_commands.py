@@ -18,6 +18,7 @@ from quantized_nets import like_tflite
 PIXELS = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
 
 
+@pytest.mark.slow
 def test_the_command_needs_no_samples_and_no_offload(tmp_path):
     onnx.save(like_tflite(np.int8), tmp_path / "net.onnx")
     printed = command(

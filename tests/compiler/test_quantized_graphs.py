@@ -111,6 +111,7 @@ FORMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 def test_each_form_stays_on_the_npu_in_8_bits(tmp_path, form):
     net, x = started()

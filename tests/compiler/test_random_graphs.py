@@ -10,6 +10,7 @@ import pytest
 from harness import ALL_WIDE, Built, onnxruntime_of, sqnr
 from npumake.lowering.registry import operators
 from random_graphs import random_graph
+from seeds import seeds
 
 COUNT = int(os.environ.get("NPUMAKE_RANDOM_GRAPHS", "42"))
 VARIANTS = [
@@ -25,7 +26,7 @@ FOUND_FAULTS = [151, 228, 247, 295, 393, 460, 7194]
 BODY = {"float_decode": False}
 
 
-@pytest.mark.parametrize("seed", sorted({*range(COUNT), *FOUND_FAULTS}))
+@pytest.mark.parametrize("seed", seeds({*range(COUNT), *FOUND_FAULTS}))
 def test_a_random_graph(seed, tmp_path):
     model, target, variant = random_graph(seed), ("aries-rb", "tiny")[seed % 2], VARIANTS[seed % len(VARIANTS)]
     built = Built(model, tmp_path / "narrow", target, count=8, body=BODY, quantization=variant, scheme="all")
@@ -51,7 +52,7 @@ def at_any_level(random, tensor):
     return random.normal(size=tensor.shape) * 10 ** random.uniform(-2, 0)
 
 
-@pytest.mark.parametrize("seed", sorted({*range(COUNT // 2), 82, 222}))
+@pytest.mark.parametrize("seed", seeds({*range(COUNT // 2), 82, 222}))
 def test_a_random_graph_of_singular_functions_on_loud_and_quiet_samples(seed, tmp_path):
     model = random_graph(seed, wide_ranges=True)
     for name, quantization, least_db in (("wide", ALL_WIDE, 20), ("default", {}, 12)):

@@ -94,6 +94,7 @@ def test_a_scheme_that_is_lacking_is_an_error(tmp_path):
         load(built.file, scheme="multi")
 
 
+@pytest.mark.slow
 def test_the_profile_adds_up_and_its_timeline_has_a_track_for_each_engine(wide, tmp_path):
     options = ("--scheme", "global4", "--json")
     profile = json.loads(npumake("profile", wide.file, *options, "--timeline", tmp_path / "t.json"))

@@ -66,6 +66,7 @@ def test_state_passes_from_the_mblt_to_the_package(tmp_path):
     assert api.build_package(replace(built.mblt, state=state), built.statistics, built.settings).state == state
 
 
+@pytest.mark.slow
 def test_inspect_and_profile_cover_every_segment(folder):
     summary = json.loads(npumake("inspect", folder / "m.mxq", "--json", "-d"))
     assert summary["segments"] == summary["entry_points"]["main"] == NAMES

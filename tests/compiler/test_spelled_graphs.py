@@ -9,6 +9,7 @@ import pytest
 
 from harness import ALL_WIDE, Built, onnxruntime_of, parsed, sqnr
 from npumake.graph.session import Session
+from seeds import seeds
 from spelled_graphs import spelled_graph
 
 COUNT = int(os.environ.get("NPUMAKE_RANDOM_GRAPHS", "48"))
@@ -27,7 +28,7 @@ def test_the_import_is_exact_and_leaves_only_masks_to_the_cpu(seed, tmp_path):
     assert [(node.op, mblt.placements[node]) for node in on_data if not mblt.placements[node].is_supported] == []
 
 
-@pytest.mark.parametrize("seed", range(COUNT // 4))
+@pytest.mark.parametrize("seed", seeds(range(COUNT // 4)))
 def test_it_compiles(seed, tmp_path):
     model, feeds = spelled_graph(seed)
 

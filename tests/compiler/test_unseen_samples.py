@@ -97,6 +97,7 @@ def test_what_all_keys_have_in_common_does_not_drown_the_logits(tmp_path, bias, 
     assert built.worst_db() > 40
 
 
+@pytest.mark.slow
 def test_a_build_reports_why_a_logarithm_left_the_npu(tmp_path):
     onnx.save(between_layers("Log", 0.0), tmp_path / "net.onnx")
     np.save(tmp_path / "calib.npy", 10 ** np.random.default_rng(0).uniform(-5, 0, (40, 64)).astype(np.float32))

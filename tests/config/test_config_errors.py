@@ -124,6 +124,7 @@ def test_other_spellings_give_the_clean_result(text):
     assert read_manifest(write("m.yaml", text)) == clean
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

@@ -25,6 +25,7 @@ from npumake.toolchains.cpu.session import optimized
 from npumake.toolchains.cpu.toolchain import TOOLCHAIN
 from npumake.toolchains.qdq.deployed import graph_in
 from random_graphs import random_graph
+from seeds import seeds
 
 INTEGER_SPELLINGS = [
     lambda net, x: net.HardSwish(x),
@@ -48,7 +49,7 @@ def spelled(tmp_path_factory):
     return prepared, *emitted(prepared)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", seeds(range(30)))
 def test_a_random_graph_tracks_the_float_model(tmp_path, seed):
     prepared = job_for(random_graph(seed), tmp_path, "cpu-int8", count=8, quantization=ALL_NARROW if seed % 2 else {})
     assert_tracks_float(prepared, emitted(prepared)[1])

@@ -14,6 +14,7 @@ from npumake.lowering.registry import operators
 from npumake.toolchains.ethos.toolchain import TOOLCHAIN
 from npumake.toolchains.tflite.writer import WRITERS
 from random_graphs import random_graph
+from seeds import seeds
 
 U55, U65, U85 = "ethos-u55-128", "ethos-u65-256", "ethos-u85-256"
 
@@ -62,6 +63,7 @@ def test_every_npu_operator_that_the_quantizer_leaves_has_a_writer():
     assert operators().keys() - WRITERS.keys() == {"BatchNormalization", "Mean", "Sum", *CONVERSIONS}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("widths", [ALL_NARROW, ALL_WIDE], ids=["8", "16"])
 @pytest.mark.parametrize("case", PAST_VELAS_LIMITS)
 def test_what_tflite_or_vela_lacks_is_spelled_out(tmp_path, case, widths):
@@ -72,7 +74,7 @@ def test_what_tflite_or_vela_lacks_is_spelled_out(tmp_path, case, widths):
     assert_on_npu_and_right(prepared)
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", seeds(range(24)))
 def test_a_random_graph(tmp_path, seed):
     target, widths = (U55, U85, U55, U65)[seed % 4], (ALL_NARROW, ALL_WIDE, {})[seed % 3]
     assert_on_npu_and_right(job_for(random_graph(seed), tmp_path, target, count=8, quantization=widths))

@@ -148,6 +148,7 @@ def test_a_measured_latency_fails_its_gate_only_beyond_noise(measured, fails, wa
     assert bool(failed_gates(limits, figures | {"sources": {"latency_ms": "vendor"}})) == (measured > 1)
 
 
+@pytest.mark.slow
 def test_compile_summarizes_a_real_chips_package_and_run_takes_it(tmp_path):
     write_samples(tmp_path / "calib")
     onnx.save(small_cnn(), tmp_path / "net.onnx")

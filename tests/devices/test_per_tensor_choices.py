@@ -137,6 +137,7 @@ def test_only_the_layers_that_need_it_are_wide(tmp_path, target, wide):
     assert simulated_db(mixed) > simulated_db(narrow) + 10
 
 
+@pytest.mark.slow
 def test_a_budget_is_met_with_no_more_width_than_it_needs(tmp_path):
     def wide_nodes(budget):
         settings = {"budget": {"min_sqnr_db": budget}}

@@ -216,6 +216,7 @@ def test_versions_are_compared_with_the_lock_file(alone):
     assert "merge conflict; restore it" in damaged.detail
 
 
+@pytest.mark.slow
 def test_the_command_works_when_numpy_crashes_and_blames_only_numpy(site, tmp_path):
     site.install("numpy", metadata.version("numpy"), code=CRASH.format("SIGKILL"))
     report = json.loads(npumake("doctor", "--json", status=1))

@@ -35,6 +35,7 @@ def test_the_report_and_the_build_folder_follow_the_interface(first_build):
     assert package["figures"]["sqnr_db"] == json.loads(first_build.read("build/net/aries-rb/eval.json"))["sqnr_db"]
 
 
+@pytest.mark.slow
 def test_broken_models_fail_alone_and_lose_their_packages(built):
     for name in ("cut", "gone"):
         (built / f"{name}.onnx").write_bytes(built.read("net.onnx"))
@@ -94,6 +95,7 @@ def test_a_figure_at_its_limit_passes(gate, figures, passing, failing):
     assert failure.startswith(f"gate {gate}: ") and failure.endswith(f"the limit is {failing}")
 
 
+@pytest.mark.slow
 def test_until_partition_needs_no_samples_and_says_which_gates_it_left(built):
     shutil.rmtree(built / "build")
     (built / "net.yaml").write_text("model: net.onnx\ntargets: [aries-rb]\ngates: {max_latency_ms: 1}\n")
@@ -144,6 +146,7 @@ def test_wrong_usage_gives_status_2(empty, arguments, message):
     assert not empty.has("build")
 
 
+@pytest.mark.slow
 def test_plain_snakemake_builds_a_checkout_and_goes_on_after_a_failure(built, first_build):
     for name in ("Snakefile", "rules", "profiles"):
         (built / name).symlink_to(ROOT / name)
@@ -169,6 +172,7 @@ def test_plain_snakemake_builds_a_checkout_and_goes_on_after_a_failure(built, fi
     assert set(built.steps("cached")) == EVERY_STAGE
 
 
+@pytest.mark.slow
 def test_names_stay_text_in_commands_and_on_the_console(tmp_path):
     name = """[red]it's a "net" $(touch oops) `touch oops` {key} :smile: é"""
     project = Project(tmp_path / name)

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 
+import pytest
 from projects import PACKAGE, model_bytes
 
 from npumake.fleet.stages.table import STAGES
@@ -23,6 +24,7 @@ def test_a_users_files_and_backups_stay(built):
     assert {name: data for name, data in built.published().items() if name.startswith("build/net/")} == own
 
 
+@pytest.mark.slow
 def test_a_file_in_the_way_fails_its_step_and_stays(built):
     (built / "build/source").mkdir()
     (built / "build/source/graph.onnx").write_bytes(model_bytes())
@@ -63,6 +65,7 @@ def test_the_links_of_version_1_become_files_and_a_backup_of_them_stays(built):
     assert (built / "build/net/backup/model.mxq").is_symlink()
 
 
+@pytest.mark.slow
 def test_a_partial_build_keeps_what_is_current_and_removes_what_is_not(built):
     built.manifest(targets=["aries-rb", "regulus-ra"])
     built.build()
@@ -84,6 +87,7 @@ def test_a_partial_build_keeps_what_is_current_and_removes_what_is_not(built):
     assert list(built.published()) == ["build/net/graph.onnx"]
 
 
+@pytest.mark.slow
 def test_a_refused_build_leaves_no_report(built):
     report = built.read("build/report.json")
     built.run("build", "--dry-run", "--no-such-option", status=2)
@@ -97,6 +101,7 @@ def test_a_refused_build_leaves_no_report(built):
     assert "is not npumake's" in built.run("build", status=2) and built.read("build/report.json") == b"{}"
 
 
+@pytest.mark.slow
 def test_a_comparison_that_cannot_be_made_leaves_no_reports(built):
     built.run("baseline", "--output", "baseline.json")
     reports = ["build/junit.xml", "summary.md", "build/dashboard.html"]

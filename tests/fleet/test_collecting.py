@@ -4,6 +4,7 @@ import os
 import shutil
 import time
 
+import pytest
 from projects import wait_for
 
 WAIT_FOR_GC = """
@@ -20,6 +21,7 @@ def abandon(project, stage, name, days, size=1000):
     os.utime(entry, (time.time() - days * 86400,) * 2)
 
 
+@pytest.mark.slow
 def test_old_entries_go_first_by_age_and_then_by_size(built):
     used = built.entries()
     for name, days in {"a": 40, "b": 20, "c": 10, "d": 5}.items():
@@ -34,6 +36,7 @@ def test_old_entries_go_first_by_age_and_then_by_size(built):
     assert "is not an age" in built.run("gc", "--older-than", "soon", status=2)
 
 
+@pytest.mark.slow
 def test_another_projects_build_folder_holds_its_entries_until_it_goes(built):
     env, other = {"NPUMAKE_STORE": str(built / ".npumake")}, built.clone("other")
     assert other.build(env=env) == {}
@@ -51,6 +54,7 @@ def test_another_projects_build_folder_holds_its_entries_until_it_goes(built):
     assert built.entries() == set() and [*(built / ".npumake").glob("*/.*")] == []
 
 
+@pytest.mark.slow
 def test_a_running_build_keeps_what_it_needs(built, first_build):
     shutil.rmtree(built / "build")
     built.scripted("waiting", WAIT_FOR_GC)

@@ -16,6 +16,7 @@ def planned(plan):
     return sorted({f"{model}/{target}" for model, target in plan.packages()})
 
 
+@pytest.mark.slow
 def test_variants_share_the_stages_before_their_choices(built, first_build):
     built.manifest(matrix=BITS)
     assert set(built.build()) == {"mxq", "eval"} == set(built.steps("built", model="net-w4"))
@@ -60,6 +61,7 @@ def test_selection_by_name_tag_and_target(built):
         built.plan(tags=["audio"], targets=["regulus-ra"])
 
 
+@pytest.mark.slow
 def test_a_selection_leaves_the_other_packages_unless_it_outdates_them(built):
     built.manifest(targets=["aries-rb", "regulus-ra"])
     built.build("--target", "regulus-ra", "--until", "partition")
@@ -89,6 +91,7 @@ def test_status_names_the_causes_and_changes_nothing(built):
     assert (built.entries(), built.published(), built.report) == before
 
 
+@pytest.mark.slow
 def test_names_stay_text(built, first_build):
     home = built.clone(HOSTILE)
     (home / "net.yaml").unlink()

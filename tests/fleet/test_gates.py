@@ -28,6 +28,7 @@ def ruined():
     return model.SerializeToString()
 
 
+@pytest.mark.slow
 def test_a_ruined_model_fails_by_default_wherever_the_build_stops(empty):
     (empty / "net.onnx").write_bytes(ruined())
     empty.manifest(gates={"max_latency_ms": 1000})
@@ -40,6 +41,7 @@ def test_a_ruined_model_fails_by_default_wherever_the_build_stops(empty):
     assert empty.build() == {} and empty.has(PACKAGE)
 
 
+@pytest.mark.slow
 def test_compile_writes_no_ruined_package_unless_the_limit_is_lowered(empty):
     (empty / "net.onnx").write_bytes(ruined())
     command = [
@@ -58,12 +60,14 @@ def test_compile_writes_no_ruined_package_unless_the_limit_is_lowered(empty):
     assert empty.has("net.mxq")
 
 
+@pytest.mark.slow
 def test_until_mxq_evaluates_where_a_written_gate_needs_it(built):
     built.manifest(compile={"quantization": {"range": "minmax"}}, gates={"min_sqnr_db": 199})
     built.build("--until", "mxq", status=1)
     assert "gate min_sqnr_db" in built.steps("failed")["eval"] and not built.has(PACKAGE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("last", "given"), [("Mul(a, zero)", "zeros"), ("Div(a, zero)", "NaN or infinity")])
 def test_a_float_model_with_no_signal_gives_no_package(empty, last, given):
     model = onnx.parser.parse_model(f"""
@@ -81,6 +85,7 @@ def test_a_float_model_with_no_signal_gives_no_package(empty, last, given):
     assert f"the float model gives only {given}" in empty.steps("failed")["eval"] and not empty.has(PACKAGE)
 
 
+@pytest.mark.slow
 def test_a_lone_sample_is_not_both_calibrated_and_evaluated_on(built):
     built.manifest(calibration={"data": "calib", "samples": 1}, gates={"min_sqnr_db": 10})
     built.build(status=1)

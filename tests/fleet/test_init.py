@@ -25,6 +25,7 @@ def here(tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_the_command_that_init_prints_builds_the_model(built, first_build):
     (built / "net.yaml").unlink()
     (built / "net.onnx").rename(built / "it's #1: $x.onnx")
@@ -78,6 +79,7 @@ def test_two_models_cannot_share_a_name(here):
         find_manifests([Path("x"), Path("y")], read_document)
 
 
+@pytest.mark.slow
 def test_the_size_and_layout_are_the_models_and_the_manifest_builds(here):
     net = Net()
     x = net.conv(net.Transpose(net.input("image", ["batch", 25, 25, 3]), perm=[0, 3, 1, 2]), 3, 4)
@@ -94,6 +96,7 @@ def write_photos(folder, pictures):
         Image.fromarray(np.uint8(each)).save(folder / f"{number}.png")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("color", "levels", "normalized"),
     [

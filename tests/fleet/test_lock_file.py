@@ -17,6 +17,7 @@ def step_of(lock, stage, model="net"):
     return next(step for step in lock["steps"] if (step["model"], step["stage"]) == (model, stage))
 
 
+@pytest.mark.slow
 def test_the_lock_file_holds_sources_settings_versions_and_packages(built):
     built.run("lock")
     lock, written = lock_of(built), built.read("npumake.lock")
@@ -34,6 +35,7 @@ def test_the_lock_file_holds_sources_settings_versions_and_packages(built):
     assert built.read("npumake.lock") == written
 
 
+@pytest.mark.slow
 def test_drift_is_refused_before_anything_is_built(built):
     assert "npumake lock" in built.run("build", "--locked", status=2)
     built.manifest("gone")
@@ -63,6 +65,7 @@ def test_a_package_that_is_not_the_locked_one_is_withheld(built):
     assert "the stats stage differs first" in built.steps("failed")["mxq"] and not built.has(PACKAGE)
 
 
+@pytest.mark.slow
 def test_locking_a_part_or_a_failing_model_keeps_the_other_entries(built):
     built.manifest("other")
     built.run("lock")
@@ -82,6 +85,7 @@ def test_a_wrong_lock_file_is_named_and_kept(built, text, said):
     assert built.read("npumake.lock") == text.encode()
 
 
+@pytest.mark.slow
 def test_a_locked_build_takes_the_hub_commit_of_its_day(built, hub):
     hub.files = {"main/model.onnx": built.read("net.onnx"), "main/net.weights": built.read("net.weights")}
     built.manifest(model="hf://org/net")
@@ -95,6 +99,7 @@ def test_a_locked_build_takes_the_hub_commit_of_its_day(built, hub):
     assert built.build("--locked") == {}
 
 
+@pytest.mark.slow
 def test_verify_names_the_first_stage_that_differs(built):
     for name in ("altered", "edited"):
         built.manifest(name)

@@ -1,10 +1,12 @@
 """Models that come from a script, or from the hub."""
 
+import pytest
 from projects import model_bytes
 
 from commands import npumake
 
 
+@pytest.mark.slow
 def test_a_script_gets_its_arguments_and_its_failures_are_shown(built, first_build):
     built.scripted("net", "pathlib.Path('given').write_text(repr(sys.argv[3:]))")
     model = {"script": "net.py", "inputs": ["whole.onnx"], "args": ["--name", "a b; $(c)", 3]}
@@ -28,6 +30,7 @@ def test_a_script_gets_its_arguments_and_its_failures_are_shown(built, first_bui
     assert reasons[:2] == ["script changed", "script input 1 changed"] and "model.args changed" in reasons[2]
 
 
+@pytest.mark.slow
 def test_a_hub_model_is_fetched_with_its_sidecar_and_followed(built, first_build, hub):
     hub.files = {"main/model.onnx": built.read("net.onnx"), "main/net.weights": built.read("net.weights")}
     built.manifest(model="hf://org/net")

@@ -75,6 +75,7 @@ def test_a_tightened_gate_is_a_setting_until_it_is_accepted(built, run):
     assert "failing: net/aries-rb" in run(*REGRESS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("accident", "said"),
     [
@@ -192,6 +193,7 @@ def test_a_slower_compiler_is_blamed_by_its_module(built, run, tmp_path):
     assert "the first stage that differs is mxq" in printed
 
 
+@pytest.mark.slow
 def test_swapped_outputs_fail_without_labels_and_causes_name_their_files(built, run):
     (built / "ours.yaml").write_text("quantization: {range: percentile}\n")
     built.manifest(preset="ours.yaml")
@@ -211,6 +213,7 @@ def test_swapped_outputs_fail_without_labels_and_causes_name_their_files(built, 
     assert "SQNR fell" not in printed
 
 
+@pytest.mark.slow
 def test_a_failed_metric_leaves_the_sqnr_and_is_tried_again(built, run):
     (built / "labels.csv").write_text("".join(f"{each.name},77\n" for each in (built / "calib").iterdir()))
     built.manifest(evaluation={"labels": "labels.csv"})

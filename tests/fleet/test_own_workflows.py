@@ -55,6 +55,7 @@ def test_an_own_rule_runs_again_only_for_another_package_and_never_past_a_gate(b
     assert built.read("shipments") == b"\n" and not built.has(PACKAGE)
 
 
+@pytest.mark.slow
 def test_a_profile_reaches_snakemake_and_jobs_carry_estimates(built):
     (built / "profile").mkdir()
     (built / "profile/config.yaml").write_text("executor: dryrun\ncores: 1")

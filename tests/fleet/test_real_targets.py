@@ -83,6 +83,7 @@ def test_model_json_leads_to_the_outputs_that_the_package_gives(chips_build):
     np.testing.assert_allclose(load(folder / "model.mxq").run(feeds)["logits"], expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_failed_gate_withholds_deploy_and_an_unknown_figure_fails_it(chips):
     before, needed = chips.published(), figures_of(chips)[ETHOS]["sram_bytes"]
     chips.manifest(targets=[CPU, ETHOS], gates={"max_sram_bytes": needed - 1})
@@ -132,6 +133,7 @@ def test_a_missing_toolchain_fails_its_target_alone(chips):
     assert "NPUMAKE_RKNN_PYTHON" in chips.steps("failed")["mblt"]
 
 
+@pytest.mark.slow
 def test_timing_noise_changes_no_lock_file_and_is_no_regression(chips):
     locked, baseline = chips.read("npumake.lock"), json.loads(chips.read("baseline.json"))
     shutil.rmtree(chips / ".npumake/measure")
@@ -146,6 +148,7 @@ def test_timing_noise_changes_no_lock_file_and_is_no_regression(chips):
     assert b"measured latency" in chips.read("build/dashboard.html")
 
 
+@pytest.mark.slow
 def test_verify_passes_over_timings_and_sees_an_edited_deployed_file(chips):
     (chips / f"build/net/{ETHOS}/deploy/model.tflite").write_bytes(b"edited")
     lines = chips.run("verify", status=1).splitlines()
@@ -153,6 +156,7 @@ def test_verify_passes_over_timings_and_sees_an_edited_deployed_file(chips):
     assert [line for line in lines if CPU in line and "identical" in line]
 
 
+@pytest.mark.slow
 def test_the_commands_give_a_real_chips_files_or_say_why_not(chips):
     package = f"build/net/{ETHOS}/model.mxq"
     chips.run("export", package, "--deploy", "--output", "out")

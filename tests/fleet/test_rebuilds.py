@@ -43,6 +43,7 @@ def write_defaults_out(project):
     project.manifest(compile={"cpu_offload": True, "quantization": {"range": "mse"}}, gates={"min_npu_share": 0.5})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change", [touch, check_out_afresh, move, comment, delete_snakemake_folder, write_defaults_out]
 )
@@ -76,6 +77,7 @@ def index_digests(project, monkeypatch):
     wait_for(remembered)
 
 
+@pytest.mark.slow
 def test_a_model_or_sidecar_replaced_keeping_size_and_mtime_rebuilds_everything(built, tmp_path, monkeypatch):
     old, graph = built.read(), built.read("net.onnx")
     save_with_sidecar(small_cnn(seed=1), tmp_path / "net.onnx")
@@ -93,6 +95,7 @@ def test_a_model_or_sidecar_replaced_keeping_size_and_mtime_rebuilds_everything(
     assert built.read() != old
 
 
+@pytest.mark.slow
 def test_a_sample_added_removed_or_edited_rebuilds_statistics_and_what_follows(built):
     old, first = built.read(), built / "calib/000.npy"
     sample = np.load(first)
@@ -113,6 +116,7 @@ def test_a_sample_added_removed_or_edited_rebuilds_statistics_and_what_follows(b
     assert built.read() != old
 
 
+@pytest.mark.slow
 def test_a_preprocessing_mean_rebuilds_statistics_and_what_follows(built):
     (built / "photos").mkdir()
     for number, pixels in enumerate(np.random.default_rng(0).integers(256, size=(4, 16, 16, 3), dtype=np.uint8)):
@@ -126,6 +130,7 @@ def test_a_preprocessing_mean_rebuilds_statistics_and_what_follows(built):
     assert stale["stats"].startswith("setting compile.preprocessing[0].mean changed from 100 to 120")
 
 
+@pytest.mark.slow
 def test_a_quantization_option_rebuilds_the_package_and_changing_it_back_nothing(built):
     old = built.read()
     built.manifest(compile={"quantization": {"range": "minmax"}})
@@ -139,6 +144,7 @@ def test_a_quantization_option_rebuilds_the_package_and_changing_it_back_nothing
     assert built.read() == old
 
 
+@pytest.mark.slow
 def test_a_new_target_builds_only_its_own_stages_and_a_dropped_one_leaves(built):
     built.manifest(targets=["aries-rb", "regulus-ra"])
     assert set(built.build()) == {"mblt", "partition", "mxq", "eval"}
@@ -151,6 +157,7 @@ def test_a_new_target_builds_only_its_own_stages_and_a_dropped_one_leaves(built)
     assert [file.name for file in (built / "build/net/aries-rb").iterdir()] == ["notes.txt"]
 
 
+@pytest.mark.slow
 def test_an_edit_of_the_code_generator_rebuilds_only_the_package(built, tmp_path):
     code = shutil.copytree(PACKAGE, tmp_path / "checkout/compiler/npumake")
     for name in ("Snakefile", "rules", "configs"):

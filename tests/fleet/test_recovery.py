@@ -38,6 +38,7 @@ def leftovers(project):
     return [*(project / ".npumake").rglob("*.partial"), *(project / ".snakemake/npumake").glob("*/")]
 
 
+@pytest.mark.slow
 def test_a_truncated_output_is_built_again(built, first_build):
     with next((built / ".npumake").glob("mxq/*/model.mxq")).open("r+b") as package:
         package.truncate(100)
@@ -70,6 +71,7 @@ def test_a_killed_build_takes_its_jobs_along(built, first_build, ending):
     assert leftovers(built) == []
 
 
+@pytest.mark.slow
 def test_a_source_edited_during_a_build_is_not_stored_under_the_old_key(built, first_build):
     """One script edits its own input while it runs. The other edits a sample that a later step is to read."""
     (built / "own.onnx").write_bytes(b"unfinished")
@@ -89,6 +91,7 @@ def test_a_source_edited_during_a_build_is_not_stored_under_the_old_key(built, f
     assert built.read("build/net/stats.npz") == built.read("build/early/stats.npz") == right
 
 
+@pytest.mark.slow
 def test_two_builds_at_once_do_each_step_once(built, first_build):
     built.scripted("net", MEET_THE_OTHER_BUILD)
     with built.building() as one, built.building() as other:
@@ -100,6 +103,7 @@ def test_two_builds_at_once_do_each_step_once(built, first_build):
     assert built.stale() == {} and leftovers(built) == []
 
 
+@pytest.mark.slow
 def test_a_full_disk_stores_nothing(empty):
     """A limit on file size makes a write fail part of the way through, as a full disk does, and needs no root."""
     net = Net()

@@ -21,6 +21,7 @@ def free_port():
         return server.getsockname()[1]
 
 
+@pytest.mark.slow
 def test_a_second_machine_builds_nothing(built, tmp_path):
     built.build("--remote-cache", tmp_path / "share")
     second = built.clone("second")
@@ -31,6 +32,7 @@ def test_a_second_machine_builds_nothing(built, tmp_path):
     assert second.published() == built.published() and second.report["packages"][0]["figures"]["sqnr_db"] > 20
 
 
+@pytest.mark.slow
 def test_damaged_and_misplaced_entries_are_built_again_and_replaced(built, tmp_path):
     share = tmp_path / "share"
     built.build("--remote-cache", share)

@@ -67,6 +67,7 @@ def test_samples_renamed_repeated_and_removed_and_shards_damaged(calibrate, tmp_
     assert calibrate(inputs={Ingredient(IngredientKind.STAGE, "import"): "another"}) == 100
 
 
+@pytest.mark.slow
 def test_a_build_says_what_it_ran_and_gc_frees_the_shards(built):
     built.manifest(evaluation={"data": "calib"})
     add_samples(built / "calib", ["000a", "zzz"])

@@ -3,6 +3,7 @@
 import os
 from contextlib import chdir
 
+import pytest
 from projects import model_bytes
 
 from npumake.fleet.build import Build
@@ -39,6 +40,7 @@ def test_steps_are_divided_among_the_cores_and_a_script_runs_alone(empty):
     assert {count for _, count in steps_of_each_job(empty, None)} == {1}
 
 
+@pytest.mark.slow
 def test_a_step_that_fails_or_crashes_in_a_shared_job_fails_alone(empty, first_build, tmp_path):
     add_models(empty, "a", "broken", "crashing", "d")
     (empty / "broken.onnx").write_bytes(b"no model")

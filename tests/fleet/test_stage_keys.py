@@ -74,6 +74,7 @@ def test_all_the_code_that_a_stage_ran_is_in_its_key(stage, first_build, inputs)
     check_all_that_ran_is_in_the_key(stage, first_build.folder.parent / "calls", inputs[stage])
 
 
+@pytest.mark.slow
 def test_all_the_code_that_a_real_chips_stages_ran_is_in_their_keys(built, tmp_path):
     built.manifest(targets=[CPU])
     ran = built.build("--executor", "local", env=recording_calls(tmp_path / "calls"))
@@ -159,6 +160,7 @@ def distributions():
     return metadata.packages_distributions()
 
 
+@pytest.mark.slow
 def test_the_package_is_the_same_whatever_the_folder_threads_and_hash_seed(empty, first_build):
     save_with_sidecar(small_cnn(), empty / "other name.onnx")
     empty.manifest("other name", model="other name.onnx")

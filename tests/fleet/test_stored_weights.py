@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import onnx
+import pytest
 from onnx import helper, numpy_helper
 
 from npumake.files import digest_file
@@ -39,6 +40,7 @@ def weights_in(file):
     return weights
 
 
+@pytest.mark.slow
 def test_the_store_has_the_weights_once_and_the_build_folder_whole_files(empty, tmp_path):
     weights, remote = write_large_model(empty), ("--remote-cache", tmp_path / "remote")
     empty.manifest(model="large.onnx", targets=TARGETS, calibration={"data": "rows.npy"})
@@ -53,6 +55,7 @@ def test_the_store_has_the_weights_once_and_the_build_folder_whole_files(empty, 
     assert other.build(*remote) == {} and other.published() == empty.published()
 
 
+@pytest.mark.slow
 def test_an_import_that_gives_other_bytes_again_takes_its_patches_along(empty):
     write_large_model(empty)
     empty.scripted("net", RANDOM_WEIGHTS)

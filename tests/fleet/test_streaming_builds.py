@@ -4,11 +4,13 @@ import json
 
 import numpy as np
 import onnx
+import pytest
 from projects import EVERY_STAGE, Project
 
 from streaming import leaky_integrator, save_sequences
 
 
+@pytest.mark.slow
 def test_a_build_holds_out_whole_sequences_hands_real_states_to_the_vendor_and_keys_the_pair(tmp_path):
     project, told = Project(tmp_path), tmp_path / "told"
     onnx.save(leaky_integrator(), project / "net.onnx")

@@ -15,6 +15,7 @@ from nets import Net, small_cnn
 from npumake.package.mxq import load_mxq
 
 
+@pytest.mark.slow
 def test_a_budget_and_an_export_are_cached_stages_and_the_choice_can_be_pinned(empty):
     onnx.save(small_cnn(), empty / "net.onnx")
     run, files = onnxruntime_of(empty / "net.onnx"), sorted((empty / "calib").iterdir())
@@ -55,6 +56,7 @@ def test_what_cannot_work_is_refused_before_the_build(empty, keys, message):
     assert message in npumake("build", cwd=empty.folder, status=2)
 
 
+@pytest.mark.slow
 def test_analyze_finds_the_noisy_layer_and_its_advice_helps(empty):
     net = Net()
     weights = net.weights(8, 3, 3, 3)
@@ -86,6 +88,7 @@ def test_analyze_finds_the_noisy_layer_and_its_advice_helps(empty):
     assert "<svg" in (empty / "plot.svg").read_text()
 
 
+@pytest.mark.slow
 def test_analyze_asks_for_a_variant_and_works_after_a_failed_gate(empty):
     onnx.save(small_cnn(), empty / "net.onnx")
     empty.manifest(

@@ -49,6 +49,7 @@ def install(site, version):
     (site / "fake_library.py").write_text("")
 
 
+@pytest.mark.slow
 def test_a_script_depends_on_all_that_it_read_and_on_nothing_else(empty, tmp_path):
     install(site := tmp_path / "env/site-packages", "1.0")
     env = {"PYTHONPATH": os.pathsep.join([str(site), *filter(None, [os.environ.get("PYTHONPATH")])])}
@@ -77,6 +78,7 @@ def test_a_script_depends_on_all_that_it_read_and_on_nothing_else(empty, tmp_pat
     assert empty.read() != package and empty.build(env=env) == {}
 
 
+@pytest.mark.slow
 def test_one_script_in_two_folders_reads_each_folders_weights_and_a_remote_cache_serves_both(empty, tmp_path):
     write(empty, {"export.py": "import shutil, sys; shutil.copyfile('weights.onnx', sys.argv[1])"})
     for seed, name in enumerate("ab"):
@@ -102,6 +104,7 @@ def changes(project):
     return set(project.stale("import").get("import", "").split("; ")) - {""}
 
 
+@pytest.mark.slow
 def test_a_script_depends_on_the_variables_that_it_reads_but_not_on_credentials_or_copies(empty, monkeypatch):
     code = "import os; os.getenv('SIZE'), 'TINY' in os.environ, os.getenv('MY_TOKEN'), {**os.environ}"
     scripted(empty, f"{code}, os.environ.get('OMP_NUM_THREADS'), os.environ.get('TMPDIR')")
@@ -114,6 +117,7 @@ def test_a_script_depends_on_the_variables_that_it_reads_but_not_on_credentials_
     assert changes(empty) == {"environment variable SIZE changed", "environment variable TINY changed"}
 
 
+@pytest.mark.slow
 def test_what_onnxruntime_reads_of_the_machine_is_in_no_key(empty):
     scripted(empty, "import onnxruntime; onnxruntime.InferenceSession('net.onnx')")
     empty.build("--until", "import")
@@ -122,6 +126,7 @@ def test_what_onnxruntime_reads_of_the_machine_is_in_no_key(empty):
     assert "file net.onnx" in dependencies
 
 
+@pytest.mark.slow
 def test_a_file_that_a_script_makes_only_if_it_is_absent_counts_but_is_not_locked(empty):
     code = "import os, shutil, sys\nif not os.path.exists('kept.onnx'): shutil.copyfile('net.onnx', 'kept.onnx')\n"
     scripted(empty, f"{code}shutil.copyfile('kept.onnx', 'scratch.onnx'); shutil.copyfile('scratch.onnx', sys.argv[1])")
@@ -144,6 +149,7 @@ def test_a_new_module_counts_where_it_hides_another_or_was_sought_by_name(empty)
     assert changes(empty) == {"yaml.py has appeared", "speedups.py has appeared"}
 
 
+@pytest.mark.slow
 @needs_a_listener
 def test_a_python_without_the_hooks_and_an_installed_folders_native_files_are_covered(empty, tmp_path, monkeypatch):
     install(site := tmp_path / "env/site-packages", "1.0")
@@ -169,6 +175,7 @@ def score(outputs, files, labels):
     assert "file lib/helper.py changed" in printed and "fake.onnx changed" in printed
 
 
+@pytest.mark.slow
 def test_weights_count_in_hidden_folders_and_a_lock_holds_on_a_machine_with_other_ones(empty, tmp_path, monkeypatch):
     homes = [tmp_path / "home/first", tmp_path / "home/second"]
     files = [".keras/w.h5", ".keras/keras.json", "downloads/hub/config.json"]
@@ -203,6 +210,7 @@ def test_cached_bytecode_of_an_edited_helper_is_never_run(empty, monkeypatch):
     assert "import" in empty.build("--until", "import")
 
 
+@pytest.mark.slow
 def test_a_metric_depends_on_its_modules_and_files_and_an_old_result_is_found_again(built):
     metric = "def score(outputs, files, labels):\n    import weights\n    return weights.read()"
     module = "import pathlib\ndef read():\n    return float(pathlib.Path(__file__).with_name('points').read_text())"
@@ -219,6 +227,7 @@ def test_a_metric_depends_on_its_modules_and_files_and_an_old_result_is_found_ag
     assert built.stale() == {"eval": "file scoring/weights.py changed"}
 
 
+@pytest.mark.slow
 def test_a_plugins_helper_reaches_the_package_past_the_calibration_shards(empty):
     model = small_cnn()
     model.graph.node[0].input[0] = "scaled"

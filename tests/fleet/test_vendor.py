@@ -39,6 +39,7 @@ def test_the_config_holds_what_the_vendor_has_words_for():
 RECORD = ["sh", "-c", 'cp -r . "$0" && echo "$@" >"$0/flags" && echo >vendor.mxq']
 
 
+@pytest.mark.slow
 def test_the_vendor_gets_what_its_manual_asks_for(empty):
     net = Net()
     squared = net.Mul(*[net.input("image", [1, 3, 16, 16])] * 2, out="squared")

@@ -136,6 +136,7 @@ def test_a_newer_file_is_refused(tmp_path, monkeypatch):
             read(tmp_path / f"new.{kind}")
 
 
+@pytest.mark.slow
 def test_inspect_summarizes_and_disassembles():
     summary = json.loads(npumake("inspect", V1 / "model.mxq", "--json"))
     assert 0 < summary["roofline_cycles"] < summary["cycles"] == round(summary["npu_latency_ms"] * 1250e3)

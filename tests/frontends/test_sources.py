@@ -115,6 +115,7 @@ def test_an_import_must_agree_with_its_framework():
         check(1.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("given", "name", "line"),
     [

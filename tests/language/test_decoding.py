@@ -55,6 +55,7 @@ def test_steps_and_one_prefill_give_the_same_bits_as_each_other_and_follow_the_f
     assert load_mxq(file).figures.npu_mac_share == 1
 
 
+@pytest.mark.slow
 def test_without_a_multi_function_unit_every_product_and_the_cache_stay_on_the_npu(build):
     with collected_warnings():
         model = npumake.load(file := build(target="regulus-ra"))
@@ -98,12 +99,14 @@ def test_a_used_cache_leaves_no_trace(build):
     np.testing.assert_array_equal(model.run(short)["logits"], first)
 
 
+@pytest.mark.slow
 def test_every_scheme_gives_the_same_bits(build):
     file, feeds = build(scheme="all"), {"input_ids": np.array([TOKENS[:17]])}
     first, *others = (npumake.load(file, scheme=name).run(feeds)["logits"] for name in load_mxq(file).schemes)
     assert len(others) == 3 and all(np.array_equal(first, each) for each in others)
 
 
+@pytest.mark.slow
 def test_4_bit_weights_have_group_scales_and_are_fitted(build):
     def four(**more):
         return build(quantization={"weight_bits": 4, "group_size": 16} | more)
@@ -115,6 +118,7 @@ def test_4_bit_weights_have_group_scales_and_are_fitted(build):
     assert traffic[1] < traffic[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("role", "count"),
     {"query": 2048, "key": 1024, "value": 1024, "attention_output": 2048, "ffn": 15360, "head": 8224}.items(),
@@ -168,6 +172,7 @@ def test_tojson_is_the_one_of_transformers():
     assert prompt == """{"role": "user", "content": "<é> & 'a'"}<[1;2]"\\u00e9\""""
 
 
+@pytest.mark.slow
 def test_inspect_and_profile_know_both_programs(build):
     summary = json.loads(command("inspect", build(), "--json", "--disassemble"))
     assert summary["language"]["prefill_tokens_per_second"] > summary["language"]["decode_tokens_per_second"] > 0
@@ -183,6 +188,7 @@ def test_a_long_cache_is_shortened_with_a_notice(build):
     assert npumake.load(file).cache_length == POSITIONS
 
 
+@pytest.mark.slow
 def test_what_a_language_model_cannot_do_is_refused(build, tmp_path):
     model = npumake.load(build())
     with pytest.raises(NpumakeError, match="has 65 tokens, but the package's cache holds 64"):
@@ -208,6 +214,7 @@ def test_only_a_decoder_and_enough_plain_text_will_do(tmp_path):
         compile(save_decoder(tmp_path / "llama.onnx"), save_text(tmp_path / "short", words=2))
 
 
+@pytest.mark.slow
 def test_quantize_keeps_what_parse_was_given_and_checks_what_changed(build, tmp_path):
     plain = {"weight_bits": 4, "group_size": 16, "effort": "default"}
     whole, config = build(quantization=plain), tmp_path / "config.json"

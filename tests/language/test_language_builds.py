@@ -63,6 +63,7 @@ def float_perplexity(project, text):
     return np.exp(np.mean(surprises))
 
 
+@pytest.mark.slow
 def test_perplexity_is_measured_gated_and_watched(project):
     write_manifest(project)
     (project / "test/text.txt").write_text(text := likely_text(project))
@@ -121,6 +122,7 @@ def test_the_vendors_settings_map_onto_ours(project):
     assert (summary["weights"][4], summary["weights"][16]) == (15360, 1024)
 
 
+@pytest.mark.slow
 def test_the_count_of_passages_does_not_limit_the_files(project):
     for number in range(6):
         (project / f"calib/{number}.txt").write_text(prose(number, words=10), encoding="utf-8")

@@ -52,6 +52,7 @@ def test_a_kernel_serves_every_stage(tmp_path):
     assert "Flip" in [node.op_type for node in onnx.load(built.export()).graph.node]
 
 
+@pytest.mark.slow
 def test_analyze_loads_the_manifests_plugins(tmp_path):
     built_with(write_plugin(tmp_path, FLIP), around(custom_flip), tmp_path)
     (tmp_path / "net.yaml").write_text(

@@ -32,6 +32,7 @@ def command(line, status=0):
     return python("-m", "qbcompiler", *line.split(), status=status)
 
 
+@pytest.mark.slow
 def test_the_documented_calls(project):
     script = """if True:
         from qbcompiler import mblt_compile, mxq_compile

@@ -112,6 +112,7 @@ def with_treatment(treatment):
     return pytest.mark.parametrize("key", [key for key, option in OPTIONS.items() if option.treatment == treatment])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", [k for k, o in OPTIONS.items() if (o.treatment == EFFECT or o.exact) and k != "device"])
 def test_what_takes_effect_changes_the_result(project, key):
     value, beside = EFFECTS[key]

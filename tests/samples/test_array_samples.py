@@ -140,6 +140,7 @@ def test_a_list_keeps_its_order_and_names_what_is_missing(graph, tmp_path):
         tensors_of(graph, tmp_path / "list.TXT")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "said"),
     [("nan", "007.npy: holds NaN"), ("empty", "calib: holds no samples"), ("lfs", "model.onnx: is a Git LFS pointer")],

@@ -24,6 +24,7 @@ for source, count in (("few", 16), ("many", 512), ("stack.npy", 512), ("stack.np
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="reads the peak from /proc")
 def test_peak_memory_does_not_grow_with_the_samples(tmp_path, monkeypatch):
     onnx.save(one_conv(SHAPE), tmp_path / "model.onnx")

@@ -153,6 +153,7 @@ def test_what_is_missing_is_named(tmp_path, monkeypatch):
         tensors_of(graph, tmp_path, preprocessing=[step])
 
 
+@pytest.mark.slow
 def test_a_build_keys_the_tokenizer_by_its_contents_and_packs_no_path(tmp_path):
     (project := tmp_path / "here").mkdir()
     onnx.save(sentiment(), project / "net.onnx")

@@ -88,6 +88,7 @@ def test_an_attention_mask_is_not_out_of_range(tmp_path):
     assert (len(package.binaries[0].inputs), warnings) == (2, [])
 
 
+@pytest.mark.slow
 def test_near_black_photos_fail_the_gate(tmp_path):
     onnx.save(small_cnn(), tmp_path / "model.onnx")
     manifest = {

@@ -189,6 +189,7 @@ def test_a_model_with_cocos_91_ids_is_scored_on_80_classes(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_dataset_file_is_scored_with_no_code_and_run_draws_the_masks(tmp_path):
     model = heads.model(heads.yolov8, kind="seg")
     onnx.helper.set_model_props(model, {"names": "{0: 'cat', 1: 'dog', 2: 'yak'}"})

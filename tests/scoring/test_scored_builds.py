@@ -84,6 +84,7 @@ def evaluated(file):
     return statistics, result.to_data()
 
 
+@pytest.mark.slow
 def test_detectors_are_scored_and_their_code_and_labels_are_keyed(tmp_path):
     write_squares(tmp_path / "data")
     (tmp_path / "head.py").write_text(RAW_HEAD)
@@ -123,6 +124,7 @@ def classifier(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_a_users_metric_is_gated_and_keyed(classifier):
     code = "def count(outputs, files, _):\n    return len(outputs) * outputs[0]['logits'].size + (files[0] < files[1])"
     (classifier / "mine.py").write_text(code)

@@ -266,6 +266,7 @@ def test_unused_inputs_and_outputs_that_are_inputs_or_constants(show, tmp_path):
         assert page.text_content("#node-name") == vertex.get_attribute("aria-label")
 
 
+@pytest.mark.slow
 def test_2000_nodes_open_readable_and_only_those_in_sight_are_drawn(show, tmp_path):
     page = show(write_mblt(residual_model(2000), tmp_path / "deep.mblt"))
     expect(node(page, "image")).to_be_in_viewport()

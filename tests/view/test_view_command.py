@@ -23,6 +23,7 @@ from npumake.report.view.page import render_page
 from npumake.report.view.values import attribute_text
 
 
+@pytest.mark.slow
 def test_the_page_lands_beside_a_link_and_is_the_same_every_time(split_mblt, tmp_path):
     (tmp_path / "model.mblt").symlink_to(split_mblt)
     assert "wrote model.html" in npumake("view", "model.mblt", cwd=tmp_path, env={"PYTHONHASHSEED": "1"})
@@ -108,6 +109,7 @@ def test_without_netron_it_says_how_to_install_it(split_mblt, monkeypatch):
         view(split_mblt, netron=True)
 
 
+@pytest.mark.slow
 def test_netron_draws_the_model_and_serves_nothing_else(split_mblt, tmp_path, tab):
     pytest.importorskip("netron")
     (tmp_path / "model.mblt").symlink_to(split_mblt)
