@@ -53,6 +53,8 @@ CLASS_FILES = {
     "titled.txt": "Classes\n" + "\n".join(NAMES).upper(),
     "first.csv": "index;wnid;name\n" + "".join(f"{n};{wnid};{name}\n" for n, (wnid, name) in reversed(ROWS)),
     "last.csv": "Our classes\nfolder,class\n" + "".join(f'"{name}",{n}\n' for n, (_, name) in reversed(ROWS)),
+    "counted.csv": "row,name,class,note\n" + "".join(f'{3 - n},"{name}",{n},ok\n' for n, (_, name) in reversed(ROWS)),
+    "gap.tsv": "".join(f"{name}\t\t{n}\n" for n, (_, name) in reversed(ROWS)),
     "dict.txt": "{" + ",\n ".join(f"{n}: '{name}'" for n, (_, name) in ROWS) + "}",
     "list.json": json.dumps(NAMES),
     "keras.json": json.dumps(dict(ROWS)),
@@ -77,3 +79,9 @@ def test_a_name_that_is_not_one_class_is_refused(tmp_path, folder, said):
     (tmp_path / "names.txt").write_text("crane\ngoldfish\ncrane\n")
     with pytest.raises(NpumakeError, match=said):
         ClassFile(tmp_path / "names.txt").number(folder)
+
+
+def test_two_columns_that_could_be_the_class_are_refused(tmp_path):
+    (tmp_path / "names.csv").write_text("0,crane,1\n1,goldfish,0\n")
+    with pytest.raises(NpumakeError, match="could be in column 1, 3"):
+        ClassFile(tmp_path / "names.csv")

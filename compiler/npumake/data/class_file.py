@@ -9,9 +9,11 @@ from typing import Any
 
 from npumake.data.find import read_listing
 from npumake.data.names import folded
+from npumake.data.tables import TextTable, read_table
 from npumake.errors import NpumakeError, listing, suggestion
 
 _WORDNET_ID = re.compile(r"\bn\d{8}\b", re.IGNORECASE)
+_NUMBER = re.compile(r"\d{1,9}")
 _SEPARATOR = r"[\s,;:|=]+"
 _NUMBERED = (
     re.compile(rf"\{{?\W*?(?P<number>\d{{1,9}})[\"']?{_SEPARATOR}(?P<names>.*\w.*)"),
@@ -61,6 +63,8 @@ def _plain(name: str) -> str:
 
 def _text_rows(file: Path, text: str) -> list[tuple[int, str]]:
     lines = [line.strip() for line in text.splitlines() if _plain(line) and not line.lstrip().startswith("#")]
+    if rows := _table_rows(file, lines):
+        return rows
     for pattern in _NUMBERED:
         matches = [pattern.fullmatch(line) for line in lines]
         titles = next((n for n, each in enumerate(matches[:3]) if each), 0)
@@ -72,6 +76,35 @@ def _text_rows(file: Path, text: str) -> list[tuple[int, str]]:
     has_ids = [bool(_WORDNET_ID.search(line)) for line in lines]
     has_title = lines and (_TITLE.fullmatch(lines[0]) or (len(lines) > 2 and not has_ids[0] and all(has_ids[1:])))
     return list(enumerate(lines[1:] if has_title else lines))
+
+
+def _table_rows(file: Path, lines: list[str]) -> list[tuple[int, str]]:
+    """Read a table with a column of class numbers. Among several columns of numbers, it is the one that has class 0."""
+    table = read_table(file, "\n".join(lines), lambda each: (bool(_number_columns(each)),), holds_prose=False)
+    columns = _number_columns(table)
+    if len(columns) == len(next(iter(_body(table)), ())):  # The names are numbers themselves.
+        return []
+    candidates = {tuple(each) for each in columns.values() if len(columns) == 1 or 0 in each}
+    if len(columns) > 1 and len(candidates) != 1:
+        raise NpumakeError(
+            f"{file}: the class could be in column {listing(str(each + 1) for each in columns)}\n"
+            "  keep one column of numbers"
+        )
+    names = [",".join(cell for n, cell in enumerate(cells) if n not in columns) for cells in _body(table)]
+    return [*zip(candidates.pop(), names, strict=True)] if candidates else []
+
+
+def _body(table: TextTable) -> list[list[str]]:
+    """The rows from the first that holds a number, after up to two of titles."""
+    rows = [cells for _, cells in table.rows]
+    return rows[next((n for n, cells in enumerate(rows[:3]) if any(map(_NUMBER.fullmatch, cells))), 0) :]
+
+
+def _number_columns(table: TextTable) -> dict[int, list[int]]:
+    if table.problem or table.separator == " ":
+        return {}
+    columns = enumerate(zip(*_body(table), strict=False))
+    return {n: [*map(int, cells)] for n, cells in columns if all(map(_NUMBER.fullmatch, cells))}
 
 
 def _json_rows(file: Path, text: str) -> Iterator[tuple[int, str]]:
