@@ -36,15 +36,38 @@ def sketch(tmp_path):
     return sketch
 
 
+def severity(before, now):
+    """The drift, in per cent of a whole tensor or what a channel's counts for."""
+    drift = largest_drift(before, now)
+    return drift.percent / drift.leeway
+
+
 @pytest.mark.parametrize("outputs", [LOGITS, PROBABILITIES, DETECTIONS], ids=["logits", "probabilities", "detections"])
 def test_two_swapped_classes_show_and_rounding_does_not(sketch, outputs):
     """Also on fewer samples, and under another name."""
     outputs, swapped = outputs.astype(np.float32), outputs.astype(np.float32)
     swapped[:, :, [20, 70]] = swapped[:, :, [70, 20]]
     before, rounded = sketch(outputs), outputs * RANDOM.normal(1, 1e-3, outputs.shape).astype(np.float32)
-    assert largest_drift(before, sketch(swapped, slice(2, None), "z")).percent > 2
-    assert largest_drift(before, sketch(rounded, slice(2, None), "z")).percent < 0.2
-    assert len(json.dumps(before)) < 2000
+    assert severity(before, sketch(swapped, slice(2, None), "z")) > 2
+    assert severity(before, sketch(rounded, slice(2, None), "z")) < 0.2
+    assert len(json.dumps(before)) < 3200
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 1, 3, 2)], ids=["channels first", "channels last"])
+def test_a_swap_of_two_classes_that_score_next_to_nothing_shows(sketch, order):
+    outputs = DETECTIONS.astype(np.float32)
+    outputs[:, :, [20, 70]] *= 1e-2
+    swapped = outputs.copy()
+    swapped[:, :, [20, 70]] = outputs[:, :, [70, 20]]
+    drift = largest_drift(sketch(outputs.transpose(order)), sketch(swapped.transpose(order)))
+    assert drift.is_of_a_channel and drift.percent > 50
+
+
+@pytest.mark.parametrize("samples", [1, 3, 8])
+@pytest.mark.parametrize("outputs", [LOGITS, PROBABILITIES, DETECTIONS], ids=["logits", "probabilities", "detections"])
+def test_noise_in_every_channel_is_not_taken_for_a_change_in_one(sketch, outputs, samples):
+    noisy = outputs * np.random.default_rng(samples).normal(1, 0.01, outputs.shape)
+    assert severity(*(sketch(each.astype(np.float32), slice(samples)) for each in (outputs, noisy))) < 2
 
 
 def test_drift_estimates_the_change(sketch):

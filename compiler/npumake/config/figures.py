@@ -50,6 +50,8 @@ class MetricFigures(ScoreFigures):
 
 
 SKETCH_BUCKETS = 16
+SKETCH_VIEWS = 4
+"""Two of the whole tensor. Of amounts, the other two are by the channels of its first and of its last axis."""
 
 
 class TensorSketch(TypedDict):
@@ -58,7 +60,7 @@ class TensorSketch(TypedDict):
     are_choices: bool
     """Whether it holds class numbers or the like, and not amounts."""
     sums: str
-    """Base64 of little-endian float32: for each sample, two views of `SKETCH_BUCKETS` sums."""
+    """Base64 of little-endian float32: for each sample, `SKETCH_VIEWS` views of `SKETCH_BUCKETS` sums."""
 
 
 class SketchFigures(TypedDict):

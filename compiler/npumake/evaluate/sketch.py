@@ -1,8 +1,8 @@
 """A sketch of the float model's outputs: a few numbers for each of a few samples, from which drift can be told.
 
 Each number is a signed sum over a pseudo-random share of a tensor's elements, a count sketch. The distance between two
-sketches estimates that between their tensors, but neither a tensor nor a sample can be worked out from them. The float
-model is sketched because it is free of quantization noise, which the SQNR already measures.
+sketches estimates that between their tensors, but no sample can be worked out from them. The float model is sketched
+because it is free of quantization noise, which the SQNR already measures.
 """
 
 from base64 import b64encode
@@ -12,7 +12,7 @@ from functools import cache
 import numpy as np
 
 from npumake.config.data import Data
-from npumake.config.figures import SKETCH_BUCKETS, SketchFigures
+from npumake.config.figures import SKETCH_BUCKETS, SKETCH_VIEWS, SketchFigures
 from npumake.data.samples import Sample
 from npumake.evaluate.noise import SELECTING
 from npumake.evaluate.scoring.maps import real_values
@@ -26,6 +26,8 @@ SAMPLES = 8
 MOST_TENSORS = 16
 MOST_ELEMENTS = 1 << 19
 """A larger tensor is sketched from so many of its elements."""
+_LEAST_TO_SCALE = 16
+"""A channel with fewer elements is measured against the whole tensor, since its own size may be near 0 by chance."""
 
 
 class Sketcher:
@@ -82,18 +84,30 @@ def _telling_tensors(graph: Graph) -> list[Tensor]:
 
 def _of_numbers(tensor: Array, seed: int) -> Array:
     """Sketch the values, and their rough logarithms, in which small scores count beside large coordinates."""
-    values = _some_elements(tensor).astype(np.float64)
+    elements = _some_elements(tensor.size)
+    values = np.ravel(tensor)[elements].astype(np.float64)
     sizes = np.abs(values[values != 0])
     typical = max(float(np.median(sizes)), 1e-5 * min(sizes.max(), 1)) if sizes.size else 1
-    places = _places(values.size, seed)
-    views = values, np.arcsinh(values / typical)
-    return np.array([_signed_sums(_hashed(2 * places + n), each) for n, each in enumerate(views)])
+    places, logarithms = _places(values.size, seed), np.arcsinh(values / typical)
+    whole = [_signed_sums(_hashed(2 * places + n), each) for n, each in enumerate((values, logarithms))]
+    shape, signed = np.squeeze(tensor).shape or (1,), _signed(_hashed(2 * places), logarithms)
+    axes = elements // (tensor.size // max(shape[0], 1) or 1), elements % max(shape[-1], 1)
+    return np.array([*whole, *(_by_channel(signed, channels) for channels in axes)])
+
+
+def _by_channel(signed: Array, channels: Array) -> Array:
+    """Sum whole channels, each scaled to a length of 1, so that a change in one stands out however small it is."""
+    counts, squares = np.bincount(channels), np.bincount(channels, signed**2)
+    usual = counts * squares.sum() / max(signed.size, 1)
+    lengths = np.sqrt(np.where(counts < _LEAST_TO_SCALE, usual, np.maximum(squares, 1e-6 * usual)))
+    sums = np.bincount(channels, signed) / np.where(lengths > 0, lengths, 1)
+    return np.bincount(np.arange(sums.size) % SKETCH_BUCKETS, sums, SKETCH_BUCKETS)
 
 
 def _of_choices(tensor: Array, seed: int) -> Array:
     """Sketch class numbers and the like, of which any two are equally far apart."""
-    values = _some_elements(tensor).astype(np.int64).view(np.uint64)
-    views = (_hashed(_hashed(2 * _places(values.size, seed) + n) + values) for n in (0, 1))
+    values = np.ravel(tensor)[_some_elements(tensor.size)].astype(np.int64).view(np.uint64)
+    views = (_hashed(_hashed(SKETCH_VIEWS * _places(values.size, seed) + n) + values) for n in range(SKETCH_VIEWS))
     return np.array([_signed_sums(each, np.ones(values.size)) for each in views])
 
 
@@ -102,11 +116,10 @@ def _places(count: int, seed: int) -> Array:
     return np.arange(count) + seed * MOST_ELEMENTS
 
 
-def _some_elements(tensor: Array) -> Array:
-    values = np.ravel(tensor)
-    return (
-        values if values.size <= MOST_ELEMENTS else values[_hashed(np.arange(MOST_ELEMENTS)) % np.uint64(values.size)]
-    )
+def _some_elements(count: int) -> Array:
+    if count <= MOST_ELEMENTS:
+        return np.arange(count)
+    return (_hashed(np.arange(MOST_ELEMENTS)) % np.uint64(count)).astype(np.intp)
 
 
 def _hashed(numbers: Array) -> Array:
@@ -119,4 +132,8 @@ def _hashed(numbers: Array) -> Array:
 
 def _signed_sums(hashes: Array, values: Array) -> Array:
     buckets = (hashes >> np.uint64(32)).astype(np.intp) % SKETCH_BUCKETS
-    return np.bincount(buckets, np.where(hashes & np.uint64(1), values, -values), SKETCH_BUCKETS)
+    return np.bincount(buckets, _signed(hashes, values), SKETCH_BUCKETS)
+
+
+def _signed(hashes: Array, values: Array) -> Array:
+    return np.where(hashes & np.uint64(1), values, -values)

@@ -133,15 +133,14 @@ class Pair:
             text = "drift cannot be measured, since none of the baseline's sketched samples is still evaluated"
             yield Finding("drift", "neither", text, self.lineage.behind_float())
             return
-        if drift.percent <= self.tolerances.drift:
+        if drift.percent <= (tolerance := self.tolerances.drift * drift.leeway):
             return
         if math.isinf(drift.percent):
             text = f'the output "{drift.tensor}" changed from {drift.shapes[0]} to {drift.shapes[1]}, or in its type'
         else:
-            amounts = (
-                f"{drift.percent:.3g}% on {drift.samples} of the same samples (tolerance {self.tolerances.drift:g}%)"
-            )
-            text = f'the float model\'s "{drift.tensor}" drifted by {amounts}'
+            amounts = f"{drift.percent:.3g}% on {drift.samples} of the same samples (tolerance {tolerance:g}%)"
+            part = "a channel of " if drift.is_of_a_channel else ""
+            text = f'{part}the float model\'s "{drift.tensor}" drifted by {amounts}'
         if self._is_no_worse():
             yield Finding(
                 "drift", "neither", f"{text}, but its {self.now.metric} is no worse", self.lineage.behind_float()
