@@ -114,6 +114,7 @@ def with_treatment(treatment):
     return pytest.mark.parametrize("key", [key for key, option in OPTIONS.items() if option.treatment == treatment])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "key", [k for k, o in OPTIONS.items() if (o.treatment == EFFECT or o.exact) and k not in TESTED_APART]
 )
