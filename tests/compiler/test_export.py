@@ -122,7 +122,7 @@ def test_it_runs_in_openvino(tmp_path, name, options, monkeypatch):
     monkeypatch.setenv("CI", "true")  # Else it sends telemetry.
     openvino = pytest.importorskip("openvino")
     built = Built(MODELS[name], tmp_path, quantization=options)
-    config = {"INFERENCE_PRECISION_HINT": "f32"}
+    config = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
     compiled = openvino.Core().compile_model(built.export(), "CPU", config)
     expected, actual = built.expected(), built.actual()
     exported = built.outputs(lambda sample: dict(zip(expected, compiled(sample).to_tuple(), strict=True)))
