@@ -38,7 +38,7 @@ WITHOUT_EFFECT = {
 }
 """Fetched files and settings are in the key, no stage chats, and the simulator is exact however it is run."""
 
-ADDED_WHEN_USED = {"faster-coco-eval", "tokenizers"}
+ADDED_WHEN_USED = {"faster-coco-eval", "jiwer", "tokenizers"}
 """A spec's inputs add these to the keys of the models that need them."""
 
 

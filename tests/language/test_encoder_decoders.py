@@ -105,9 +105,8 @@ def test_whisper_writes_what_transformers_does_and_a_long_clip_in_windows(whispe
         loaded.context().feed([1])
 
 
-def test_a_build_scores_the_text_that_run_prints_against_that_of_transformers(whisper):
-    import jiwer
-
+@pytest.mark.long
+def test_a_build_finds_no_errors_where_run_prints_the_text_of_transformers(whisper):
     model, folder = whisper
     data = "calibration: {data: clips}\nevaluation: {data: clips, metric: wer}"
     (folder / "ears.yaml").write_text(f"model: model\ntargets: [aries-rb]\n{data}")
@@ -116,8 +115,9 @@ def test_a_build_scores_the_text_that_run_prints_against_that_of_transformers(wh
     clips, ours = zip(*(line.split("\t") for line in printed.splitlines() if "\t" in line), strict=True)
     theirs = [byte_tokenizer().decode(greedy(model, features_of(folder, folder / c))[0].tolist()) for c in clips]
     result = json.loads((folder / "build/ears/aries-rb/eval.json").read_text())
-    assert len(clips) == 6 and result["agreement"] > 90
-    assert result["metric"]["quantized"] == pytest.approx(100 * jiwer.wer(theirs, [*ours]))
+    # A full cache still gives one token, which Transformers does not ask for.
+    assert len(clips) == 6 and [each[:-1] for each in ours] == theirs
+    assert result["agreement"] > 90 and (result["metric"]["name"], result["metric"]["quantized"]) == ("wer", 0)
 
 
 @pytest.mark.parametrize("target", ["aries-rb", "regulus-ra"])
