@@ -15,15 +15,18 @@ from npumake.toolchains.native.isa.binary import Binary, Port
 from npumake.toolchains.native.isa.codec import encode
 from npumake.toolchains.native.program import Boundary, Program
 from npumake.toolchains.native.sim.hazards import find_hazards
+from npumake.toolchains.native.sim.timing import timeline
 
 ROOM_AHEAD = (0.2, 0.4, 0.6, 0.8)
 """How much of SRAM the activations leave to early weights is known only afterwards, so each of these is tried."""
+MANY_CORES = 4
+"""More cores than this can lose more time on the DRAM channel than they save, so plans for this many are tried too."""
 
 
 def generate(program: Program, constants: Layout, target: NativeTarget, cores: int = 1) -> Binary:
     program, tiler = rewritten(program, target), Tiler(target)
     schedules = (_scheduled(program, parts, constants, tiler, target) for parts in _plans(program, target, cores))
-    sequenced, dram = min(schedules, key=lambda each: each[0].cycles)
+    sequenced, dram = min(schedules, key=lambda each: _cycles(each[0], target, cores))
     code = sequenced.code
     binary = Binary(
         encode(instruction for _, instruction in code),
@@ -38,6 +41,13 @@ def generate(program: Program, constants: Layout, target: NativeTarget, cores: i
     return binary
 
 
+def _cycles(sequenced: Sequenced, target: NativeTarget, cores: int) -> int:
+    """The cycles of a schedule. Several cores may take the DRAM channel in another order than the one planned."""
+    if cores == 1:
+        return sequenced.cycles
+    return max((span.end for span in timeline([each for _, each in sequenced.code], target).values()), default=0)
+
+
 def _plans(program: Program, target: NativeTarget, cores: int) -> Iterator[list[CorePart]]:
     if cores == 1:
         yield [CorePart(primitive, 0, step) for step, primitive in enumerate(program.primitives)]
@@ -48,6 +58,8 @@ def _plans(program: Program, target: NativeTarget, cores: int) -> Iterator[list[
         if (signature := tuple((id(part.primitive), part.core) for part in parts)) not in seen:
             seen.add(signature)
             yield parts
+    if cores > MANY_CORES:
+        yield from _plans(program, target, MANY_CORES)
 
 
 def _scheduled(
