@@ -186,5 +186,5 @@ def test_an_interval_holds_the_true_drop_95_times_in_100(count):
     ("limit", "samples", "is_doubtful"), [(0.5, 50, True), (3, 50, False), (-2, 50, False), (3, 1, True)]
 )
 def test_a_gate_says_when_its_samples_are_too_few(limit, samples, is_doubtful):
-    metric = {"drop": 0.2, "drop_interval": [-1.8, 2.2] if samples > 1 else None}
+    metric = {"name": "top1", "drop": 0.2, "drop_interval": [-1.8, 2.2] if samples > 1 else None}
     assert len([*too_few_samples({"max_accuracy_drop": limit}, {"metric": metric, "samples": samples})]) == is_doubtful
