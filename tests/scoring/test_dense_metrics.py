@@ -14,6 +14,7 @@ from npumake.config.data import Data, Evaluation
 from npumake.config.gates import failed_gates, too_few_samples
 from npumake.config.preprocessing import ColorStep, CropStep, LetterboxStep, NormalizeStep
 from npumake.config.settings import Settings
+from npumake.data.label_files import label_pictures
 from npumake.errors import collected_warnings
 from npumake.evaluate.compare import score_outputs
 from npumake.evaluate.scoring.intervals import interval
@@ -188,3 +189,27 @@ def test_an_interval_holds_the_true_drop_95_times_in_100(count):
 def test_a_gate_says_when_its_samples_are_too_few(limit, samples, is_doubtful):
     metric = {"drop": 0.2, "drop_interval": [-1.8, 2.2] if samples > 1 else None}
     assert len([*too_few_samples({"max_accuracy_drop": limit}, {"metric": metric, "samples": samples})]) == is_doubtful
+
+
+def test_labels_are_found_from_a_path_that_steps_up(folder):
+    """A manifest in a folder of its own names ../photos and ../labels. The photos must not serve as their labels."""
+    (folder.path / "configs").mkdir()
+    for name in ("photos", "labels"):
+        folder.save(name, [np.zeros((4, 4))])
+    above = folder.path / "configs" / ".."
+    (found,) = label_pictures(above / "labels", [above / "photos/0.png"])
+    assert found.samefile(folder.path / "labels/0.png")
+
+
+def test_masks_of_three_classes_are_not_taken_for_pictures(folder):
+    masks = RANDOM.integers(0, 3, (2, 16, 24))
+    folder.save("photos", RANDOM.integers(0, 256, (2, 16, 24, 3)))
+    folder.save("labels", masks)
+    assert folder.scores(dense(3), np.moveaxis(np.eye(3)[masks], -1, 1), "auto")["mIoU"] == 100
+
+
+def test_masks_under_other_names_are_missed_as_masks(folder):
+    folder.save("photos", np.zeros((1, 16, 24, 3)))
+    Image.new("L", (24, 16)).save(folder.path / "labels/0_mask.png")
+    with pytest.raises(NpumakeError, match=r"labels: has no 0\.png"):
+        folder.scores(dense(5), np.zeros((1, 5, 16, 24)), "auto")

@@ -32,7 +32,7 @@ def label_files(labels: Path | None, samples: Iterable[Path], suffixes: Sequence
 
     found = {}
     for sample in samples:
-        files = files_for(sample.absolute().parent)
+        files = files_for(_without_steps_up(sample.absolute().parent))
         if file := files.get(sample.stem) or files.get(folded(sample.stem)):
             found[sample] = file
     return found
@@ -44,6 +44,16 @@ def label_pictures(labels: Path, samples: Sequence[Path]) -> list[Path]:
     if missing := [f"{sample.stem}.png" for sample in samples if sample not in found]:
         raise NpumakeError(f"{labels}: has no {listing(missing, most=3)}\n  give each sample a file of its own name")
     return [found[sample] for sample in samples]
+
+
+def holds_pictures(labels: Path) -> bool:
+    return any(file.suffix.lower() in PICTURES for file in labels.rglob("*"))
+
+
+def _without_steps_up(folder: Path) -> Path:
+    """Resolve a path as far as its last "..", which would lead out of the labels' folder if it were mirrored there."""
+    last = next((each for each in (folder, *folder.parents) if each.name == ".."), None)
+    return last.resolve() / folder.relative_to(last) if last else folder
 
 
 def _mirror(labels: Path, folder: Path) -> Path:

@@ -17,6 +17,14 @@ def read_array(file: Path) -> Array:
     return np.asarray(array)
 
 
+def is_mask(file: Path, classes: int) -> bool:
+    """Whether a label holds only class numbers under `classes`, and 255."""
+    try:
+        return bool(np.isin(read_mask(file), [*range(classes), 255]).all())
+    except NpumakeError:
+        return False
+
+
 def read_mask(file: Path) -> Array:
     """Read the class of each pixel. Of a palette picture that is its index, not its colour."""
     if file.suffix.lower() in (".jpg", ".jpeg"):

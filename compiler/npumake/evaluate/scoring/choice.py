@@ -1,10 +1,12 @@
 """Chooses the metric: the one that the manifest names, or else the usual one for the model's task."""
 
 from importlib import import_module
+from pathlib import Path
 
 from npumake.config.data import BY_TASK, Function, ObjectKind
 from npumake.data.arrays import input_of
-from npumake.data.label_files import PICTURES, is_coco, label_files
+from npumake.data.label_files import PICTURES, holds_pictures, is_coco, label_files
+from npumake.data.pictures import is_mask
 from npumake.errors import NpumakeError
 from npumake.evaluate.noise import SELECTING
 from npumake.evaluate.scoring.classes import class_count
@@ -19,6 +21,7 @@ _NORMALIZING = ("Div", "Mul", "Tanh", "ReduceMean", "BatchNormalization", "Layer
 _CHOOSING = ("Softmax", "LogSoftmax", "ArgMax")
 _COARSEST_MAP = 1 / 8
 """Of the input's size. Anything coarser is features, or a detector's head."""
+_LABELS_READ = 8
 
 
 def metric_for(task: ScoringTask) -> Metric | None:
@@ -50,11 +53,10 @@ def _usual_metric(task: ScoringTask) -> str | None:
         return boxes
     if task.decoder:
         return _BY_KIND.get(task.decoder.head.kind, boxes)
-    if evaluation.classes or (labels and not labels.is_dir()):
+    if labels and labels.is_dir():
+        return _for_label_folder(task, labels)
+    if evaluation.classes or labels:
         return "map" if is_coco(labels) else "top1"
-    if labels:
-        are_pictures = bool(label_files(labels, (each.file for each in task.samples), PICTURES))
-        return (_for_map(graph) or "miou") if are_pictures and OutputMap.of(graph) else "map"
     last = last_computation(graph, first := graph.outputs[0])
     is_embedding = first.is_float and last is not None and last.op in _NORMALIZING
     if class_count(first):
@@ -63,6 +65,17 @@ def _usual_metric(task: ScoringTask) -> str | None:
         return "cosine"
     selects = any(node.op in SELECTING and node.op != "ArgMax" for node in graph.nodes)
     return boxes if selects else _for_map(graph)
+
+
+def _for_label_folder(task: ScoringTask, labels: Path) -> str:
+    """The labels decide between masks and pictures, since the scores of three classes have the shape of a picture."""
+    if class_count(task.graph.outputs[0]) and task.evaluation.classes:
+        return "top1"
+    if not ((found := OutputMap.of(task.graph)) and holds_pictures(labels)):
+        return "map"
+    files = label_files(labels, (each.file for each in task.samples[:_LABELS_READ]), PICTURES).values()
+    are_masks = bool(files) and all(is_mask(each, max(found.channels, 2)) for each in files)
+    return "miou" if are_masks else _for_map(task.graph) or "miou"
 
 
 def _for_map(graph: Graph) -> str | None:
