@@ -120,3 +120,15 @@ def test_the_preprocessing_is_found_from_class_folders(here, color, levels, norm
     manifest = read_manifest(file)
     assert manifest.source.inputs == {"image": {"shape": [1, 3, 32, 32]}} and manifest.evaluation.classes
     assert [each.to_data() for each in manifest.settings.preprocessing] == survey.steps
+
+
+def test_conventions_that_score_the_same_give_the_likeliest_and_a_warning(here):
+    """The model copies its input, so it suits any colours and range. A crop would hide the border, which is wrong."""
+    net = Net()
+    onnx.save(net.model(net.Conv(net.input("image", [1, 3, 16, 16]), np.eye(3).reshape(3, 3, 1, 1))), "net.onnx")
+    photos = np.broadcast_to(np.random.default_rng(0).integers(60, 200, (3, 1, 1, 3)), (3, 32, 32, 3))
+    write_photos(here / "photos", photos)
+    write_photos(here / "labels", np.pad(photos[:, 1:-1, 1:-1] + 3, [(0, 0), (1, 1), (1, 1), (0, 0)]))
+    survey = write_starter(None, None, StarterOptions(Path("photos"), labels=Path("labels"))).survey
+    assert str(survey.convention) == "RGB, 0 to 1, stretch"
+    assert "cannot tell RGB with 0 to 1 from" in survey.notes[0]

@@ -5,8 +5,9 @@ import json
 import pytest
 
 from npumake import ConfigError, NpumakeError
-from npumake.data.class_file import ClassFile
+from npumake.data.class_file import ClassFile, shown_names
 from npumake.data.dataset_file import TRAIN, VALIDATION, with_splits
+from npumake.errors import NpumakeWarning
 
 
 @pytest.mark.parametrize(
@@ -56,6 +57,8 @@ CLASS_FILES = {
     "counted.csv": "row,name,class,note\n" + "".join(f'{3 - n},"{name}",{n},ok\n' for n, (_, name) in reversed(ROWS)),
     "gap.tsv": "".join(f"{name}\t\t{n}\n" for n, (_, name) in reversed(ROWS)),
     "dict.txt": "{" + ",\n ".join(f"{n}: '{name}'" for n, (_, name) in ROWS) + "}",
+    "ruled.txt": "Classes\n-------\n" + "\n".join(NAMES),
+    "data.yaml": "path: .\nnc: 3\nnames:\n" + "".join(f"  {n}: {name}\n" for n, (_, name) in ROWS),
     "list.json": json.dumps(NAMES),
     "keras.json": json.dumps(dict(ROWS)),
     "torchvision.json": json.dumps({name: n for n, (_, name) in ROWS}),
@@ -85,3 +88,21 @@ def test_two_columns_that_could_be_the_class_are_refused(tmp_path):
     (tmp_path / "names.csv").write_text("0,crane,1\n1,goldfish,0\n")
     with pytest.raises(NpumakeError, match="could be in column 1, 3"):
         ClassFile(tmp_path / "names.csv")
+
+
+@pytest.mark.parametrize(
+    ("text", "name"), [("???\ncat\ndog\n", "dog"), ("grade 1\ngrade 2\ngrade 3", "grade_3"), ("20 t\n30 t\n5 t", "5 t")]
+)
+def test_placeholders_and_numbers_in_names_keep_their_places(tmp_path, text, name):
+    (tmp_path / "names.txt").write_text(text)
+    classes = ClassFile(tmp_path / "names.txt")
+    assert classes.number(name) == 2
+    classes.check_count(3)
+    with pytest.warns(NpumakeWarning, match=r"lists 3 class.*the model has 4"):
+        classes.check_count(4)
+
+
+@pytest.mark.parametrize("name", ["names.txt", "list.json", "config.json", "data.yaml"])
+def test_run_shows_the_names_of_any_form(tmp_path, name):
+    (tmp_path / name).write_text(CLASS_FILES[name])
+    assert shown_names(tmp_path / name) == dict(enumerate(NAMES))

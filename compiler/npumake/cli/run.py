@@ -21,7 +21,7 @@ def run(
     package: Annotated[Path, typer.Argument(help="An MXQ file.")],
     samples: Annotated[list[Path], typer.Argument(help="Photos, .npy or .npz files, sentences, or folders of them.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder for the results.")] = Path("outputs"),
-    names: Annotated[Path | None, typer.Option("--names", help="A text file with a class's name on each line.")] = None,
+    names: Annotated[Path | None, typer.Option("--names", help="Class names: one a line, JSON or a data.yaml.")] = None,
     top: Annotated[int, typer.Option("--top", min=1, help="How many classes are printed.")] = 5,
     min_score: Annotated[float, typer.Option("--min-score", help="Boxes under it are not shown.")] = 0.25,
     postprocess: Annotated[
@@ -56,8 +56,7 @@ def _print_result(result: Result, trial: Trial, top: int, min_score: float) -> N
     print_line(f"{result.sample}: {steps} steps{last}" if steps > 1 else str(result.sample), "bold")
     match result.meaning:
         case Classes(scores):
-            if trial.names and len(trial.names) != len(scores):
-                warn(f"--names has {len(trial.names)} lines, but the model has {len(scores)} classes\n  check the file")
+            trial.check_names(len(scores))
             for number in (-scores.astype(float)).argsort(kind="stable")[:top].tolist():
                 print_line(f"  {scores[number]:9.4f}  class {trial.label(number)}")
         case Objects(boxes, scores, classes):

@@ -3,14 +3,14 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from npumake.config.document import SUFFIXES, read_document
 from npumake.data.find import read_listing
 from npumake.data.names import folded
 from npumake.data.tables import TextTable, read_table
-from npumake.errors import NpumakeError, listing, suggestion
+from npumake.errors import NpumakeError, listing, suggestion, warn
 
 _WORDNET_ID = re.compile(r"\bn\d{8}\b", re.IGNORECASE)
 _NUMBER = re.compile(r"\d{1,9}")
@@ -22,6 +22,8 @@ _NUMBERED = (
 _TITLE = re.compile(
     r"\W*((class(es)?|labels?|names?|folder|category|wnid|synsets?|index|id|words|number)[\W_]*)+", re.I
 )
+_DECORATION = re.compile(r"#.*|[\[\](){},;\s]*|[-=_*+|\s]{3,}")
+"""A line that is no class: a comment, brackets or a rule. Any other holds a place, even one such as ???."""
 _FORM = "write a line for each of the model's classes, in order, or rows such as  tabby,281"
 
 
@@ -29,8 +31,8 @@ class ClassFile:
     def __init__(self, file: Path) -> None:
         self._file = file
         self._whole, self._synonyms = defaultdict[str, set[int]](set), defaultdict[str, set[int]](set)
-        text = read_listing(file)
-        rows = _json_rows(file, text) if file.suffix.lower() == ".json" else _text_rows(file, text)
+        rows = _document_rows(file) if _is_document(file) else _text_rows(file, read_listing(file))
+        self._numbers = {number for number, _ in rows}
         for number, names in rows:
             words = _WORDNET_ID.sub("", names)
             for name in filter(None, map(_plain, (*_WORDNET_ID.findall(names), words, names))):
@@ -39,6 +41,14 @@ class ClassFile:
                 self._synonyms[name].add(number)
         if not self._whole:
             raise NpumakeError(f"{file}: names no classes\n  {_FORM}")
+
+    def check_count(self, classes: int) -> None:
+        """Warn if the file numbers its classes from 0 without a gap, and yet has another count than the model."""
+        if (count := len(self._numbers)) != classes and self._numbers == set(range(count)):
+            warn(
+                f"{self._file}: lists {count} class(es), but the model has {classes}\n"
+                "  check that no line is missing or extra, which would shift the classes after it"
+            )
 
     def number(self, name: str) -> int:
         """The class of a folder or a label. A WordNet id in its name decides, as in n02123045-tabby."""
@@ -56,18 +66,33 @@ class ClassFile:
         return next(iter(found))
 
 
+def shown_names(file: Path) -> dict[int, str]:
+    """Read the names to print for classes: from JSON or YAML, or else each line of text as it stands."""
+    if _is_document(file):
+        return dict(_document_rows(file))
+    return dict(enumerate(line.strip() for line in read_listing(file).strip().splitlines()))
+
+
+def _is_document(file: Path) -> bool:
+    return file.suffix.lower() in SUFFIXES
+
+
 def _plain(name: str) -> str:
     """A name without its letter case and punctuation, so that great_white_shark is "Great white shark"."""
     return " ".join(re.findall(r"[^\W_]+", folded(name)))
 
 
 def _text_rows(file: Path, text: str) -> list[tuple[int, str]]:
-    lines = [line.strip() for line in text.splitlines() if _plain(line) and not line.lstrip().startswith("#")]
+    places = [line.strip() for line in text.splitlines() if not _DECORATION.fullmatch(line.strip())]
+    lines = [*filter(_plain, places)]
     if rows := _table_rows(file, lines):
         return rows
     for pattern in _NUMBERED:
         matches = [pattern.fullmatch(line) for line in lines]
         titles = next((n for n, each in enumerate(matches[:3]) if each), 0)
+        names = [_plain(each["names"]) for each in matches if each]
+        if 2 * len(set(names)) <= len(names):  # Only their numbers tell these apart, as in "grade 1" and "grade 2".
+            continue
         if matches and all(matches[titles:]):
             return [(int(each["number"]), each["names"]) for each in matches[titles:] if each]
         if sum(map(bool, matches)) > 0.8 * len(lines):
@@ -75,7 +100,7 @@ def _text_rows(file: Path, text: str) -> list[tuple[int, str]]:
             raise NpumakeError(f"{file}: most rows have a class number, but not {listing(bare, most=3)}\n  {_FORM}")
     has_ids = [bool(_WORDNET_ID.search(line)) for line in lines]
     has_title = lines and (_TITLE.fullmatch(lines[0]) or (len(lines) > 2 and not has_ids[0] and all(has_ids[1:])))
-    return list(enumerate(lines[1:] if has_title else lines))
+    return list(enumerate(places[places.index(lines[0]) + 1 :] if has_title else places))
 
 
 def _table_rows(file: Path, lines: list[str]) -> list[tuple[int, str]]:
@@ -107,15 +132,18 @@ def _number_columns(table: TextTable) -> dict[int, list[int]]:
     return {n: [*map(int, cells)] for n, cells in columns if all(map(_NUMBER.fullmatch, cells))}
 
 
-def _json_rows(file: Path, text: str) -> Iterator[tuple[int, str]]:
-    """Read a list of names, a mapping between numbers and names either way round, or a Transformers config."""
+def _document_rows(file: Path) -> list[tuple[int, str]]:
+    """Read a list of names, a mapping either way round, a Transformers config or an Ultralytics dataset file."""
+    is_json = file.suffix.lower() == ".json"
     try:
-        document: Any = json.loads(text)
-        document = document.get("id2label", document) if isinstance(document, dict) else dict(enumerate(document))
-        for key, value in document.items():
-            number, names = (value, key) if isinstance(value, int) else (int(key), value)
-            yield number, ", ".join(names) if isinstance(names, list) else str(names)
+        document: Any = json.loads(read_listing(file)) if is_json else read_document(file).data
+        for key in ("id2label", "names"):
+            if isinstance(document, dict) and isinstance(document.get(key), dict | list):
+                document = document[key]
+        pairs = enumerate(document) if isinstance(document, list) else document.items()
+        rows = [(b, a) if isinstance(b, int) and isinstance(a, str) else (int(a), b) for a, b in pairs]
+        return [(number, ", ".join(names) if isinstance(names, list) else str(names)) for number, names in rows]
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
         raise NpumakeError(
-            f"{file}: is not JSON of classes: {error}\n  give a list of names, or names by number"
+            f"{file}: is not a file of classes: {error}\n  give a list of names, or names by number"
         ) from error

@@ -41,6 +41,10 @@ _RANGES: dict[str, StepData] = {
 _FITS = ("stretch", "crop", "letterbox", "top-left letterbox")
 _CROPPED = 0.875
 """The share of the shorter side that a classifier's crop keeps."""
+_BY_PIXEL = ("miou", "psnr", "ssim")
+"""These metrics score only what the model is shown, so a crop would win by hiding the hard part of a photo."""
+_DECIMALS = 2
+"""Of a score. Rounding errors must not decide between conventions: the likelier wins a tie."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +100,13 @@ def _alternatives(first: Convention) -> Iterator[Convention]:
     yield from dict.fromkeys([first, *(Convention(*pair, first.fit) for pair in pairs)])
 
 
+def tied_with_best(scores: Sequence[ConventionScore]) -> list[Convention]:
+    """The other colours and ranges that score as well as the first of `scores`, with the same fit and samples."""
+    best, *others = scores
+    same = (each for each in others if (each.score, each.samples) == (best.score, best.samples))
+    return [each.convention for each in same if each.convention.fit == best.convention.fit]
+
+
 class ConventionTrial:
     """Scores conventions on labelled photos."""
 
@@ -115,7 +126,8 @@ class ConventionTrial:
         early = self._scored(_alternatives(first), FIRST_SAMPLES)
         best = [each.convention for each in early[:FINALISTS] if each.score >= early[0].score * _CONTENDER]
         final = self._scored(best, FINAL_SAMPLES)
-        fits = [replace(final[0].convention, fit=fit) for fit in _FITS if fit != first.fit and not photos_fit]
+        left_out = (first.fit, "crop") if final[0].metric in _BY_PIXEL else (first.fit,)
+        fits = [replace(final[0].convention, fit=fit) for fit in _FITS if fit not in left_out and not photos_fit]
         final = sorted(final + self._scored(fits, FINAL_SAMPLES), key=lambda each: -each.score)
         if problem := self._problems.get(final[0].convention):
             raise problem
@@ -160,4 +172,4 @@ class ConventionTrial:
             metric.check_float(records, scores)
         except NpumakeError as error:
             self._problems[convention] = error
-        return ConventionScore(convention, str(metric_name(task)), name, score, len(samples))
+        return ConventionScore(convention, str(metric_name(task)), name, round(score, _DECIMALS), len(samples))

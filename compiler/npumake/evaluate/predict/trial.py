@@ -7,8 +7,10 @@ from pathlib import Path
 from npumake.config.data import Data, Function
 from npumake.config.preprocessing import TokenizeStep, steps_of_kind
 from npumake.data.array_files import save_arrays
+from npumake.data.class_file import shown_names
 from npumake.data.find import find_files, is_photo
 from npumake.data.samples import Sample, naming
+from npumake.errors import warn
 from npumake.evaluate.detection.decoder import HeadDecoder
 from npumake.evaluate.detection.detector import Detector
 from npumake.evaluate.detection.heads import Outputs
@@ -18,7 +20,6 @@ from npumake.evaluate.predict.drawing import draw_objects
 from npumake.evaluate.predict.inputs import reader_for
 from npumake.evaluate.predict.meaning import Classes, meaning_of
 from npumake.evaluate.sequences import stacked_outputs
-from npumake.files import read_text
 from npumake.package.contents import Package
 from npumake.runtime.model import LoadedModel
 
@@ -41,11 +42,17 @@ class Trial:
         self._detector = Detector.of_function(UserFunction(postprocess)) if postprocess else None
         if decoder and not postprocess:
             self._detector = Detector.of_decoder(replace(decoder, min_score=min(decoder.min_score, min_score)))
-        own_names = list(decoder.names) if decoder and not postprocess else []
-        self.names = [line.strip() for line in read_text(names).strip().splitlines()] if names else own_names
+        own_names = decoder.names if decoder and not postprocess else ()
+        self.names = shown_names(names) if names else dict(enumerate(own_names))
+        if names and decoder and not postprocess:
+            self.check_names(decoder.head.classes)
+
+    def check_names(self, classes: int) -> None:
+        if self.names and len(self.names) != classes:
+            warn(f"--names has {len(self.names)} names, but the model has {classes} classes\n  check the file")
 
     def label(self, number: int) -> str:
-        return self.names[number] if number < len(self.names) and self.names[number] else str(number)
+        return self.names.get(number) or str(number)
 
     def run(self, sources: Sequence[Path], tokenizer: str | None, folder: Path) -> Iterator[Result]:
         tokenizes = steps_of_kind(TokenizeStep, self._package.preprocessing)

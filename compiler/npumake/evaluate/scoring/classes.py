@@ -63,7 +63,7 @@ class TopK(MeanMetric):
             raise NpumakeError(f"metric {self.name} cannot miss with {classes} classes\n  choose top1")
         self._classes, self._source, self.reading = classes, task.source, f'"{output.name}" as class scores'
         self.has_labels = bool(task.evaluation.metric) and has_class_labels(task)
-        self._labels, self._folders = _class_labels(task) if self.has_labels else ([], [])
+        self._labels, self._folders = _class_labels(task, classes) if self.has_labels else ([], [])
         if over := [f"{n} ({s.file.name})" for s, n in zip(task.samples, self._labels, strict=False) if n >= classes]:
             raise NpumakeError(
                 f"{self._source}: the model has the classes 0 to {classes - 1}, "
@@ -97,13 +97,15 @@ class TopK(MeanMetric):
             check_folder_numbers(best, self._labels, self._folders, self._source)
 
 
-def _class_labels(task: ScoringTask) -> tuple[list[int], list[str]]:
+def _class_labels(task: ScoringTask, count: int) -> tuple[list[int], list[str]]:
     """Return each sample's class, and the names of the class folders if their order numbers the classes.
 
     A table of sentences holds its own labels, whether or not it is named again as the labels.
     """
     evaluation, samples, files = task.evaluation, task.samples, {sample.file for sample in task.samples}
     classes = ClassFile(evaluation.classes) if evaluation.classes else None
+    if classes:
+        classes.check_count(count)
     if evaluation.labels and evaluation.labels not in files:
         return labels_from_table(evaluation.labels, samples, classes), []
     if samples[0].sentence and any(file.suffix.lower() != ".txt" for file in files):

@@ -13,8 +13,8 @@ from npumake.data.arrays import input_of
 from npumake.data.find import class_folders, find_files, is_photo
 from npumake.data.label_files import label_files
 from npumake.data.photos import read_photo
-from npumake.errors import NpumakeError, collected_warnings
-from npumake.evaluate.conventions import Convention, ConventionScore, ConventionTrial, likeliest
+from npumake.errors import NpumakeError, collected_warnings, listing
+from npumake.evaluate.conventions import Convention, ConventionScore, ConventionTrial, likeliest, tied_with_best
 from npumake.evaluate.detection.decoder import find_decoder, image_size
 from npumake.evaluate.scoring.classes import class_count
 from npumake.frontends.inputs import Dims, OpenSizesError
@@ -80,7 +80,12 @@ def survey(model: str, shapes: Mapping[str, list[int]], calibration: Data, evalu
             raise
         return replace(found, notes=[*notes, f"the samples could not be scored: {error}"])
     best, scored = scores[0].convention, replace(scored, metric=scores[0].metric)
-    return replace(found, steps=best.steps(size), convention=best, scores=scores, evaluation=scored)
+    if tied := [f"{each.color} with {each.range}" for each in tied_with_best(scores)]:
+        notes.append(
+            f"the samples cannot tell {best.color} with {best.range} from {listing(tied, most=3)}\n"
+            "  check it against the model's training, or give more or harder samples"
+        )
+    return replace(found, steps=best.steps(size), convention=best, scores=scores, evaluation=scored, notes=notes)
 
 
 def sample_files(data: Data) -> list[Path]:
