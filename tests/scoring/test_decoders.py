@@ -14,8 +14,9 @@ from npumake import ConfigError, NpumakeError, api
 from npumake.config.data import Data, DecoderSetting, Evaluation
 from npumake.config.preprocessing import LetterboxStep, NormalizeStep
 from npumake.config.settings import Settings
+from npumake.errors import NpumakeWarning
 from npumake.evaluate.compare import score_outputs
-from npumake.evaluate.detection.decoder import HeadDecoder, find_decoder
+from npumake.evaluate.detection.decoder import HeadDecoder, decoder_for, find_decoder
 
 KINDS = ("detect", "seg", "pose", "obb")
 FORMS = [
@@ -76,11 +77,12 @@ def test_thresholds_are_the_users(tmp_path):
         (heads.model(heads.yolov8), {"name": "yolov8-seg"}, "(?s)not those of yolov8-seg.*name yolov8-detect"),
         (heads.model(heads.yolov8), {"anchors": [[1, 2]]}, "has no use for them"),
         (heads.model(heads.yolov5, raw=True), {"name": "yolov5", "anchors": [[1, 2]]}, "has 3 strides"),
+        (heads.model(heads.yolov8, kind="pose"), {"keypoints": 5}, "do not hold 5"),
         (heads.model(heads.detr), {"max_overlap": 0.5}, "suppresses no boxes"),
         (heads.model(heads.yolox, form="decoded"), {"min_score": 0.1}, "(?s)do not tell their family.*yolox"),
         (small_cnn(), {"name": "YOLOX"}, r'(?s)"logits" \[1, 10\] are not those of yolox.*postprocess'),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_decoder_that_does_not_fit_is_refused(tmp_path, model, setting, said):
     with pytest.raises(ConfigError, match=said):
@@ -214,3 +216,29 @@ def test_a_dataset_file_is_scored_with_no_code_and_run_draws_the_masks(tmp_path)
     assert "class yak  (8, 8) to (88, 40)" in printed and "class cat  (64, 32) to (160, 96)" in printed
     drawn = np.asarray(Image.open(tmp_path / "outputs/0.boxes.jpg")).min(2)
     assert drawn[18, 80] < 200 < 235 < drawn[33, 40]  # Both are in the yak's box, and the first in its mask.
+
+
+def test_raw_keypoints_without_visibility_are_counted_by_the_setting_or_the_decoded_head(tmp_path):
+    """Six raw channels are two points with visibility, or three without."""
+
+    def both_forms(found):
+        (table,) = heads.yolov8(found).values()
+        return heads.yolov8_raw(found, "pose") | {"table": np.hstack([table, np.tile(table[:, :2], (1, 3, 1))])}
+
+    graph = imported(tmp_path, heads.model(both_forms))
+    raw = graph.outputs[:-1]
+    counts = [find_decoder(graph, each, raw).head.keypoints for each in (None, DecoderSetting(keypoints=3))]
+    assert counts == [2, 3]
+    proto = graph.proto
+    proto.graph.value_info.extend(proto.graph.output[:-1])
+    del proto.graph.output[:-1]
+    whole = type(graph)(proto, graph.weights)
+    assert decoder_for(whole, None, [each.name for each in raw]).head.keypoints == 3
+
+
+def test_a_label_that_the_model_has_no_class_for_is_warned_of(tmp_path):
+    graph, settings = imported(tmp_path, heads.model(heads.yolov8)), Settings(preprocessing=[NormalizeStep()])
+    Image.new("RGB", (96, 64)).save(tmp_path / "a.png")
+    (tmp_path / "a.txt").write_text("7 0.5 0.5 0.2 0.2\n")
+    with pytest.warns(NpumakeWarning, match="no object with the labels 7"):
+        score_outputs(graph, settings, Evaluation(Data((tmp_path / "a.png",)), metric="map"), [heads.yolov8(True)])

@@ -70,6 +70,8 @@ class DecoderSetting:
     max_overlap: float = 0.65
     anchors: tuple[tuple[float, ...], ...] | None = None
     """For each stride, the widths and heights in turn."""
+    keypoints: int | None = None
+    """Of a pose. A raw head does not show whether 12 channels are 4 points with visibility or 6 without."""
 
     @classmethod
     def parse(

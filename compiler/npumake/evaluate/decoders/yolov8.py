@@ -128,7 +128,8 @@ def _raw(probe: Probe, found: FoundTable) -> HeadFit | None:
     kinds = {0: ObjectKind.BOXES, 1: ObjectKind.ORIENTED} | (
         {found.coefficients: ObjectKind.MASKS} if found.prototypes else {}
     )
-    kind, point_values = kinds.get(extra, ObjectKind.POSES), 2 if extra % 3 else 3
+    is_flat = extra % 3 or extra == 2 * (probe.setting.keypoints or 0)
+    kind, point_values = kinds.get(extra, ObjectKind.POSES), 2 if is_flat else 3
     if (
         classes < 1
         or bool(found.prototypes) != (kind == ObjectKind.MASKS)

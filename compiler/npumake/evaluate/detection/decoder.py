@@ -88,9 +88,12 @@ def decoder_for(graph: Graph, setting: DecoderSetting | None, names: Sequence[st
     outputs = [graph.tensors[name] for name in names]
     if outputs == list(graph.outputs):
         return find_decoder(graph, setting)
-    whole = find_decoder(graph, setting) if setting else None
+    whole = find_decoder(graph, setting)
+    setting = setting and replace(setting, family=whole.family if whole else None)
+    if whole and whole.head.keypoints:  # Decoded keypoints show their count, and raw ones may not.
+        setting = replace(setting or DecoderSetting(), keypoints=whole.head.keypoints)
     try:
-        return find_decoder(graph, setting and replace(setting, family=whole.family if whole else None), outputs)
+        return find_decoder(graph, setting, outputs)
     except ConfigError:
         return None  # The application's own tail comes first.
 
@@ -165,6 +168,11 @@ def _chosen(fits: Mapping[str, HeadFit], setting: DecoderSetting | None, outputs
         )
     if setting.anchors and not getattr(head, "anchors", None):
         raise ConfigError(f"evaluation.decoder.anchors: {family} has no use for them in {head.form}\n  remove them")
+    if setting.keypoints not in (None, head.keypoints):
+        raise ConfigError(
+            f"evaluation.decoder.keypoints: the outputs {shapes} do not hold {setting.keypoints}\n"
+            f"  remove it, and they are read with {head.keypoints}"
+        )
     if setting.max_overlap != DecoderSetting.max_overlap and not head.overlaps:
         raise ConfigError(f"evaluation.decoder.max_overlap: {family} suppresses no boxes\n  remove it")
     return family

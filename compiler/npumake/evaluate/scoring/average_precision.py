@@ -10,7 +10,7 @@ from npumake.data.geometry import Frame
 from npumake.data.label_files import is_coco, label_files
 from npumake.data.objects import Labelled, read_scenes
 from npumake.data.samples import Prepared
-from npumake.errors import NpumakeError, warn
+from npumake.errors import NpumakeError, listing, warn
 from npumake.evaluate.detection.detector import Detector
 from npumake.evaluate.detection.heads import Outputs
 from npumake.evaluate.detection.objects import Objects
@@ -66,6 +66,11 @@ class AveragePrecision(Metric):
             raise NpumakeError(
                 f"{self._source}: labels no object in the {len(task.samples)} evaluation "
                 "photos\n  evaluate on photos that show some"
+            )
+        if head and (unknown := sorted(each for each in classes if each >= head.classes)):
+            warn(
+                f"{self._source}: the model has the classes 0 to {head.classes - 1}, so it can find no object with "
+                f"the labels {listing(map(str, unknown), most=3)}\n  number the classes as the model does, from 0"
             )
         counts_to_80 = gives_ids and not is_coco(labels) and max(classes, default=0) < len(_COCO_IDS)
         self._classes = dict(enumerate(_COCO_IDS)) if counts_to_80 else {}
