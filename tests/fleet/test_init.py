@@ -132,3 +132,31 @@ def test_conventions_that_score_the_same_give_the_likeliest_and_a_warning(here):
     survey = write_starter(None, None, StarterOptions(Path("photos"), labels=Path("labels"))).survey
     assert str(survey.convention) == "RGB, 0 to 1, stretch"
     assert "cannot tell RGB with 0 to 1 from" in survey.notes[0]
+
+
+@pytest.mark.parametrize(("shape", "axis"), [([1, 8, 40], 1), ([3, 8, 40], 0), ([1, 3, 8, 40], None)])
+def test_an_oblong_input_is_not_cropped_even_without_its_batch_or_channel_axis(here, shape, axis):
+    net = Net()
+    x = net.input("image", shape)
+    x = x if axis is None else net.Unsqueeze(x, np.array([axis]))
+    onnx.save(net.model(net.Flatten(net.GlobalAveragePool(net.conv(x, 1 if axis else 3, 4)))), "net.onnx")
+    write_photos(here / "calib", np.zeros((1, 30, 40, 3)))
+    assert write_starter(None, None, StarterOptions()).survey.steps[0] == {"op": "resize", "height": 8, "width": 40}
+
+
+def test_init_says_when_photos_cannot_feed_the_model(here):
+    net = Net()
+    onnx.save(net.model(net.conv(net.input("image", [1, 4, 8, 8]), 4, 4)), "net.onnx")
+    write_photos(here / "calib", np.zeros((1, 8, 8, 3)))
+    assert 'the model takes "image" [1, 4, 8, 8]' in write_starter(None, None, StarterOptions()).survey.notes[0]
+
+
+def test_the_range_of_a_quantized_input_is_found_too(here):
+    """The model takes 0 to 1 on a grid from -2 to 2, so plain bytes would be four times too far apart."""
+    colors, net = np.random.default_rng(0).integers(0, 256, (12, 3)), Net()
+    x = net.DequantizeLinear(net.input("image", [1, 3, 8, 8], np.int8), 1 / 64, np.int8(0))
+    seen, x = colors / 255, net.Flatten(net.GlobalAveragePool(x))
+    onnx.save(net.model(net.Gemm(x, 2.0 * seen, -np.square(seen).sum(1), transB=1)), "net.onnx")
+    for number, each in enumerate(colors):
+        write_photos(here / f"calib/{number}", np.broadcast_to(each, (1, 8, 8, 3)))
+    assert str(write_starter(None, None, StarterOptions()).survey.convention) == "RGB, 0 to 1, stretch"

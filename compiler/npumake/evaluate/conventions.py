@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from npumake.config.data import Evaluation
 from npumake.config.preprocessing import Size, StepData
 from npumake.config.settings import Settings
-from npumake.data.arrays import Input
+from npumake.data.arrays import Input, input_of
 from npumake.data.parallel import ordered_map
 from npumake.data.samples import Reader
 from npumake.errors import NpumakeError
@@ -84,27 +84,33 @@ class ConventionScore:
     samples: int
 
 
-def likeliest(image: Input, head: Head | None, is_classifier: bool, photos_fit: bool) -> Convention:
-    """The convention that most models of this kind have. Photos that fit the input already are not cropped."""
+def likeliest(image: Input, head: Head | None, is_classifier: bool, keeps_all: bool) -> Convention:
+    """The convention that most models of this kind have.
+
+    `keeps_all` rules out a crop, as for photos that fit already, or an oblong input such as a line of text.
+    """
     color, levels, fit = head.usual_input if head else ("RGB", "0 to 1", "stretch")
     if is_classifier and image.channels == 3:
-        levels, fit = "-1 to 1" if image.channels_last else "ImageNet", "stretch" if photos_fit else "crop"
+        levels, fit = "-1 to 1" if image.channels_last else "ImageNet", "stretch" if keeps_all else "crop"
     return Convention("grey" if image.channels == 1 else color, levels if image.dtype.kind == "f" else "bytes", fit)
 
 
-def _alternatives(first: Convention) -> Iterator[Convention]:
-    """`first`, and then the other colour orders and ranges."""
+def _alternatives(first: Convention, is_quantized: bool) -> Iterator[Convention]:
+    """`first`, and then the other colour orders and ranges. A quantized input takes both bytes and real numbers."""
     colors = ["grey"] if first.color == "grey" else ["RGB", "BGR"]
     ranges = [name for name, keys in _RANGES.items() if len(colors) > 1 or not isinstance(keys.get("mean"), list)]
-    pairs = product(colors, ranges if first.range in _RANGES else [first.range])
+    pairs = product(colors, ranges if first.range in _RANGES else [first.range, *ranges * is_quantized])
     yield from dict.fromkeys([first, *(Convention(*pair, first.fit) for pair in pairs)])
 
 
 def tied_with_best(scores: Sequence[ConventionScore]) -> list[Convention]:
-    """The other colours and ranges that score as well as the first of `scores`, with the same fit and samples."""
-    best, *others = scores
-    same = (each for each in others if (each.score, each.samples) == (best.score, best.samples))
-    return [each.convention for each in same if each.convention.fit == best.convention.fit]
+    """The other colours and ranges that score as well as the first of `scores`, with the same fit and samples.
+
+    A range that does as well as a quantized input's bytes is only another name for them, and is left out.
+    """
+    best, first = scores[0], scores[0].convention
+    same = (each.convention for each in scores[1:] if (each.score, each.samples) == (best.score, best.samples))
+    return [each for each in same if each.fit == first.fit and (first.range in _RANGES or each.color != first.color)]
 
 
 class ConventionTrial:
@@ -123,7 +129,8 @@ class ConventionTrial:
         within a standard error of that: fits often differ by less than the samples can tell. Raise an error if even
         the best scores near chance.
         """
-        early = self._scored(_alternatives(first), FIRST_SAMPLES)
+        is_quantized = input_of(self._graph, self._graph.inputs[0]).encoding is not None
+        early = self._scored(_alternatives(first, is_quantized), FIRST_SAMPLES)
         best = [each.convention for each in early[:FINALISTS] if each.score >= early[0].score * _CONTENDER]
         final = self._scored(best, FINAL_SAMPLES)
         left_out = (first.fit, "crop") if final[0].metric in _BY_PIXEL else (first.fit,)

@@ -54,20 +54,25 @@ def survey(model: str, shapes: Mapping[str, list[int]], calibration: Data, evalu
     ]
     found = Survey(all_shapes, evaluation=evaluation, notes=notes)
     size, image = image_size(graph), input_of(graph, graph.inputs[0])
-    if (
-        not size
-        or len(graph.inputs) > 1
-        or image.channels not in (1, 3)
-        or BundledPreprocessing.from_metadata(graph.metadata).steps
-    ):
+    has_photos = any(map(is_photo, files))
+    if has_photos and len(image.shape) == 3:  # It lacks its batch axis or, being grey, its channel axis.
+        size = (image.shape[0], image.shape[1]) if image.channels_last else (image.shape[1], image.shape[2])
+    if BundledPreprocessing.from_metadata(graph.metadata).steps:
         return found
+    if not size or len(graph.inputs) > 1 or image.channels not in (1, 3):
+        inputs = listing(f'"{each.name}" {list(each.shape)}' for each in graph.inputs)
+        note = (
+            f"no preprocessing was written: photos feed one input of 1 or 3 channels, but the model takes {inputs}\n"
+            "  give .npy or .npz samples, or fix the other inputs with  inputs: {NAME: {value: ...}}"
+        )
+        return replace(found, notes=[*notes, note]) if has_photos else found
     decoder = find_decoder(graph, evaluation.decoder if evaluation else None)
     some = files[:: len(files) // _SIZES_READ + 1]
     photos_fit = bool(some) and all(is_photo(each) and read_photo(each).size[::-1] == size for each in some)
-    first = likeliest(image, decoder.head if decoder else None, bool(class_count(graph.outputs[0])), photos_fit)
-    found = replace(
-        found, steps=first.steps(size), convention=first, takes_photos=not files or any(map(is_photo, files))
+    first = likeliest(
+        image, decoder.head if decoder else None, bool(class_count(graph.outputs[0])), photos_fit or size[0] != size[1]
     )
+    found = replace(found, steps=first.steps(size), convention=first, takes_photos=has_photos or not files)
     scored = evaluation or Evaluation(calibration, held_out=True)
     scored = replace(scored, metric=scored.metric or BY_TASK)
     if not (files and found.takes_photos and _seems_labelled(scored, files)):
