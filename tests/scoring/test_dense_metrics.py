@@ -15,7 +15,7 @@ from npumake.config.gates import failed_gates, too_few_samples
 from npumake.config.preprocessing import ColorStep, CropStep, LetterboxStep, NormalizeStep
 from npumake.config.settings import Settings
 from npumake.data.label_files import label_pictures
-from npumake.errors import collected_warnings
+from npumake.errors import NpumakeWarning, collected_warnings
 from npumake.evaluate.compare import score_outputs
 from npumake.evaluate.scoring.intervals import interval
 from npumake.graph.session import Session
@@ -213,3 +213,13 @@ def test_masks_under_other_names_are_missed_as_masks(folder):
     Image.new("L", (24, 16)).save(folder.path / "labels/0_mask.png")
     with pytest.raises(NpumakeError, match=r"labels: has no 0\.png"):
         folder.scores(dense(5), np.zeros((1, 5, 16, 24)), "auto")
+
+
+def test_a_picture_that_is_turned_or_too_small_is_not_silently_resized(folder):
+    model = dense(12, then=lambda net, x: net.DepthToSpace(x, blocksize=2))
+    folder.save("photos", np.zeros((1, 16, 24, 3)))
+    with pytest.warns(NpumakeWarning, match="far smaller than the output"):
+        folder.scores(model, np.zeros((1, 3, 32, 48)), "psnr", labels="photos")
+    folder.save("labels", np.zeros((1, 48, 32, 3)))
+    with pytest.raises(NpumakeError, match=r"is \[48, 32\], but its photo is \[16, 24\]"):
+        folder.scores(model, np.zeros((1, 3, 32, 48)), "psnr")

@@ -9,12 +9,22 @@ from npumake.data.array_files import ArrayFile
 from npumake.errors import NpumakeError
 from npumake.numerics import Array
 
+_MOST_SKEW = 0.05
 _MASK_FORM = "save each mask as a grey or palette PNG whose values are the class numbers"
 
 
 def read_array(file: Path) -> Array:
     (array,) = ArrayFile(file).arrays().values()
     return np.asarray(array)
+
+
+def check_proportions(file: Path, label: Array, photo: tuple[int, int]) -> None:
+    """Refuse a label that is not its photo's shape at some scale, as when only one of the two was turned."""
+    height, width = label.shape[:2]
+    if abs(height * photo[1] / (width * photo[0]) - 1) > _MOST_SKEW:
+        raise NpumakeError(
+            f"{file}: is [{height}, {width}], but its photo is {list(photo)}\n  give the label its photo's proportions"
+        )
 
 
 def is_mask(file: Path, classes: int) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 
 from npumake.data.geometry import frame_of
 from npumake.data.label_files import label_pictures
-from npumake.data.pictures import read_mask
+from npumake.data.pictures import check_proportions, read_mask
 from npumake.data.samples import Prepared
 from npumake.errors import NpumakeError
 from npumake.evaluate.detection.heads import Outputs
@@ -53,11 +53,7 @@ class MeanIou(Metric):
                 f"{file}: has the class {mask.max()}, but the model has 0 to {self._classes - 1}\n"
                 f"  number the classes as the model does, and give {IGNORED} to pixels that have none"
             )
-        height, width = prepared.frame.size if prepared.frame else self._map.input_size
-        if abs(mask.shape[0] * width / (mask.shape[1] * height) - 1) > 0.05:
-            raise NpumakeError(
-                f"{file}: is {list(mask.shape)}, but its photo is [{height}, {width}]\n  give the mask its size"
-            )
+        check_proportions(file, mask, prepared.frame.size if prepared.frame else self._map.input_size)
         return mask
 
     def as_label(self, answer: tuple[Array, Prepared]) -> Array:

@@ -10,10 +10,10 @@ from npumake.config.preprocessing import ColorStep, NormalizeStep, Size, steps_o
 from npumake.data.geometry import Frame, frame_of
 from npumake.data.label_files import label_pictures
 from npumake.data.photos import preprocess, read_photo
-from npumake.data.pictures import read_array
+from npumake.data.pictures import check_proportions, read_array
 from npumake.data.resampling import resized
 from npumake.data.samples import Prepared
-from npumake.errors import NpumakeError
+from npumake.errors import NpumakeError, warn
 from npumake.evaluate.detection.heads import Outputs
 from npumake.evaluate.scoring.chance import check_psnr
 from npumake.evaluate.scoring.maps import output_map
@@ -22,6 +22,8 @@ from npumake.numerics import Array
 
 MOST_PSNR = 100
 """In dB, for equal pictures."""
+_MOST_ENLARGEMENT = 1.5
+"""A label that must grow so much lacks the detail on which a model that enlarges is to be scored."""
 _WINDOW = 11
 """Of SSIM's Gaussian, in pixels."""
 
@@ -58,6 +60,13 @@ class PictureQuality(MeanMetric):
             return self.as_label(self.answer(prepared, {self._map.tensor.name: self._as_output(file)}))
         pixels = preprocess(read_photo(file), self._colors, grey=self._map.channels == 1)
         corner, extent = _photo_in(frame, self._map.size)
+        if prepared.frame:
+            check_proportions(file, pixels, frame.size)
+        if self._map.scale > 1 and min(extent / pixels.shape[:2]) >= _MOST_ENLARGEMENT:
+            warn(
+                f"{self._source}: has pictures far smaller than the output, which are enlarged to be scored\n"
+                "  as labels, give the pictures that the model should make, and not its inputs"
+            )
         if pixels.shape[:2] != tuple(extent):
             pixels = resized(pixels, (int(extent[0]), int(extent[1])), "bicubic")
         shown = zip(_shown(frame, self._map.size), corner, strict=True)
