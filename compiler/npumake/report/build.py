@@ -155,7 +155,7 @@ def _print_notes(packages: Sequence[PackageRecord]) -> None:
 def _remarks(figures: PackageFigures) -> Iterator[str]:
     if (metric := figures.get("metric")) and metric.get("labelled", True) and (span := metric.get("drop_interval")):
         verb, unit = ("rose", "%") if metric["name"] == PERPLEXITY else ("dropped", "")
-        yield f"{metric['name']} {verb} by {metric['drop']:.2f}{unit} (95% interval {span[0]:.2f} to {span[1]:.2f})"
+        yield f"{metric['name']} {verb} by {metric['drop']:z.2f}{unit} (95% interval {span[0]:z.2f} to {span[1]:z.2f})"
     if count := figures.get("float_layers"):
         yield f"{count} layer(s) of the body stay in float, which partition.json names"
     if "memory_bytes" in figures:
