@@ -101,6 +101,7 @@ def test_wrong_calls_say_what_to_do(model, rows):
         ((rows, None, 3), "cache_size: is 3, but the cache holds 0"),
         ((np.tile(rows, (1, 2, 1)),), f"48 tokens.* {CACHE}"),
         ((rows, None, 0, [runtime.BatchParam(3)]), r"has texts of \[3\] tokens, and the input has 24"),
+        ((rows, None, 0, [runtime.BatchParam(float(PASSAGE))]), "a whole number of tokens"),
         ((rows, None, 2, [runtime.BatchParam(PASSAGE)]), "beside params"),
     ):
         with pytest.raises(runtime.QbRuntimeError, match=message):

@@ -46,10 +46,11 @@ class Decoding:
             raise NpumakeError("cache_size: is given beside params\n  give 0, since each BatchParam has its own")
         texts = params or [BatchParam(len(rows), cache_size)]
         counts = [each.sequence_length for each in texts]
-        if sum(counts) != len(rows) or min(counts) < 1 or len({each.cache_id for each in texts}) < len(texts):
+        are_whole = all(_is_count(each) and each > 0 for each in counts)
+        if not are_whole or sum(counts) != len(rows) or len({each.cache_id for each in texts}) < len(texts):
             raise NpumakeError(
                 f"params: has texts of {counts} tokens, and the input has {len(rows)}\n"
-                "  give each text its own cache_id and at least 1 token, and join their embeddings in that order"
+                "  give each text its own cache_id and a whole number of tokens from 1, and join them in that order"
             )
         with self._lock:
             contexts = [self._rewound(each, others) for each in texts]
