@@ -54,7 +54,7 @@ def all_and_worst_db(model, samples, mblt, package, settings):
         ("ppocr_cls", 64, 29.5, 20, 0.99, 0.6),
         ("mnist", 16, 39.5, 33, 1, 0.9),
         pytest.param("vit_base", 12, 34, 29.5, 0.98, 0.5, marks=pytest.mark.long),
-        ("distilbert_sst2", 100, 40.5, 12.5, 0.98, 0),
+        ("distilbert_sst2", 100, 40.5, 12.5, 0.98, None),
         ("mobilenetv3_small", 50, 25, 18, 1, 0.6),
         ("efficientnet_b0", 50, 24.5, 20.5, 1, 0.6),
         pytest.param("dinov2_small", 16, 22, 21, 0.98, 0.5, marks=pytest.mark.long),
@@ -66,7 +66,7 @@ def test_accuracy_shares_and_cycles(shared, tmp_path, name, samples, least_db, w
     overall, worst = all_and_worst_db(model, samples, mblt, package, settings)
     assert overall >= least_db and worst >= worst_db
     assert package.figures.npu_mac_share >= npu_share
-    assert package.figures.int8_mac_share >= int8_share
+    assert int8_share is None or package.figures.int8_mac_share >= int8_share
     plain = replace(settings, quantization=replace(settings.quantization, mixed_precision=False))
     assert package.figures.cycles <= 1.5 * api.build_package(mblt, statistics, plain).figures.cycles
 

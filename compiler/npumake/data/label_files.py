@@ -33,7 +33,7 @@ def label_files(labels: Path | None, samples: Iterable[Path], suffixes: Sequence
 
     found = {}
     for sample in samples:
-        files = files_for(sample.absolute().parent)
+        files = files_for(_without_steps_up(sample.absolute().parent))
         if file := files.get(sample.stem) or files.get(folded(sample.stem)):
             found[sample] = file
     return found
@@ -57,6 +57,16 @@ def transcript_lists(labels: Path | None, clips: Iterable[Path]) -> dict[Path, l
         for file in sorted((_mirror(labels, folder) if labels else folder).glob("[!.]*.trans.txt")):
             lists[file] += its_clips
     return lists
+
+
+def holds_pictures(labels: Path) -> bool:
+    return any(file.suffix.lower() in PICTURES for file in labels.rglob("*"))
+
+
+def _without_steps_up(folder: Path) -> Path:
+    """Resolve a path as far as its last "..", which would lead out of the labels' folder if it were mirrored there."""
+    last = next((each for each in (folder, *folder.parents) if each.name == ".."), None)
+    return last.resolve() / folder.relative_to(last) if last else folder
 
 
 def _mirror(labels: Path, folder: Path) -> Path:
