@@ -13,7 +13,7 @@ from npumake.lowering.network.layers import Kind
 from npumake.numerics import RESCALE, Window
 from npumake.toolchains.native.reference import _accumulate, _result
 from npumake.toolchains.native.sim import compute
-from npumake.toolchains.native.sim.compute import ComputeEngine, using_threads
+from npumake.toolchains.native.sim.compute import ComputeEngine
 
 KINDS = [kind for kind in Kind if kind != Kind.COPY]
 CONVOLUTIONS = (Kind.CONV, Kind.CONV4, Kind.CONV4G)
@@ -80,20 +80,52 @@ def instruction(random, kind):
     return primitive, operands
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_any_layout_and_any_count_of_threads_give_the_reference(kind, monkeypatch):
+@pytest.fixture
+def eager_threads(monkeypatch):
     monkeypatch.setattr(compute, "_WORTH_A_THREAD", 1)
+    monkeypatch.setattr(compute, "_WORTH_A_SHARE", 1)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_any_layout_and_any_count_of_threads_give_the_reference(kind, eager_threads):
     random, engine = np.random.default_rng(KINDS.index(kind)), ComputeEngine()
     for _ in range(25):
         primitive, operands = instruction(random, kind)
         expected = _result(primitive, operands)
         around = operands["y"].base.copy()
         before = operands["y"].copy()
-        with using_threads(random.integers(1, 4)):
-            engine.execute(kind, operands, primitive.window)
+        engine.execute(kind, operands, primitive.window, threads=random.integers(1, 4))
         np.testing.assert_array_equal(operands["y"], expected)
         operands["y"][...] = before
         np.testing.assert_array_equal(operands["y"].base, around)
+
+
+def test_a_copy_of_any_layout_equals_numpys(eager_threads):
+    random, engine = np.random.default_rng(0), ComputeEngine()
+    for _ in range(300):
+        shape = tuple(random.choice([1, 2, 3, 17, 70], 4, p=[0.4, 0.2, 0.2, 0.15, 0.05]))
+        y = integers(random, shape)
+        sources = integers(random, shape), integers(random, (1, shape[1], 1, shape[3])), y[::-1, :, ::-1], y
+        x = sources[random.integers(len(sources))]
+        expected, before, around = np.broadcast_to(x, shape).astype(y.dtype), y.copy(), y.base.copy()
+        engine.execute("MOVE", {"x": x, "y": y}, Window(), threads=random.integers(1, 4))
+        np.testing.assert_array_equal(y, expected)
+        y[...] = before
+        np.testing.assert_array_equal(y.base, around)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3])
+def test_a_failing_step_stops_the_team_and_is_named(eager_threads, threads):
+    random, engine = np.random.default_rng(0), ComputeEngine()
+    primitive, operands = instruction(random, Kind.RESCALE)
+    (step,) = engine.planner.steps(Kind.RESCALE, operands, Window())
+    divides_by_zero = step._replace(operands=step.operands._replace(y=step.operands.y._replace(width=0)))
+    with pytest.raises(compute.StepError) as raised:
+        engine.run(compute.Schedule([step, step, divides_by_zero, step], threads))
+    assert raised.value.index == 2
+    operands["y"][...] = 0
+    engine.run(compute.Schedule([step], threads))
+    np.testing.assert_array_equal(operands["y"], _result(primitive, operands))
 
 
 @pytest.mark.parametrize("kind", [Kind.CONV, Kind.MATMUL])

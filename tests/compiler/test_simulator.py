@@ -86,7 +86,8 @@ def test_any_order_that_the_waits_allow_gives_the_same_result(tiled, scheme, see
         order.append(queues[number].popleft())
     assert order != sorted(order)
     inputs = tiled.stored_inputs()
-    expected, actual = (Machine(body, TARGETS["tiny"]).run(inputs, each) for each in (None, order))
+    reordered = replace(body, code=encode([instructions[index] for index in order]))
+    expected, actual = (Machine(each, TARGETS["tiny"]).run(inputs) for each in (body, reordered))
     np.testing.assert_array_equal(actual["logits"], expected["logits"])
 
 

@@ -14,7 +14,6 @@ from npumake.graph.entry_points import KvCache
 from npumake.numerics import Array
 from npumake.toolchains.interface import CachedRunners, Runner
 from npumake.toolchains.native.isa.binary import Binary, Port
-from npumake.toolchains.native.sim.compute import using_threads
 from npumake.toolchains.native.sim.machine import Machine, loaded_dram
 
 
@@ -38,8 +37,7 @@ class SimulatorRunner:
             machine = self._idle.pop() if self._idle else Machine(binary, self._target)
             self._running += 1
         try:
-            with using_threads(self._threads // self._running):
-                results = machine.run(stored)
+            results = machine.run(stored, max(self._threads // self._running, 1))
         finally:
             with self._lock:
                 self._running -= 1
@@ -70,8 +68,7 @@ class _CachedRunner:
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         held = self._memory.held
         stored = quantized_inputs([p for p in self._inputs if held.get(p.name) is not inputs[p.name]], inputs)
-        with using_threads(self._threads):
-            results = self._machine.run(stored)
+        results = self._machine.run(stored, self._threads)
         held.update((name, inputs[name]) for name in self._encoded)
         return {p.name: numerics.dequantize(results[p.name], p.scale, p.zero_point) for p in self._binary.outputs}
 

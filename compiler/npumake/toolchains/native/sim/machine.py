@@ -1,8 +1,8 @@
 """Executes decoded instruction bytes against modelled SRAM and DRAM."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 
@@ -12,8 +12,9 @@ from npumake.numerics import Array
 from npumake.toolchains.native.isa.binary import Binary
 from npumake.toolchains.native.isa.codec import decode
 from npumake.toolchains.native.isa.table import Instruction
-from npumake.toolchains.native.sim.compute import ComputeEngine
+from npumake.toolchains.native.sim.compute import ComputeEngine, Schedule, StepError
 from npumake.toolchains.native.sim.operands import misfits
+from npumake.toolchains.native.sim.steps import Operands, Step
 
 
 def loaded_dram(*binaries: Binary) -> Array:
@@ -31,35 +32,51 @@ class Machine:
         self._binary, self._dram = binary, loaded_dram(binary) if dram is None else dram
         self._sram: dict[int, Array] = defaultdict(lambda: np.zeros(target.sram_bytes, np.uint8))
         self._engine = ComputeEngine()
-        self._actions = [self._action(index, each) for index, each in enumerate(decode(binary.code))]
+        self._instructions = {
+            index: (each, self._operands(index, each))
+            for index, each in enumerate(decode(binary.code))
+            if not each.wait
+        }
+        self._schedules: dict[int, Schedule] = {}
 
-    def run(self, inputs: Mapping[str, Array], order: Iterable[int] | None = None) -> dict[str, Array]:
-        """Runs the program on stored integers, and gives stored integers. `order` is any order that the waits allow."""
+    def run(self, inputs: Mapping[str, Array], threads: int = 1) -> dict[str, Array]:
+        """Runs the program on stored integers, and gives stored integers."""
         for port in (port for port in self._binary.inputs if port.name in inputs):  # The others stay as they are.
             _copy(port.region.of(self._dram), inputs[port.name])
-        for index in range(len(self._actions)) if order is None else order:
-            try:
-                self._actions[index]()
-            except (ArithmeticError, TypeError, ValueError) as error:
-                raise NpumakeError(f"instruction {index} cannot be executed\n  build the package again") from error
+        if threads not in self._schedules:
+            self._schedules[threads] = Schedule([step for _, step in self._steps], threads)
+        try:
+            self._engine.run(self._schedules[threads])
+        except StepError as error:
+            raise _unfit(self._steps[error.index][0]) from error
         return {port.name: port.region.of(self._dram).copy() for port in self._binary.outputs}
 
-    def _action(self, index: int, instruction: Instruction) -> Callable[[], None]:
-        if instruction.wait:
-            return lambda: None
-        opcode = instruction.opcode
+    @cached_property
+    def _steps(self) -> list[tuple[int, Step]]:
+        """Each with the index of its instruction."""
+        steps = []
+        for index, (instruction, operands) in self._instructions.items():
+            try:
+                planned = self._engine.planner.steps(instruction.opcode.name, operands, instruction.window)
+            except (ArithmeticError, TypeError, ValueError) as error:
+                raise _unfit(index) from error
+            steps += [(index, step) for step in planned]
+        return steps
+
+    def _operands(self, index: int, instruction: Instruction) -> Operands:
         if role := next(misfits(instruction), None):
             raise NpumakeError(f"the {role} of instruction {index} does not fit it\n  build the package again")
         try:
-            operands = {
-                role: region.of(self._dram if opcode.in_dram(role) else self._sram[instruction.core])
+            return {
+                role: region.of(self._dram if instruction.opcode.in_dram(role) else self._sram[instruction.core])
                 for role, region in instruction.regions.items()
             }
         except (OverflowError, TypeError, ValueError) as error:
             raise NpumakeError(f"instruction {index} reaches outside memory\n  build the package again") from error
-        if "rescale" in operands:
-            return partial(self._engine.execute, opcode.name, operands, instruction.window)
-        return partial(np.copyto, operands["y"], operands["x"])
+
+
+def _unfit(index: int) -> NpumakeError:
+    return NpumakeError(f"instruction {index} cannot be executed\n  build the package again")
 
 
 def _copy(target: Array, source: Array) -> None:

@@ -5,15 +5,21 @@ import numpy as np
 
 from npumake.addresses import array_at
 from npumake.numerics import Array
-from npumake.toolchains.native.sim.kernels import channelwise, products, rows, unpacking
+from npumake.toolchains.native.sim.kernels import channelwise, copying, products, rows, unpacking
+from npumake.toolchains.native.sim.kernels.atomics import advance, count_up, current, pause, yield_core
 from npumake.toolchains.native.sim.kernels.lanes import compiled, put, read, scalar, wide
 from npumake.toolchains.native.sim.kernels.layout import (
+    CLAIMED,
+    COPYING,
     DEPTHWISE,
+    DONE,
+    FAILED,
     LANES,
     LAYERNORM,
     MATMUL,
     MEANPOOL,
     PANEL_COLUMNS,
+    PROGRESS_LENGTH,
     SOFTMAX,
     UNPACKING,
     Geometry,
@@ -35,7 +41,9 @@ from npumake.toolchains.native.sim.kernels.output_stage import (
 _FIELDS = len(PackedOperand._fields)
 _FIRST_OPERAND = 2 + len(Geometry._fields) + len(ThreadShare._fields)
 _ROOM_LENGTH = 2 * len(Room._fields)
-_CALL_LENGTH = _FIRST_OPERAND + _FIELDS * len(Operands._fields)
+_CALL_LENGTH = _FIRST_OPERAND + _FIELDS * len(Operands._fields) + 1
+_SPINS = 1000
+"""How often a waiting thread looks again before it offers its core to others."""
 
 
 @compiled
@@ -121,9 +129,8 @@ def _operand(call: Array, number: int) -> PackedOperand:
     return PackedOperand(v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7], v[8])
 
 
-def execute(call: int, room: int) -> int:
-    """Takes the addresses of what `layout.described` and `layout.addresses_of` give."""
-    v, r = array_at(call, _CALL_LENGTH, np.int64), array_at(room, _ROOM_LENGTH, np.int64)
+@compiled
+def _execute(v: Array, r: Array) -> None:
     operands = Operands(
         x=_operand(v, 0),
         x_zero=_operand(v, 1),
@@ -137,9 +144,13 @@ def execute(call: int, room: int) -> int:
         mask=_operand(v, 9),
         epsilon=_operand(v, 10),
     )
+    share = ThreadShare(v[10], v[11], v[12], v[13], v[14])
+    if v[0] == COPYING:
+        copying.copy(operands.x, operands.y, share)
+        return
     if v[0] == UNPACKING:
-        unpacking.unpack(operands.x, operands.rescale, operands.y)
-        return 0
+        unpacking.unpack(operands.x, operands.rescale, operands.y, share)
+        return
     scratch = Room(
         sums=array_at(r[0], r[1], np.int64),
         patches=array_at(r[2], r[3], np.int16),
@@ -151,5 +162,24 @@ def execute(call: int, room: int) -> int:
         points=array_at(r[14], r[15], np.int32),
     )
     window = Geometry(v[2], v[3], v[4], v[5], v[6], v[7], v[8], v[9])
-    _compute(v[0], operands, window, ThreadShare(v[10], v[11], v[12], v[13], v[14]), v[1], scratch)
+    _compute(v[0], operands, window, share, v[1], scratch)
+
+
+def work_through(calls: int, count: int, progress: int, room: int) -> int:
+    """Run calls until the team has done them all. A thread claims one only once it is ready, so none waits with one.
+
+    The addresses are of the rows from `layout.call_of`, the team's counts, and what `layout.addresses_of` gives.
+    """
+    counts, spins = array_at(progress, PROGRESS_LENGTH, np.int64), 0
+    while current(counts, DONE) < count and not current(counts, FAILED):
+        number = current(counts, CLAIMED)
+        call = array_at(calls + 8 * _CALL_LENGTH * min(number, count - 1), _CALL_LENGTH, np.int64)
+        if number < count and call[-1] <= current(counts, DONE) and advance(counts, CLAIMED, number):
+            _execute(call, array_at(room, _ROOM_LENGTH, np.int64))
+            count_up(counts, DONE)
+            spins = 0
+        elif (spins := spins + 1) < _SPINS:
+            pause()
+        else:
+            yield_core()
     return 0

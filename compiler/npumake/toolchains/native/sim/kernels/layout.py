@@ -1,5 +1,6 @@
 """How an instruction's operands and the scratch memory are handed to the compiled loops."""
 
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from npumake.numerics import RESCALE, TABLE_POINTS, Array
 
 LANES = 16
 PRODUCT, MATMUL, DEPTHWISE, MAXPOOL, SUMPOOL, MEANPOOL, RESCALING, MULTIPLY, MAXIMUM, MINIMUM = range(10)
-SOFTMAX, LAYERNORM, RMSNORM, UNPACKING = range(10, 14)
+SOFTMAX, LAYERNORM, RMSNORM, UNPACKING, COPYING = range(10, 15)
 
 TILE_ROWS = 6
 PANEL_COLUMNS = 64
@@ -18,6 +19,8 @@ MOST_PIXELS = 240 - 1
 """In a block. With the baseline's row they make whole tiles."""
 FIELDS = len(RESCALE.descr)
 STAGES = 3
+CLAIMED, DONE, FAILED, PROGRESS_LENGTH = range(4)
+"""What a team shares: the counts of the calls that are begun and finished, and whether one has failed."""
 
 
 class PackedOperand(NamedTuple):
@@ -71,7 +74,7 @@ class ThreadShare(NamedTuple):
     end_pixel: int
     first_channel: int
     end_channel: int
-    block: int
+    block: int = 0
 
 
 class Room(NamedTuple):
@@ -97,13 +100,25 @@ class Room(NamedTuple):
     """Each of the table's points in a low half, and the next one in the high half."""
 
 
+class RoomSizes(NamedTuple):
+    """The lengths of a room's sums and patches, and the most channels that it serves."""
+
+    sums: int = 0
+    patches: int = 0
+    channels: int = 0
+
+    def joined(self, *others: "RoomSizes") -> "RoomSizes":
+        """The sizes of a room that serves all these."""
+        return RoomSizes(*map(max, zip(self, *others, strict=True)))
+
+
 _KINDS = (np.int64, np.int16, np.int64, np.int32, np.int64, np.int16, np.int16, np.int32)
 _CACHE_LINE = 64
 
 
-def room_for(sums: int, patches: int, channels: int) -> Room:
-    padded = channels + LANES
-    sizes = (sums, patches, padded * STAGES * FIELDS, 2 * padded, 3 * MOST_PIXELS)
+def room_for(needed: RoomSizes) -> Room:
+    padded = needed.channels + LANES
+    sizes = (needed.sums, needed.patches, padded * STAGES * FIELDS, 2 * padded, 3 * MOST_PIXELS)
     fixed = (PANEL_TERMS * PANEL_COLUMNS, 2 * LANES * LANES, TABLE_POINTS)
     return Room(*(_aligned(size, np.dtype(kind)) for size, kind in zip(sizes + fixed, _KINDS, strict=True)))
 
@@ -113,9 +128,9 @@ def addresses_of(room: Room) -> Array:
     return np.array([(each.ctypes.data, len(each)) for each in room], np.int64)
 
 
-def described(kind: int, span: int, operands: Operands, window: Geometry, share: ThreadShare) -> Array:
-    """One call of the compiled loops, as they take it."""
-    return np.array([kind, span, *window, *share, *(field for each in operands for field in each)], np.int64)
+def call_of(after: int, kind: int, span: int, operands: Operands, window: Geometry, share: ThreadShare) -> list[int]:
+    """One call as the compiled loops take it. It may begin once the first `after` calls are done."""
+    return [kind, span, *window, *share, *chain.from_iterable(operands), after]
 
 
 def _aligned(size: int, kind: np.dtype[np.generic]) -> Array:

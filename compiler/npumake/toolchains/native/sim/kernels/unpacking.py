@@ -4,15 +4,15 @@ import numpy as np
 
 from npumake.addresses import array_at
 from npumake.toolchains.native.sim.kernels.lanes import compiled
-from npumake.toolchains.native.sim.kernels.layout import PackedOperand
+from npumake.toolchains.native.sim.kernels.layout import PackedOperand, ThreadShare
 
 
 @compiled
-def unpack(packed: PackedOperand, scales: PackedOperand, weights: PackedOperand) -> None:
+def unpack(packed: PackedOperand, scales: PackedOperand, weights: PackedOperand, outputs: ThreadShare) -> None:
     """All are dense. `packed` and `weights` are [1, output, tap, input], and `scales` is [1, output, 1, group]."""
     depth, taps = weights.depth, weights.width
     run = -(-depth // scales.depth)
-    for row in range(weights.height * taps):
+    for row in range(outputs.first_pixel * taps, outputs.end_pixel * taps):
         source = array_at(packed.address + row * packed.depth, packed.depth, np.int8)
         target = array_at(weights.address + row * depth, depth, np.int8)
         for pair in range(depth // 2):
