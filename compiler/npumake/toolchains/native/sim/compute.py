@@ -12,7 +12,7 @@ from npumake.machine_code import MachineCode
 from npumake.numerics import Array, Window
 from npumake.toolchains.native.sim.kernels import layout
 from npumake.toolchains.native.sim.kernels.layout import RoomSizes
-from npumake.toolchains.native.sim.steps import Operands, Step, StepPlanner
+from npumake.toolchains.native.sim.steps import KernelStep, Operands, StepPlanner
 
 _WORTH_A_SHARE = 1 << 19
 """The least work of a step, in multiplications, that is handed to another thread of the team."""
@@ -41,7 +41,7 @@ class StepError(ArithmeticError):
 class Schedule:
     """Steps in their order, divided among up to so many threads. The division changes no bit of a result."""
 
-    def __init__(self, steps: Sequence[Step], threads: int) -> None:
+    def __init__(self, steps: Sequence[KernelStep], threads: int) -> None:
         threads = min(threads, sum(step.work for step in steps) // _WORTH_A_THREAD)
         calls, self.step_of_call, self.threads = list[list[int]](), list[int](), 1
         for index, step in enumerate(steps):

@@ -14,7 +14,7 @@ from npumake.toolchains.native.isa.codec import decode
 from npumake.toolchains.native.isa.table import Instruction
 from npumake.toolchains.native.sim.compute import ComputeEngine, Schedule, StepError
 from npumake.toolchains.native.sim.operands import misfits
-from npumake.toolchains.native.sim.steps import Operands, Step
+from npumake.toolchains.native.sim.steps import KernelStep, Operands
 
 
 def loaded_dram(*binaries: Binary) -> Array:
@@ -52,7 +52,7 @@ class Machine:
         return {port.name: port.region.of(self._dram).copy() for port in self._binary.outputs}
 
     @cached_property
-    def _steps(self) -> list[tuple[int, Step]]:
+    def _steps(self) -> list[tuple[int, KernelStep]]:
         """Each with the index of its instruction."""
         steps = []
         for index, (instruction, operands) in self._instructions.items():

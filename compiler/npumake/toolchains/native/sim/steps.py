@@ -48,7 +48,7 @@ _RECORDS = ("rescale", "align", "epsilon")
 _ABSENT = PackedOperand()
 
 
-class Step(NamedTuple):
+class KernelStep(NamedTuple):
     """One pass of the compiled loops over y. It holds only its operands' addresses."""
 
     kind: int
@@ -82,7 +82,7 @@ class StepPlanner:
     def __init__(self) -> None:
         self._scratch: dict[str, list[Array]] = {}
 
-    def steps(self, name: str, operands: Operands, window: Window) -> list[Step]:
+    def steps(self, name: str, operands: Operands, window: Window) -> list[KernelStep]:
         """The steps of one instruction. An operand that does not fit it raises ValueError.
 
         Operands may have any strides and may overlap: it is as if all were read before y is written.
@@ -93,7 +93,7 @@ class StepPlanner:
         before = [_copying(array, copies[role]) for role, array in operands.items() if role != "y" and array.size]
         return [*before, *self._in_place(name, copies, window), _copying(copies["y"], operands["y"])]
 
-    def _in_place(self, name: str, operands: Operands, window: Window) -> list[Step]:
+    def _in_place(self, name: str, operands: Operands, window: Window) -> list[KernelStep]:
         if name not in _PACKED:
             return [_computing(name, operands, window) if name in _KINDS else _copying(operands["x"], operands["y"])]
         packed, depth = operands["w"], operands["x"].shape[3]
@@ -104,7 +104,9 @@ class StepPlanner:
         by_output = (each.reshape(1, len(each), -1, each.shape[-1], copy=False) for each in (packed, scales, weights))
         x, rescale, y = map(PackedOperand.of, by_output)
         outputs = ThreadShare(0, len(packed), 0, depth)
-        unpacking = Step(layout.UNPACKING, layout.Operands(x, _ABSENT, y, rescale), outputs, weights.size * _COPY_COST)
+        unpacking = KernelStep(
+            layout.UNPACKING, layout.Operands(x, _ABSENT, y, rescale), outputs, weights.size * _COPY_COST
+        )
         others = {role: array for role, array in operands.items() if role != "w_scale"}
         return [unpacking, _computing("CONV", others | {"w": weights}, window)]
 
@@ -121,7 +123,7 @@ class StepPlanner:
         return arrays[-1][:size].view(kind).reshape(shape)
 
 
-def _computing(name: str, operands: Operands, window: Window) -> Step:
+def _computing(name: str, operands: Operands, window: Window) -> KernelStep:
     window = window if name in _WINDOWED else Window()
     shaped = _shaped(name, operands, window)
     described = layout.Operands(**{role: PackedOperand.of(array) for role, array in shaped.items()})
@@ -137,10 +139,10 @@ def _computing(name: str, operands: Operands, window: Window) -> Step:
         channels=max(x.depth, y.depth),
     )
     work = pixels * y.depth * (_OUTPUT_COST + taps * (x.depth if is_product else _TAP_COST))
-    return Step(kind, described, ThreadShare(0, pixels, 0, y.depth, block), work, span, geometry, room)
+    return KernelStep(kind, described, ThreadShare(0, pixels, 0, y.depth, block), work, span, geometry, room)
 
 
-def _copying(x: Array, y: Array) -> Step:
+def _copying(x: Array, y: Array) -> KernelStep:
     """A copy, with its axes in the order of y's memory, and joined where both operands allow, to make long runs."""
     x = x if x.shape == y.shape else np.broadcast_to(x, y.shape)
     given = sorted(zip(y.shape, x.strides, y.strides, strict=True), key=lambda axis: abs(axis[2]))
@@ -158,7 +160,7 @@ def _copying(x: Array, y: Array) -> Step:
     whole = ThreadShare(0, math.prod(shape[:3]), 0, shape[3])
     is_dense = (source.step, target.step) == (x.itemsize, y.itemsize)
     work = whole.end_pixel * _OUTPUT_COST + y.nbytes * (_COPY_COST if is_dense else _TAP_COST)
-    return Step(layout.COPYING, layout.Operands(source, _ABSENT, target, _ABSENT), whole, work)
+    return KernelStep(layout.COPYING, layout.Operands(source, _ABSENT, target, _ABSENT), whole, work)
 
 
 def _need_copies(name: str, operands: Operands) -> bool:
