@@ -22,6 +22,7 @@ Backward = Callable[[Node, Sequence[Array], Array, Array], Sequence[Array]]
 """From a node, its inputs, its result and the gradient of that, to the gradients of its first inputs."""
 _Index = tuple[Any, ...]
 _TABLE_POINTS = 4096
+_MOST_VALUES_BY_TAP = 1 << 22
 
 
 def backward(node: Node, inputs: Sequence[Array], result: Array, gradients: Sequence[Array]) -> Sequence[Array]:
@@ -95,7 +96,13 @@ def _mixed(weights: Array, maps: Array) -> Array:
 def _convolution(node: Node, inputs: Sequence[Array], _: Array, gradient: Array) -> list[Array]:
     x, weights, groups = inputs[0], inputs[1], node.attributes.get("group", 1)
     found, grouped = np.zeros_like(x), weights.reshape(groups, -1, *weights.shape[1:])
-    if node.op == "Conv":
+    fits = gradient.size * weights[0].size // grouped.shape[1] <= _MOST_VALUES_BY_TAP
+    if node.op == "Conv" and grouped.shape[1] > 1 and fits:  # One product for all taps reads the weights as they lie.
+        by_tap = _mixed(grouped.reshape(*grouped.shape[:2], -1).swapaxes(1, 2), gradient)
+        by_tap = by_tap.reshape(*x.shape[:2], *weights.shape[2:], *gradient.shape[2:])
+        for tap, slid, stops in _taps(node, x.shape, gradient.shape):
+            found[slid] += by_tap[*tap, *stops[1:]]
+    elif node.op == "Conv":
         for tap, slid, stops in _taps(node, x.shape, gradient.shape):
             found[slid] += _mixed(np.ascontiguousarray(grouped[tap].swapaxes(1, 2)), gradient)[stops]
     else:

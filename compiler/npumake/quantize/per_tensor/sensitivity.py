@@ -22,6 +22,7 @@ from npumake.lowering.axes import channel_axes
 from npumake.lowering.constraints import NpuLimits
 from npumake.lowering.registry import lowering_rejections, moves_data
 from npumake.lowering.source_ranges import source_ranges
+from npumake.machine_code import MachineCode
 from npumake.numerics import Array
 from npumake.partition.decode import decode_nodes
 from npumake.quantize.calibrate.archive import load_archive, save_archive
@@ -30,8 +31,6 @@ from npumake.quantize.per_tensor.gradients import backward
 
 VERSION = 1
 SAMPLES = 8
-_STEPS_TRIED = (23.3, 59.7)
-"""From 0 to a channel's peak in one sample, on grids that it might get beside larger channels and samples."""
 _FEW_POSITIONS = 16
 
 
@@ -118,15 +117,22 @@ def _finite(array: Array) -> Array:
 def _gains(values: Array, gradient: Array, axis: int) -> Array:
     """One sample's `Gains`."""
     shape = gradient.shape or (1,)
-    x, g = (each.reshape(math.prod(shape[:axis]), shape[axis], -1) for each in (values.astype(np.float32), gradient))
-    rounding = []
-    if x.size >= _FEW_POSITIONS * shape[axis]:
-        relative = x / (np.maximum(x.max((0, 2)), -x.min((0, 2)))[:, None] + np.float32(1e-30))
-        for steps in _STEPS_TRIED:
-            scaled = relative * np.float32(steps)
-            rounding.append(12 * np.square(np.einsum("acb,acb->c", g, np.rint(scaled) - scaled)))
-    gains = np.einsum("acb,acb->c", g, g), np.square(np.einsum("acb->c", g)), sum(rounding) / len(_STEPS_TRIED)
-    return np.nan_to_num(np.broadcast_arrays(*gains), posinf=1e30).astype(np.float64)
+    before, channels, after = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+    x, g = (np.ascontiguousarray(each, np.float32) for each in (values, gradient))
+    peaks, sums = np.zeros(channels, np.float32), np.zeros((channels, 4), np.float32)
+    _gain_sums(x.ctypes.data, g.ctypes.data, before, channels, after, peaks.ctypes.data, sums.ctypes.data)
+    rounding = 12 * np.square(sums[:, 2:]).mean(1) if before * after >= _FEW_POSITIONS else np.zeros_like(peaks)
+    gains: Array = np.stack([sums[:, 0], np.square(sums[:, 1]), rounding])
+    return np.nan_to_num(gains, posinf=1e30).astype(np.float64)
+
+
+def _gain_sums_source() -> object:
+    from npumake.quantize.per_tensor.gain_sums import gain_sums
+
+    return gain_sums
+
+
+_gain_sums = MachineCode("gains", 7, [Path(__file__).with_name("gain_sums.py")], _gain_sums_source)
 
 
 def save_sensitivity(sensitivity: Sensitivity, path: Path) -> None:
