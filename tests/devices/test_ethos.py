@@ -19,7 +19,7 @@ from npumake.errors import ConfigError, NpumakeError
 from npumake.toolchains.device import ProgramFiles
 from npumake.toolchains.ethos import installation, vela
 from npumake.toolchains.ethos.toolchain import TOOLCHAIN
-from reference import MODELS, SHARED
+from reference import MODELS
 
 GUIDE = Path(__file__).parents[2] / "docs/guide/ethos.md"
 USER = """
@@ -132,8 +132,8 @@ def test_a_missing_vela_says_what_to_install(small, monkeypatch):
 
 
 @pytest.mark.slow
-def test_float_resnet_8_is_as_quick_as_the_reference_int8_file(tmp_path):
-    folder = SHARED / "models/tflite"
+def test_float_resnet_8_is_as_quick_as_the_reference_int8_file(tmp_path, shared):
+    folder = shared / "models/tflite"
     job = job_for(
         folder / "resnet8_cifar_float.tflite", tmp_path, "ethos-u55-128", count=4, quantization=ALL_NARROW
     ).job
@@ -142,6 +142,7 @@ def test_float_resnet_8_is_as_quick_as_the_reference_int8_file(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("shared")
 def test_every_layer_of_a_shuffling_detector_is_on_the_npu(tmp_path):
     prepared = job_for(MODELS["fastestdet_352"].file, tmp_path, "ethos-u55-128", count=2)
     assert {account.device for account in TOOLCHAIN.emit(prepared.job).accounts.values()} == {"npu"}
