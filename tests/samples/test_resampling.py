@@ -14,6 +14,7 @@ PIXELS = np.random.default_rng(0).integers(0, 256, (96, 130, 3), np.uint8)
 SIZES = [(48, 65), (31, 47), (96, 130), (200, 333), (20, 400), (1, 1)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", SIZES)
 @pytest.mark.parametrize("pixels", [PIXELS, PIXELS[:, :, :1], PIXELS[:1, :1], PIXELS / np.float32(255)])
 def test_opencv_is_matched(pixels, size):
