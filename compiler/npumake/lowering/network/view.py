@@ -54,11 +54,13 @@ class View:
         return replace(self, shape=tuple(self.shape[i] for i in order), strides=tuple(self.strides[i] for i in order))
 
     def __getitem__(self, index: Index) -> "View":
-        picks = [range(size)[part] for size, part in zip(self.shape, index, strict=True)]
-        pairs = list(zip(picks, self.strides, strict=True))
-        offset = self.offset + sum(pick.start * stride for pick, stride in pairs if pick)
-        strides = tuple(pick.step * stride if len(pick) > 1 else stride for pick, stride in pairs)
-        return View(self.buffer, offset, tuple(map(len, picks)), strides)
+        offset, shape, strides = self.offset, [], []
+        for size, stride, part in zip(self.shape, self.strides, index, strict=True):
+            pick = range(size)[part]
+            offset += pick.start * stride if pick else 0
+            shape.append(count := len(pick))
+            strides.append(pick.step * stride if count > 1 else stride)
+        return View(self.buffer, offset, tuple(shape), tuple(strides))
 
     def broadcast_to(self, shape: Shape) -> "View":
         added = len(shape) - len(self.shape)
@@ -70,6 +72,8 @@ class View:
 
     def compact(self) -> "View":
         """The view with each element once, without the repeats that broadcasting makes."""
+        if all(self.strides):
+            return self
         shape = tuple(size if stride else min(size, 1) for size, stride in zip(self.shape, self.strides, strict=True))
         return View(self.buffer, self.offset, shape, self.strides)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cache
 
-from npumake.config.schemes import SCHEMES, Scheme, schemes_for
+from npumake.config.schemes import Scheme, schemes_for
 from npumake.config.target import NativeTarget, Target
 from npumake.graph.entry_points import KvCache
 from npumake.graph.mblt import Reason
@@ -16,7 +16,7 @@ from npumake.quantize.quantizer import Quantized
 from npumake.quantize.spending import CycleModel
 from npumake.toolchains.interface import CachedRunners, Runner, Toolchain
 from npumake.toolchains.native.codegen.dram import Layout, lay_out_constants
-from npumake.toolchains.native.codegen.generate import generate
+from npumake.toolchains.native.codegen.generate import cycles_on_one_core, generate
 from npumake.toolchains.native.encode import SegmentProgram, segment_programs
 from npumake.toolchains.native.isa.binary import Binary
 from npumake.toolchains.native.isa.codec import decode
@@ -105,9 +105,8 @@ def _generated(part: SegmentProgram, constants: Layout, target: NativeTarget, sc
 
 
 def _cycles_on_one_core(body: Quantized) -> int:
-    target, single = NativeTarget.of(body.mblt.target), SCHEMES["single"]
-    timed = (_generated(part, lay_out_constants(part.program), target, single) for part in segment_programs(body))
-    return sum(each.estimate.cycles for each in timed)
+    target, programs = NativeTarget.of(body.mblt.target), (part.program for part in segment_programs(body))
+    return sum(cycles_on_one_core(each, lay_out_constants(each), target) for each in programs)
 
 
 TOOLCHAIN = NativeToolchain()

@@ -1,6 +1,7 @@
 """From an integer program to checked instruction bytes."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 from npumake.config.target import NativeTarget
 from npumake.errors import CompilerError, listing
@@ -24,9 +25,8 @@ MANY_CORES = 4
 
 
 def generate(program: Program, constants: Layout, target: NativeTarget, cores: int = 1) -> Binary:
-    program, tiler = rewritten(program, target), Tiler(target)
-    schedules = (_scheduled(program, parts, constants, tiler, target) for parts in _plans(program, target, cores))
-    sequenced, dram = min(schedules, key=lambda each: _cycles(each[0], target, cores))
+    program = rewritten(program, target)
+    sequenced, dram = _quickest(program, constants, target, cores)
     code = sequenced.code
     binary = Binary(
         encode(instruction for _, instruction in code),
@@ -41,10 +41,30 @@ def generate(program: Program, constants: Layout, target: NativeTarget, cores: i
     return binary
 
 
+def cycles_on_one_core(program: Program, constants: Layout, target: NativeTarget) -> int:
+    """The cycles of the code that `generate` would give, without encoding or checking it."""
+    sequenced, _ = _quickest(rewritten(program, target), constants, target, 1)
+    return _played_cycles(sequenced, target)
+
+
+def _quickest(program: Program, constants: Layout, target: NativeTarget, cores: int) -> tuple[Sequenced, Layout]:
+    tiler = _tiler_for(target)
+    schedules = (_scheduled(program, parts, constants, tiler, target) for parts in _plans(program, target, cores))
+    return min(schedules, key=lambda each: _cycles(each[0], target, cores))
+
+
+@lru_cache(1)
+def _tiler_for(target: NativeTarget) -> Tiler:
+    """One tiler serves a target's programs, since segments, schemes and trials of bit widths share most tilings."""
+    return Tiler(target)
+
+
 def _cycles(sequenced: Sequenced, target: NativeTarget, cores: int) -> int:
     """The cycles of a schedule. Several cores may take the DRAM channel in another order than the one planned."""
-    if cores == 1:
-        return sequenced.cycles
+    return sequenced.cycles if cores == 1 else _played_cycles(sequenced, target)
+
+
+def _played_cycles(sequenced: Sequenced, target: NativeTarget) -> int:
     return max((span.end for span in timeline([each for _, each in sequenced.code], target).values()), default=0)
 
 

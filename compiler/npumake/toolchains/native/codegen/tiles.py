@@ -4,9 +4,10 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import lru_cache
 
 from npumake.lowering.network.layers import Kind
-from npumake.lowering.network.view import Shape, View, dense_strides
+from npumake.lowering.network.view import Buffer, Shape, View, dense_strides
 from npumake.numerics import Window
 from npumake.toolchains.native.isa.table import OPCODES, Instruction, Region
 from npumake.toolchains.native.program import Primitive
@@ -16,6 +17,7 @@ Axes = tuple[int | None, ...]
 """For each axis of an operand, the output axis that it is cut with. None keeps it whole."""
 
 ALIGNMENT = 32
+_ANY_BUFFER = Buffer(0)
 _LIKE_Y: Axes = (0, 1, 2, 3)
 _WHOLE: Axes = (None, None, None, None)
 _PER_CHANNEL: Axes = (None, None, None, 3)
@@ -57,9 +59,13 @@ def extent(view: View) -> tuple[int, int]:
 
 def dense(view: View, address: int) -> Region:
     """The operand as a tile with no gaps. What is broadcast is held once."""
-    steps = dense_strides(view.compact().shape)
-    strides = tuple(step if stride else 0 for step, stride in zip(steps, view.strides, strict=True))
-    return Region(address, view.buffer.bits, view.shape, strides)
+    return Region(address, view.buffer.bits, view.shape, _gapless_strides(view.shape, view.strides))
+
+
+@lru_cache(4096)
+def _gapless_strides(shape: Shape, strides: Shape) -> Shape:
+    steps = dense_strides(View(_ANY_BUFFER, 0, shape, strides).compact().shape)
+    return tuple(int(step) if stride else 0 for step, stride in zip(steps, strides, strict=True))
 
 
 def computation(tile: Primitive, regions: Mapping[str, Region], core: int = 0) -> Instruction:
@@ -74,19 +80,30 @@ def axes_of(kind: Kind, role: str) -> Axes:
 
 
 def cut(primitive: Primitive, box: Box) -> Primitive:
-    window, views = primitive.window, {}
-    for role, view in primitive.operands.items():
-        index = [
-            slice(None) if axis is None else slice(box[axis].start, box[axis].stop)
-            for axis in axes_of(primitive.kind, role)
-        ]
+    layouts = tuple((role, view.shape, view.strides) for role, view in primitive.operands.items())
+    parts, window = _cut_layouts(primitive.kind, primitive.window, layouts, box)
+    views = {
+        role: View(view.buffer, view.offset + part.offset, part.shape, part.strides)
+        for (role, view), part in zip(primitive.operands.items(), parts, strict=True)
+    }
+    return Primitive(primitive.kind, primitive.node, views, window)
+
+
+@lru_cache(8192)
+def _cut_layouts(
+    kind: Kind, window: Window, layouts: tuple[tuple[str, Shape, Shape], ...], box: Box
+) -> tuple[list[View], Window]:
+    """Cuts operands that start at offset 0. Like layers, and each trial of bit widths, ask for the same cuts."""
+    views = []
+    for role, shape, strides in layouts:
+        index = [slice(None) if axis is None else slice(box[axis].start, box[axis].stop) for axis in axes_of(kind, role)]
         if role == "x":
             starts = [box[axis + 1].start * window.stride[axis] - window.pad[axis] for axis in (0, 1)]
             ends = [starts[axis] + window.span(axis, len(box[axis + 1])) for axis in (0, 1)]
             index[1:3] = (slice(max(start, 0), max(end, 0)) for start, end in zip(starts, ends, strict=True))
             window = Window(window.kernel, window.stride, window.dilation, (max(-starts[0], 0), max(-starts[1], 0)))
-        views[role] = view[tuple(index)]
-    return Primitive(primitive.kind, primitive.node, views, window)
+        views.append(View(_ANY_BUFFER, 0, shape, tuple(map(int, strides)))[tuple(index)])
+    return views, window
 
 
 def largest_tile(primitive: Primitive, size: Shape) -> Primitive:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,9 @@ class Engine(IntEnum):
     LOAD = 0
     COMPUTE = 1
     STORE = 2
+
+
+ENGINES = len(Engine)
 
 
 class Region(NamedTuple):
@@ -34,21 +38,36 @@ class Region(NamedTuple):
     @property
     def nbytes(self) -> int:
         """The bytes of the region's elements, counting each once."""
-        return math.prod(size for size, stride in zip(self.shape, self.strides, strict=True) if stride) * self.bits // 8
+        return _footprint(self[1:])[0]
 
     @property
     def extent(self) -> tuple[int, int]:
         """The first byte, and the one after the last."""
-        item = self.bits // 8
-        reaches = [(size - 1) * stride * item for size, stride in zip(self.shape, self.strides, strict=True)]
-        if 0 in self.shape:
-            return self.address, self.address
-        return self.address + sum(min(r, 0) for r in reaches), self.address + sum(max(r, 0) for r in reaches) + item
+        _, start, end = _footprint(self[1:])
+        return self.address + start, self.address + end
+
+    @property
+    def is_solid(self) -> bool:
+        """Whether it fills its extent."""
+        nbytes, start, end = _footprint(self[1:])
+        return nbytes == end - start
 
     def of(self, memory: Array) -> Array:
         """The region's elements, given the memory's bytes."""
         strides = [stride * self.bits // 8 for stride in self.strides]
         return np.ndarray(self.shape, integer_type(self.bits), memory, self.address, strides)
+
+
+@lru_cache(4096)
+def _footprint(layout: tuple[int, tuple[int, ...], tuple[int, ...]]) -> tuple[int, int, int]:
+    """The bytes and the extent of a region at address 0. A program has many regions, but few layouts."""
+    bits, shape, strides = layout
+    item, axes = int(bits) // 8, [(int(size), int(stride)) for size, stride in zip(shape, strides, strict=True)]
+    nbytes = math.prod(size for size, stride in axes if stride) * int(bits) // 8
+    if 0 in shape:
+        return nbytes, 0, 0
+    reaches = [(size - 1) * stride * item for size, stride in axes]
+    return nbytes, sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches) + item
 
 
 class Wait(NamedTuple):
@@ -61,11 +80,11 @@ class Wait(NamedTuple):
 
 def queue_of(core: int, engine: Engine) -> int:
     """The number of the instruction queue of one engine of one core."""
-    return core * len(Engine) + engine
+    return core * ENGINES + engine
 
 
 def queue_name(queue: int) -> str:
-    core, engine = divmod(queue, len(Engine))
+    core, engine = divmod(queue, ENGINES)
     return f"{Engine(engine).name} of core {core}"
 
 
@@ -80,14 +99,21 @@ class Opcode:
     summary: str
 
     def in_dram(self, role: str) -> bool:
-        return (self.engine, role) in ((Engine.LOAD, "x"), (Engine.STORE, "y"))
+        return role == self._dram_role
+
+    @cached_property
+    def _dram_role(self) -> str | None:
+        return "x" if self.engine == Engine.LOAD else "y" if self.engine == Engine.STORE else None
+
+
+_ONE_PIXEL = Window()
 
 
 @dataclass(frozen=True)
 class Instruction:
     opcode: Opcode
     regions: Mapping[str, Region] = field(default_factory=dict)
-    window: Window = field(default_factory=Window)
+    window: Window = _ONE_PIXEL
     wait: Wait | None = None
     core: int = 0
 
@@ -97,7 +123,7 @@ class Instruction:
 
     @property
     def engine(self) -> Engine:
-        return self.wait.engine if self.wait else Engine(self.opcode.engine or 0)
+        return self.wait.engine if self.wait else self.opcode.engine or Engine.LOAD
 
 
 MAX_CORES = 64

@@ -1,10 +1,11 @@
 """What one instruction costs on a target. These are the machine model's assumptions, so results are estimates."""
 
 import math
+from functools import lru_cache
 
 from npumake.config.target import NativeTarget
 from npumake.toolchains.native.isa.codec import encoded_bytes
-from npumake.toolchains.native.isa.table import OPCODES, Engine, Instruction, Opcode, Region
+from npumake.toolchains.native.isa.table import ENGINES, OPCODES, Engine, Instruction, Opcode, Region
 
 PIPELINE_CYCLES = 16
 """From issue to the first result, on the vector unit and the output stage."""
@@ -26,7 +27,7 @@ def macs(instruction: Instruction) -> int:
 
 
 def sync_cycles(queue: int, on: int, target: NativeTarget) -> int:
-    return target.sync_cycles * (1 if queue // len(Engine) == on // len(Engine) else CROSS_CORE_SYNCS)
+    return target.sync_cycles * (1 if queue // ENGINES == on // ENGINES else CROSS_CORE_SYNCS)
 
 
 def fetch_cycles(opcode: Opcode, target: NativeTarget) -> int:
@@ -95,15 +96,19 @@ def dram_region(instruction: Instruction) -> Region:
 
 def dram_bytes(region: Region, burst: int) -> int:
     """The bytes that cross the bus: each run of nearby elements is rounded up to whole bursts."""
-    item = region.bits // 8
+    return _bus_bytes(region.bits // 8, region.shape, region.strides, burst)
+
+
+@lru_cache(4096)
+def _bus_bytes(item: int, shape: tuple[int, ...], strides: tuple[int, ...], burst: int) -> int:
     run, runs = item, 1
-    for size, stride in zip(reversed(region.shape), reversed(region.strides), strict=True):
+    for size, stride in zip(reversed(shape), reversed(strides), strict=True):
         step = abs(stride) * item
         if runs == 1 and step <= max(run, burst):
             run += (size - 1) * step
         else:
             runs *= size
-    return runs * _ceil(run, burst) * burst
+    return int(runs * _ceil(run, burst) * burst)
 
 
 def _at_rate(amount: int, per_cycle: float) -> int:

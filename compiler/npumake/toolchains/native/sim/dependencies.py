@@ -1,11 +1,11 @@
 """Which earlier instructions of other queues each instruction must follow, from the bytes that they touch."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
+from npumake.numerics import Array
 from npumake.toolchains.native.isa.table import Instruction, Region
 
 
@@ -28,20 +28,18 @@ class Ordering:
 
     def settle(self, queue: int, needs: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
         """Has `queue` wait for each (queue, retired). Gives those that the others do not imply."""
+        if len(needs) > 1:
+            needs = sorted(needs, key=lambda need: -sum(self._at_retirement[need[0]][need[1]]))
         waits = []
-        for on, retired in sorted(needs, key=lambda need: -sum(self._at_retirement[need[0]][need[1]])):
+        for on, retired in needs:
             if retired > self.known[queue][on]:
                 self.wait(queue, on, retired)
                 waits.append((on, retired))
         return waits
 
 
-class _Access(NamedTuple):
-    count_in_queue: int
-    start: int
-    end: int
-    region: Region | None
-    """None where it fills its extent."""
+_Access = tuple[int, int, int, Region]
+"""An instruction's count in its queue, and the extent and region of one of its operands."""
 
 
 class Accesses:
@@ -53,27 +51,29 @@ class Accesses:
 
     def record(self, instruction: Instruction, queue: int, known: Sequence[int]) -> list[tuple[int, int]]:
         """Of the next instruction of `queue`: how many each other queue must retire first, beyond what is `known`."""
-        needs = list(known)
-        for memory, writes, access in self._of(instruction, known[queue] + 1):
-            for (other, wrote), log in self._logs[memory].items():
-                for earlier in reversed(log) if other != queue and (writes or wrote) else ():
-                    if earlier.count_in_queue <= needs[other]:
-                        break
-                    if earlier.start < access.end and access.start < earlier.end and self._meet(earlier, access):
-                        needs[other] = earlier.count_in_queue
-            self._logs[memory][queue, writes].append(access)
+        needs, count, opcode = list(known), known[queue] + 1, instruction.opcode
+        for role, region in instruction.regions.items():
+            (start, end), in_dram, writes = region.extent, opcode.in_dram(role), role == "y"
+            if end <= (self._constant_bytes if in_dram else start):
+                continue
+            logs = self._logs[None if in_dram else instruction.core]
+            for (other, wrote), log in logs.items():
+                if other != queue and (writes or wrote):
+                    reached = needs[other]
+                    for its_count, its_start, its_end, its_region in reversed(log):
+                        if its_count <= reached:
+                            break
+                        if its_start < end and start < its_end and self._meet(its_region, region):
+                            needs[other] = its_count
+                            break
+            logs[queue, writes].append((count, start, end, region))
         return [(other, count) for other, count in enumerate(needs) if count > known[other]]
 
-    def _of(self, instruction: Instruction, count: int) -> Iterator[tuple[int | None, bool, _Access]]:
-        for role, region in instruction.regions.items():
-            (start, end), in_dram = region.extent, instruction.opcode.in_dram(role)
-            if end > (self._constant_bytes if in_dram else start):
-                gaps = region if region.nbytes != end - start else None
-                yield None if in_dram else instruction.core, role == "y", _Access(count, start, end, gaps)
-
-    def _meet(self, *accesses: _Access) -> bool:
-        if not any(each.region for each in accesses):
+    def _meet(self, one: Region, other: Region) -> bool:
+        """Whether two regions share a byte, given that their extents overlap."""
+        if one.is_solid and other.is_solid:
             return True
-        space = self._addresses
-        one, other = (a.region.of(space) if a.region else space[a.start : a.end] for a in accesses)
-        return np.shares_memory(one, other)
+        return np.shares_memory(self._bytes_of(one), self._bytes_of(other))
+
+    def _bytes_of(self, region: Region) -> Array:
+        return self._addresses[slice(*region.extent)] if region.is_solid else region.of(self._addresses)
