@@ -167,13 +167,14 @@ def tune(mblt: Mblt, statistics: Statistics, settings: Settings, calibration: Ev
 
 
 def quantize(
-    mblt: Mblt, statistics: Statistics, settings: Settings, tuning: Tuning | None = None
+    mblt: Mblt, statistics: Statistics, settings: Settings, tuning: Tuning | None = None, threads: int = 1
 ) -> tuple[Quantizer, Quantized]:
     """Chooses scales and integer weights for the native toolchain, where each channel may have its own scale."""
     from npumake.quantize.quantizer import Quantizer
     from npumake.quantize.spending import default_plan
 
-    quantizer = Quantizer(settled(mblt, statistics), statistics, tuning.settings if tuning else settings.quantization)
+    quantization = tuning.settings if tuning else settings.quantization
+    quantizer = Quantizer(settled(mblt, statistics), statistics, quantization, threads)
     plan = default_plan(quantizer, _toolchain(mblt.target).cycle_model(mblt.target))
     return quantizer, quantizer.quantized(plan, tuning.weights if tuning else ())
 
@@ -194,7 +195,9 @@ def _needs_per_tensor(mblt: Mblt, statistics: Statistics, settings: Settings) ->
     return is_per_tensor(settings if statistics.samples else Settings(), mblt.target)
 
 
-def build_package(mblt: Mblt, statistics: Statistics, settings: Settings, tuning: Tuning | None = None) -> Package:
+def build_package(
+    mblt: Mblt, statistics: Statistics, settings: Settings, tuning: Tuning | None = None, threads: int = 1
+) -> Package:
     def provenance(used: Quantization) -> dict[str, Any]:
         return {
             "npumake": __version__,
@@ -211,7 +214,7 @@ def build_package(mblt: Mblt, statistics: Statistics, settings: Settings, tuning
         return assemble_per_tensor(per_tensor, design, settings, provenance(per_tensor.settings))
     from npumake.package.assemble import assemble
 
-    quantizer, quantized = quantize(mblt, statistics, settings, tuning)
+    quantizer, quantized = quantize(mblt, statistics, settings, tuning, threads)
     return assemble(quantized, settings, provenance(quantizer.planner.settings))
 
 
@@ -282,14 +285,14 @@ def analyze(
             placed = place(mblt.graph, mblt.target, changed)
         if changed != settings:
             tuned = tune(placed, seen, changed, calibration, threads) if changed.quantization.needs_tuning else None
-        package = build_package(placed, seen, changed, tuned)
+        package = build_package(placed, seen, changed, tuned, threads)
         return Compiled(as_built(placed, package), package)
 
     trials = Trials(compile_with, settings, threads)
     if is_per_tensor(settings, mblt.target):
         quantizer, design = quantize_per_tensor(mblt, statistics, settings, tuning)
         return analyze(PerTensorExaminer(quantizer.mblt, design), trials, evaluation, scope, evaluated)
-    examiner = NativeExaminer(*quantize(mblt, statistics, settings, tuning))
+    examiner = NativeExaminer(*quantize(mblt, statistics, settings, tuning, threads))
     return analyze(examiner, trials, evaluation, scope, evaluated)
 
 
@@ -391,7 +394,7 @@ def write_package(
     tuning = None
     if data and settings.quantization.needs_tuning:
         tuning = tune(sampled, statistics, settings, Evaluation(data), threads)
-    package = with_decoder(build_package(mblt, statistics, settings, tuning), mblt)
+    package = with_decoder(build_package(mblt, statistics, settings, tuning, threads), mblt)
     limits = {} if min_sqnr_db is None else {"min_sqnr_db": min_sqnr_db}
     if limits and not data:
         raise ConfigError("min_sqnr_db: there are no samples to check it on\n  give calibration data, or leave it out")

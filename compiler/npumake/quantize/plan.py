@@ -85,6 +85,7 @@ class Planner:
         is_decoder: bool,
         sensitivity: Mapping[str, float],
         attends: bool,
+        threads: int,
     ) -> None:
         """`attends` says whether the model has attention, whose softmax may be on the CPU."""
         self.attends = attends
@@ -99,7 +100,10 @@ class Planner:
             network, self.slots, statistics, output_parts(network, self.slots).values(), sensitivity
         )
         headroom = HEADROOM_OF_A_DECODER if is_decoder else HEADROOM
-        self._search = RangeSearch(network, statistics, self.slots, self.ties, self.importance, settings, headroom)
+        self._search = RangeSearch(
+            network, statistics, self.slots, self.ties, self.importance, settings, headroom, threads
+        )
+        self._largest_weights: dict[tuple[Layer, bytes], Array] = {}
         self._masks = mask_slots(network)
         self._family = np.zeros(self.ties.group.max() + 1, int)
         self._family[self.ties.group] = self.ties.family
@@ -131,7 +135,9 @@ class Planner:
         if layer in self.kept.layers:
             return 0.0
         kernel, source = layer.kernel, plan.source(layer.kernel.x)
-        step = largest_weights(kernel, source.scale) / limits(plan.precision.weight_bits[layer])[1]
+        if (known := (layer, source.scale.tobytes())) not in self._largest_weights:
+            self._largest_weights[known] = largest_weights(kernel, source.scale)
+        step = self._largest_weights[known] / limits(plan.precision.weight_bits[layer])[1]
         signal = math.prod(kernel.window.kernel) * across(kernel, source.variance).sum(1)
         return float((self.importance.accumulators[layer] * step**2 / 12 * signal).sum())
 

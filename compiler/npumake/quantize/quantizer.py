@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from npumake.config.settings import Quantization
+from npumake.data.parallel import ordered_map
 from npumake.errors import CompilerError, listing, warn
 from npumake.graph import language
 from npumake.graph.feedback import looped_tensors
@@ -60,14 +61,15 @@ class Quantized:
 
 
 class Quantizer:
-    def __init__(self, mblt: Mblt, statistics: Statistics, settings: Quantization) -> None:
+    def __init__(self, mblt: Mblt, statistics: Statistics, settings: Quantization, threads: int = 1) -> None:
+        self._threads = threads
         self.mblt, self.statistics = mblt, (statistics := with_derived_statistics(statistics, mblt.graph))
         self.network = lower_body(mblt, fused_inputs(mblt, statistics))
         if not statistics.samples:
             settings = without_effect(settings)
         self._needs, is_decoder = needs_of(mblt, statistics), language.KEY in mblt.graph.metadata
         self.planner = Planner(
-            self.network, statistics, settings, is_decoder, self._needs.sensitivity, has_attention(mblt)
+            self.network, statistics, settings, is_decoder, self._needs.sensitivity, has_attention(mblt), threads
         )
         self.mixer = self.mixer_with(settings.overrides)
 
@@ -95,7 +97,7 @@ class Quantizer:
     def quantized(self, plan: Plan, fitted: Sequence[Rounded] = ()) -> Quantized:
         """Rounds the weights for `plan`, unless `fitted` has those of every layer with weights, in order."""
         layers = plan.precision.weight_bits
-        weights = dict(zip(layers, fitted or map(plan.rounded, layers), strict=True))
+        weights = dict(zip(layers, fitted or ordered_map(plan.rounded, layers, self._threads), strict=True))
         return Quantized(self.mblt, self.network, self.statistics, plan, _with_one_bias(weights))
 
     def unweighted(self, plan: Plan) -> Quantized:

@@ -4,28 +4,28 @@ A wide range rounds coarsely and a narrow one clips. A channel's scale is also f
 where a wide range coarsens the other channels' weights. All three are weighed, for each group of slots.
 """
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
 from npumake.config.settings import Quantization
-from npumake.lowering.network.layers import ROW_KINDS, Kind, Layer, Network, over_taps
+from npumake.data.parallel import ordered_map
+from npumake.lowering.network.layers import ROW_KINDS, Kind, Layer, Network
 from npumake.numerics import Array
 from npumake.quantize.calibrate.statistics import Statistics
 from npumake.quantize.clipping import Clipping
 from npumake.quantize.importance import Importance
 from npumake.quantize.slots import Slots, observed
 from npumake.quantize.ties import Ties
+from npumake.quantize.weight_pressure import WeightReader, clusters_of
+from npumake.quantize.weights import row_blocks
 
 RATIOS = np.exp2(np.concatenate([np.arange(-32, -8, 4), np.arange(-8, 16), np.arange(16, 65, 3)]) / 8)
 """The widths tried, as multiples of what was seen. A fixed set keeps the choice the same on every CPU."""
-ROUNDS = 8
 SIDE_HEADROOM = 2
 """How far a 16-bit range goes on each side, at the least, as a multiple of what was seen there."""
-FEWEST_WEIGHT_BITS = 6
-"""Coarser weights press no harder. Much of their noise is rounded away later, and none of the activations' is."""
 LEAST_WIDTH = 1e-24
 
 
@@ -39,6 +39,17 @@ class Ranges:
     """The predicted share of the outputs' power that rounding and clipping add."""
 
 
+@dataclass(frozen=True)
+class _Candidates:
+    reach: Array
+    """[side, candidate, group]."""
+    clipping: Array
+    """[candidate, group]: the noise of what each one clips."""
+
+    def take(self, places: Array) -> tuple[Array, Array]:
+        return self.reach.reshape(2, -1).take(places, axis=1), self.clipping.take(places)
+
+
 class RangeSearch:
     def __init__(
         self,
@@ -49,9 +60,10 @@ class RangeSearch:
         importance: Importance,
         settings: Quantization,
         headroom: float,
+        threads: int,
     ) -> None:
         """`headroom` is the least width of a 16-bit range, as a multiple of what was seen."""
-        self._headroom = headroom
+        self._headroom, self._threads = headroom, threads
         damping = _leap_damping(network, importance)
         slots = replace(slots, leap=slots.leap * damping)
         self._slots, self._group = slots, ties.group
@@ -66,19 +78,20 @@ class RangeSearch:
         # Every slot counts a little, so that one whose importance was missed still gets a fair range.
         self._weight = importance.slots + 1e-9 / (self._base[self._group] ** 2 * len(self._group))
         self._rounding = np.bincount(self._group, self._weight * slots.busy)
-        self._plain, self._limited = self._with_clipping(candidates), None
+        self._wide = self._narrow = self._with_clipping(candidates)
         if settings.range != "mse":  # Its limits are for 8 bits alone.
             limits = self._largest(_limits(network, statistics, slots, settings))
             limited = np.where(
                 limits.sum(0) == 0, candidates, np.clip(candidates, np.minimum(self._peak, limits), limits)
             )
-            self._limited = self._with_clipping(limited)
+            self._narrow = self._with_clipping(limited)
         self._spare_reach = self._largest(_spare_reach(network, slots, headroom, damping))
-        self._readers = [
-            _WeightReader(layer, ties.group, self._base, slots, importance.accumulators[layer])
-            for layer in network.layers
-            if layer.kernel.kind == Kind.CONV
-        ]
+
+        def reader(layer: Layer) -> WeightReader:
+            return WeightReader(layer, ties.group, self._base, slots, importance.accumulators[layer])
+
+        readers = [*ordered_map(reader, (x for x in network.layers if x.kernel.kind == Kind.CONV), threads)]
+        self._clusters = clusters_of(readers, len(self._base), self._candidates_of)
 
     def unclipped(self) -> Ranges:
         """Ranges that cover every peak, for statistics that are only bounds and say nothing of where the values lie."""
@@ -87,46 +100,49 @@ class RangeSearch:
     def run(self, bits: Array, weight_bits: Mapping[Layer, int]) -> Ranges:
         """Chooses the ranges, given the bits of each group of slots and of each layer's weights."""
         is_wide = bits > 8
-        candidates, clipping = self._plain
-        if self._limited:
-            candidates, clipping = (np.where(is_wide, *both) for both in zip(self._plain, self._limited, strict=True))
-        widths = candidates.sum(1)
-        own = self._rounding / (12 * 4.0**bits) * widths**2 + clipping
-        own[(RATIOS[:, None] < self._headroom) & is_wide] = np.inf
-        groups, choice = np.arange(len(bits)), own.argmin(0)
-        if self._readers:
-            read = np.unique(np.concatenate([reader.groups for reader in self._readers]))
-            choice[read] = np.where(is_wide[read], *np.searchsorted(RATIOS, [self._headroom, 1]))
-            self._settle(choice, read, own, np.maximum(widths / self._base, RATIOS[0] / 16), weight_bits)
-        reach = candidates[choice, :, groups].T
-        is_spare = is_wide.copy()
-        for reader in self._readers:  # Its narrow weights have settled the widths that suit them.
-            is_spare[reader.groups] &= weight_bits[reader.layer] > 8
+        choice, is_spare = np.where(is_wide, *self._choices_alone), is_wide.copy()
+        settled = ordered_map(lambda each: each.choice(is_wide, weight_bits), self._clusters, self._threads)
+        for cluster, own in zip(self._clusters, settled, strict=True):
+            choice[cluster.groups] = own
+            for reader in cluster.readers:  # Its narrow weights have settled the widths that suit them.
+                is_spare[reader.groups] &= weight_bits[reader.layer] > 8
+        reach, noise = self._at(choice[None], np.arange(len(bits)), is_wide)
         least = np.where(is_spare, self._spare_reach, is_wide * SIDE_HEADROOM * self._peak)
-        return Ranges(np.maximum(reach, least), own[choice, groups])
+        return Ranges(np.maximum(reach[:, 0], least), noise[0])
 
-    def _settle(self, choice: Array, read: Array, own: Array, ratio: Array, weight_bits: Mapping[Layer, int]) -> None:
-        """Chooses again and again for the groups that weights read, under the pressure that the last choice gives."""
-        base, ratios = (np.ascontiguousarray(each.T[read]) for each in (own, ratio))
-        steep, inverse, (costs, term) = _eighth_power(ratios), 1 / ratios**2, np.empty((2, *base.shape))
-        for _ in range(ROUNDS):
-            pressure = np.zeros((2, len(choice)))
-            for reader in self._readers:
-                reader.press(ratio[choice[reader.groups], reader.groups], weight_bits[reader.layer], pressure)
-            np.add(base, np.multiply(pressure[0, read, None], steep, out=costs), out=costs)
-            costs += np.multiply(pressure[1, read, None], inverse, out=term)
-            if np.array_equal(best := costs.argmin(1), choice[read]):
-                return
-            choice[read] = best
+    @cached_property
+    def _choices_alone(self) -> list[Array]:
+        """Each group's best candidate at 16 bits and at 8, were no weights to read it."""
+        blocks = [np.arange(len(self._base))[rows] for rows in row_blocks(self._wide.clipping.T)]
+        return [
+            np.concatenate([self._candidates_of(each, np.full(len(each), is_wide))[0].argmin(0) for each in blocks])
+            for is_wide in (True, False)
+        ]
 
-    def _with_clipping(self, candidates: Array) -> tuple[Array, Array]:
-        """The candidates, and the noise of each one's clipping, as [candidate, group]."""
+    def _candidates_of(self, groups: Array, is_wide: Array) -> tuple[Array, Array, Array]:
+        reach, noise = self._at(np.arange(len(RATIOS))[:, None], groups, is_wide)
+        ratio = np.maximum((reach[0] + reach[1]) / self._base[groups], RATIOS[0] / 16)
+        return noise, ratio, np.where(is_wide, *np.searchsorted(RATIOS, [self._headroom, 1]))
+
+    def _at(self, choices: Array, groups: Array, is_wide: Array) -> tuple[Array, Array]:
+        """The reach by side, and the noise, of the candidates that `choices` names in each of its rows."""
+        places = choices * len(self._base) + groups
+        reach, clipping = self._wide.take(places)
+        if self._narrow is not self._wide:
+            reach, clipping = map(partial(np.where, is_wide), (reach, clipping), self._narrow.take(places))
+        noise = self._rounding[groups] / (12 * 4.0 ** np.where(is_wide, 16, 8)) * (reach[0] + reach[1]) ** 2 + clipping
+        noise[(RATIOS[choices] < self._headroom) & is_wide] = np.inf
+        return reach, noise
+
+    def _with_clipping(self, candidates: Array) -> _Candidates:
         group = self._group
         clipping = Clipping(self._slots, self._weight, self._base[group])
-        noise = np.empty((len(candidates), len(self._base)))
-        for index, each in enumerate(candidates):
-            noise[index] = np.bincount(group, clipping.at(each.take(group, axis=1)).sum(0))
-        return candidates, noise
+
+        def noise(reach: Array) -> Array:
+            return np.bincount(group, clipping.at(reach.take(group, axis=1)).sum(0))
+
+        noises = np.array([*ordered_map(noise, candidates, self._threads)])
+        return _Candidates(np.ascontiguousarray(candidates.swapaxes(0, 1)), noises)
 
     def _largest(self, sides: Array) -> Array:
         largest = np.zeros((2, self._group.max() + 1))
@@ -141,44 +157,6 @@ class RangeSearch:
             groups = self._group[origin.slots]
             widths[groups] = max(min(seen[groups][seen[groups] > 0], default=2.0**-10), LEAST_WIDTH)
         return widths
-
-
-class _WeightReader:
-    """A convolution's weight noise, as a function of its input channels' widths.
-
-    An output channel's step follows its largest folded weight. An 8-norm stands for that maximum, which makes
-    the noise a product of two sums over the channels.
-    """
-
-    def __init__(self, layer: Layer, group: Array, base: Array, slots: Slots, importance: Array) -> None:
-        weights, x = layer.kernel.weights, layer.kernel.x.slots
-        assert weights is not None
-        self.layer, self.groups = layer, group[x[0]]
-        widths = base[self.groups]
-        folded = over_taps(weights) * (widths / widths.max()).astype(np.float32)
-        largest = folded.max(1)
-        self._shares = _eighth_power(np.maximum(folded / np.maximum(largest, 1e-30)[:, None], np.float32(1e-3)))
-        self._outputs = importance * (largest.astype(np.float64) * widths.max()) ** 2 / 12
-        self._inputs = math.prod(weights.shape[1:3]) * slots.variance[x].mean(0) / widths**2
-        self._slopes_at: dict[tuple[bytes, int], tuple[Array, Array] | None] = {}
-
-    def press(self, ratio: Array, bits: int, pressure: Array) -> None:
-        """Adds the noise's slopes at these widths, by ratio**8 and by ratio**-2, to `pressure`."""
-        known = ratio.tobytes(), bits
-        if known not in self._slopes_at:  # Most readers settle early, and alike in each plan.
-            self._slopes_at[known] = self._slopes(ratio, bits)
-        for row, slopes in zip(pressure, self._slopes_at[known] or (), strict=False):
-            np.add.at(row, self.groups, slopes)
-
-    def _slopes(self, ratio: Array, bits: int) -> tuple[Array, Array] | None:
-        norms = np.einsum("oi,i->o", self._shares, _eighth_power(ratio).astype(np.float32)).astype(np.float64)
-        norms = np.maximum(norms, 1e-30)
-        steps = self._outputs * np.sqrt(np.sqrt(norms)) / 4 ** (max(bits, FEWEST_WEIGHT_BITS) - 1)
-        signal, slopes = (self._inputs / ratio**2).sum(), steps / norms / 4
-        if not slopes.max() > 0:
-            return None
-        by_input = np.einsum("oi,o->i", self._shares, (slopes / slopes.max()).astype(np.float32))
-        return by_input * slopes.max() * signal, self._inputs * steps.sum()
 
 
 def _leap_damping(network: Network, importance: Importance) -> Array:
@@ -213,11 +191,6 @@ def _before_the_outputs(network: Network) -> Array:
     for value in network.inputs.values():
         found[value.slots] = False
     return found
-
-
-def _eighth_power(values: Array) -> Array:
-    power: Array = np.square(values)
-    return np.asarray(np.square(np.square(power, out=power), out=power))
 
 
 def _limits(network: Network, statistics: Statistics, slots: Slots, settings: Quantization) -> Array:

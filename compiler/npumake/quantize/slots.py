@@ -1,6 +1,7 @@
 """What is known of the numbers in each slot: their range, their moments, and how far unseen ones may reach."""
 
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -30,7 +31,7 @@ class Slots:
     mean: Array
     power: Array
 
-    @property
+    @cached_property
     def variance(self) -> Array:
         return np.asarray(np.maximum(self.power - self.mean**2, 0))
 

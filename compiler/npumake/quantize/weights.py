@@ -11,6 +11,7 @@ from npumake.numerics import Array, integer_range, integer_type
 NEIGHBOUR_CORRELATION = 0.6
 """How alike neighbouring pixels are taken to be."""
 MAX_DIFFUSED_TAPS = 81
+BLOCK_VALUES = 1 << 17
 CLIPPINGS = np.linspace(1, 0.8, 5, dtype=np.float32)
 """With 4 bits, the shares of its largest weight at which a channel's range may end. Least squares would cut deeper,
 but the largest weights matter more than their squares say."""
@@ -42,6 +43,12 @@ def across(kernel: Kernel, by_channel: Array) -> Array:
     return by_channel.reshape((1, -1) if kernel.kind == Kind.CONV else (-1, 1))
 
 
+def row_blocks(array: Array) -> list[slice]:
+    """Runs of an array's rows that fit the CPU's cache. Several steps on each are quicker than each step on all."""
+    rows = max(BLOCK_VALUES * len(array) // max(array.size, 1), 1)
+    return [slice(start, start + rows) for start in range(0, len(array), rows)]
+
+
 def limits(bits: int) -> tuple[int, int]:
     """The least and greatest integer weight.
 
@@ -54,39 +61,49 @@ def limits(bits: int) -> tuple[int, int]:
 def largest_weights(kernel: Kernel, input_scale: Array) -> Array:
     """The largest weight of each output channel over all the node's taps, with the input's scales folded in."""
     assert kernel.weights is not None
-    magnitudes = kernel.filters.magnitudes if kernel.filters else over_taps(kernel.weights)
+    signed = kernel.filters.furthest if kernel.filters else over_taps(kernel.weights)
     scale = across(kernel, input_scale)
     unit = scale.max(1)
-    relative = (magnitudes * (scale / unit[:, None]).astype(np.float32)).max(1)
+    shares = np.broadcast_to((scale / unit[:, None]).astype(np.float32), signed.shape)
+    folded = (signed[rows] * shares[rows] for rows in row_blocks(signed))
+    relative = np.concatenate([np.abs(each, out=each).max(1) for each in folded])
     return np.asarray(np.maximum(relative.astype(np.float64), 1e-35) * unit)
 
 
-def in_steps(kernel: Kernel, input_scale: Array, scale: Array) -> Array:
-    """[tap, output, input]: the weights, not yet rounded, that take the stored input to an accumulator of `scale`."""
+def in_steps(kernel: Kernel, input_scale: Array, scale: Array, rows: slice = slice(None)) -> Array:
+    """[tap, output, input]: the weights, not yet rounded, that take the stored input to an accumulator of `scale`.
+
+    `rows` picks some of the outputs.
+    """
     assert kernel.weights is not None
-    outputs, inputs = len(kernel.weights), kernel.weights.shape[3]
-    folded = across(kernel, input_scale)
+    weights, folded = kernel.weights[rows], _across_rows(kernel, input_scale, rows)
     unit = folded.max(1, keepdims=True)
-    taps = np.moveaxis(kernel.weights.reshape(outputs, -1, inputs), 1, 0)
+    taps = np.moveaxis(weights.reshape(len(weights), -1, weights.shape[3]), 1, 0)
     steps: Array = np.multiply(taps, (folded / unit).astype(np.float32), order="C", dtype=np.float32)
-    steps /= (scale[:, None] / unit).astype(np.float32)
+    steps /= (scale[rows, None] / unit).astype(np.float32)
     return steps
 
 
 def round_weights(kernel: Kernel, source: InputMoments, bits: int) -> Rounded:
     assert kernel.weights is not None
-    scale = largest_weights(kernel, source.scale) / limits(bits)[1]
-    steps = in_steps(kernel, source.scale, scale)
-    if bits == 4 and kernel.filters and kernel.filters.taps is None:
-        shares = _least_error_clipping(steps, across(kernel, source.variance), bits)
-        scale, steps = scale * shares, steps / shares[:, None]
-
-    before = steps.sum(0)
-    round_in_place(steps, kernel.weights.shape[1], kernel.weights.shape[2], bits)
-    mean = np.broadcast_to(across(kernel, source.mean).astype(np.float32), before.shape)
-    drift = np.einsum("oi,oi->o", steps.sum(0) - before, mean) * scale
-    integers = np.moveaxis(steps, 0, 1).astype(integer_type(bits), order="C").reshape(kernel.weights.shape)
+    scale, (_, height, width, _) = largest_weights(kernel, source.scale) / limits(bits)[1], kernel.weights.shape
+    integers, drift = np.empty(kernel.weights.shape, integer_type(bits)), np.empty(len(scale))
+    for rows in row_blocks(kernel.weights):
+        steps = in_steps(kernel, source.scale, scale, rows)
+        if bits == 4 and kernel.filters and kernel.filters.taps is None:
+            shares = _least_error_clipping(steps, _across_rows(kernel, source.variance, rows), bits)
+            scale[rows] *= shares
+            steps /= shares[:, None]
+        before = steps.sum(0)
+        round_in_place(steps, height, width, bits)
+        mean = np.broadcast_to(_across_rows(kernel, source.mean, rows).astype(np.float32), before.shape)
+        drift[rows] = np.einsum("oi,oi->o", steps.sum(0) - before, mean) * scale[rows]
+        integers[rows] = np.moveaxis(steps, 0, 1).reshape(integers[rows].shape)
     return Rounded(integers, scale, drift)
+
+
+def _across_rows(kernel: Kernel, by_channel: Array, rows: slice) -> Array:
+    return across(kernel, by_channel if kernel.kind == Kind.CONV else by_channel[rows])
 
 
 def round_in_place(steps: Array, height: int, width: int, bits: int) -> None:

@@ -135,14 +135,11 @@ class Filters:
             return weights
         return weights[:, self.taps[0]][:, :, self.taps[1]] if all(self.taps) else np.zeros_like(weights[:, :1, :1])
 
-    @property
-    def magnitudes(self) -> Array:
-        """[output, input]: the largest over all the node's taps. It is kept where it is smaller than the weights."""
-        return self._magnitudes if self.whole[0, :, :, 0].size > 1 else over_taps(self.whole[self.outputs])
-
     @cached_property
-    def _magnitudes(self) -> Array:
-        return over_taps(self.whole[self.outputs])
+    def furthest(self) -> Array:
+        """[output, input]: as far from 0 as the furthest of all the node's taps. A single tap is not copied."""
+        weights = self.whole[self.outputs]
+        return over_taps(weights) if weights[0, :, :, 0].size > 1 else weights[:, 0, 0]
 
 
 def over_taps(weights: Array) -> Array:

@@ -96,7 +96,9 @@ def _cut_layouts(
     """Cuts operands that start at offset 0. Like layers, and each trial of bit widths, ask for the same cuts."""
     views = []
     for role, shape, strides in layouts:
-        index = [slice(None) if axis is None else slice(box[axis].start, box[axis].stop) for axis in axes_of(kind, role)]
+        index = [
+            slice(None) if axis is None else slice(box[axis].start, box[axis].stop) for axis in axes_of(kind, role)
+        ]
         if role == "x":
             starts = [box[axis + 1].start * window.stride[axis] - window.pad[axis] for axis in (0, 1)]
             ends = [starts[axis] + window.span(axis, len(box[axis + 1])) for axis in (0, 1)]
