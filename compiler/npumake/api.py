@@ -20,6 +20,7 @@ from npumake.config.named import find
 from npumake.config.settings import InputSetting, Llm, Quantization, Settings, input_settings, preset_and_config
 from npumake.config.target import Target, read_target
 from npumake.config.target_fit import check_fit, check_fit_with_cache, is_per_tensor
+from npumake.data.parallel import Start, at_once, side_tasks
 from npumake.errors import ConfigError, NpumakeError, collected_warnings, warn
 from npumake.frontends.source.source import Source, checked_options, in_memory
 from npumake.graph.bundled_preprocessing import with_bundled_preprocessing
@@ -30,6 +31,7 @@ from npumake.toolchains.installed import tool_versions
 from npumake.version import __version__
 
 if TYPE_CHECKING:
+    from npumake.evaluate.float_model import FloatModel
     from npumake.evaluate.result import EvaluationResult
     from npumake.graph.mblt import Mblt
     from npumake.graph.model import Graph
@@ -51,10 +53,10 @@ Config = File | Mapping[str, Any] | None
 Options = Mapping[str, Any] | None
 
 
-def import_source(source: Source, threads: int) -> Graph:
+def import_source(source: Source, threads: int, start: Start = at_once) -> Graph:
     from npumake.frontends.importer import import_source
 
-    return import_source(source, threads)
+    return import_source(source, threads, start)
 
 
 def import_model(
@@ -65,6 +67,7 @@ def import_model(
     options: Options = None,
     examples: object = None,
     llm: Llm | None = None,
+    start: Start = at_once,
 ) -> Graph:
     """Imports a model as `compile` takes it. `options` are the other keys of a manifest's `model:`."""
     from npumake.frontends.source.locate import locate, model_named
@@ -73,11 +76,11 @@ def import_model(
     options = checked_options(options)
     if not isinstance(model, str | os.PathLike):
         held = in_memory(model, examples, backend, inputs, options)
-        return import_source(replace(held, passage_length=llm.passage_length if llm else None), threads)
+        return import_source(replace(held, passage_length=llm.passage_length if llm else None), threads, start)
     if examples is not None:
         raise ConfigError(f"{model}: example_inputs is for a PyTorch module\n  give  input_shapes  instead")
     return import_source(
-        locate(model_named(os.fspath(model), Path()), backend, inputs, options, sidecars, llm=llm), threads
+        locate(model_named(os.fspath(model), Path()), backend, inputs, options, sidecars, llm=llm), threads, start
     )
 
 
@@ -233,20 +236,33 @@ def export(package: Package) -> Graph:
 
 
 def evaluate(
-    mblt: Mblt, package: Package, settings: Settings, evaluation: Evaluation, threads: int, is_trial: bool = False
+    mblt: Mblt, package: Package, settings: Settings, evaluation: Evaluation, threads: int
 ) -> EvaluationResult:
-    """A trial leaves out what only eval.json needs, such as a vendor's slow emulation."""
     from npumake.evaluate.compare import compare
 
     settings = _settings_for("eval", settings, mblt.graph)
-    return compare(as_built(mblt, package), package, settings, evaluation, threads, is_trial)
+    return compare(as_built(mblt, package), package, settings, evaluation, threads)
 
 
-def check(mblt: Mblt, package: Package, settings: Settings, calibration: Data, threads: int) -> EvaluationResult:
+def check(
+    mblt: Mblt, package: Package, settings: Settings, calibration: Data, threads: int, ahead: FloatModel | None = None
+) -> EvaluationResult:
     """Evaluates on a few calibration samples, which shows a ruined package where no evaluation is run."""
+    from npumake.evaluate.compare import compare
+
     with collected_warnings():  # Calibration has given those about these samples.
         samples = Evaluation(calibration.for_check(bool(package.language) and not package.has_encoder))
-        return evaluate(mblt, package, settings, samples, threads, is_trial=True)
+        settings = _settings_for("eval", settings, mblt.graph)
+        return compare(as_built(mblt, package), package, settings, samples, threads, True, ahead)
+
+
+def _check_ahead(mblt: Mblt, settings: Settings, calibration: Data, start: Start) -> FloatModel | None:
+    """Start the float side of `check`, for a core that quantizing leaves idle."""
+    from npumake.evaluate.compare import float_model_ahead
+
+    with collected_warnings():
+        samples = Evaluation(calibration.for_check(are_passages=False))
+        return float_model_ahead(mblt, _settings_for("eval", settings, mblt.graph), samples, start)
 
 
 def analyze(
@@ -344,11 +360,13 @@ def compile(
     data = calibration_data(calib_data_path, settings)
     inputs = input_settings(input_shapes or {}, input_values or {}, input_dtypes or {}, input_from or {})
     options = {**(model_options or {}), **({"weights": weights} if weights else {})}
-    with activated(plugins):
-        mblt = parse(model, target_device, backend, inputs, settings, threads, options, example_inputs)
+    threads = threads or all_cores()
+    with activated(plugins), side_tasks(threads) as start:
+        mblt = parse(model, target_device, backend, inputs, settings, threads, options, example_inputs, start)
         for warning in review_partition(mblt):
             warn(warning)
-        write_package(mblt, data, settings, Path(output), threads, min_sqnr_db)
+        package = _checked_package(mblt, data, settings, Path(output), threads, min_sqnr_db, start)
+    _save(package, Path(output))
 
 
 def parse(
@@ -360,13 +378,13 @@ def parse(
     threads: int | None,
     options: Options = None,
     examples: object = None,
+    start: Start = at_once,
 ) -> Mblt:
     """The first half of `compile`."""
     target = read_target(find("target", target_device))
     check_fit(settings, target)  # What the target cannot take fails now, not after the import.
-    return place(
-        import_model(model, inputs, backend, threads or all_cores(), options, examples, settings.llm), target, settings
-    )
+    graph = import_model(model, inputs, backend, threads or all_cores(), options, examples, settings.llm, start)
+    return place(graph, target, settings)
 
 
 def write_package(
@@ -378,9 +396,26 @@ def write_package(
     min_sqnr_db: float | None = None,
 ) -> None:
     """The second half of `compile`."""
+    with side_tasks(threads := threads or all_cores()) as start:
+        package = _checked_package(mblt, data, settings, output, threads, min_sqnr_db, start)
+    _save(package, output)
+
+
+def _save(package: Package, output: Path) -> None:
     from npumake.package.mxq import save_mxq
 
-    threads = threads or all_cores()
+    save_mxq(package, output)
+
+
+def _checked_package(
+    mblt: Mblt,
+    data: Data | None,
+    settings: Settings,
+    output: Path,
+    threads: int,
+    min_sqnr_db: float | None,
+    start: Start,
+) -> Package:
     check_fit(settings, mblt.target)
     tool_versions(mblt.target)
     if settings.llm != (parsed := Settings.from_data(mblt.settings).llm):
@@ -394,18 +429,19 @@ def write_package(
     tuning = None
     if data and settings.quantization.needs_tuning:
         tuning = tune(sampled, statistics, settings, Evaluation(data), threads)
+    ahead = _check_ahead(sampled, settings, data, start) if data else None
     package = with_decoder(build_package(mblt, statistics, settings, tuning, threads), mblt)
     limits = {} if min_sqnr_db is None else {"min_sqnr_db": min_sqnr_db}
     if limits and not data:
         raise ConfigError("min_sqnr_db: there are no samples to check it on\n  give calibration data, or leave it out")
-    result = check(sampled, package, settings, data, threads) if data else None
+    result = check(sampled, package, settings, data, threads, ahead) if data else None
     if result and (failures := failed_gates(limits, result.sqnr_figures)):
         raise NpumakeError(
             f"{output}: was not written, since on calibration samples it fails the {failures['min_sqnr_db']}\n"
             "  to find the cause, write a manifest with  npumake init  and run  npumake analyze  on it\n"
             "  to accept the noise, lower the limit:  --min-sqnr-db DB,  or  min_sqnr_db=DB  in Python"
         )
-    save_mxq(package, output)
+    return package
 
 
 def _as_sampled(mblt: Mblt, data: Data | None) -> Mblt:

@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import json
+import mmap
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,8 @@ from typing import Any, BinaryIO
 from npumake.errors import NpumakeError
 
 LFS_POINTER = b"version https://git-lfs"
+_SMALL_FILE_BYTES = 1024
+"""A Git LFS pointer is smaller."""
 
 
 @contextmanager
@@ -58,15 +61,30 @@ def read_bytes(path: Path) -> bytes:
     try:
         data = path.read_bytes()
     except OSError as error:
-        raise NpumakeError(f"{path}: cannot be read: {error.strerror}\n  check the path") from error
+        raise _unreadable(path, error) from error
     if data.startswith(LFS_POINTER):
         raise NpumakeError(f"{path}: is a Git LFS pointer, not the file itself\n  fetch it:  git lfs pull")
     return data
 
 
+def mapped(path: Path) -> memoryview:
+    """A file's bytes, which are read only as they are used. They must be copied if they are to outlive the file."""
+    if not path.is_file() or path.stat().st_size < _SMALL_FILE_BYTES:
+        return memoryview(read_bytes(path))
+    try:
+        with path.open("rb") as file:
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    except OSError as error:
+        raise _unreadable(path, error) from error
+
+
+def _unreadable(path: Path, error: OSError) -> NpumakeError:
+    return NpumakeError(f"{path}: cannot be read: {error.strerror}\n  check the path")
+
+
 def refuse_lfs_pointer(path: Path) -> None:
     """Raise an error if a file that could not be parsed is a Git LFS pointer."""
-    if path.is_file() and path.stat().st_size < 1024:
+    if path.is_file() and path.stat().st_size < _SMALL_FILE_BYTES:
         read_bytes(path)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,15 @@ from threadpoolctl import threadpool_limits
 
 from npumake.config.data import Evaluation
 from npumake.config.settings import Settings
-from npumake.data.parallel import ordered_map
+from npumake.data.parallel import Start, ordered_map
 from npumake.data.samples import Reader, Sample, naming
 from npumake.errors import NpumakeError, warn
 from npumake.evaluate.coverage import calibrated_ports, coverage, warn_of_coverage
 from npumake.evaluate.detection.heads import Outputs
 from npumake.evaluate.embedded import compare_embedded
 from npumake.evaluate.encoder_decoder import compare_encoder_decoder
-from npumake.evaluate.noise import Gauge, check_signal, gauges_for
+from npumake.evaluate.float_model import FloatModel
+from npumake.evaluate.noise import Gauge, check_signal, gauges_for, measured_tensors
 from npumake.evaluate.perplexity import compare_language
 from npumake.evaluate.result import EvaluationResult, RunnerResult
 from npumake.evaluate.runners import RunnerShare, share_out
@@ -27,10 +29,10 @@ from npumake.evaluate.scoring.scorer import Scorer, TaskScores, records_of
 from npumake.evaluate.sequences import streamed
 from npumake.evaluate.sketch import Sketcher
 from npumake.evaluate.worst import worst_samples
+from npumake.graph.feedback import feedback_of
 from npumake.graph.language import Decoder
 from npumake.graph.mblt import Mblt
 from npumake.graph.model import Graph
-from npumake.graph.session import Session
 from npumake.lowering.encodings import encoding_of
 from npumake.lowering.registry import macs_of
 from npumake.numerics import Array
@@ -56,9 +58,18 @@ class _Trial:
 
 
 def compare(
-    mblt: Mblt, package: Package, settings: Settings, evaluation: Evaluation, threads: int, is_trial: bool = False
+    mblt: Mblt,
+    package: Package,
+    settings: Settings,
+    evaluation: Evaluation,
+    threads: int,
+    is_trial: bool = False,
+    ahead: FloatModel | None = None,
 ) -> EvaluationResult:
-    """A trial is quicker: it has no vendor's emulation, no sketch, and no score that `evaluation` does not ask for."""
+    """A trial is quicker: it has no vendor's emulation, no sketch, and no score that `evaluation` does not ask for.
+
+    `ahead` is what `float_model_ahead` gave for the same graph.
+    """
     graph, reader = mblt.graph, Reader(mblt.graph, settings)
     samples = chosen_samples(reader, evaluation)
     if (decoder := Decoder.of(graph.metadata)) and decoder.embeddings:
@@ -71,8 +82,11 @@ def compare(
     gauges, first = gauges_for(mblt), graph.outputs[0]
     measured = [gauge.tensor.name for gauge in gauges]
     sketcher = None if is_trial else Sketcher(graph, evaluation.data, samples)
-    exposed = [*graph.outputs, *(each.tensor for each in gauges), *(sketcher.tensors if sketcher else ())]
-    reference = Session(graph.exposing([*dict.fromkeys(exposed)]))
+    reference = FloatModel(graph, [*(each.tensor for each in gauges), *(sketcher.tensors if sketcher else ())])
+    if ahead and ahead.tensors == reference.tensors:
+        reference = ahead
+    else:
+        reference.load()
 
     def examples() -> Iterator[Outputs]:
         return (streamed(graph, reference.run)(reader.prepare(sample).tensors) for sample in samples)
@@ -125,6 +139,19 @@ def compare(
         metric_error=scores.error,
         sketch=sketcher.figures([each.sketch for each in trials]) if sketcher else None,
     )
+
+
+def float_model_ahead(mblt: Mblt, settings: Settings, evaluation: Evaluation, start: Start) -> FloatModel | None:
+    """Start the float side of a trial, which needs no package. Only samples of one plain call each are run ahead."""
+    if Decoder.of(mblt.graph.metadata) or feedback_of(mblt.graph):
+        return None
+    reader = Reader(mblt.graph, settings)
+    samples = chosen_samples(reader, evaluation)
+    if any(sample.steps > 1 for sample in samples):
+        return None
+    model = FloatModel(mblt.graph, measured_tensors(mblt))
+    start(partial(model.run_ahead, [reader.prepare(sample).tensors for sample in samples]))
+    return model
 
 
 def _part(share: RunnerShare, first: Gauge, trials: Sequence[_Trial], is_last: bool) -> RunnerResult:

@@ -59,7 +59,11 @@ def check_signal(energies: Mapping[str, float], not_finite: list[str]) -> None:
 
 
 def gauges_for(mblt: Mblt) -> list[Gauge]:
-    """Make a gauge for each tensor whose noise is measured.
+    return [_gauge(mblt.graph, tensor) for tensor in measured_tensors(mblt)]
+
+
+def measured_tensors(mblt: Mblt) -> list[Tensor]:
+    """The tensors whose noise is measured.
 
     An output that is a selection, such as the boxes that NMS keeps, cannot be compared element by element.
 
@@ -71,7 +75,7 @@ def gauges_for(mblt: Mblt) -> list[Gauge]:
     tensors = [t for t in numbers if t.size and graph.producer.get(t) not in selected]
     if len(tensors) < len(graph.outputs) or not mblt.cpu_offload:
         tensors += mblt.bodies[-1].outputs
-    return [_gauge(graph, tensor) for tensor in dict.fromkeys(tensors)]
+    return [*dict.fromkeys(tensors)]
 
 
 def _gauge(graph: Graph, tensor: Tensor) -> Gauge:

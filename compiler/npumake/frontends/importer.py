@@ -1,12 +1,15 @@
 """The path that every source takes: converted to ONNX, made static and canonical, and checked."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 
 import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
+from npumake.data.parallel import Start, at_once
 from npumake.errors import ConfigError, NpumakeError, listing, warn
 from npumake.files import canonical_json, refuse_lfs_pointer
 from npumake.frontends import limits, onnx_model
@@ -39,7 +42,8 @@ for _library in ("onnx_ir", "onnxscript"):
     logging.getLogger(_library).setLevel(logging.ERROR)  # They warn of each node that they do not fold.
 
 
-def import_source(source: Source, threads: int) -> Graph:
+def import_source(source: Source, threads: int, start: Start = at_once) -> Graph:
+    """`start` runs the comparison of the result with the plain ONNX model, which a caller need not wait for."""
     is_held = isinstance(source, InMemory) and hasattr(source.module, "save_pretrained")
     if source.passage_length and not (
         source.backend == "onnx" or is_held or (source.path / TRANSFORMERS_CONFIG).is_file()
@@ -84,14 +88,26 @@ def import_source(source: Source, threads: int) -> Graph:
         return graph
     least_db = LEAST_FLOAT16_AGREEMENT_DB if was_half else LEAST_AGREEMENT_DB
     least_db = min(least_db, LEAST_AGREEMENT_WITH_A_NOISIER_SOURCE_DB) if is_more_exact else least_db
-    try:
-        if not is_decoder:
-            check_import(plain, graph, least_db, threads, converted.reference.examples if converted.reference else None)
-        if converted.reference:
+    examples = converted.reference.examples if converted.reference else None
+
+    def check() -> None:
+        with _naming(source):
+            check_import(plain, graph, least_db, threads, examples)
+
+    if not is_decoder:
+        start(check)
+    if converted.reference:
+        with _naming(source):
             check_reference(converted.reference, plain, graph, fixed, least_db, threads)
+    return graph
+
+
+@contextmanager
+def _naming(source: Source) -> Iterator[None]:
+    try:
+        yield
     except NpumakeError as error:
         raise NpumakeError(f"{source}: {error}") from error
-    return graph
 
 
 def _no_decoder(source: Source) -> ConfigError:

@@ -13,7 +13,7 @@ import onnx
 
 from npumake.config.target import Target, target_from
 from npumake.errors import NpumakeError
-from npumake.files import canonical_json, digest_file, read_bytes, replacing
+from npumake.files import canonical_json, digest_file, mapped, replacing
 from npumake.graph.entry_points import (
     DeclaredState,
     Device,
@@ -25,9 +25,11 @@ from npumake.graph.entry_points import (
 )
 from npumake.graph.mblt_version_1 import migrated
 from npumake.graph.model import Graph, Node, Tensor
-from npumake.graph.storage import joined, parse_model, split_weights
+from npumake.graph.storage import parse_model, proto_to_save, serialized, split_weights
+from npumake.graph.wire import Chunks
 
 VERSION = 2
+_START_BYTES = 32
 PRODUCER = "npumake-mblt"
 
 
@@ -215,7 +217,7 @@ def _kinds(entry_points: Mapping[str, Sequence[Device]]) -> list[SegmentKind]:
 
 
 def save_mblt(mblt: Mblt, path: Path) -> None:
-    proto = joined(mblt.graph, path)
+    proto = proto_to_save(mblt.graph, path)
     proto.producer_name = PRODUCER
     sidecar = {entry.value for t in proto.graph.initializer for entry in t.external_data if entry.key == "location"}
     header = {
@@ -232,19 +234,18 @@ def save_mblt(mblt: Mblt, path: Path) -> None:
     if mblt.accounts:
         header["accounts"] = {name: asdict(each) for name, each in mblt.accounts.items()}
     proto.metadata_props.add(key="npumake.mblt", value=canonical_json(header).decode())
-    data = proto.SerializeToString()
+    chunks = serialized(proto, mblt.graph)
     with replacing(path) as file:
-        file.write(data)
-        file.write(_trailer(data))
+        file.writelines([*chunks, _trailer(chunks)])
 
 
 def load_mblt(path: Path) -> Mblt:
-    data = read_bytes(path)
-    if not is_mblt(data):
+    data = mapped(path)
+    if not is_mblt(bytes(data[:_START_BYTES])):
         raise NpumakeError(f"{path}: is not an npumake MBLT file\n  make one from the model:  npumake parse")
     damaged = NpumakeError(f"{path}: this MBLT file is truncated or damaged\n  copy or build it again")
     try:
-        proto = parse_model(data, path)
+        proto, raw_data = parse_model(data, path)
         header = json.loads({entry.key: entry.value for entry in proto.metadata_props}["npumake.mblt"])
         newer = header["version"] > VERSION
     except (NpumakeError, KeyError, ValueError, TypeError) as error:
@@ -254,12 +255,12 @@ def load_mblt(path: Path) -> Mblt:
             f"{path}: is MBLT version {header['version']}, newer than this npumake reads ({VERSION})\n"
             "  upgrade npumake, or build the file again with this one"
         )
-    length = len(data) - len(_trailer(b""))
-    if data[length:] != _trailer(memoryview(data)[:length]):
+    length = len(data) - len(_trailer([]))
+    if data[length:] != _trailer([data[:length]]):
         raise damaged
     kept = [entry for entry in proto.metadata_props if entry.key not in ("npumake.mblt", "npumake.sha256")]
     onnx.helper.set_metadata_props(proto, {entry.key: entry.value for entry in kept})
-    graph = split_weights(proto, path)
+    graph = split_weights(proto, path, raw_data)
     if any(digest_file(path.with_name(name)) != digest for name, digest in header["sidecars"].items()):
         raise damaged
     try:
@@ -282,10 +283,13 @@ def _read(graph: Graph, header: Mapping[str, Any]) -> Mblt:
 
 
 def is_mblt(start: bytes) -> bool:
-    return PRODUCER.encode() in start[:32]
+    return PRODUCER.encode() in start[:_START_BYTES]
 
 
-def _trailer(data: bytes | memoryview) -> bytes:
+def _trailer(chunks: Chunks) -> bytes:
     """The checksum, as one more metadata entry: protobuf merges a message appended to another."""
-    entry = onnx.StringStringEntryProto(key="npumake.sha256", value=hashlib.sha256(data).hexdigest())
+    checksum = hashlib.sha256()
+    for chunk in chunks:
+        checksum.update(chunk)
+    entry = onnx.StringStringEntryProto(key="npumake.sha256", value=checksum.hexdigest())
     return bytes(onnx.ModelProto(metadata_props=[entry]).SerializeToString())

@@ -1,6 +1,7 @@
 """One onnxruntime session, and which operators onnxruntime and its operator libraries have."""
 
 import re
+import threading
 from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
@@ -15,6 +16,8 @@ from npumake.errors import NpumakeError
 from npumake.graph.devices import CPU, providers_for
 from npumake.graph.model import Graph
 from npumake.numerics import Array
+
+_POOL_LOCK = threading.Lock()
 
 
 class Running(NamedTuple):
@@ -31,7 +34,8 @@ class OrtSession:
     def __init__(self, graph: Graph, libraries: Iterable[Path], running: Running) -> None:
         options, provider = _options(libraries, running.threads), running.provider
         if running.pooled:
-            _register_pool()
+            with _POOL_LOCK:
+                _register_pool()
             options.add_session_config_entry("session.use_env_allocators", "1")
             options.enable_mem_pattern = False
         if running.profile_in:

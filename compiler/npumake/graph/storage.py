@@ -1,7 +1,7 @@
 """Graphs to and from ONNX files, with or without external data."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +10,9 @@ from google.protobuf.message import DecodeError
 from onnx import external_data_helper, helper, numpy_helper
 
 from npumake.errors import NpumakeError
-from npumake.files import read_bytes, replacing
+from npumake.files import mapped, replacing
 from npumake.graph.model import Graph, subgraphs
+from npumake.graph.wire import Chunks, with_raw_data, without_raw_data
 from npumake.numerics import Array
 
 BESIDE = "beside"
@@ -26,27 +27,36 @@ def is_weight(dtype: np.dtype[np.generic], size: int) -> bool:
     return dtype.isbuiltin == 1 and dtype.kind in "fiub" and size * dtype.itemsize >= MIN_WEIGHT_BYTES
 
 
-def parse_model(data: bytes, path: Path) -> onnx.ModelProto:
+RawData = Mapping[int, memoryview]
+"""The bytes that were taken out of a model's initializers, by each one's place among them."""
+
+
+def parse_model(data: memoryview, path: Path) -> tuple[onnx.ModelProto, RawData]:
     try:
-        proto: onnx.ModelProto = onnx.ModelProto.FromString(data)
-    except DecodeError:
+        skeleton, raw_data = without_raw_data(data)
+        proto: onnx.ModelProto = onnx.ModelProto.FromString(skeleton)
+    except (DecodeError, ValueError):
         proto = onnx.ModelProto()
     if not (proto.ir_version and proto.HasField("graph") and proto.opset_import):
         raise NpumakeError(f"{path}: is not an ONNX model, or is truncated\n  export or copy it again")
-    return proto
+    return proto, raw_data
 
 
 def load_graph(path: Path) -> Graph:
-    return split_weights(parse_model(read_bytes(path), path), path)
+    proto, raw_data = parse_model(mapped(path), path)
+    return split_weights(proto, path, raw_data)
 
 
-def split_weights(proto: onnx.ModelProto, path: Path) -> Graph:
+def split_weights(proto: onnx.ModelProto, path: Path, raw_data: RawData | None = None) -> Graph:
     """Separate a model's weights from its `proto`, reading external data from beside `path`."""
     weights = {}
-    for tensor in proto.graph.initializer:
+    for number, tensor in enumerate(proto.graph.initializer):
+        data = (raw_data or {}).get(number)
         if is_weight(_dtype(tensor, path), math.prod(tensor.dims)):
-            weights[tensor.name] = _value(tensor, path)
+            weights[tensor.name] = _value(tensor, data, path)
             tensor.CopyFrom(_reference(tensor, location=BESIDE))
+        elif data:
+            tensor.raw_data = bytes(data)
     for tensor in _tensors(proto):
         if external_data_helper.uses_external_data(tensor) and weights.get(tensor.name) is None:
             raw = _external_bytes(tensor, path).tobytes()
@@ -61,7 +71,7 @@ def split_weights(proto: onnx.ModelProto, path: Path) -> Graph:
 
 def sidecars(path: Path) -> list[str]:
     """The external data files that the model at `path` reads, relative to its folder."""
-    proto = parse_model(read_bytes(path), path)
+    proto, _ = parse_model(mapped(path), path)
     return sorted({_location(tensor, path).as_posix() for tensor in external_tensors(proto)})
 
 
@@ -70,21 +80,21 @@ def external_tensors(proto: onnx.ModelProto) -> list[onnx.TensorProto]:
 
 
 def save_graph(graph: Graph, path: Path) -> None:
-    proto = joined(graph, path)
+    chunks = serialized(proto_to_save(graph, path), graph)
     with replacing(path) as file:
-        file.write(proto.SerializeToString())
+        file.writelines(chunks)
 
 
-def joined(graph: Graph, path: Path) -> onnx.ModelProto:
-    """The whole model, to be saved at `path`. Weights past protobuf's limit are written beside it."""
+def proto_to_save(graph: Graph, path: Path) -> onnx.ModelProto:
+    """A copy of the model, for `serialized` to complete. Weights past protobuf's limit are written beside `path`."""
     proto = onnx.ModelProto()
     proto.CopyFrom(graph.proto)
     held = [(t, graph.weights[t.name]) for t in proto.graph.initializer if t.name in graph.weights]
     if sum(value.nbytes for _, value in held) <= MAX_EMBEDDED_BYTES:
-        for tensor, value in held:
+        for tensor, _ in held:
             tensor.ClearField("external_data")
             tensor.ClearField("data_location")
-            tensor.raw_data = value.tobytes()
+            tensor.raw_data = b""
         return proto
     sidecar = path.with_name(f"{path.name}.data")
     with replacing(sidecar) as file:
@@ -93,6 +103,16 @@ def joined(graph: Graph, path: Path) -> onnx.ModelProto:
             tensor.CopyFrom(_reference(tensor, location=sidecar.name, offset=file.tell(), length=value.nbytes))
             file.write(np.ascontiguousarray(value).data)
     return proto
+
+
+def serialized(proto: onnx.ModelProto, graph: Graph) -> Chunks:
+    """The bytes of what `proto_to_save` gave, with the graph's weights in the places that it left empty."""
+    raw_data = {
+        number: np.ascontiguousarray(graph.weights[tensor.name]).reshape(-1).view(np.uint8).data
+        for number, tensor in enumerate(proto.graph.initializer)
+        if tensor.name in graph.weights
+    }
+    return with_raw_data(proto.SerializeToString(), raw_data)
 
 
 def beside(name: str, value: Array) -> onnx.TensorProto:
@@ -128,11 +148,15 @@ def _dtype(tensor: onnx.TensorProto, path: Path) -> np.dtype[np.generic]:
         raise NpumakeError(f'{path}: the weight "{tensor.name}" has no valid type\n  export it again') from error
 
 
-def _value(tensor: onnx.TensorProto, path: Path) -> Array:
+def _value(tensor: onnx.TensorProto, raw_data: memoryview | None, path: Path) -> Array:
     try:
         if external_data_helper.uses_external_data(tensor):
             return _external_bytes(tensor, path).view(_dtype(tensor, path)).reshape(tensor.dims)
-        return numpy_helper.to_array(tensor)
+        if raw_data is None:
+            return numpy_helper.to_array(tensor)
+        value = np.frombuffer(raw_data, _dtype(tensor, path)).reshape(tensor.dims).copy()
+        value.flags.writeable = False
+        return value
     except ValueError as error:
         raise NpumakeError(
             f'{path}: the data of "{tensor.name}" do not fit its shape {list(tensor.dims)}\n  export the model again'

@@ -6,7 +6,7 @@ where a wide range coarsens the other channels' weights. All three are weighed, 
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -122,14 +122,15 @@ class RangeSearch:
     def _candidates_of(self, groups: Array, is_wide: Array) -> tuple[Array, Array, Array]:
         reach, noise = self._at(np.arange(len(RATIOS))[:, None], groups, is_wide)
         ratio = np.maximum((reach[0] + reach[1]) / self._base[groups], RATIOS[0] / 16)
-        return noise, ratio, np.where(is_wide, *np.searchsorted(RATIOS, [self._headroom, 1]))
+        return noise, ratio, np.searchsorted(RATIOS, np.where(is_wide, self._headroom, 1))
 
     def _at(self, choices: Array, groups: Array, is_wide: Array) -> tuple[Array, Array]:
         """The reach by side, and the noise, of the candidates that `choices` names in each of its rows."""
         places = choices * len(self._base) + groups
         reach, clipping = self._wide.take(places)
         if self._narrow is not self._wide:
-            reach, clipping = map(partial(np.where, is_wide), (reach, clipping), self._narrow.take(places))
+            limited_reach, limited_clipping = self._narrow.take(places)
+            reach, clipping = np.where(is_wide, reach, limited_reach), np.where(is_wide, clipping, limited_clipping)
         noise = self._rounding[groups] / (12 * 4.0 ** np.where(is_wide, 16, 8)) * (reach[0] + reach[1]) ** 2 + clipping
         noise[(RATIOS[choices] < self._headroom) & is_wide] = np.inf
         return reach, noise

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from npumake.files import canonical_json, digest_file, replacing
-from npumake.fleet.store.weight_spans import weight_spans
+from npumake.graph.wire import weight_spans
 
 SUFFIX = ".patch"
 LEAST_SAVING = 1 << 16

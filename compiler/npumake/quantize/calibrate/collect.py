@@ -103,7 +103,7 @@ def _observe(
         numbers = reuse(cache, kept, [name for _, name in ordered_map(identified, samples[:used], threads)], total)
     sharder, provider = Sharder(numbers, total, cache), calibration_provider(settings.device)
     # One thread runs one sample, so the count of threads changes no bit.
-    stretches = Stretches(graph, watched, provider) if numbers else None
+    stretches = Stretches(graph, watched, provider, threads) if numbers else None
 
     calls = FloatCalls(graph, reader)
 

@@ -1,7 +1,9 @@
 """Runs the float model a stretch at a time, so that tensors are observed while they are in cache, and then freed."""
 
 from collections.abc import Collection, Iterator, Mapping
+from functools import partial
 
+from npumake.data.parallel import ordered_map
 from npumake.graph.model import Graph, Node, Tensor
 from npumake.graph.session import Session
 from npumake.numerics import Array
@@ -13,20 +15,22 @@ STRETCH_BYTES = 4 << 20
 class Stretches:
     """The float model as a series of onnxruntime sessions. Several threads may call `run` at once."""
 
-    def __init__(self, graph: Graph, watched: Collection[Tensor], provider: str) -> None:
+    def __init__(self, graph: Graph, watched: Collection[Tensor], provider: str, threads: int) -> None:
         needed = graph.ancestors(graph.producer[t] for t in watched if t in graph.producer)
-        self._sessions: list[tuple[Session, set[str]]] = []
+        parts: list[Graph] = []
+        self._needed_later: list[set[str]] = []
         later: set[str] = set()
         for nodes in reversed([*_cut([node for node in graph.nodes if node in needed], watched)]):
             outputs = [t for node in nodes for t in node.outputs if t in watched or t.name in later]
-            part = graph.extract(nodes, graph.boundary(nodes)[0], outputs)
-            self._sessions.insert(0, (Session(part, provider=provider, pooled=True), later))
-            later = later | {tensor.name for tensor in part.inputs}
+            parts.insert(0, graph.extract(nodes, graph.boundary(nodes)[0], outputs))
+            self._needed_later.insert(0, later)
+            later = later | {tensor.name for tensor in parts[0].inputs}
+        self._sessions = [*ordered_map(partial(Session, provider=provider, pooled=True), parts, threads)]
 
     def run(self, inputs: Mapping[str, Array]) -> Iterator[Mapping[str, Array]]:
         """Yields the inputs, and then the tensors that each stretch makes."""
         yield (live := inputs)
-        for session, later in self._sessions:
+        for session, later in zip(self._sessions, self._needed_later, strict=True):
             yield (made := session.run(live))
             live = {name: array for name, array in {**live, **made}.items() if name in later}
             del made
