@@ -83,4 +83,8 @@ def _normalize(pixels: Array, step: NormalizeStep) -> Array:
             f"has {pixels.shape[2]} channel(s), but the normalize step has {mean.size} mean and {std.size} "
             "std value(s)\n  give one value, or one for each channel"
         )
-    return np.asarray((pixels.astype(np.float32) / divide - mean) / std)
+    planes = np.moveaxis(pixels, 2, 0).astype(np.float32, order="C")  # NumPy is slow on rows of three values.
+    planes /= divide.reshape(-1, 1, 1)
+    planes -= mean.reshape(-1, 1, 1)
+    planes /= std.reshape(-1, 1, 1)
+    return np.moveaxis(planes, 0, 2)

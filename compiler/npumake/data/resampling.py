@@ -68,6 +68,14 @@ def _blended_in_fixed_point(pixels: Array, rows: Array, columns: Array) -> Array
     def whole(weight: Array) -> Array:
         return np.asarray(np.rint(weight * _OPENCV_UNIT), np.int32)
 
-    left, right, weight = _neighbours(pixels, columns, axis=1)
-    above, below, weight = _neighbours((left * whole(1 - weight) + right * whole(weight)) >> 4, rows, axis=0)
-    return np.asarray(((above * whole(1 - weight) >> 16) + (below * whole(weight) >> 16) + 2) >> 2, np.uint8)
+    # NumPy is quickest on long rows, so a row's pixels and channels are one axis.
+    (_, width, channels), flat = pixels.shape, pixels.reshape(len(pixels), -1)
+    lefts, rights, weight = _neighbours(np.arange(width * channels).reshape(width, channels), columns, axis=0)
+    wide = flat.take(lefts.ravel(), 1) * whole(1 - weight).repeat(channels)
+    wide += flat.take(rights.ravel(), 1) * whole(weight).repeat(channels)
+    wide >>= 4
+    above, below, weight = _neighbours(wide, rows, axis=0)
+    for each, share in ((above, 1 - weight), (below, weight)):
+        each *= whole(share)
+        each >>= 16
+    return np.asarray((above + below + 2) >> 2, np.uint8).reshape(len(rows), len(columns), channels)

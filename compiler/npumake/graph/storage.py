@@ -43,7 +43,12 @@ def parse_model(data: memoryview, path: Path) -> tuple[onnx.ModelProto, RawData]
 
 
 def load_graph(path: Path) -> Graph:
-    proto, raw_data = parse_model(mapped(path), path)
+    return graph_from(mapped(path), path)
+
+
+def graph_from(data: memoryview, path: Path) -> Graph:
+    """The graph in the bytes of the file `path`, which need exist only if it has external data beside it."""
+    proto, raw_data = parse_model(data, path)
     return split_weights(proto, path, raw_data)
 
 
@@ -85,12 +90,18 @@ def save_graph(graph: Graph, path: Path) -> None:
         file.writelines(chunks)
 
 
+def is_one_file(graph: Graph) -> bool:
+    """Whether the graph's weights fit in its ONNX file."""
+    held = (graph.weights[each.name] for each in graph.proto.graph.initializer if each.name in graph.weights)
+    return sum(value.nbytes for value in held) <= MAX_EMBEDDED_BYTES
+
+
 def proto_to_save(graph: Graph, path: Path) -> onnx.ModelProto:
     """A copy of the model, for `serialized` to complete. Weights past protobuf's limit are written beside `path`."""
     proto = onnx.ModelProto()
     proto.CopyFrom(graph.proto)
     held = [(t, graph.weights[t.name]) for t in proto.graph.initializer if t.name in graph.weights]
-    if sum(value.nbytes for _, value in held) <= MAX_EMBEDDED_BYTES:
+    if is_one_file(graph):
         for tensor, _ in held:
             tensor.ClearField("external_data")
             tensor.ClearField("data_location")

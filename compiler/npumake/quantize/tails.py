@@ -18,22 +18,28 @@ LEAST_LEAPING = 0.1
 """The share of a tensor's silent channels that leap within as many samples as were seen, at the least."""
 
 
+def median(values: Array) -> Array:
+    """Along the first axis. NumPy's own takes several times as long on so few values."""
+    ordered = np.sort(values, axis=0)
+    return np.asarray((ordered[(len(values) - 1) // 2] + ordered[len(values) // 2]) / 2)
+
+
 def tail_of(peaks: Array, mean: Array) -> Array:
     """Peak, usual peak and tail. In an exponential tail the i-th gap between peaks averages 1/i of its length.
 
     `peaks` is [rank, channel], the largest first.
     """
     ranks = np.arange(1, len(peaks) + 1)[:, None]
-    reach = np.maximum(np.median(peaks, axis=0) - mean, 0) if len(peaks) >= FEW_SAMPLES else peaks[0] - mean
+    reach = np.maximum(median(peaks) - mean, 0) if len(peaks) >= FEW_SAMPLES else peaks[0] - mean
     tail = ASSUMED_TAIL * np.maximum(reach, 0)
     if len(peaks) >= FEW_SAMPLES:
-        own = np.median(-np.diff(peaks, axis=0) * ranks[:-1], axis=0) / np.log(2)
+        own = median(-np.diff(peaks, axis=0) * ranks[:-1]) / np.log(2)
         live = reach > 0
         # Seven gaps are a noisy measure, so the other channels have half the say.
-        tail = (own + (np.median(own[live] / reach[live]) if live.any() else 0) * reach) / 2
+        tail = (own + (median(own[live] / reach[live]) if live.any() else 0) * reach) / 2
     if (peaks[0] > 0).any():  # A channel that seldom or never fired may yet fire like the others.
-        tail = np.where(peaks[-1] == 0, np.maximum(tail, np.median(tail[peaks[0] > 0])), tail)
-    usual = np.median(peaks + tail * np.log(ranks), axis=0)
+        tail = np.where(peaks[-1] == 0, np.maximum(tail, median(tail[peaks[0] > 0])), tail)
+    usual = median(peaks + tail * np.log(ranks))
     return np.stack([np.maximum(peaks[0], 0), np.minimum(usual, peaks[0] + tail), tail])
 
 

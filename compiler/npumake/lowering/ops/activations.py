@@ -101,7 +101,11 @@ register(
     "PRelu",
 )
 
-_erf = np.vectorize(math.erf, otypes=[np.float64])
+
+def _erf(x: Array) -> Array:
+    from scipy.special import erf
+
+    return np.asarray(erf(x, dtype=np.float64))
 
 
 def _sigmoid(x: Array) -> Array:

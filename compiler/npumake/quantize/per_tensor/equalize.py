@@ -11,14 +11,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from npumake.graph.model import Node
-from npumake.numerics import Array
+from npumake.numerics import Array, squared
 from npumake.quantize.per_tensor.body import FloatBody
 from npumake.quantize.per_tensor.channels import Channels
-from npumake.quantize.per_tensor.filters import LARGEST, filters_of
+from npumake.quantize.per_tensor.filters import LARGEST, filters_of, largest_over_taps
 from npumake.quantize.per_tensor.groups import Group
+from npumake.quantize.weights import row_blocks
 
 ROUNDS = 40
-RANGE_NORM, WEIGHT_NORM = 16, 8
+RANGE_SQUARINGS, WEIGHT_SQUARINGS = 4, 3
+RANGE_NORM, WEIGHT_NORM = 1 << RANGE_SQUARINGS, 1 << WEIGHT_SQUARINGS
 ALIKE_ERRORS = 0.03
 """The share of the error of rounded weights that is the same all over a map, after the bias is corrected."""
 FACTORS_PER_OCTAVE = 64
@@ -48,7 +50,7 @@ class WeightNoise:
     def __init__(self, body: FloatBody, channels: Channels, values: SlotValues, node: Node, is_shared: bool) -> None:
         filters, result = filters_of(node), body.result_of(node).name
         groups, outputs, taps, inputs = filters.shape
-        self._is_shared, self._largest = is_shared, np.maximum(filters.max(2), -filters.min(2))
+        self._is_shared, self._largest = is_shared, largest_over_taps(filters)
         self.reads = channels.read_by(node).reshape(groups, inputs)
         self.writes = np.broadcast_to(channels.own[result], groups * outputs).reshape(groups, outputs)
         profile = body.profiles[node.output.name]
@@ -60,20 +62,22 @@ class WeightNoise:
         self.depends_on_factors = is_shared or bool(inputs > 1 and is_free)
         if self.depends_on_factors:
             self._unit = np.maximum(self._largest.max(2), 1e-30).astype(np.float64)
-            self._powers = np.maximum(self._largest / self._unit[..., None], 1e-6) ** WEIGHT_NORM
+            shares = self._largest / self._unit[..., None]
+            self._powers = squared(np.maximum(shares, 1e-6, out=shares), WEIGHT_SQUARINGS, out=shares)
 
     def at(self, factors: Array) -> float:
         read, written = factors[self.reads], factors[self.writes]
-        steps = (self._largest / read[:, None].astype(np.float32)).max(2).astype(np.float64)
+        divisors, blocks = read[:, None].astype(np.float32), row_blocks(self._largest.swapaxes(0, 1))
+        steps = np.concatenate([(self._largest[:, rows] / divisors).max(2) for rows in blocks], 1, dtype=np.float64)
         steps = (steps * written).max() / written if self._is_shared else steps
         return float(((self._gain * steps**2).sum(1) * (self._variance * read**2).sum(1)).sum())
 
     def press(self, factors: Array, up: Array, down: Array) -> None:
         """Add how fast the noise rises, and how fast it falls, with the logarithm of each slot's factor."""
         read, written = factors[self.reads], factors[self.writes]
-        signal, inverse = self._variance * read**2, read**-WEIGHT_NORM
+        signal, inverse = self._variance * read**2, squared(1 / read, WEIGHT_SQUARINGS)
         rows = np.einsum("goi,gi->go", self._powers, inverse)
-        norms = rows * (self._unit * written) ** WEIGHT_NORM
+        norms = rows * squared(self._unit * written, WEIGHT_SQUARINGS)
         shared = np.full_like(norms, norms.sum()) if self._is_shared else norms
         noise = self._gain * shared ** (2 / WEIGHT_NORM) / written**2 * signal.sum(1, keepdims=True)
         by_row = noise.sum() * norms / (shared + 1e-300) if self._is_shared else noise
@@ -98,19 +102,20 @@ def equalized(
     if (least == most).all():
         return np.ones(len(classes))
     parts = [np.concatenate([channels.own[each.name] for each in group.origins]) for group in (*narrow, *wide)]
-    slots, sizes = np.concatenate(parts), [len(each) for each in parts]
+    slots, sizes = np.concatenate(parts), np.array([len(each) for each in parts])
     group, starts = np.repeat(np.arange(len(parts)), sizes), np.cumsum([0, *sizes[:-1]])
-    extent = values.extent[:, slots].max(0, keepdims=True) if is_symmetric else values.extent[:, slots]
+    extent = values.extent.take(slots, axis=1)
+    extent = extent.max(0, keepdims=True) if is_symmetric else extent
     gain = values.gain[slots] * np.where(group < len(narrow), 1, 2.0**-12) / (12 * 4**8) * (4 if is_symmetric else 1)
     for _ in range(ROUNDS):
         factors, (up, down) = np.exp(logarithms)[classes], np.zeros((2, len(classes)))
-        reach = extent * factors[slots]
-        furthest = np.maximum.reduceat(reach, starts, axis=1) + 1e-100
-        shares = np.maximum(reach / furthest[:, group], 1e-9) ** RANGE_NORM
+        own = factors[slots]
+        furthest = np.maximum.reduceat(reach := extent * own, starts, axis=1) + 1e-100
+        shares = squared(np.maximum(reach / furthest.repeat(sizes, axis=1), 1e-9), RANGE_SQUARINGS)
         totals = np.add.reduceat(shares, starts, axis=1)
         width = furthest.sum(0)
-        down[slots] = gain * (width[group] / factors[slots]) ** 2
-        up[slots] = ((np.add.reduceat(down[slots], starts) * furthest / width / totals)[:, group] * shares).sum(0)
+        down[slots] = noise = gain * (width.repeat(sizes) / own) ** 2
+        up[slots] = ((np.add.reduceat(noise, starts) * furthest / width / totals).repeat(sizes, axis=1) * shares).sum(0)
         for each in (each for each in weights if each.depends_on_factors):
             each.press(factors, up, down)
         gains, costs = (np.bincount(classes, each) + 1e-300 for each in (down, up))

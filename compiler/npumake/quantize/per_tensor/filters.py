@@ -6,9 +6,10 @@ import numpy as np
 
 from npumake.graph.model import Node
 from npumake.graph.weight_steps import WeightSteps
+from npumake.lowering.network.layers import over_taps
 from npumake.numerics import Array
 from npumake.quantize.per_tensor.graph import Int8Weights
-from npumake.quantize.weights import Rounded, limits, round_in_place
+from npumake.quantize.weights import Rounded, limits, round_in_place, row_blocks
 
 LARGEST = 127
 
@@ -24,6 +25,12 @@ def as_given(node: Node, filters: Array) -> Array:
     """Undo `filters_of`."""
     grouped = filters.transpose((0, 3, 1, 2) if node.op == "ConvTranspose" else (0, 1, 3, 2))
     return grouped.reshape(node.inputs[1].shape)
+
+
+def largest_over_taps(filters: Array) -> Array:
+    """[group, output, input]: the largest magnitude."""
+    groups, outputs, taps, inputs = filters.shape
+    return over_taps(filters.reshape(groups * outputs, 1, taps, inputs)).reshape(groups, outputs, inputs)
 
 
 def has_one_scale(node: Node) -> bool:
@@ -56,16 +63,21 @@ def weight_scales(filters: Array, least: Array, bits: int, is_shared: bool, give
 
 def rounded_filters(node: Node, filters: Array, scale: Array, mean: Array, bits: int) -> Rounded:
     """Round the weights. `mean` has each input channel's, from which the drift of the results follows."""
-    groups, outputs, _, inputs = filters.shape
-    steps = np.divide(np.moveaxis(filters, 2, 0), scale.reshape(groups, outputs, 1), order="C", dtype=np.float32)
-    before, (*_, height, width) = steps.sum(0), (1, 1, *node.inputs[1].shape[2:])
-    if node.op == "ConvTranspose":  # Neighbouring taps write different pixels, and each of those meets only some.
-        np.clip(np.rint(steps, out=steps), *limits(bits), out=steps)
-        mean = mean / math.prod(node.attributes.get("strides") or [1])
-    else:
-        round_in_place(steps, height, width, bits)
-    drift = np.einsum("goi,gi->go", steps.sum(0) - before, mean.reshape(groups, inputs)).ravel() * scale
-    return Rounded(np.moveaxis(steps, 0, 2).astype(np.int8), scale, drift)
+    (groups, outputs, _, inputs), (*_, height, width) = filters.shape, (1, 1, *node.inputs[1].shape[2:])
+    is_transposed = node.op == "ConvTranspose"  # Neighbouring taps then write different pixels, which each meet some.
+    mean = mean.reshape(groups, inputs) / (math.prod(node.attributes.get("strides") or [1]) if is_transposed else 1)
+    integers, drift = np.empty(filters.shape, np.int8), np.empty((groups, outputs))
+    for rows in row_blocks(filters.swapaxes(0, 1)):
+        divisors = scale.reshape(groups, outputs, 1)[:, rows]
+        steps = np.divide(np.moveaxis(filters[:, rows], 2, 0), divisors, order="C", dtype=np.float32)
+        before = steps.sum(0)
+        if is_transposed:
+            np.clip(np.rint(steps, out=steps), *limits(bits), out=steps)
+        else:
+            round_in_place(steps, height, width, bits)
+        drift[:, rows] = np.einsum("goi,gi->go", steps.sum(0) - before, mean)
+        integers[:, rows] = np.moveaxis(steps, 0, 2)
+    return Rounded(integers, scale, drift.ravel() * scale)
 
 
 def stored_weights(node: Node, rounded: Rounded, is_shared: bool) -> Int8Weights:

@@ -1,5 +1,7 @@
 """The sums over a tensor and its gradient from which each channel's `Gains` follow. numba compiles them."""
 
+from typing import Any
+
 import numba
 import numpy as np
 
@@ -9,43 +11,78 @@ from npumake.numerics import Array
 COARSE_STEPS, FINE_STEPS = np.float32(23.3), np.float32(59.7)
 """From 0 to a channel's peak in one sample, on grids that it might get beside larger channels and samples."""
 _MAGNITUDE = np.int32((1 << 31) - 1)
+_TINY = np.float32(1e-30)
 
 
-def _add_row(values: Array, gradient: Array, peak: np.float32, sums: Array) -> None:
+def _error(steps: Any) -> Any:
+    return np.rint(steps) - steps
+
+
+def _add_row(values: Array, gradient: Array, peak: np.float32, sums: Any, channel: int) -> None:
     to_coarse, to_fine = COARSE_STEPS / peak, FINE_STEPS / peak
     squares = total = coarse = fine = np.float32(0)
     for n in range(len(values)):
-        on_coarse, on_fine = values[n] * to_coarse, values[n] * to_fine
         squares += gradient[n] * gradient[n]
         total += gradient[n]
-        coarse += gradient[n] * (np.rint(on_coarse) - on_coarse)
-        fine += gradient[n] * (np.rint(on_fine) - on_fine)
-    sums[0] += squares
-    sums[1] += total
-    sums[2] += coarse
-    sums[3] += fine
+        coarse += gradient[n] * error(values[n] * to_coarse)
+        fine += gradient[n] * error(values[n] * to_fine)
+    sums[0][channel] += squares
+    sums[1][channel] += total
+    sums[2][channel] += coarse
+    sums[3][channel] += fine
 
 
-add_row = numba.njit(fastmath={"reassoc", "nsz"}, error_model="numpy", _nrt=False)(_add_row)
+def _along_rows(bits: Array, values: Array, gradient: Array, after: int, peaks: Any, sums: Any) -> None:
+    (largest, magnitudes), channels = peaks, len(peaks[0])
+    for row in range(len(values) // after):
+        some, most = bits[row * after : (row + 1) * after], largest[row % channels]
+        for n in range(len(some)):
+            most = max(most, np.int32(some[n] & _MAGNITUDE))  # Magnitudes are ordered as their bits are.
+        largest[row % channels] = most
+    for row in range(len(values) // after):
+        start, c = row * after, row % channels
+        add_row(values[start : start + after], gradient[start : start + after], magnitudes[c] + _TINY, sums, c)
+
+
+def _across_rows(bits: Array, values: Array, gradient: Array, peaks: Any, sums: Any) -> None:
+    """For channels that come last."""
+    (largest, magnitudes), channels, (squares, total, coarse, fine) = peaks, len(peaks[0]), sums
+    for start in range(0, len(values), channels):
+        some_bits = bits[start : start + channels]
+        for c in range(channels):
+            largest[c] = max(largest[c], np.int32(some_bits[c] & _MAGNITUDE))
+    for start in range(0, len(values), channels):
+        some, slopes = values[start : start + channels], gradient[start : start + channels]
+        for c in range(channels):
+            squares[c] += slopes[c] * slopes[c]
+            total[c] += slopes[c]
+        for c in range(channels):
+            coarse[c] += slopes[c] * error(some[c] * (COARSE_STEPS / (magnitudes[c] + _TINY)))
+        for c in range(channels):
+            fine[c] += slopes[c] * error(some[c] * (FINE_STEPS / (magnitudes[c] + _TINY)))
+
+
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+error = numba.njit(inline="always")(_error)
+add_row = numba.njit(fastmath={"reassoc", "nsz"}, **_OPTIONS)(_add_row)
+along_rows, across_rows = (numba.njit(**_OPTIONS)(each) for each in (_along_rows, _across_rows))
 
 
 def gain_sums(tensor: int, gradient: int, before: int, channels: int, after: int, peaks: int, results: int) -> int:
     """Reduce float32 [before, channel, after] values and gradients. `peaks` and `results` must start as zeros.
 
-    `peaks` gets each channel's largest magnitude. `results` is [channel, 4], and gets the sums of the gradient's
+    `peaks` gets each channel's largest magnitude. `results` is [4, channel], and gets the sums of the gradient's
     squares, of the gradient, and of its products with the errors of rounding to the coarse and to the fine grid.
     """
     size = before * channels * after
-    bits, largest = array_at(tensor, size, np.int32), array_at(peaks, channels, np.int32)
-    for row in range(before * channels):
-        some, most = bits[row * after : (row + 1) * after], largest[row % channels]
-        for n in range(len(some)):
-            most = max(most, np.int32(some[n] & _MAGNITUDE))  # Magnitudes are ordered as their bits are.
-        largest[row % channels] = most
-    values, slopes = array_at(tensor, size, np.float32), array_at(gradient, size, np.float32)
-    magnitudes, sums = array_at(peaks, channels, np.float32), array_at(results, 4 * channels, np.float32)
-    for row in range(before * channels):
-        start, c = row * after, row % channels
-        peak = magnitudes[c] + np.float32(1e-30)
-        add_row(values[start : start + after], slopes[start : start + after], peak, sums[4 * c : 4 * c + 4])
+    if not size:
+        return 0
+    bits, values = array_at(tensor, size, np.int32), array_at(tensor, size, np.float32)
+    both = array_at(peaks, channels, np.int32), array_at(peaks, channels, np.float32)
+    flat = array_at(results, 4 * channels, np.float32)
+    sums = flat[:channels], flat[channels : 2 * channels], flat[2 * channels : 3 * channels], flat[3 * channels :]
+    if after == 1:
+        across_rows(bits, values, array_at(gradient, size, np.float32), both, sums)
+    else:
+        along_rows(bits, values, array_at(gradient, size, np.float32), after, both, sums)
     return 0

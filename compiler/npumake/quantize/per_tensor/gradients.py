@@ -16,7 +16,7 @@ from npumake.lowering.ops.softmax import row_axes
 from npumake.lowering.registry import operators
 from npumake.lowering.windows import kernel_of
 from npumake.numerics import Array
-from npumake.quantize.per_tensor.moves import moved
+from npumake.quantize.per_tensor.moves import RESHAPING, moved
 
 Backward = Callable[[Node, Sequence[Array], Array, Array], Sequence[Array]]
 """From a node, its inputs, its result and the gradient of that, to the gradients of its first inputs."""
@@ -36,10 +36,19 @@ def backward(node: Node, inputs: Sequence[Array], result: Array, gradients: Sequ
 
 def _moving(node: Node, gradients: Sequence[Array]) -> list[Array]:
     data = data_of(node)
+    if node.op in RESHAPING:
+        return [gradients[0].reshape(data[0].shape)]
+    if node.op == "Transpose":
+        return [gradients[0].transpose(np.argsort(node.attributes.get("perm") or range(gradients[0].ndim)[::-1]))]
+    if node.op == "Concat" and all(tensor.size for tensor in data):
+        axis = node.attributes.get("axis", 1)
+        return np.split(gradients[0], np.cumsum([tensor.shape[axis] for tensor in data[:-1]], dtype=int), axis)
     ends = np.cumsum([tensor.size for tensor in data])
     numbers = [np.arange(end - t.size, end, dtype=np.int32).reshape(t.shape) for t, end in zip(data, ends, strict=True)]
     pairs = zip(moved(node, numbers), gradients, strict=True)
-    total = np.sum([np.bincount(where.ravel(), each.ravel(), ends[-1]) for where, each in pairs], 0, np.float32)
+    total = np.zeros(ends[-1], np.float32)
+    for where, each in pairs:
+        np.add.at(total, where.ravel(), each.ravel())
     return [part.reshape(tensor.shape) for part, tensor in zip(np.split(total, ends[:-1]), data, strict=True)]
 
 
@@ -124,13 +133,14 @@ def _pool(node: Node, inputs: Sequence[Array], result: Array, gradient: Array) -
 def _product(node: Node, inputs: Sequence[Array], _: Array, gradient: Array) -> list[Array]:
     flips = [bool(node.attributes.get(name)) for name in ("transA", "transB")]
     a, b = (np.atleast_2d(each).swapaxes(-1, -2) if flip else np.atleast_2d(each) for each, flip in zip(inputs, flips))  # noqa: B905
-    g, zero = np.atleast_2d(gradient) * np.float32(node.attributes.get("alpha", 1)), np.zeros((1, 1), np.float32)
+    alpha, beta = (np.float32(node.attributes.get(name, 1)) for name in ("alpha", "beta"))
+    g, zero = np.atleast_2d(gradient if alpha == 1 else gradient * alpha), np.zeros((1, 1), np.float32)
     found = (
         zero if node.inputs[0].is_constant else g @ b.swapaxes(-1, -2),
         zero if node.inputs[1].is_constant else a.swapaxes(-1, -2) @ g,
     )
     turned = [each.swapaxes(-1, -2) if flip else each for each, flip in zip(found, flips, strict=True)]
-    return [*turned, gradient * np.float32(node.attributes.get("beta", 1))]
+    return [*turned, gradient if beta == 1 else gradient * beta]
 
 
 def _reduction(node: Node, inputs: Sequence[Array], result: Array, gradient: Array) -> list[Array]:

@@ -44,6 +44,7 @@ class NoiseModel:
         self.channels = channels_of(body, settings.channel_scales and self.is_calibrated)
         self.values, self.groups = SlotValues.of(body, self.channels), groups_of(body, rules)
         self.group_of = {tensor.name: group for group in self.groups for tensor in group.tensors}
+        self._ranges: dict[tuple[object, ...], Range] = {}
         self.weights = {
             node: WeightNoise(body, self.channels, self.values, node, self.shares_scale(node))
             for node in body.graph.nodes
@@ -115,6 +116,11 @@ class NoiseModel:
 
     def _narrow_range(self, group: Group, factors: Array) -> Range:
         origins = self._scaled(group, factors)
+        if (known := (group, *(each.tobytes() for _, each in origins))) not in self._ranges:
+            self._ranges[known] = self._searched_range(group, origins)
+        return self._ranges[known]
+
+    def _searched_range(self, group: Group, origins: Scaled) -> Range:
         if grid := self._settled_grid(group, is_wide=False):
             return best_range(origins, np.array([[-grid.ends[0], grid.ends[1]]]) + grid.scale, is_symmetric=False)
         return narrow_range(origins, group.span, self.settings, not self.rules.zero_points)

@@ -12,6 +12,7 @@ from npumake.quantize.calibrate.statistics import Gains, Observed, Statistics
 from npumake.quantize.clipping import Clipping
 from npumake.quantize.ranges import LEAST_WIDTH
 from npumake.quantize.slots import Slots, observed, pooled, slots_from, through
+from npumake.quantize.tails import median
 
 _RATIOS = np.exp2(np.arange(-8, 33) / 8)[:, None, None]
 """The reaches tried for a channel, as multiples of its peak and tail."""
@@ -71,13 +72,13 @@ class TensorProfile:
     def gain(self) -> Array:
         """By channel: the share of the outputs' power that a noise of variance 1 adds."""
         gain = self.gains.independent
-        return np.asarray(gain + _LEAST_GAIN * np.median(gain) + 1e-9 / (self.seen.power.sum() + 1e-30))
+        return np.asarray(gain + _LEAST_GAIN * median(gain) + 1e-9 / (self.seen.power.sum() + 1e-30))
 
     @cached_property
     def slots(self) -> Slots:
         slots = slots_from(self.seen, self.samples)
         # A channel that its readers amplify more than the others is small by design, and leaps less.
-        leap = slots.leap * np.minimum(np.sqrt(np.median(self.gain) / self.gain), 1)
+        leap = slots.leap * np.minimum(np.sqrt(median(self.gain) / self.gain), 1)
         return replace(slots, leap=np.minimum(leap, self.spread if self.longest_leap is None else self.longest_leap))
 
     @property

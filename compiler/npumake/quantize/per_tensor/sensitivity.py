@@ -119,10 +119,10 @@ def _gains(values: Array, gradient: Array, axis: int) -> Array:
     shape = gradient.shape or (1,)
     before, channels, after = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
     x, g = (np.ascontiguousarray(each, np.float32) for each in (values, gradient))
-    peaks, sums = np.zeros(channels, np.float32), np.zeros((channels, 4), np.float32)
+    peaks, sums = np.zeros(channels, np.float32), np.zeros((4, channels), np.float32)
     _gain_sums(x.ctypes.data, g.ctypes.data, before, channels, after, peaks.ctypes.data, sums.ctypes.data)
-    rounding = 12 * np.square(sums[:, 2:]).mean(1) if before * after >= _FEW_POSITIONS else np.zeros_like(peaks)
-    gains: Array = np.stack([sums[:, 0], np.square(sums[:, 1]), rounding])
+    rounding = 12 * np.square(sums[2:]).mean(0) if before * after >= _FEW_POSITIONS else np.zeros_like(peaks)
+    gains: Array = np.stack([sums[0], np.square(sums[1]), rounding])
     return np.nan_to_num(gains, posinf=1e30).astype(np.float64)
 
 

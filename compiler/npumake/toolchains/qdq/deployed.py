@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from npumake.errors import NpumakeError
 from npumake.graph.entry_points import Device, segment_kinds, segment_names
 from npumake.graph.model import Graph, Node
-from npumake.graph.storage import load_graph, save_graph
+from npumake.graph.storage import graph_from, is_one_file, proto_to_save, save_graph, serialized
 from npumake.toolchains.device import Deployment, DeviceJob, DeviceStep, ProgramFiles, VendorEstimate
 from npumake.toolchains.qdq.ports import ports_of
 
@@ -23,6 +23,8 @@ def scratch_folder() -> Iterator[Path]:
 
 def files_of(graph: Graph, name: str) -> dict[str, bytes]:
     """The model's file and, past protobuf's limit, the file of its weights."""
+    if is_one_file(graph):
+        return {name: b"".join(serialized(proto_to_save(graph, Path(name)), graph))}
     with scratch_folder() as folder:
         save_graph(graph, folder / name)
         return {file.name: file.read_bytes() for file in sorted(folder.iterdir())}
@@ -32,9 +34,9 @@ def graph_in(files: Mapping[str, bytes], name: str) -> Graph:
     if name not in files:
         raise NpumakeError(f"the package has no {name} among its deployed files\n  build it again")
     with scratch_folder() as folder:
-        for each in files.keys() & {name, f"{name}.data"}:
-            (folder / each).write_bytes(files[each])
-        return load_graph(folder / name)
+        if (sidecar := f"{name}.data") in files:
+            (folder / sidecar).write_bytes(files[sidecar])
+        return graph_from(memoryview(files[name]), folder / name)
 
 
 def body_in(program: ProgramFiles, name: str = MODEL) -> Graph:
