@@ -20,8 +20,10 @@ from npumake.numerics import (
     NORM_INPUT_BITS,
     NORMALIZED_BITS,
     PROBABILITY_BITS,
+    RESCALE,
     TABLE_END,
     TABLE_FRACTION_BITS,
+    TABLE_POINTS,
     Array,
 )
 from npumake.quantize.calibrate.statistics import Statistics
@@ -49,10 +51,14 @@ class SegmentProgram(NamedTuple):
     macs: int
 
 
-def segment_programs(body: Quantized, entry_point: str = MAIN) -> list[SegmentProgram]:
-    """A program for each NPU segment of an entry point. A tensor that passes from one to another keeps its scales."""
+def segment_programs(body: Quantized, entry_point: str = MAIN, sizes_only: bool = False) -> list[SegmentProgram]:
+    """A program for each NPU segment of an entry point. A tensor that passes from one to another keeps its scales.
+
+    With `sizes_only`, the output stages hold zeros. That is quicker, and gives code that takes the same cycles.
+    """
     network, segments = body.network, body.mblt.bodies
-    encoder, layers = Encoder(network, body.statistics, body.plan), [list[Layer]() for _ in segments]
+    encoder = (_SizingEncoder if sizes_only else Encoder)(network, body.statistics, body.plan)
+    layers = [list[Layer]() for _ in segments]
     numbers = {node.name: number for number, segment in enumerate(segments) for node in segment.nodes}
     for layer in network.layers:
         layers[numbers[layer.node]].append(layer)
@@ -187,6 +193,15 @@ class Encoder:
         slots = self._plan.slots
         reach, peak = ((slots.peak + tails * slots.tail)[:, y.slots].max((0, 1)) for tails in (TAILS_OF_ROOM, 0))
         return np.asarray(np.clip(reach / max(peak.max(), 1e-300), 1e-4, 1))
+
+
+class _SizingEncoder(Encoder):
+    def _output_stage(self, layer: Layer, accumulator: _Accumulator) -> dict[str, View]:
+        operands = {"addend": self.view(layer.addend)} if layer.addend and layer.addend_gain is not None else {}
+        if layer.activation.function and layer.activation.argument:
+            operands["table"] = View.constant(np.zeros((1, 1, 1, TABLE_POINTS), "<i2"))
+        stages = 1 + ("table" in operands)
+        return operands | {"rescale": _packed(np.zeros((layer.y.view.shape[3], stages), RESCALE))}
 
 
 def _packed(table: Array) -> View:

@@ -105,8 +105,8 @@ def _generated(part: SegmentProgram, constants: Layout, target: NativeTarget, sc
 
 
 def _cycles_on_one_core(body: Quantized) -> int:
-    target, programs = NativeTarget.of(body.mblt.target), (part.program for part in segment_programs(body))
-    return sum(cycles_on_one_core(each, lay_out_constants(each), target) for each in programs)
+    target = NativeTarget.of(body.mblt.target)
+    return sum(cycles_on_one_core(part.program, target) for part in segment_programs(body, sizes_only=True))
 
 
 TOOLCHAIN = NativeToolchain()

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 from npumake.lowering.network.view import Buffer, View
+from npumake.numerics import Array
 from npumake.toolchains.native.codegen.residency import first_gap
 from npumake.toolchains.native.codegen.tiles import aligned
 from npumake.toolchains.native.isa.table import Region
@@ -23,15 +25,25 @@ class Layout:
 
 def lay_out_constants(*programs: Program) -> Layout:
     """Places the programs' constants in DRAM. Equal ones are stored once, and every scheme reads the same."""
+    addresses, stored, size = dict[Buffer, int](), dict[bytes, int](), 0
+    for buffer, values in _constants(programs).items():
+        if (data := values.tobytes().ljust(aligned(buffer.nbytes), b"\0")) not in stored:
+            stored[data], size = size, size + len(data)
+        addresses[buffer] = stored[data]
+    return Layout(addresses, b"".join(stored), size)
+
+
+def room_for_constants(program: Program) -> Layout:
+    """A layout that holds zeros, for code that is only timed."""
+    buffers = _constants([program])
+    *starts, size = accumulate((aligned(buffer.nbytes) for buffer in buffers), initial=0)
+    return Layout(dict(zip(buffers, starts, strict=True)), bytes(size), size)
+
+
+def _constants(programs: Sequence[Program]) -> dict[Buffer, Array]:
     views = [view for program in programs for each in program.primitives for view in each.operands.values()]
     views += [port.view for program in programs for port in program.outputs]
-    addresses, stored, size = dict[Buffer, int](), dict[bytes, int](), 0
-    for buffer in dict.fromkeys(view.buffer for view in views):
-        if buffer.data is not None:
-            if (data := buffer.data.tobytes().ljust(aligned(buffer.nbytes), b"\0")) not in stored:
-                stored[data], size = size, size + len(data)
-            addresses[buffer] = stored[data]
-    return Layout(addresses, b"".join(stored), size)
+    return {view.buffer: view.buffer.data for view in views if view.buffer.data is not None}
 
 
 def with_activations(constants: Layout, steps: Sequence[Sequence[Buffer]]) -> Layout:

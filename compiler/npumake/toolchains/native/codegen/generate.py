@@ -6,7 +6,7 @@ from functools import lru_cache
 from npumake.config.target import NativeTarget
 from npumake.errors import CompilerError, listing
 from npumake.toolchains.native.codegen.bands import fused
-from npumake.toolchains.native.codegen.dram import Layout, with_activations
+from npumake.toolchains.native.codegen.dram import Layout, room_for_constants, with_activations
 from npumake.toolchains.native.codegen.instructions import lower
 from npumake.toolchains.native.codegen.rewrites import rewritten
 from npumake.toolchains.native.codegen.sequencing import Sequenced, sequence
@@ -41,9 +41,9 @@ def generate(program: Program, constants: Layout, target: NativeTarget, cores: i
     return binary
 
 
-def cycles_on_one_core(program: Program, constants: Layout, target: NativeTarget) -> int:
+def cycles_on_one_core(program: Program, target: NativeTarget) -> int:
     """The cycles of the code that `generate` would give, without encoding or checking it."""
-    sequenced, _ = _quickest(rewritten(program, target), constants, target, 1)
+    sequenced, _ = _quickest(rewritten(program, target), room_for_constants(program), target, 1)
     return _played_cycles(sequenced, target)
 
 
