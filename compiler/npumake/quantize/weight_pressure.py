@@ -66,7 +66,7 @@ class WeightReader:
         return by_input * slopes.max() * signal, self._inputs * steps.sum()
 
 
-class Cluster:
+class ReaderCluster:
     """Groups of slots whose ranges depend on one another's, and on no others', with the weights that read them."""
 
     def __init__(self, readers: Sequence[WeightReader], candidates: Candidates) -> None:
@@ -102,8 +102,8 @@ class Cluster:
         return choice
 
 
-def clusters_of(readers: Sequence[WeightReader], group_count: int, candidates: Candidates) -> list[Cluster]:
+def clusters_of(readers: Sequence[WeightReader], group_count: int, candidates: Candidates) -> list[ReaderCluster]:
     labels, members = components(group_count, [reader.groups[:, None] for reader in readers]), defaultdict(list)
     for reader in readers:
         members[labels[reader.groups[0]]].append(reader)
-    return [Cluster(each, candidates) for each in members.values()]
+    return [ReaderCluster(each, candidates) for each in members.values()]
