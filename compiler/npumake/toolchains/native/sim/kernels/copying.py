@@ -9,8 +9,6 @@ from numba.core import cgutils
 from npumake.toolchains.native.sim.kernels.lanes import compiled, inlined, intrinsic, read, write
 from npumake.toolchains.native.sim.kernels.layout import LANES, PackedOperand, ThreadShare
 
-_SHORT_RUN = 2 * LANES
-"""Up to this many elements, vectors are quicker than a call of memcpy."""
 
 
 @intrinsic
@@ -24,7 +22,7 @@ def _memcpy(_: Any, target: Any, source: Any, size: Any) -> Any:
 
 @inlined
 def _copy_run(x: PackedOperand, y: PackedOperand, source: int, target: int, count: int) -> None:
-    if count > _SHORT_RUN and x.step == x.item == y.item == y.step:
+    if x.step == x.item == y.item == y.step:
         _memcpy(target, source, count * x.item)
         return
     for c in range(0, count, LANES):

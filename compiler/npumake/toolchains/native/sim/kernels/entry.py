@@ -67,7 +67,7 @@ def _locate(y: PackedOperand, first: int, pixels: int, places: Array) -> None:
 def _compute(kind: int, operands: Operands, window: Geometry, share: ThreadShare, span: int, room: Room) -> None:
     """`span` is the length of a row of the patches, for a product, and else of the sums."""
     x, x_zero, y, rescale, w, w_zero, addend, table, align, mask, epsilon = operands
-    sums, patches, records, zeros, places, panel, square, points = room
+    sums, patches, records, zeros, places, panel, square, points, _, _ = room
     first, end_pixel, first_channel, end, block = share
     has_table, w_zeros = table.address != 0, len(zeros) // 2
     _read_zeros(x_zero, x.depth, zeros, numba.int64(0))
@@ -78,11 +78,11 @@ def _compute(kind: int, operands: Operands, window: Geometry, share: ThreadShare
     if kind == DEPTHWISE:
         channelwise.read_taps(w, patches)
     for stage in range(FIRST, AFTER_TABLE + has_table):
-        read_records(rescale.address + stage * rescale.per_column, rescale.per_row, first_channel, end, stage, records)
+        read_records(rescale.address + stage * rescale.per_column, rescale.per_row, first_channel, end, stage, room)
     if has_table:
         read_table(table, points)
     if align.address:
-        read_records(align.address, align.per_row, first_channel, end, numba.int64(ALIGN), records)
+        read_records(align.address, align.per_row, first_channel, end, numba.int64(ALIGN), room)
     for c in range(0, span if kind > MATMUL else 0, LANES):
         put(sums, c, wide(0))
     while first < end_pixel:
@@ -95,19 +95,7 @@ def _compute(kind: int, operands: Operands, window: Geometry, share: ThreadShare
             for c in range(first_channel, end, PANEL_COLUMNS):
                 address, columns = weights + c * w.per_column, min(PANEL_COLUMNS, end - c)
                 products.multiply(w, address, columns, pixels, span, zeros, w_zeros + c, patches, square, panel, sums)
-                finish(
-                    sums,
-                    numba.int64(PANEL_COLUMNS),
-                    pixels,
-                    c,
-                    c + columns,
-                    y,
-                    addend,
-                    has_table,
-                    places,
-                    records,
-                    points,
-                )
+                finish(numba.int64(PANEL_COLUMNS), pixels, c, c + columns, y, addend, has_table, room)
             continue
         if DEPTHWISE <= kind <= MEANPOOL:
             channelwise.slide(kind, x, patches, window, pixels, span, places, zeros, sums)
@@ -120,7 +108,7 @@ def _compute(kind: int, operands: Operands, window: Geometry, share: ThreadShare
                 rows.softmax(row)
             else:
                 rows.normalize(row, scalar(epsilon.address, 8), kind == LAYERNORM)
-        finish(sums, span, pixels, first_channel, end, y, addend, has_table, places, records, points)
+        finish(span, pixels, first_channel, end, y, addend, has_table, room)
 
 
 @compiled
@@ -160,6 +148,8 @@ def _execute(v: Array, r: Array) -> None:
         panel=array_at(r[10], r[11], np.int16),
         square=array_at(r[12], r[13], np.int16),
         points=array_at(r[14], r[15], np.int32),
+        narrowing=array_at(r[16], r[17], np.int32),
+        results=array_at(r[18], r[19], np.int32),
     )
     window = Geometry(v[2], v[3], v[4], v[5], v[6], v[7], v[8], v[9])
     _compute(v[0], operands, window, share, v[1], scratch)

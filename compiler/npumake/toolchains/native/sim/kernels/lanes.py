@@ -21,6 +21,7 @@ AVX512, AVX2 = ("+" + name in FEATURES.split(",") for name in ("avx512bw", "avx2
 Function = TypeVar("Function", bound=Callable[..., Any])
 Lanes = Any
 I32 = ir.IntType(32)
+_PAGE = 4096
 _INTERNAL = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
 
 
@@ -206,7 +207,9 @@ def _transfer(builder: Any, place: Any, reads: bool, move: Callable[..., None]) 
     count = builder.select(full, long(LANES), count)
     mask = builder.bitcast(builder.trunc(builder.not_(builder.shl(long(-1), count)), ir.IntType(LANES)), vector(1))
     dense = builder.icmp_signed("==", step, item)
-    apart = builder.not_(dense if AVX512 else builder.and_(dense, full))
+    # Memory is mapped by pages, so a read may run past its end within one.
+    in_page = builder.icmp_unsigned("<=", builder.and_(address, long(_PAGE - 1)), long(_PAGE - 2 * LANES))
+    apart = builder.not_(dense if AVX512 else builder.and_(dense, builder.or_(full, in_page) if reads else full))
     spare = builder.ptrtoint(cgutils.alloca_once(builder, vector(16)), long)
     with builder.if_then(builder.and_(apart, ir.IntType(1)(reads)), likely=False):
         builder.call(_copy_apart(builder.module), [spare, item, address, step, item, count])

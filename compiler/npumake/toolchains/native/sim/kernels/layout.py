@@ -19,6 +19,9 @@ MOST_PIXELS = 240 - 1
 """In a block. With the baseline's row they make whole tiles."""
 FIELDS = len(RESCALE.descr)
 STAGES = 3
+NARROWING_FIELDS = 8
+BATCH = 32
+"""How many pixels the output stage takes through one short loop after another, so that the CPU can overlap them."""
 CLAIMED, DONE, FAILED, PROGRESS_LENGTH = range(4)
 """What a team shares: the counts of the calls that are begun and finished, and whether one has failed."""
 
@@ -98,6 +101,10 @@ class Room(NamedTuple):
     square: Array
     points: Array
     """Each of the table's points in a low half, and the next one in the high half."""
+    narrowing: Array
+    """[16 channels, stage, field, lane]: each record's shift and limits, as 32-bit lanes apply them."""
+    results: Array
+    """[2, pixel, lane]: a batch on its way through the output stage, then how far it lies past the table's end."""
 
 
 class RoomSizes(NamedTuple):
@@ -112,15 +119,16 @@ class RoomSizes(NamedTuple):
         return RoomSizes(*map(max, zip(self, *others, strict=True)))
 
 
-_KINDS = (np.int64, np.int16, np.int64, np.int32, np.int64, np.int16, np.int16, np.int32)
+_KINDS = (np.int64, np.int16, np.int64, np.int32, np.int64, np.int16, np.int16, np.int32, np.int32, np.int32)
 _CACHE_LINE = 64
 
 
 def room_for(needed: RoomSizes) -> Room:
     padded = needed.channels + LANES
-    sizes = (needed.sums, needed.patches, padded * STAGES * FIELDS, 2 * padded, 3 * MOST_PIXELS)
-    fixed = (PANEL_TERMS * PANEL_COLUMNS, 2 * LANES * LANES, TABLE_POINTS)
-    return Room(*(_aligned(size, np.dtype(kind)) for size, kind in zip(sizes + fixed, _KINDS, strict=True)))
+    sizes: tuple[int, ...] = (needed.sums, needed.patches, padded * STAGES * FIELDS, 2 * padded, 3 * MOST_PIXELS)
+    sizes += (PANEL_TERMS * PANEL_COLUMNS, 2 * LANES * LANES, TABLE_POINTS)
+    sizes += (padded * STAGES * NARROWING_FIELDS, 2 * BATCH * LANES)
+    return Room(*(_aligned(size, np.dtype(kind)) for size, kind in zip(sizes, _KINDS, strict=True)))
 
 
 def addresses_of(room: Room) -> Array:

@@ -36,6 +36,20 @@ def _pair_products(builder: Any, x: Any, w: Any) -> Any:
     return builder.add(builder.mul(*lows), builder.mul(builder.ashr(x, half), builder.ashr(w, half)))
 
 
+class _LoopId(ir.MDValue):  # type: ignore[misc]
+    """A loop's metadata. It begins with itself, so it cannot be hashed by its contents."""
+
+    __hash__ = object.__hash__
+
+
+def _keep_rolled(module: Any, body: Any) -> None:
+    """Forbids LLVM to unroll the loop whose last block is `body`: unrolled, a tile spills its registers."""
+    hint = module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.disable")])
+    loop = _LoopId(module, [], name=str(len(module.metadata)))
+    loop.operands = (loop, hint)
+    body.terminator.set_metadata("llvm.loop", loop)
+
+
 def tile_of(columns: int) -> Callable[..., Any]:
     """Multiplies 6 rows of `patches` by `columns` of the panel. The result, shifted, adds to `sums` or starts it."""
 
@@ -68,6 +82,8 @@ def tile_of(columns: int) -> Callable[..., Any]:
                     )
                     for weight, total in zip(weights, registers, strict=True):
                         builder.store(builder.add(builder.load(total), _pair_products(builder, pair, weight)), total)
+                body = builder.block
+            _keep_rolled(builder.module, body)
             y, long = element(context, builder, sums, values[6], to), vector(64, _NATIVE)
             for row, registers in enumerate(totals):
                 for start, total in zip(starts, registers, strict=True):

@@ -1,4 +1,8 @@
-"""From accumulators to stored integers."""
+"""From accumulators to stored integers.
+
+Most CPUs lack a signed shift, a minimum and a full product for 64-bit lanes. So an ordinary record, which has no slope,
+no negative multiplier and no extreme shift or limit, is applied in 32-bit lanes as far as possible.
+"""
 
 from npumake.numerics import RESCALE, SLOPE_BITS, TABLE_END, TABLE_FRACTION_BITS, TABLE_POINTS, Array
 from npumake.toolchains.native.sim.kernels.lanes import (
@@ -17,11 +21,14 @@ from npumake.toolchains.native.sim.kernels.lanes import (
     wide,
     write,
 )
-from npumake.toolchains.native.sim.kernels.layout import FIELDS, LANES, STAGES, PackedOperand
+from npumake.toolchains.native.sim.kernels.layout import BATCH, FIELDS, LANES, NARROWING_FIELDS, STAGES, PackedOperand, Room
 
 OFFSET, MULTIPLIER, ADDEND_MULTIPLIER, SLOPE, LOW, HIGH, ZERO_POINT, SHIFT = range(FIELDS)
 FIRST, AFTER_TABLE, ALIGN = range(STAGES)
-_PIXELS_AT_ONCE = 40
+ORDINARY, HIGH_LIMIT, HIGH_UP, HIGH_DOWN, LOW_DOWN, LEAST, MOST, ZERO = range(NARROWING_FIELDS)
+_LEAST_SHIFT, _LARGEST_LIMIT = 3, 1 << 30
+"""Of an ordinary record. A value whose high word is clipped then comes to 3 * 2**29 in size, which passes any limit."""
+_BEYOND = BATCH * LANES
 assert RESCALE.descr == [(name, f"<i{size}") for name, size in zip(RESCALE.names or (), "84444422", strict=True)]
 
 
@@ -37,16 +44,31 @@ def address_of(operand: PackedOperand, places: Array, pixel: int) -> int:
     return operand.address + image * operand.per_image + row * operand.per_row + column * operand.per_column
 
 
+@inlined
+def _group_of(channel: int, stage: int, fields: int) -> int:
+    return ((channel >> 4) * STAGES + stage) * fields * LANES
+
+
 @compiled
-def read_records(address: int, per_channel: int, first: int, end: int, stage: int, records: Array) -> None:
+def read_records(address: int, per_channel: int, first: int, end: int, stage: int, room: Room) -> None:
+    """`first` is a multiple of 16. The first lane of ORDINARY tells whether all 16 records are."""
+    records, narrowing = room.records, room.narrowing
     for channel in range(first, end):
-        source = address + channel * per_channel
-        at = ((channel >> 4) * STAGES + stage) * FIELDS * LANES + (channel & LANES - 1)
+        source, lane = address + channel * per_channel, channel & LANES - 1
+        at, zero_point, shift = _group_of(channel, stage, FIELDS) + lane, scalar(source + 28, 2), scalar(source + 30, 2)
         records[at + OFFSET * LANES] = scalar(source, 8)
         for field in range(MULTIPLIER, ZERO_POINT):
             records[at + field * LANES] = scalar(source + 4 + 4 * field, 4)
-        records[at + ZERO_POINT * LANES] = scalar(source + 28, 2)
-        records[at + SHIFT * LANES] = scalar(source + 30, 2) & 63
+        records[at + ZERO_POINT * LANES], records[at + SHIFT * LANES] = zero_point, (shift := shift & 63)
+        low, high = records[at + LOW * LANES], records[at + HIGH * LANES]
+        is_straight = records[at + SLOPE * LANES] == 1 << SLOPE_BITS and records[at + MULTIPLIER * LANES] >= 0
+        is_ordinary = is_straight and shift >= _LEAST_SHIFT and max(abs(low), abs(high)) <= _LARGEST_LIMIT
+        at, within = _group_of(channel, stage, NARROWING_FIELDS) + lane, min(max(shift, 1), 32)
+        narrowing[at - lane] = is_ordinary and (lane == 0 or narrowing[at - lane] != 0)
+        narrowing[at + HIGH_LIMIT * LANES], narrowing[at + LOW_DOWN * LANES] = (1 << within - 1) - 1, within - 1
+        narrowing[at + HIGH_UP * LANES], narrowing[at + HIGH_DOWN * LANES] = 32 - within, shift - within
+        narrowing[at + LEAST * LANES], narrowing[at + MOST * LANES] = low - zero_point, high - zero_point
+        narrowing[at + ZERO * LANES] = zero_point
 
 
 @compiled
@@ -58,7 +80,7 @@ def read_table(table: PackedOperand, points: Array) -> None:
 
 @inlined
 def record_of(records: Array, channel: int, stage: int) -> tuple[Lanes, ...]:
-    at = ((channel >> 4) * STAGES + stage) * FIELDS * LANES
+    at = _group_of(channel, stage, FIELDS)
     slope, shift = get(records, at + SLOPE * LANES), get(records, at + SHIFT * LANES)
     return (
         get(records, at + OFFSET * LANES),
@@ -82,50 +104,90 @@ def narrow(total: Lanes, addend: Lanes, record: tuple[Lanes, ...]) -> Lanes:
     return smaller(larger((value + half >> shift) + zero_point, low), high)
 
 
+@inlined
+def _shifted_and_clipped(value: Lanes, narrowing: Array, at: int) -> Lanes:
+    """The end of `narrow` for ordinary records. The high word is clipped first, so that the result fits 32 bits."""
+    limit = get(narrowing, at + HIGH_LIMIT * LANES)
+    high = smaller(larger(short(value >> 32), -1 - limit), limit) << get(narrowing, at + HIGH_UP * LANES)
+    low = (short(value) >> 1 & 0x7FFFFFFF) >> get(narrowing, at + LOW_DOWN * LANES)
+    shifted = high + low >> get(narrowing, at + HIGH_DOWN * LANES)
+    clipped = smaller(larger(shifted, get(narrowing, at + LEAST * LANES)), get(narrowing, at + MOST * LANES))
+    return clipped + get(narrowing, at + ZERO * LANES)
+
+
+@inlined
+def _rounding_offset(records: Array, at: int) -> Lanes:
+    return get(records, at + OFFSET * LANES) + (1 << get(records, at + SHIFT * LANES) >> 1)
+
+
+@inlined
+def _product(factor: Lanes, records: Array, at: int) -> Lanes:
+    """32-bit lanes times a field. The shifts change nothing, but show LLVM that one instruction will do."""
+    return wide(factor) * (get(records, at) << 32 >> 32)
+
+
+@inlined
+def _rescale_sums(room: Room, at: int, span: int, baseline: Lanes, cells: range, channel: int, adds: bool) -> None:
+    """Narrows the sums from `at` on into the results, where any addends are."""
+    sums, records, narrowing, results = room.sums, room.records, room.narrowing, room.results
+    fields, limits = _group_of(channel, FIRST, FIELDS), _group_of(channel, FIRST, NARROWING_FIELDS)
+    if not narrowing[limits]:
+        record = record_of(records, channel, FIRST)
+        for cell in cells:
+            put(results, cell, narrow(get(sums, at) - baseline, wide(get(results, cell) & -int(adds)), record))
+            at += span
+        return
+    offset = _rounding_offset(records, fields) - baseline * get(records, fields + MULTIPLIER * LANES)
+    for cell in cells:
+        value = get(sums, at) * (get(records, fields + MULTIPLIER * LANES) & 0xFFFFFFFF) + offset
+        if adds:
+            value = value + _product(get(results, cell), records, fields + ADDEND_MULTIPLIER * LANES)
+        put(results, cell, _shifted_and_clipped(value, narrowing, limits))
+        at += span
+
+
+@inlined
+def _apply_table(room: Room, cells: range, channel: int) -> None:
+    """Replaces each of the results with the table's value there, rescaled."""
+    records, narrowing, results = room.records, room.narrowing, room.results
+    for cell in cells:
+        value = get(results, cell)
+        position = smaller(larger(value, -TABLE_END - 1), TABLE_END) + (1 << 15)
+        pair = gather(room.points, position >> TABLE_FRACTION_BITS)
+        base = pair << 16 >> 16
+        rise = ((pair >> 16) - base) * (position & (1 << TABLE_FRACTION_BITS) - 1)
+        put(results, cell, rise + (base << TABLE_FRACTION_BITS))
+        put(results, cell + _BEYOND, larger(value, TABLE_END) - TABLE_END)
+    fields, limits = _group_of(channel, AFTER_TABLE, FIELDS), _group_of(channel, AFTER_TABLE, NARROWING_FIELDS)
+    if not narrowing[limits]:
+        record = record_of(records, channel, AFTER_TABLE)
+        for cell in cells:
+            put(results, cell, narrow(wide(get(results, cell)), wide(get(results, cell + _BEYOND)), record))
+        return
+    offset = _rounding_offset(records, fields)
+    for cell in cells:
+        value = _product(get(results, cell), records, fields + MULTIPLIER * LANES) + offset
+        value = value + _product(get(results, cell + _BEYOND), records, fields + ADDEND_MULTIPLIER * LANES)
+        put(results, cell, _shifted_and_clipped(value, narrowing, limits))
+
+
 @compiled
 def finish(
-    sums: Array,
-    span: int,
-    pixels: int,
-    first: int,
-    end: int,
-    y: PackedOperand,
-    addend: PackedOperand,
-    has_table: bool,
-    places: Array,
-    records: Array,
-    points: Array,
+    span: int, pixels: int, first: int, end: int, y: PackedOperand, addend: PackedOperand, has_table: bool, room: Room
 ) -> None:
-    """Writes the channels from `first` to `end`, whose accumulators begin each row of `sums`.
-
-    It takes a few pixels through one short loop after another, so that the CPU can overlap their steps.
-    """
-    for start in range(0, pixels, _PIXELS_AT_ONCE):
-        stop = min(start + _PIXELS_AT_ONCE, pixels)
+    """Writes the channels from `first` to `end`, whose accumulators begin each row of the sums."""
+    places, results = room.places, room.results
+    for start in range(0, pixels, BATCH):
+        batch = min(BATCH, pixels - start)
         for channel in range(first, end, LANES):
-            column, count = span + channel - first, end - channel
-            record, baseline = record_of(records, channel, FIRST), get(sums, channel - first)
-            cells = range(start * span + column, stop * span + column, span)
-            if addend.address:
-                for pixel in range(start, stop):
-                    source, at = address_of(addend, places, pixel) + channel * addend.step, pixel * span + column
-                    added = wide(read(source, addend.item, addend.step, count))
-                    put(sums, at, narrow(get(sums, at) - baseline, added, record))
-            else:
-                for at in cells:
-                    put(sums, at, narrow(get(sums, at) - baseline, wide(0), record))
+            column, count, cells = channel - first, end - channel, range(0, batch * LANES, LANES)
+            for n in range(batch if addend.address else 0):
+                source = address_of(addend, places, start + n) + channel * addend.step
+                put(results, n * LANES, read(source, addend.item, addend.step, count))
+            at, baseline = (start + 1) * span + column, get(room.sums, column)
+            _rescale_sums(room, at, span, baseline, cells, channel, addend.address != 0)
             if has_table:
-                for at in cells:  # The table's value goes in the low half, and what lies past its end in the high.
-                    value = get(sums, at)
-                    position = short(smaller(larger(value, -TABLE_END - 1), TABLE_END)) + (1 << 15)
-                    pair = gather(points, position >> TABLE_FRACTION_BITS)
-                    base = pair << 16 >> 16
-                    rise = ((pair >> 16) - base) * (position & (1 << TABLE_FRACTION_BITS) - 1)
-                    beyond = larger(value - TABLE_END, 0)
-                    put(sums, at, (beyond << 32) + (wide(rise + (base << TABLE_FRACTION_BITS)) & 0xFFFFFFFF))
-                record = record_of(records, channel, AFTER_TABLE)
-                for at in cells:
-                    put(sums, at, narrow(get(sums, at) << 32 >> 32, get(sums, at) >> 32, record))
-            for pixel in range(start, stop):
-                target = address_of(y, places, pixel) + channel * y.step
-                write(target, y.item, y.step, count, get(sums, pixel * span + column))
+                _apply_table(room, cells, channel)
+            for n in range(batch):
+                target = address_of(y, places, start + n) + channel * y.step
+                write(target, y.item, y.step, count, get(results, n * LANES))
