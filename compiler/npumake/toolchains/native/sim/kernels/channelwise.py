@@ -9,6 +9,7 @@ from npumake.toolchains.native.sim.kernels.lanes import (
     larger,
     put,
     read,
+    short,
     smaller,
     wide,
 )
@@ -48,6 +49,7 @@ def read_taps(w: PackedOperand, taps: Array) -> None:
 @inlined
 def _window_total(
     kind: int,
+    total: Lanes,
     source: int,
     item: int,
     step: int,
@@ -61,7 +63,7 @@ def _window_total(
     at: int,
     line: int,
 ) -> Lanes:
-    total = wide(-(1 << 16) if kind == MAXPOOL else 0)
+    """Folds a window into `total`, in lanes of its width."""
     for a in range(rows):
         for b in range(columns):
             value = read(source + a * down + b * across, item, step, count) - zero
@@ -75,6 +77,7 @@ def _window_total(
 def slide(
     kind: int,
     x: PackedOperand,
+    w: PackedOperand,
     taps: Array,
     window: Geometry,
     pixels: int,
@@ -84,7 +87,7 @@ def slide(
     sums: Array,
 ) -> None:
     down, across, line = window.dilation_y * x.per_row, window.dilation_x * x.per_column, window.columns * LANES
-    usual = kind == DEPTHWISE and x.step == x.item
+    usual = kind == DEPTHWISE and x.step == x.item and w.item == 1  # Then 9 products add up in 32 bits.
     for pixel in range(pixels):
         image, i, j = place_of(places, pixel)
         top, left = i * window.stride_y - window.top, j * window.stride_x - window.left
@@ -95,14 +98,16 @@ def slide(
         for c in range(0, x.depth, LANES):
             source, count, zero = corner + c * x.step, x.depth - c, get(zeros, c)
             tap = c * window.rows * window.columns + first_row * line + first_column * LANES
-            if usual and rows == 3 and columns == 3:  # With constants, the same loops unroll.
-                total = _window_total(
-                    DEPTHWISE, source, x.item, x.item, count, down, across, 3, 3, zero, taps, tap, line
-                )
+            weights, place = (zero, taps, tap, line), (x.item, x.step, count, down, across, rows, columns)
+            if usual and rows == 3 and columns == 3 and count >= LANES:  # With constants, the same loops unroll.
+                if x.item == 1:
+                    total = wide(_window_total(DEPTHWISE, short(0), source, 1, 1, LANES, down, across, 3, 3, *weights))
+                else:
+                    total = wide(_window_total(DEPTHWISE, short(0), source, 2, 2, LANES, down, across, 3, 3, *weights))
+            elif kind == MAXPOOL:
+                total = wide(_window_total(MAXPOOL, short(-(1 << 16)), source, *place, *weights))
             else:
-                total = _window_total(
-                    kind, source, x.item, x.step, count, down, across, rows, columns, zero, taps, tap, line
-                )
+                total = _window_total(kind, wide(0), source, *place, *weights)
             put(sums, at + c, total)
         if kind == MEANPOOL:
             covered = max(rows * columns, 1)

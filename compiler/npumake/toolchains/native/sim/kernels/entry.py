@@ -67,7 +67,7 @@ def _locate(y: PackedOperand, first: int, pixels: int, places: Array) -> None:
 def _compute(kind: int, operands: Operands, window: Geometry, share: ThreadShare, span: int, room: Room) -> None:
     """`span` is the length of a row of the patches, for a product, and else of the sums."""
     x, x_zero, y, rescale, w, w_zero, addend, table, align, mask, epsilon = operands
-    sums, patches, records, zeros, places, panel, square, points, _, _ = room
+    sums, patches, records, zeros, places, panel, square, points = room[:8]
     first, end_pixel, first_channel, end, block = share
     has_table, w_zeros = table.address != 0, len(zeros) // 2
     _read_zeros(x_zero, x.depth, zeros, numba.int64(0))
@@ -98,7 +98,7 @@ def _compute(kind: int, operands: Operands, window: Geometry, share: ThreadShare
                 finish(numba.int64(PANEL_COLUMNS), pixels, c, c + columns, y, addend, has_table, room)
             continue
         if DEPTHWISE <= kind <= MEANPOOL:
-            channelwise.slide(kind, x, patches, window, pixels, span, places, zeros, sums)
+            channelwise.slide(kind, x, w, patches, window, pixels, span, places, zeros, sums)
         else:
             channelwise.combine(kind, x, w, pixels, span, places, zeros, sums)
         for pixel in range(pixels if kind >= SOFTMAX else 0):
@@ -150,6 +150,7 @@ def _execute(v: Array, r: Array) -> None:
         points=array_at(r[14], r[15], np.int32),
         narrowing=array_at(r[16], r[17], np.int32),
         results=array_at(r[18], r[19], np.int32),
+        addresses=array_at(r[20], r[21], np.int64),
     )
     window = Geometry(v[2], v[3], v[4], v[5], v[6], v[7], v[8], v[9])
     _compute(v[0], operands, window, share, v[1], scratch)

@@ -13,6 +13,7 @@ from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils, codegen
 
+from npumake.numerics import Array
 from npumake.toolchains.native.sim.kernels.layout import LANES
 
 FEATURES = numba.config.CPU_FEATURES if numba.config.CPU_FEATURES is not None else codegen.get_host_cpu_features()
@@ -175,6 +176,16 @@ def gather(_: Any, array: Any, indices: Any) -> Any:
         )
 
     return NARROW(array, indices), write
+
+
+@inlined
+def look_up(table: Array, indices: Array, at: int) -> None:
+    """Replaces 16 indices with the table's elements. Without AVX-512, one at a time is quicker than a gather."""
+    if AVX512:
+        put(indices, at, gather(table, get(indices, at)))
+    else:
+        for lane in range(LANES):
+            indices[numba.uint64(at + lane)] = table[numba.uint32(indices[numba.uint64(at + lane)])]
 
 
 def _copy_apart(module: Any) -> Any:

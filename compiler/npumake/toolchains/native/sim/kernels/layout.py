@@ -104,7 +104,9 @@ class Room(NamedTuple):
     narrowing: Array
     """[16 channels, stage, field, lane]: each record's shift and limits, as 32-bit lanes apply them."""
     results: Array
-    """[2, pixel, lane]: a batch on its way through the output stage, then how far it lies past the table's end."""
+    """[3, pixel, lane]: a batch's values in the output stage, their distances past the table's end, and their points."""
+    addresses: Array
+    """[2, pixel]: where a batch lies in y, and in the addend."""
 
 
 class RoomSizes(NamedTuple):
@@ -119,7 +121,7 @@ class RoomSizes(NamedTuple):
         return RoomSizes(*map(max, zip(self, *others, strict=True)))
 
 
-_KINDS = (np.int64, np.int16, np.int64, np.int32, np.int64, np.int16, np.int16, np.int32, np.int32, np.int32)
+_KINDS = (np.int64, np.int16, np.int64, np.int32, np.int64, np.int16, np.int16, np.int32, np.int32, np.int32, np.int64)
 _CACHE_LINE = 64
 
 
@@ -127,7 +129,7 @@ def room_for(needed: RoomSizes) -> Room:
     padded = needed.channels + LANES
     sizes: tuple[int, ...] = (needed.sums, needed.patches, padded * STAGES * FIELDS, 2 * padded, 3 * MOST_PIXELS)
     sizes += (PANEL_TERMS * PANEL_COLUMNS, 2 * LANES * LANES, TABLE_POINTS)
-    sizes += (padded * STAGES * NARROWING_FIELDS, 2 * BATCH * LANES)
+    sizes += (padded * STAGES * NARROWING_FIELDS, 3 * BATCH * LANES, 2 * BATCH)
     return Room(*(_aligned(size, np.dtype(kind)) for size, kind in zip(sizes, _KINDS, strict=True)))
 
 

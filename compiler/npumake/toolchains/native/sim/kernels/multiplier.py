@@ -1,6 +1,7 @@
 """The innermost loop of a matrix product: 16-bit operands in pairs, summed in 32-bit registers."""
 
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 from llvmlite import ir
@@ -98,6 +99,18 @@ def tile_of(columns: int) -> Callable[..., Any]:
     return intrinsic(typing)
 
 
+def _transposed(builder: Any, lines: list[Any]) -> list[Any]:
+    """Transposes a square of registers: first within each 128 bits, where shuffles are cheapest, then between them."""
+    lanes = range(_NATIVE)
+    weaves = [[lane // 4 * 4 + start + lane % 4 // 2 + lane % 2 * _NATIVE for lane in lanes] for start in (0, 2)]
+    for _round in range(2):
+        lines = [shuffle(builder, lines[n], lines[n + 2], weave) for n in lanes if n % 4 < 2 for weave in weaves]
+    for size in (each for each in (4, 8) if each < _NATIVE):
+        picks = [lane + (_NATIVE - size if lane & size else 0) for lane in lanes]
+        lines = [shuffle(builder, lines[n & ~size], lines[n | size], [p + (n & size) for p in picks]) for n in lanes]
+    return lines
+
+
 @intrinsic
 def transpose(_: Any, square: Any, panel: Any, at: Any) -> Any:
     """Turns 16 columns' 16 pairs into 16 lines of the panel."""
@@ -107,12 +120,10 @@ def transpose(_: Any, square: Any, panel: Any, at: Any) -> Any:
             element(context, builder, square, values[0], _I64(0)),
             element(context, builder, panel, *values[1:]),
         )
-        lines = [load(builder, builder.gep(source, [_I64(2 * LANES * line)]), vector(32)) for line in range(LANES)]
-        half = LANES // 2
-        weaves = [[start + lane // 2 + lane % 2 * LANES for lane in range(LANES)] for start in (0, half)]
-        for _round in range(4):
-            lines = [shuffle(builder, lines[n], lines[n + half], weave) for n in range(half) for weave in weaves]
-        for number, line in enumerate(lines):
-            store(builder, builder.gep(target, [_I64(2 * PANEL_COLUMNS * number)]), line)
+        for column, pair in product(range(0, LANES, _NATIVE), repeat=2):
+            places = (builder.gep(source, [_I64(2 * (LANES * (column + n) + pair))]) for n in range(_NATIVE))
+            lines = _transposed(builder, [load(builder, place, vector(32, _NATIVE)) for place in places])
+            for n, line in enumerate(lines):
+                store(builder, builder.gep(target, [_I64(2 * (PANEL_COLUMNS * (pair + n) + column))]), line)
 
     return types.void(square, panel, types.int64), write

@@ -8,10 +8,10 @@ from npumake.numerics import RESCALE, SLOPE_BITS, TABLE_END, TABLE_FRACTION_BITS
 from npumake.toolchains.native.sim.kernels.lanes import (
     Lanes,
     compiled,
-    gather,
     get,
     inlined,
     larger,
+    look_up,
     put,
     read,
     scalar,
@@ -28,7 +28,8 @@ FIRST, AFTER_TABLE, ALIGN = range(STAGES)
 ORDINARY, HIGH_LIMIT, HIGH_UP, HIGH_DOWN, LOW_DOWN, LEAST, MOST, ZERO = range(NARROWING_FIELDS)
 _LEAST_SHIFT, _LARGEST_LIMIT = 3, 1 << 30
 """Of an ordinary record. A value whose high word is clipped then comes to 3 * 2**29 in size, which passes any limit."""
-_BEYOND = BATCH * LANES
+_BEYOND, _PAIRS = BATCH * LANES, 2 * BATCH * LANES
+"""Where the second and third parts of the results begin."""
 assert RESCALE.descr == [(name, f"<i{size}") for name, size in zip(RESCALE.names or (), "84444422", strict=True)]
 
 
@@ -153,11 +154,15 @@ def _apply_table(room: Room, cells: range, channel: int) -> None:
     for cell in cells:
         value = get(results, cell)
         position = smaller(larger(value, -TABLE_END - 1), TABLE_END) + (1 << 15)
-        pair = gather(room.points, position >> TABLE_FRACTION_BITS)
-        base = pair << 16 >> 16
-        rise = ((pair >> 16) - base) * (position & (1 << TABLE_FRACTION_BITS) - 1)
-        put(results, cell, rise + (base << TABLE_FRACTION_BITS))
+        put(results, cell, position & (1 << TABLE_FRACTION_BITS) - 1)
         put(results, cell + _BEYOND, larger(value, TABLE_END) - TABLE_END)
+        put(results, cell + _PAIRS, position >> TABLE_FRACTION_BITS)
+    for cell in cells:
+        look_up(room.points, results, cell + _PAIRS)
+    for cell in cells:
+        pair = get(results, cell + _PAIRS)
+        base = pair << 16 >> 16
+        put(results, cell, ((pair >> 16) - base) * get(results, cell) + (base << TABLE_FRACTION_BITS))
     fields, limits = _group_of(channel, AFTER_TABLE, FIELDS), _group_of(channel, AFTER_TABLE, NARROWING_FIELDS)
     if not narrowing[limits]:
         record = record_of(records, channel, AFTER_TABLE)
@@ -176,18 +181,18 @@ def finish(
     span: int, pixels: int, first: int, end: int, y: PackedOperand, addend: PackedOperand, has_table: bool, room: Room
 ) -> None:
     """Writes the channels from `first` to `end`, whose accumulators begin each row of the sums."""
-    places, results = room.places, room.results
+    places, results, targets, addends = room.places, room.results, room.addresses, room.addresses[BATCH:]
     for start in range(0, pixels, BATCH):
         batch = min(BATCH, pixels - start)
+        for n in range(batch):
+            targets[n], addends[n] = address_of(y, places, start + n), address_of(addend, places, start + n)
         for channel in range(first, end, LANES):
             column, count, cells = channel - first, end - channel, range(0, batch * LANES, LANES)
             for n in range(batch if addend.address else 0):
-                source = address_of(addend, places, start + n) + channel * addend.step
-                put(results, n * LANES, read(source, addend.item, addend.step, count))
+                put(results, n * LANES, read(addends[n] + channel * addend.step, addend.item, addend.step, count))
             at, baseline = (start + 1) * span + column, get(room.sums, column)
             _rescale_sums(room, at, span, baseline, cells, channel, addend.address != 0)
             if has_table:
                 _apply_table(room, cells, channel)
             for n in range(batch):
-                target = address_of(y, places, start + n) + channel * y.step
-                write(target, y.item, y.step, count, get(results, n * LANES))
+                write(targets[n] + channel * y.step, y.item, y.step, count, get(results, n * LANES))

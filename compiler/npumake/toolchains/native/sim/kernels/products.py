@@ -25,22 +25,24 @@ _tile16, _tile32, _tile64 = map(tile_of, (16, 32, 64))
 def gather_patches(
     x: PackedOperand, window: Geometry, pixels: int, span: int, places: Array, zeros: Array, patches: Array
 ) -> None:
-    """Each write may run past its end, into what the next one fills."""
+    """Each write may run past its end, into what the next one fills. Columns that adjoin in x are read as one run."""
+    adjoin = window.dilation_x == 1 and x.per_column == x.depth * x.step
     for pixel in range(-1, pixels):
         image, i, j = place_of(places, pixel)
         at = (pixel + 1) * span
         for a in range(window.rows):
-            row = i * window.stride_y + a * window.dilation_y - window.top
-            for b in range(window.columns):
-                column = j * window.stride_x + b * window.dilation_x - window.left
+            row, b = i * window.stride_y + a * window.dilation_y - window.top, 0
+            while b < window.columns:
+                column, run = j * window.stride_x + b * window.dilation_x - window.left, 1
                 if pixel >= 0 and 0 <= row < x.height and 0 <= column < x.width:
                     source = x.address + image * x.per_image + row * x.per_row + column * x.per_column
-                    for c in range(0, x.depth, LANES):
-                        put(patches, at + c, read(source + c * x.step, x.item, x.step, x.depth - c))
+                    run = min(window.columns - b, x.width - column) if adjoin else 1
+                    for c in range(0, run * x.depth, LANES):
+                        put(patches, at + c, read(source + c * x.step, x.item, x.step, run * x.depth - c))
                 else:
                     for c in range(0, x.depth, LANES):
                         put(patches, at + c, get(zeros, c))
-                at += x.depth
+                at, b = at + run * x.depth, b + run
 
 
 @compiled
@@ -58,13 +60,18 @@ def _fill_panel(
     """An odd count of terms gets a last weight of 0."""
     for first in range(0, columns, LANES):
         for start in range(0, terms, 2 * LANES):
+            is_plain = part == WHOLE and w.step == 1 and start + 2 * LANES <= terms
             for column in range(first, min(first + LANES, columns)):
+                source, to = address + column * w.per_column, (column - first) * 2 * LANES - start
+                if is_plain:  # With constants, a read is one instruction.
+                    for term in (start, start + LANES):
+                        put(square, to + term, read(source + term, 1, 1, LANES) - zeros[zero + column])
+                    continue
                 for term in range(start, min(start + 2 * LANES, terms), LANES):
-                    value = read(address + column * w.per_column + term * w.step, w.item, w.step, terms - term)
-                    value = value - zeros[zero + column]
+                    value = read(source + term * w.step, w.item, w.step, terms - term) - zeros[zero + column]
                     if part != WHOLE:
                         value = value & 255 if part == LOW_BYTE else value >> 8
-                    put(square, (column - first) * 2 * LANES + term - start, value)
+                    put(square, to + term, value)
             transpose(square, panel, start * PANEL_COLUMNS + 2 * first)
     if terms & 1:
         for column in range(columns):
