@@ -1,5 +1,7 @@
 """Single instructions on operands of any layout and any values, beside the integer reference."""
 
+import ctypes
+import mmap
 import os
 import subprocess
 import sys
@@ -38,6 +40,8 @@ def records(random, channels, shifts, bits):
     made["multiplier"], made["addend_multiplier"] = random.integers(-(1 << 15), 1 << 15, (2, *made.shape))
     made["offset"], made["zero_point"] = random.integers(-99, 99, (2, *made.shape))
     made["slope"], made["shift"] = random.choice([0, 999, 1 << 16, 1 << 16], made.shape), shifts
+    if random.random() < 0.6:  # Ordinary records take a path of their own.
+        made["multiplier"], made["slope"] = abs(made["multiplier"]), 1 << 16
     made["low"], made["high"] = np.array([numerics.integer_range(each) for each in bits]).T
     made["low"][:, :-1] = -(1 << 15)
     return made.view(np.int8).reshape(1, channels, len(shifts), -1)
@@ -144,6 +148,61 @@ def test_the_largest_products_do_not_overflow(kind, w_bits, w_zero):
     } | ({"w_zero": np.full((1, 1, 1, 1), w_zero, np.int16)} if kind == Kind.MATMUL else {})
     ComputeEngine().execute(kind, operands, Window())
     assert operands["y"].item() == 5
+
+
+@pytest.mark.parametrize("with_table", [False, True])
+def test_every_shift_and_the_widest_records_give_the_reference(with_table):
+    random, engine, shape = np.random.default_rng(0), ComputeEngine(), (1, 1, 70, 48)
+    for shift in range(63):
+        made = np.zeros((shape[3], 1 + with_table), RESCALE)
+        made["multiplier"], made["addend_multiplier"] = random.integers(1 << 31, size=(2, *made.shape))
+        made["multiplier"] >>= random.integers(31, size=made.shape, dtype=np.int32)
+        made["offset"] = random.integers(-(1 << 60), 1 << 60, made.shape) >> random.integers(61, size=made.shape)
+        made["zero_point"], made["slope"], made["shift"] = integers(random, shape, 16)[0, 0, 0, :, None], 1 << 16, shift
+        made["low"], made["high"] = -(1 << 15), (1 << 15) - 1
+        operands = {role: integers(random, shape, 16) for role in ("x", "w", "addend", "y")}
+        operands["x"] >>= random.integers(16, size=shape, dtype=np.int16)
+        operands |= {role: np.zeros((1, 1, 1, shape[3]), np.int16) for role in ("x_zero", "w_zero")}
+        if with_table:  # The last 16 channels have a limit that is too large for an ordinary record.
+            operands["table"] = integers(random, (1, 1, 1, numerics.TABLE_POINTS), 16)
+            made["high"][:, 0], made["high"][-1, 0] = 1 << 30, (1 << 31) - 1
+            made["shift"][:, 1] = random.integers(20, 50, shape[3])
+        operands["rescale"] = made.view(np.int8).reshape(1, *made.shape, -1)
+        engine.execute(Kind.MULTIPLY, operands, Window())
+        expected = _result(SimpleNamespace(kind=Kind.MULTIPLY, window=Window()), operands)
+        np.testing.assert_array_equal(operands["y"], expected, f"shift {shift}")
+
+
+@pytest.mark.parametrize("x_bits", [8, 16])
+@pytest.mark.parametrize("w_bits", [8, 16])
+def test_the_largest_depthwise_sums_do_not_overflow(x_bits, w_bits):
+    (x, _), (w, _) = map(numerics.integer_range, (x_bits, w_bits))
+    record = np.zeros(16, RESCALE)
+    record["multiplier"], record["slope"], record["shift"], record["low"], record["high"] = 8, 1 << 16, 3, -99, 99
+    record["offset"] = 8 * (5 - 9 * (x - 32767) * w)
+    operands = {
+        "x": np.full((1, 3, 3, 16), x, numerics.integer_type(x_bits)),
+        "x_zero": np.full((1, 1, 1, 16), 32767, np.int16),
+        "w": np.full((1, 3, 3, 16), w, numerics.integer_type(w_bits)),
+        "rescale": record.view(np.int8).reshape(1, 16, 1, -1),
+        "y": np.zeros((1, 1, 1, 16), np.int8),
+    }
+    ComputeEngine().execute(Kind.DEPTHWISE, operands, Window((3, 3)))
+    assert (operands["y"] == 5).all()
+
+
+@pytest.mark.parametrize("bits", [8, 16])
+def test_an_operand_may_end_where_memory_does(bits):
+    random, engine, shape = np.random.default_rng(0), ComputeEngine(), (1, 4, 9, 3)
+    pages = np.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), numerics.integer_type(bits)).reshape(2, -1)
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages[1].ctypes.data), ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    x = pages[0, -np.prod(shape) :].reshape(shape)
+    x[...] = integers(random, shape, bits)
+    operands = {"x": x, "x_zero": np.ones((1, 1, 1, 3), np.int16), "w": integers(random, (3, 3, 3, 3), 8)}
+    operands |= {"y": integers(random, shape, 8), "rescale": records(random, 3, [bits + 16], [8])}
+    primitive = SimpleNamespace(kind=Kind.CONV, window=Window((3, 3), pad=(1, 1)))
+    engine.execute(Kind.CONV, operands, primitive.window)
+    np.testing.assert_array_equal(operands["y"], _result(primitive, operands))
 
 
 @pytest.mark.parametrize("role", ["x", "addend"])

@@ -6,9 +6,11 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from npumake.toolchains.native.sim.kernels.lanes import compiled, inlined, intrinsic, read, write
+from npumake.toolchains.native.sim.kernels.lanes import AVX512, compiled, inlined, intrinsic, read, write
 from npumake.toolchains.native.sim.kernels.layout import LANES, PackedOperand, ThreadShare
 
+_SHORT_RUN = 2 * LANES
+"""Up to this many elements, vectors are quicker than a call of memcpy. Only AVX-512 can write a part of one."""
 
 
 @intrinsic
@@ -22,7 +24,8 @@ def _memcpy(_: Any, target: Any, source: Any, size: Any) -> Any:
 
 @inlined
 def _copy_run(x: PackedOperand, y: PackedOperand, source: int, target: int, count: int) -> None:
-    if x.step == x.item == y.item == y.step:
+    by_vectors = count <= _SHORT_RUN and (AVX512 or count % LANES == 0)
+    if not by_vectors and x.step == x.item == y.item == y.step:
         _memcpy(target, source, count * x.item)
         return
     for c in range(0, count, LANES):

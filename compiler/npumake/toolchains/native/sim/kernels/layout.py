@@ -104,7 +104,7 @@ class Room(NamedTuple):
     narrowing: Array
     """[16 channels, stage, field, lane]: each record's shift and limits, as 32-bit lanes apply them."""
     results: Array
-    """[3, pixel, lane]: a batch's values in the output stage, their distances past the table's end, and their points."""
+    """[3, pixel, lane]: a batch in the output stage, how far it lies past the table's end, and its table points."""
     addresses: Array
     """[2, pixel]: where a batch lies in y, and in the addend."""
 

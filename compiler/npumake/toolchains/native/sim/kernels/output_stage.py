@@ -21,7 +21,15 @@ from npumake.toolchains.native.sim.kernels.lanes import (
     wide,
     write,
 )
-from npumake.toolchains.native.sim.kernels.layout import BATCH, FIELDS, LANES, NARROWING_FIELDS, STAGES, PackedOperand, Room
+from npumake.toolchains.native.sim.kernels.layout import (
+    BATCH,
+    FIELDS,
+    LANES,
+    NARROWING_FIELDS,
+    STAGES,
+    PackedOperand,
+    Room,
+)
 
 OFFSET, MULTIPLIER, ADDEND_MULTIPLIER, SLOPE, LOW, HIGH, ZERO_POINT, SHIFT = range(FIELDS)
 FIRST, AFTER_TABLE, ALIGN = range(STAGES)
@@ -52,7 +60,7 @@ def _group_of(channel: int, stage: int, fields: int) -> int:
 
 @compiled
 def read_records(address: int, per_channel: int, first: int, end: int, stage: int, room: Room) -> None:
-    """`first` is a multiple of 16. The first lane of ORDINARY tells whether all 16 records are."""
+    """`first` is a multiple of 16. The first lane of ORDINARY tells whether all 16 records are ordinary."""
     records, narrowing = room.records, room.narrowing
     for channel in range(first, end):
         source, lane = address + channel * per_channel, channel & LANES - 1
@@ -129,7 +137,7 @@ def _product(factor: Lanes, records: Array, at: int) -> Lanes:
 
 @inlined
 def _rescale_sums(room: Room, at: int, span: int, baseline: Lanes, cells: range, channel: int, adds: bool) -> None:
-    """Narrows the sums from `at` on into the results, where any addends are."""
+    """Narrows the sums from `at` on into the results. If it `adds`, the results hold the addends at first."""
     sums, records, narrowing, results = room.sums, room.records, room.narrowing, room.results
     fields, limits = _group_of(channel, FIRST, FIELDS), _group_of(channel, FIRST, NARROWING_FIELDS)
     if not narrowing[limits]:
