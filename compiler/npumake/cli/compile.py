@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from npumake import api
+from npumake.allocator import reuse_freed_memory
 from npumake.cli import options
 
 
@@ -26,6 +27,7 @@ def compile(
     cores: options.Cores = None,
 ) -> None:
     """Compiles one model to an MXQ package."""
+    reuse_freed_memory()
     shapes, values, dtypes, fed = options.input_options(input_shape, input_value, input_dtype, input_from)
     api.compile(
         model,

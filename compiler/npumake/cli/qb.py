@@ -9,6 +9,7 @@ import typer
 from typer import Option
 
 from npumake import api, qb
+from npumake.allocator import reuse_freed_memory
 from npumake.cli.doctor import doctor
 from npumake.cli.messages import collect_garbage_seldom, reported_errors
 from npumake.cli.options import MinSqnr, Shapes, input_settings
@@ -178,5 +179,6 @@ def _options(
 
 def main() -> None:
     collect_garbage_seldom()
+    reuse_freed_memory()
     with reported_errors():
         app(prog_name="python -m qbcompiler")

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from npumake import api
+from npumake.allocator import reuse_freed_memory
 from npumake.cli import options
 from npumake.cli.compile import summarize
 from npumake.errors import ConfigError
@@ -28,6 +29,7 @@ def quantize(
     """The second half of compile: from an MBLT to an MXQ package, with the settings that parse was given."""
     from npumake.graph.mblt import load_mblt
 
+    reuse_freed_memory()
     api.check_output(output, mblt)
     parsed = load_mblt(mblt)
     settings = api.read_options(config_preset, compile_config, None, over=parsed.settings)
