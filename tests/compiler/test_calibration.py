@@ -34,10 +34,10 @@ def test_sums_are_near_the_truth_and_the_same_in_any_order_and_grouping():
     terms[:, :2] = [0, 1e77]
 
     def total(rows):
-        return reduce(Sums.plus, map(Sums.of, rows))
+        return reduce(Sums.plus, (Sums.of([row]) for row in rows))
 
     shuffled = random.permutation(terms)
-    whole, regrouped = total(terms), total(shuffled[:7]).plus(total(shuffled[7:]))
+    whole, regrouped = total(terms), Sums.of(shuffled[:7]).plus(Sums.of(shuffled[7:]))
     assert [each.tobytes() for each in whole] == [each.tobytes() for each in regrouped]
     error = np.abs(whole.values() - [math.fsum(column) for column in terms.T])
     assert (error <= np.abs(terms).max(0) * 40 * 2.0**-32).all()

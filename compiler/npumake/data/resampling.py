@@ -78,4 +78,7 @@ def _blended_in_fixed_point(pixels: Array, rows: Array, columns: Array) -> Array
     for each, share in ((above, 1 - weight), (below, weight)):
         each *= whole(share)
         each >>= 16
-    return np.asarray((above + below + 2) >> 2, np.uint8).reshape(len(rows), len(columns), channels)
+    above += below
+    above += 2
+    above >>= 2
+    return above.astype(np.uint8).reshape(len(rows), len(columns), channels)

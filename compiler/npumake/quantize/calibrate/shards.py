@@ -3,18 +3,17 @@
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from npumake.numerics import Array
 from npumake.quantize.calibrate.observer import SampleStatistics
-from npumake.quantize.calibrate.sums import Sums
-from npumake.quantize.calibrate.tally import Tally, histogram, load_tally, save_tally
+from npumake.quantize.calibrate.tally import Tally, load_tally, save_tally
 
 SMALLEST_SHARD = 16
 MOST_SHARDS = 16
 """A shard is as large on disk as the statistics, so one calibration writes no more than this many."""
-SAMPLES_BINNED_AT_ONCE = 16
+SAMPLES_TALLIED_AT_ONCE = 16
 
 
 class ShardCache(Protocol):
@@ -47,10 +46,12 @@ def reuse(cache: ShardCache, shards: Sequence[Sequence[str]], samples: Sequence[
     return numbers
 
 
+@dataclass
 class _Shard:
-    def __init__(self, channels: int) -> None:
-        self.tally, self.samples, self.subsamples = Tally.empty(channels), list[str](), list[list[Array]]()
-        self.binned = 0
+    samples: list[str] = field(default_factory=list)
+    waiting: list[SampleStatistics] = field(default_factory=list)
+    tally: Tally | None = None
+    """Of those that wait no longer."""
 
 
 class Sharder:
@@ -67,21 +68,22 @@ class Sharder:
         return number in self._shard_of
 
     def add(self, number: int, sample: str, glance: SampleStatistics) -> None:
-        index, moments = self._shard_of[number], Sums.of(glance.moments)
+        index = self._shard_of[number]
         with self._lock:
-            shard = self._open[index] = self._open.get(index) or _Shard(glance.peaks.shape[1])
-            shard.tally.add(glance.peaks, moments)
+            shard = self._open.setdefault(index, _Shard())
             shard.samples.append(sample)
-            shard.subsamples.append(glance.bins)
-            if len(shard.subsamples) < SAMPLES_BINNED_AT_ONCE and len(shard.samples) < self._sizes[index]:
+            shard.waiting.append(glance)
+            if len(shard.waiting) < SAMPLES_TALLIED_AT_ONCE and len(shard.samples) < self._sizes[index]:
                 return
-            subsamples, shard.subsamples = shard.subsamples, []
-        counted = histogram(subsamples)
+            glances, shard.waiting = shard.waiting, []
+        tally = Tally.of(glances)
         with self._lock:
-            shard.tally.count(*counted)
-            shard.binned += len(subsamples)
-            if shard.binned < self._sizes[index]:
+            if shard.tally:
+                tally.merge(shard.tally)
+            shard.tally = tally
+            if tally.samples < self._sizes[index]:
                 return
-            self._total.merge(self._open.pop(index).tally)
+            del self._open[index]
+            self._total.merge(tally)
         if self._cache:
-            self._cache.write(shard.samples, lambda path: save_tally(shard.tally, path))
+            self._cache.write(shard.samples, lambda path: save_tally(tally, path))

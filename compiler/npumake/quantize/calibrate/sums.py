@@ -4,6 +4,7 @@ Each term is cut into 32-bit digits at fixed powers of 2, and the digits are add
 highest places that any of its terms reached, so it is good to 2**-32 of its largest term.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,12 +22,18 @@ class Sums(NamedTuple):
     low: Array
 
     @classmethod
-    def of(cls, terms: Array) -> "Sums":
-        """Sums that each hold one finite term."""
-        place = np.maximum(np.frexp(np.abs(terms) + 1e-300)[1] - 1 >> 5, _LOWEST_PLACE)
-        scaled = terms * _UNITS[-place]
-        high = np.trunc(scaled)
-        return cls(place.astype(np.int8), high.astype(np.int64), ((scaled - high) * 2.0**_DIGIT_BITS).astype(np.int64))
+    def of(cls, terms: Sequence[Array]) -> "Sums":
+        """The sums of a few arrays of finite terms. Their digits add up exactly in float64."""
+        largest = np.full(terms[0].shape, 1e-300)
+        for each in terms:
+            np.maximum(largest, np.abs(each), out=largest)
+        place = np.maximum(np.frexp(largest)[1] - 1 >> 5, _LOWEST_PLACE)
+        unit, (high, low, scaled, digit) = _UNITS[-place], np.zeros((4, *place.shape))
+        for each in terms:
+            high += np.trunc(np.multiply(each, unit, out=scaled), out=digit)
+            scaled -= digit
+            low += np.trunc(np.multiply(scaled, 2.0**_DIGIT_BITS, out=scaled), out=digit)
+        return cls(place.astype(np.int8), high.astype(np.int64), low.astype(np.int64))
 
     def plus(self, other: "Sums") -> "Sums":
         first, second = self.place - other.place, other.place - self.place

@@ -8,7 +8,7 @@ import numpy as np
 
 from npumake.numerics import Array
 from npumake.quantize.calibrate.archive import load_archive, save_archive
-from npumake.quantize.calibrate.observer import Observer
+from npumake.quantize.calibrate.observer import Observer, SampleStatistics
 from npumake.quantize.calibrate.statistics import PEAKS, Observed
 from npumake.quantize.calibrate.sums import Sums
 
@@ -29,27 +29,22 @@ class Tally:
     @classmethod
     def empty(cls, channels: int) -> "Tally":
         peaks = np.full((PEAKS, 2, channels), -np.inf, np.float32)
-        return cls(0, peaks, Sums.of(np.zeros((2, channels))), *np.empty((2, 0), np.int64))
+        return cls(0, peaks, Sums.of([np.zeros((2, channels))]), *np.empty((2, 0), np.int64))
 
-    def add(self, peaks: Array, moments: Sums) -> None:
-        """Adds one sample's peaks and moments.
-
-        Its histogram is added by `count`, which is quicker for several at once.
-        """
-        self._insert(peaks, 0)
-        self.samples, self.moments = self.samples + 1, self.moments.plus(moments)
-
-    def count(self, bins: Array, counts: Array) -> None:
-        both = np.concatenate([self.bins, bins])
-        order = both.argsort(kind="stable")  # Which merges two runs in one pass.
-        both = both[order]
-        starts = np.flatnonzero(np.diff(both, prepend=-1))
-        self.bins, self.counts = both[starts], np.add.reduceat(np.concatenate([self.counts, counts])[order], starts)
+    @classmethod
+    def of(cls, glances: Sequence[SampleStatistics]) -> "Tally":
+        """The tally of a few samples."""
+        peaks = np.full((PEAKS, *glances[0].peaks.shape), -np.inf, np.float32)
+        moments, counted = Sums.of([each.moments for each in glances]), _histogram([each.bins for each in glances])
+        tally = cls(len(glances), peaks, moments, *counted)
+        for each in glances:
+            tally._insert(each.peaks, 0)
+        return tally
 
     def merge(self, other: "Tally") -> None:
         for rank, peaks in enumerate(other.peaks[: other.samples]):
             self._insert(peaks, rank)
-        self.count(other.bins, other.counts)
+        self._count(other.bins, other.counts)
         self.samples, self.moments = self.samples + other.samples, self.moments.plus(other.moments)
 
     def observed(self, observer: Observer) -> dict[str, Observed]:
@@ -63,6 +58,13 @@ class Tally:
             seen[each.name] = Observed(each.axis, positions, highs, lows, mean, power, bins, self.counts[start:end])
         return seen
 
+    def _count(self, bins: Array, counts: Array) -> None:
+        both = np.concatenate([self.bins, bins])
+        order = both.argsort(kind="stable")  # Which merges two runs in one pass.
+        both = both[order]
+        starts = np.flatnonzero(np.diff(both, prepend=-1))
+        self.bins, self.counts = both[starts], np.add.reduceat(np.concatenate([self.counts, counts])[order], starts)
+
     def _insert(self, peaks: Array, rank: int) -> None:
         """Inserts peaks into the sorted list of each channel, at `rank` or below."""
         for row in self.peaks[rank:]:
@@ -71,7 +73,7 @@ class Tally:
             peaks = nearer
 
 
-def histogram(subsamples: Sequence[Sequence[Array]]) -> tuple[Array, Array]:
+def _histogram(subsamples: Sequence[Sequence[Array]]) -> tuple[Array, Array]:
     """Counts the subsampled values of several samples. Gives the bins that occur, and their counts."""
     bins, counts = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
     for number, parts in enumerate(zip(*subsamples, strict=True)):
