@@ -61,7 +61,7 @@ def test_the_guides_program_runs_a_deploy_folder_without_npumake(tmp_path):
 def test_the_files_are_the_same_every_time_and_can_be_read_in_place(small):
     prepared, deployment = small
     assert TOOLCHAIN.emit(prepared.job) == deployment
-    assert TOOLCHAIN.cycles(prepared.job.bodies[0], prepared.job.target) == deployment.estimate.cycles
+    assert TOOLCHAIN.cycle_estimator(prepared.job.target)(prepared.job.bodies[0]) == deployment.estimate.cycles
     assert deployment.estimate.latency_ms == pytest.approx(deployment.estimate.cycles / 500e3)
     assert deployment.estimate.sram_bytes >= 16 * 16 * 8 and deployment.estimate.dram_traffic_bytes > 1000
     data = deployment.files["model.tflite"]
@@ -138,7 +138,7 @@ def test_float_resnet_8_is_as_quick_as_the_reference_int8_file(tmp_path, shared)
         folder / "resnet8_cifar_float.tflite", tmp_path, "ethos-u55-128", count=4, quantization=ALL_NARROW
     ).job
     reference = vela.compiled((folder / "resnet8_cifar_int8.tflite").read_bytes(), job.target)
-    assert TOOLCHAIN.cycles(job.bodies[0], job.target) <= 1.05 * reference.estimate.cycles
+    assert TOOLCHAIN.cycle_estimator(job.target)(job.bodies[0]) <= 1.05 * reference.estimate.cycles
 
 
 @pytest.mark.slow

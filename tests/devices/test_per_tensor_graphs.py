@@ -64,12 +64,10 @@ def test_a_random_graph(seed, tmp_path):
         actual = [*map(run, samples)]
         return min(sqnr(*([each[name] for each in side] for side in (expected, actual))) for name in expected[0])
 
-    quantizer = PerTensorQuantizer(mblt, prepared.statistics, Quantization(), rules, lambda _: None)
+    quantizer = PerTensorQuantizer(mblt, prepared.statistics, Quantization(), rules)
     narrow, wide = quantizer.narrowest([]), quantizer.narrowest(ALL_WIDE["overrides"])
     # With nothing rounded, the factors of the 8-bit design must change no result.
-    floats = PerTensorQuantizer(
-        mblt, prepared.statistics, Quantization(), replace(rules, wide=Wide.FLOAT), lambda _: None
-    )
+    floats = PerTensorQuantizer(mblt, prepared.statistics, Quantization(), replace(rules, wide=Wide.FLOAT))
     everything = {part for group in floats.model.groups for part in (group, *group.writers)}
     assert worst_db(Session(replace(floats.narrowest([]), wide=everything).written().graph).run) > 80
     for design, least_db in ((narrow, 6), (quantizer.default_design(), 12), (wide, 22)):

@@ -18,11 +18,11 @@ from npumake.toolchains.registry import toolchain_of
 def per_tensor_quantizer(mblt: Mblt, statistics: Statistics, settings: Quantization) -> PerTensorQuantizer:
     target = mblt.target
     if not isinstance(toolchain := toolchain_of(target), DeviceToolchain):
-        return PerTensorQuantizer(mblt, statistics, settings, PROFILES[settings.profile], lambda _: None)
+        return PerTensorQuantizer(mblt, statistics, settings, PROFILES[settings.profile])
     if settings.profile != Quantization.profile:
         warn(f"quantization.profile: not used: {target.name} has rules of its own\n  leave it out for this target")
     rules = toolchain.per_tensor_rules(target)
-    return PerTensorQuantizer(mblt, statistics, settings, rules, lambda body: toolchain.cycles(body, target))
+    return PerTensorQuantizer(mblt, statistics, settings, rules, toolchain.cycle_estimator(target))
 
 
 def assemble_per_tensor(

@@ -1,7 +1,7 @@
 """What the compiler asks of a real chip's toolchain, and what that gives back."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -146,6 +146,6 @@ class DeviceToolchain(Toolchain[DeviceJob, Deployment]):
     def emulation(self, program: ProgramFiles, target: Target) -> Emulation | None:
         return None
 
-    def cycles(self, body: PerTensorGraph, target: Target) -> int | None:
-        """The vendor's estimate, if it gives one. It holds the default's wide layers to their share of the time."""
+    def cycle_estimator(self, target: Target) -> Callable[[PerTensorGraph], int | None] | None:
+        """The vendor's estimate, if it has one. It holds the default's wide layers to their share of the time."""
         return None

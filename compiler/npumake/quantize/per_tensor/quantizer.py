@@ -35,7 +35,12 @@ Cycles = Callable[[PerTensorGraph], int | None]
 
 class PerTensorQuantizer:
     def __init__(
-        self, mblt: Mblt, statistics: Statistics, settings: Quantization, rules: PerTensorRules, cycles: Cycles
+        self,
+        mblt: Mblt,
+        statistics: Statistics,
+        settings: Quantization,
+        rules: PerTensorRules,
+        cycles: Cycles | None = None,
     ) -> None:
         self.mblt, self.statistics, self.rules, self._cycles = mblt, statistics, rules, cycles
         self.settings = settings if statistics.samples else without_effect(settings)
@@ -65,6 +70,8 @@ class PerTensorQuantizer:
 
         @cache
         def cycles(index: int) -> int | None:
+            if self._cycles is None:
+                return None
             each = [self._cycles(body) for body in segment_graphs(design(index).written(), self.mblt)]
             return None if None in each else sum(filter(None, each))
 

@@ -1,6 +1,6 @@
 """Arm's Ethos-U: the body as a TFLite file in integers, which Vela compiles. CPU segments stay float ONNX."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from npumake.config.target import EthosTarget, Target
 from npumake.errors import NpumakeError
@@ -67,8 +67,8 @@ class EthosToolchain(DeviceToolchain):
         target = EthosTarget.of(job.target)
         return with_cpu_steps(job, [_compiled_body(body, target, index) for index, body in enumerate(job.bodies)])
 
-    def cycles(self, body: PerTensorGraph, target: Target) -> int | None:
-        return _compiled_body(body, EthosTarget.of(target)).estimate.cycles
+    def cycle_estimator(self, target: Target) -> Callable[[PerTensorGraph], int | None]:
+        return lambda body: _compiled_body(body, EthosTarget.of(target)).estimate.cycles
 
     def runner(self, program: ProgramFiles, target: Target, threads: int) -> Runner:
         """The reference kernels use one thread, whatever `threads` says."""
