@@ -1,6 +1,7 @@
 """`npumake build` and plain `snakemake`: options, failures, gates, the report and the exit status."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -191,3 +192,13 @@ def test_control_codes_in_a_name_are_spelled_out(built):
     built.manifest("a\x1b[2Jb")
     built.build()
     assert "\x1b" not in built.printed and "a\\x1b[2Jb" in built.printed
+
+
+@pytest.mark.slow
+def test_a_local_build_loads_no_snakemake_plugin_and_no_library_from_the_project(built, tmp_path):
+    (plugin := tmp_path / "site/snakemake_executor_plugin_broken").mkdir(parents=True)
+    for file in (plugin / "__init__.py", built / "snakemake.py", built / "llvmlite.py"):
+        file.write_text("raise ImportError")
+    built.manifest(compile={"quantization": {"weight_bits": 4}})
+    path = os.pathsep.join(filter(None, [str(plugin.parent), os.environ.get("PYTHONPATH")]))
+    assert set(built.build(env={"PYTHONPATH": path})) == {"mxq", "eval"}

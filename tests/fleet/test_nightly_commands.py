@@ -20,7 +20,7 @@ from typer.main import get_command
 
 from commands import npumake
 from nets import small_cnn
-from npumake.cli.main import app, main
+from npumake.cli.main import application, main
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 REGRESS = ("regress", "--baseline", "baseline.json")
@@ -153,7 +153,8 @@ def test_the_workflow_uses_real_options_and_files():
     workflow = (EXAMPLES / "nightly-workflow.yml").read_text()
     steps = yaml.safe_load(workflow)["jobs"]["regress"]["steps"]
     lines = [step["run"].split()[1:] for step in steps if step.get("run", "").startswith("npumake ")]
-    parsed = {name: get_command(app).commands[name].make_context(name, given).params for name, *given in lines}
+    commands = get_command(application()).commands
+    parsed = {name: commands[name].make_context(name, given).params for name, *given in lines}
     assert list(parsed) == ["build", "regress", "gc"]
     assert all(str(parsed["regress"][name]) in workflow for name in ("junit", "markdown", "html", "history"))
 

@@ -33,7 +33,7 @@ def test_the_page_lands_beside_a_link_and_is_the_same_every_time(split_mblt, tmp
 
 
 def test_other_commands_do_not_load_the_layout_library():
-    check = "import sys, npumake.cli.main; sys.exit('fast_sugiyama' in sys.modules)"
+    check = "import sys, npumake.cli.main as cli; cli.application(); sys.exit('fast_sugiyama' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
 

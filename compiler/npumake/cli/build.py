@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -38,6 +39,7 @@ def build(
     from npumake.fleet.results.lock import Lock
     from npumake.report.build import print_build
 
+    gc.set_threshold(1_000_000)  # A large fleet's plan and receipts are many objects, and none is garbage.
     if not dry_run:
         withdraw_report()
     scheduling = Scheduling(cores, executor, profile, jobs, extra)

@@ -85,12 +85,13 @@ class Build:
 
     def hand_over(self, width: int | None = None) -> JobFolder:
         """Write the jobs for Snakemake. Without a `width`, the user's own command may ask for only some of them."""
+        self._digests.save()  # For the workers.
         run = self._held.enter_context(JobFolder.created(self.missing, self.store, self._lease, width))
         self._events = replace(self._events, run=run, all_requested=width is not None)
         return run
 
     def execute(self, scheduling: Scheduling, watch: Watcher) -> None:
-        """Run the missing steps. Snakemake takes seconds to start, so it is left alone when there are none."""
+        """Run the missing steps. Snakemake is slow to start, so it is left alone when there are none."""
         if not (waiting := {step.key: step for step in self.missing}):
             return
         run = self.hand_over(scheduling.width)
@@ -153,7 +154,7 @@ class Build:
     def _up_to_date(self, models: Collection[str]) -> Files:
         request = replace(self.plan.request, until="eval", selection=Selection(sorted(models)), evaluates=False)
         whole = plan(request, self._digests, [self.store])
-        found = find_stale(whole, self.store, State(), self._digests)
+        found = find_stale(whole, self.store, State, self._digests)
         return fit_files(judge(whole, Events(found, (), None), self.store), self.store)
 
     def _fits(self, step: Step) -> bool:
@@ -162,4 +163,4 @@ class Build:
         return bool(receipt and receipt.fits(self.store.receipt("import", step.first.key)))
 
     def _staleness(self) -> Staleness:
-        return find_stale(self.plan, self.store, State.read(), self._digests)
+        return find_stale(self.plan, self.store, State.read, self._digests)

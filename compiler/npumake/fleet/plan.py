@@ -283,8 +283,9 @@ class _Planner:
         if (known := (stage, manifest.name, target if stage.is_told_target else toolchain)) not in self.memo:
             pins = self.request.pins.get(manifest.name, {})
             context = Context(stage.name, manifest, target, self.digests, pins, self.memo)
-            plugins = context.shared(PluginFiles, tuple(file.absolute() for file in manifest.plugins))
-            spec = replace(stage.spec.of(context), plugins=plugins)
+            spec = stage.spec.of(context)
+            if plugins := tuple(file.absolute() for file in manifest.plugins):
+                spec = replace(spec, plugins=context.shared(PluginFiles, plugins))
             inputs = self.keys.derive(spec, context.shared(stage.tools, target))
             self.memo[known] = Work(spec, inputs, context.revisions)
         work: Work = self.memo[known]

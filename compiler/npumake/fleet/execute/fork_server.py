@@ -15,7 +15,8 @@ from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 
-from npumake.fleet.execute import job
+from npumake.fleet.execute import job, worker
+from npumake.fleet.execute.job_files import JobOrder
 from npumake.fleet.execute.job_folder import JobFolder
 from npumake.fleet.keys.code import imported_by
 from npumake.fleet.stages.table import STAGES
@@ -69,6 +70,7 @@ def _serve(server: _Server, run: JobFolder, parent: int) -> None:
     for module in {module for each in run.jobs.values() for module in imported_by(STAGES[each.stage].module)}:
         with suppress(Exception):  # The step that needs it meets the same error, and reports it.
             import_module(f"npumake.{module.removesuffix('/__init__').replace('/', '.')}")
+    worker.known_digests(JobOrder.read(run.file("spec", next(iter(run.jobs)))).steps[0].store)
     gc.freeze()  # Or each child's first collection would copy every page.
     server.timeout = 1
     while os.getppid() == parent:

@@ -11,8 +11,10 @@ from npumake.errors import ConfigError
 from npumake.fleet.execute.job_folder import RUN_KEY, JobFolder
 
 DEFAULT_JOBS = 50
+SUBSAMPLE = 50
+"""How many of the ready jobs the scheduler chooses among."""
 
-_SCHEDULER = ["--scheduler", "greedy", "--scheduler-subsample", "50"]
+_SCHEDULER = ["--scheduler", "greedy", "--scheduler-subsample", str(SUBSAMPLE)]
 _OWN = ["--keep-going", "--nolock", "--drop-metadata", *_SCHEDULER, "--workflow-profile", "none"]
 """The options of profiles/default, which is turned off since the user's folder may have one of its own."""
 

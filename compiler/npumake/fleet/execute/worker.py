@@ -6,6 +6,7 @@ import time
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from npumake.errors import CompilerError, NpumakeError, collected_warnings, listing
@@ -25,8 +26,11 @@ from npumake.fleet.store.leases import extend_lease
 from npumake.fleet.store.patches import make_patches
 from npumake.fleet.store.shards import SHARDS, StoredShards
 
-_DIGESTS = Digests()
-"""The steps of one job mostly read the same samples and code."""
+
+@cache
+def known_digests(store: Path) -> Digests:
+    """The digests that the plan saved, and those of this job's steps, so that no unchanged file is read again."""
+    return Digests(Store(store).digest_index)
 
 
 def run_step(order: StepOrder, run: JobFolder, threads: int) -> None:
@@ -112,7 +116,7 @@ class _Worker:
         """The declared ingredients, with what the upstream steps wrote in place of their keys."""
         actual = dict(self._declared)
         for stage, key in self._upstream.items():
-            if (receipt := self._store.whole(stage, key)) is None:
+            if (receipt := self._store.whole(stage, key, known_digests(self._order.store).current)) is None:
                 raise NpumakeError(f"{self._store.entry(stage, key)}: changed during the build\n  build again")
             actual[Ingredient(IngredientKind.STAGE, stage)] = digest_json(receipt.files)
         return actual
@@ -135,7 +139,7 @@ class _Worker:
 
     def _computed(self, folder: Path, shards: StoredShards) -> Receipt:
         order, before = self._order, _signatures(self._order)
-        if edited := [path for path, d in order.sources.items() if not before[path] or _digest_now(path) != d]:
+        if edited := [path for path, d in order.sources.items() if not before[path] or _digest_now(order, path) != d]:
             raise _edited(edited)
         scratch = folder / ".upstream"
         upstream = {
@@ -181,13 +185,13 @@ class _Worker:
         return _edited(recording.edited) if recording.edited else result
 
 
-def _digest_now(path: str) -> str | None:
-    return _DIGESTS.current(path) if os.path.isfile(path) else None
+def _digest_now(order: StepOrder, path: str) -> str | None:
+    return known_digests(order.store).current(path) if os.path.isfile(path) else None
 
 
 def _check_code(order: StepOrder) -> None:
     """Fail if npumake was upgraded or edited since the plan, which would store new results under an old key."""
-    if edited := [module for module, digest in order.code.items() if _digest_now(file_of(module)) != digest]:
+    if edited := [module for module, digest in order.code.items() if _digest_now(order, file_of(module)) != digest]:
         raise _edited([f"the compiler's code in {listing(edited)}"])
 
 

@@ -63,6 +63,7 @@ class Digests:
             kept = {name: value for name, value in self._known.items() if name[0] != "/" or os.path.lexists(name)}
             with suppress(NpumakeError):
                 write_bytes(self._index, canonical_json(kept))
+                self._changed = False
 
 
 @cache

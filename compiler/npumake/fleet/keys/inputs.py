@@ -101,17 +101,23 @@ class Tools:
 
 
 class KeyDeriver:
-    """Derives the keys of one plan. An input that many specs share is read once."""
+    """Derives the keys of one plan. An input that many specs share is read once, and equal specs share a result."""
 
     def __init__(self, digests: Digests) -> None:
         self._digests, self._tools = digests, cache(self._new_tools)
         self._parts: dict[int, tuple[object, KeyInputs]] = {}
+        self._keys: dict[object, KeyInputs] = {}
 
     def derive(self, spec: Any, tools: Tools) -> KeyInputs:
         """The inputs of the dataclass `spec`, and of the `tools` that it is given to."""
         key = KeyInputs(self._digests)
         for each in fields(spec):
             self._add_field(key, each, getattr(spec, each.name))
+        if (known := (tools, *map(id, key.parts), *key.ingredients.items())) not in self._keys:
+            self._keys[known] = self._completed(key, tools)
+        return self._keys[known]
+
+    def _completed(self, key: KeyInputs, tools: Tools) -> KeyInputs:
         by_name_alone = (name for part in key.parts for name in part.modules)
         key.parts.append(self._tools(replace(tools, modules=(*tools.modules, *by_name_alone))))
         key.code = key.parts[-1].code

@@ -14,7 +14,7 @@ _OWN_KEYS = {"extends", "model", "targets", "calibration", "evaluation", "gates"
 
 def find_manifests(paths: Sequence[Path], read: Callable[[Path], Document]) -> list[Path]:
     """List the manifests at `paths`: by default in configs/models if that exists, else in the current folder."""
-    files: dict[Path, Path] = {}
+    files: dict[tuple[Path, str], Path] = {}
     for path in paths or [USUAL_FOLDER if USUAL_FOLDER.is_dir() else Path()]:
         if not path.exists():
             raise ConfigError(f"{path}: does not exist\n  name a manifest or a folder, or a model:  --model NAME")
@@ -23,8 +23,9 @@ def find_manifests(paths: Sequence[Path], read: Callable[[Path], Document]) -> l
         found = _in_folder(path, read) if path.is_dir() else [path]
         if not found:
             raise ConfigError(f"{path.absolute()}: holds no manifest\n  name its folder, or write one:  npumake init")
+        folder = found[0].parent.resolve()
         for file in found:
-            files.setdefault(file.parent.resolve() / file.name, file)
+            files.setdefault((folder, file.name), file)
     by_name: dict[str, list[str]] = defaultdict(list)
     for file in files.values():
         by_name[file.stem].append(str(file))
@@ -40,12 +41,13 @@ def find_manifests(paths: Sequence[Path], read: Callable[[Path], Document]) -> l
 
 def _in_folder(folder: Path, read: Callable[[Path], Document]) -> list[Path]:
     """Passes over defaults, targets, presets and dataset files that lie beside the manifests."""
-    files = sorted(p for p in folder.iterdir() if p.suffix.lower() in SUFFIXES[:2] and not p.name.startswith("."))
+    names = (name for name in os.listdir(folder) if name.lower().endswith(SUFFIXES[:2]))  # noqa: PTH208 (Path is slow)
+    files = [folder / name for name in sorted(names) if not name.startswith(".")]
     contents = {file: _contents(file, read) for file in files if not file.is_dir()}
     used = set(map(os.path.realpath, {path for file, data in contents.items() for path in _references(file, data)}))
     manifests = []
     for file, data in contents.items():
-        if os.path.realpath(file) in used and not (data and "model" in data and data.keys() & {"targets", "extends"}):
+        if not ("model" in data and data.keys() & {"targets", "extends"}) and os.path.realpath(file) in used:
             continue
         if data and not data.keys() & _OWN_KEYS:
             warn(f"{file}: is passed over, since it has neither a model nor targets")

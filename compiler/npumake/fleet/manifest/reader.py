@@ -1,5 +1,6 @@
 """Reads a manifest's YAML file, with the files that it extends, its preset and its targets."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
@@ -31,6 +32,7 @@ class Readers:
     document: Callable[[Path], Document] = field(default_factory=lambda: cache(read_document))
     preset: Callable[[Path], dict[str, Any]] = field(default_factory=lambda: cache(read_settings))
     target: Callable[[Path], Target] = field(default_factory=lambda: cache(read_target))
+    real_path: Callable[[Path], str] = field(default_factory=lambda: cache(os.path.realpath))
 
 
 def read_variants(file: Path, readers: Readers) -> list[tuple[str, Document]]:
@@ -73,15 +75,15 @@ def read_variant(name: str, document: Document, file: Path, readers: Readers) ->
     return manifest
 
 
-def _inherited(file: Path, children: tuple[Path, ...], readers: Readers) -> Document:
+def _inherited(file: Path, children: tuple[str, ...], readers: Readers) -> Document:
     document = readers.document(file)
     written = document.data.get("extends") if isinstance(document.data, dict) else None
     if not (isinstance(written, str) and written):
         return document
-    base, chain = document.file_at(("extends",), written), (*children, file.resolve())
+    base, chain = document.file_at(("extends",), written), (*children, readers.real_path(file))
     if not base.is_file():
         raise ConfigError(document.problem(("extends",), f"{base} does not exist", "give a path from this file"))
-    if base.resolve() in chain:
+    if readers.real_path(base) in chain:
         raise ConfigError(document.problem(("extends",), f"{base} leads back to this file", "break the circle"))
     inherited = _inherited(base, chain, readers)
     if not isinstance(inherited.data, dict):

@@ -1,6 +1,6 @@
 """Which of a plan's steps the store lacks, and what has changed since each was last built."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 
@@ -28,20 +28,18 @@ class Staleness:
     missing: dict[Step, Rebuild]
 
 
-def find_stale(plan: BuildPlan, store: Store, state: State, digests: Digests) -> Staleness:
+def find_stale(plan: BuildPlan, store: Store, read_state: Callable[[], State], digests: Digests) -> Staleness:
     stages = {step.key: step.stage.name for step in plan.steps if step.key}
     stored = {key: store.whole(stage, key, digests.current) for key, stage in stages.items()}
     receipts = {key: receipt for key, receipt in stored.items() if receipt and receipt.is_reusable}
     for step in plan.steps:
         if step.key in receipts and not receipts[step.key].fits(receipts.get(step.first.key)):
             del receipts[step.key]
-    history = _History(store)
-    missing = {
-        step: history.why(step, state.keys.get(step.model, {}).get(step.path))
-        for step in plan.steps
-        if step.key and step.key not in receipts
-    }
-    return Staleness(receipts, missing)
+    missing = [step for step in plan.steps if step.key and step.key not in receipts]
+    history, last_keys = _History(store), read_state().keys if missing else {}
+    return Staleness(
+        receipts, {step: history.why(step, last_keys.get(step.model, {}).get(step.path)) for step in missing}
+    )
 
 
 class _History:

@@ -45,7 +45,8 @@ class MxqSpec(Spec):
 
         mblt, statistics = load_mblt(job.upstream["mblt"]), load_calibration(job.upstream)
         tuning = load_tuning(job.upstream["tune"]) if "tune" in job.upstream else None
-        package = api.with_decoder(api.build_package(mblt, statistics, self.settings, tuning), mblt, self.decoder)
+        package = api.build_package(mblt, statistics, self.settings, tuning, job.threads)
+        package = api.with_decoder(package, mblt, self.decoder)
         save_mxq(package, job.output)
         if (built := api.as_built(mblt, package)) is not mblt:  # Its files then replace those of the earlier stages.
             save_mblt(built, job.output.with_name(job.upstream["mblt"].name))

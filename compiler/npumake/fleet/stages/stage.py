@@ -50,15 +50,18 @@ class Context:
 
     def shared(self, make: Callable[..., T], *arguments: object) -> T:
         """`make(*arguments)`, computed once for the plan."""
-        if (make, arguments) not in self.memo:
-            self.memo[make, arguments] = make(*arguments)
-        found: T = self.memo[make, arguments]
+        try:
+            found: T = self.memo[make, arguments]
+        except KeyError:
+            found = self.memo[make, arguments] = make(*arguments)
         return found
 
     def settings(self) -> Settings:
         """The settings that are declared as read by this stage, with the tokenizer's file fetched."""
         whole = self.manifest.settings
-        if (known := (self.stage, repr(whole))) not in self.memo:
+        if (of_model := (Settings, self.manifest.name)) not in self.memo:
+            self.memo[of_model] = repr(whole)
+        if (known := (self.stage, self.memo[of_model])) not in self.memo:
             self.memo[known] = whole.for_stage(self.stage)
         settings: Settings = self.memo[known]
         if whole.tokenizer and "tokenizer" in vars(settings):
@@ -178,8 +181,8 @@ class Stage:
 
     @property
     def threaded(self) -> bool:
-        """Whether it runs samples, and so can use several cores."""
-        return self.cost.passes > 0
+        """Whether it runs samples or quantizes layers, and so can use several cores."""
+        return self.cost.passes > 0 or self.is_package
 
     @cached_property
     def module(self) -> str:

@@ -1,5 +1,7 @@
 """The stages of a build, each after those that it needs."""
 
+from functools import cache
+
 from npumake.fleet.stages import (
     check,
     eval,
@@ -24,11 +26,12 @@ STOPS = [stage.name for stage in STAGES.values() if not stage.is_stand_in]
 """The stages at which a build can be asked to stop."""
 
 
-def stages_until(last: str) -> list[Stage]:
+@cache
+def stages_until(last: str) -> tuple[Stage, ...]:
     """`last`, the stages that it needs, and those that come with any of these."""
     wanted, waiting = set[str](), [last]
     while waiting:
         if (name := waiting.pop()) not in wanted:
             wanted.add(name)
             waiting += [*STAGES[name].needs, *(each.name for each in STAGES.values() if each.comes_with == name)]
-    return [stage for stage in STAGES.values() if stage.name in wanted]
+    return tuple(stage for stage in STAGES.values() if stage.name in wanted)
