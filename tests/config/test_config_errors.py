@@ -56,6 +56,16 @@ def refusal(text):
         ("calibration: {data: x, samples: '3'}", "m.yaml:3: calibration.samples:", "with no quotes"),
         ("calibration: {data: x, samples: 3.0}", "m.yaml:3: calibration.samples:", "with no point"),
         ("gates: {min_npu_share: 95}", "m.yaml:3: gates.min_npu_share: 95 must be at most 1", "as in 0.95"),
+        (
+            "compile: {preprocessing: [{op: normalize, divide: .nan}]}",
+            "m.yaml:3: compile.preprocessing[0].divide: found NaN",
+            "write a number",
+        ),
+        (
+            "compile: {preprocessing: [{op: resize, height: 8.0, width: 8}]}",
+            "m.yaml:3: compile.preprocessing[0].height: found 8.0",
+            "whole number",
+        ),
         ("gates: {min_sqnr_db: .nan}", "m.yaml:3: gates.min_sqnr_db: found NaN", "write a number"),
         ("gates: {max_accuracy_drop: 1}", "m.yaml:3: gates.max_accuracy_drop: there is no accuracy", "labels"),
         ("gates:", "m.yaml:3: gates: found nothing", "write a mapping"),

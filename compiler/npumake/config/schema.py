@@ -9,7 +9,8 @@ from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError, validators
 from jsonschema.protocols import Validator
-from referencing import Registry, Resource
+from referencing import Registry
+from referencing.jsonschema import DRAFT202012
 
 from npumake.config.document import Document, KeyPath
 from npumake.config.resources import SCHEMAS
@@ -28,6 +29,7 @@ _BOUNDS = {
     "minimum": "must be at least {}",
     "maximum": "must be at most {}",
     "exclusiveMinimum": "must be over {}",
+    "multipleOf": "must be a multiple of {}",
     "minItems": "must have at least {} item(s)",
     "maxItems": "must have at most {} item(s)",
     "minProperties": "must have at least {} key(s)",
@@ -56,8 +58,10 @@ def _problems(document: Document, at: KeyPath, validator: Validator) -> list[str
 @cache
 def _validator(name: str) -> Validator:
     schemas = {path.name: json.loads(path.read_bytes()) for path in SCHEMAS.glob("*.json")}
+    for schema in schemas.values():
+        schema.pop("$schema", None)  # A reference to a file that has it would bring back the library's own types.
     registry: Registry[Any] = Registry().with_resources(
-        (file, Resource.from_contents(schema)) for file, schema in schemas.items()
+        (file, DRAFT202012.create_resource(schema)) for file, schema in schemas.items()
     )
     # YAML has NaN and infinity, which JSON lacks, and 8.0 must not pass for a count.
     types = Draft202012Validator.TYPE_CHECKER.redefine_many(
