@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 
+from npumake.allocator import reuse_freed_memory
 from npumake.fleet.execute import job, worker
 from npumake.fleet.execute.job_files import JobOrder
 from npumake.fleet.execute.job_folder import JobFolder
@@ -67,6 +68,7 @@ def warm_workers(run: JobFolder) -> Iterator[None]:
 
 def _serve(server: _Server, run: JobFolder, parent: int) -> None:
     os.environ.update(dict.fromkeys(_THREAD_COUNTS, "1"))  # Stages run samples side by side, with BLAS on one thread.
+    reuse_freed_memory()
     for module in {module for each in run.jobs.values() for module in imported_by(STAGES[each.stage].module)}:
         with suppress(Exception):  # The step that needs it meets the same error, and reports it.
             import_module(f"npumake.{module.removesuffix('/__init__').replace('/', '.')}")

@@ -7,14 +7,12 @@ import os
 import sys
 from pathlib import Path
 
-from npumake.allocator import reuse_freed_memory
 from npumake.fleet.execute import worker
 from npumake.fleet.execute.job_files import JobOrder, StepOrder
 from npumake.fleet.execute.job_folder import JobFolder
 
 
 def main(spec_file: Path, threads: int) -> int:
-    reuse_freed_memory()
     order, run = JobOrder.read(spec_file), JobFolder(spec_file.parents[1].name)
     ready = [
         step
