@@ -4,6 +4,7 @@ import ctypes
 import platform
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
+"""The numbers of mallopt's options, from glibc's malloc.h."""
 _MOST_KEPT_BYTES = 1 << 30
 _LARGEST_KEPT_BLOCK = 32 << 20
 

@@ -20,7 +20,7 @@ from npumake.config.named import find
 from npumake.config.settings import InputSetting, Llm, Quantization, Settings, input_settings, preset_and_config
 from npumake.config.target import Target, read_target
 from npumake.config.target_fit import check_fit, check_fit_with_cache, is_per_tensor
-from npumake.data.parallel import Start, at_once, side_tasks
+from npumake.data.parallel import SideTasks, Submit, at_once
 from npumake.errors import ConfigError, NpumakeError, collected_warnings, warn
 from npumake.frontends.source.source import Source, checked_options, in_memory
 from npumake.graph.bundled_preprocessing import with_bundled_preprocessing
@@ -53,10 +53,10 @@ Config = File | Mapping[str, Any] | None
 Options = Mapping[str, Any] | None
 
 
-def import_source(source: Source, threads: int, start: Start = at_once) -> Graph:
+def import_source(source: Source, threads: int, submit: Submit = at_once) -> Graph:
     from npumake.frontends.importer import import_source
 
-    return import_source(source, threads, start)
+    return import_source(source, threads, submit)
 
 
 def import_model(
@@ -67,20 +67,23 @@ def import_model(
     options: Options = None,
     examples: object = None,
     llm: Llm | None = None,
-    start: Start = at_once,
+    submit: Submit = at_once,
 ) -> Graph:
-    """Imports a model as `compile` takes it. `options` are the other keys of a manifest's `model:`."""
+    """Imports a model as `compile` takes it. `options` are the other keys of a manifest's `model:`.
+
+    `submit` runs the numerical check of the result, which a caller need not wait for.
+    """
     from npumake.frontends.source.locate import locate, model_named
     from npumake.graph.storage import sidecars
 
     options = checked_options(options)
     if not isinstance(model, str | os.PathLike):
         held = in_memory(model, examples, backend, inputs, options)
-        return import_source(replace(held, passage_length=llm.passage_length if llm else None), threads, start)
+        return import_source(replace(held, passage_length=llm.passage_length if llm else None), threads, submit)
     if examples is not None:
         raise ConfigError(f"{model}: example_inputs is for a PyTorch module\n  give  input_shapes  instead")
     return import_source(
-        locate(model_named(os.fspath(model), Path()), backend, inputs, options, sidecars, llm=llm), threads, start
+        locate(model_named(os.fspath(model), Path()), backend, inputs, options, sidecars, llm=llm), threads, submit
     )
 
 
@@ -253,16 +256,16 @@ def check(
     with collected_warnings():  # Calibration has given those about these samples.
         samples = Evaluation(calibration.for_check(bool(package.language) and not package.has_encoder))
         settings = _settings_for("eval", settings, mblt.graph)
-        return compare(as_built(mblt, package), package, settings, samples, threads, True, ahead)
+        return compare(as_built(mblt, package), package, settings, samples, threads, is_trial=True, ahead=ahead)
 
 
-def _check_ahead(mblt: Mblt, settings: Settings, calibration: Data, start: Start) -> FloatModel | None:
+def _check_ahead(mblt: Mblt, settings: Settings, calibration: Data, submit: Submit) -> FloatModel | None:
     """Start the float side of `check`, for a core that quantizing leaves idle."""
     from npumake.evaluate.compare import float_model_ahead
 
     with collected_warnings():
         samples = Evaluation(calibration.for_check(are_passages=False))
-        return float_model_ahead(mblt, _settings_for("eval", settings, mblt.graph), samples, start)
+        return float_model_ahead(mblt, _settings_for("eval", settings, mblt.graph), samples, submit)
 
 
 def analyze(
@@ -361,11 +364,13 @@ def compile(
     inputs = input_settings(input_shapes or {}, input_values or {}, input_dtypes or {}, input_from or {})
     options = {**(model_options or {}), **({"weights": weights} if weights else {})}
     threads = threads or all_cores()
-    with activated(plugins), side_tasks(threads) as start:
-        mblt = parse(model, target_device, backend, inputs, settings, threads, options, example_inputs, start)
+    with activated(plugins), SideTasks(threads) as side_tasks:
+        mblt = parse(
+            model, target_device, backend, inputs, settings, threads, options, example_inputs, side_tasks.submit
+        )
         for warning in review_partition(mblt):
             warn(warning)
-        package = _checked_package(mblt, data, settings, Path(output), threads, min_sqnr_db, start)
+        package = _checked_package(mblt, data, settings, Path(output), threads, min_sqnr_db, side_tasks)
     _save(package, Path(output))
 
 
@@ -378,12 +383,12 @@ def parse(
     threads: int | None,
     options: Options = None,
     examples: object = None,
-    start: Start = at_once,
+    submit: Submit = at_once,
 ) -> Mblt:
     """The first half of `compile`."""
     target = read_target(find("target", target_device))
     check_fit(settings, target)  # What the target cannot take fails now, not after the import.
-    graph = import_model(model, inputs, backend, threads or all_cores(), options, examples, settings.llm, start)
+    graph = import_model(model, inputs, backend, threads or all_cores(), options, examples, settings.llm, submit)
     return place(graph, target, settings)
 
 
@@ -396,8 +401,8 @@ def write_package(
     min_sqnr_db: float | None = None,
 ) -> None:
     """The second half of `compile`."""
-    with side_tasks(threads := threads or all_cores()) as start:
-        package = _checked_package(mblt, data, settings, output, threads, min_sqnr_db, start)
+    with SideTasks(threads := threads or all_cores()) as side_tasks:
+        package = _checked_package(mblt, data, settings, output, threads, min_sqnr_db, side_tasks)
     _save(package, output)
 
 
@@ -414,7 +419,7 @@ def _checked_package(
     output: Path,
     threads: int,
     min_sqnr_db: float | None,
-    start: Start,
+    side_tasks: SideTasks,
 ) -> Package:
     check_fit(settings, mblt.target)
     tool_versions(mblt.target)
@@ -424,12 +429,13 @@ def _checked_package(
         check_changed_steps(mblt, parsed, settings, _toolchain(mblt.target))
     sampled = _as_sampled(mblt, data)
     statistics = calibrate(sampled.graph, settings, data, False, threads)
+    side_tasks.wait()  # For the check of the import, which has shared the cores with calibration.
     if data and is_per_tensor(settings, mblt.target):
         statistics = replace(statistics, sensitivity=measure_sensitivity(mblt.graph, settings, data, False, threads))
     tuning = None
     if data and settings.quantization.needs_tuning:
         tuning = tune(sampled, statistics, settings, Evaluation(data), threads)
-    ahead = _check_ahead(sampled, settings, data, start) if data else None
+    ahead = _check_ahead(sampled, settings, data, side_tasks.submit) if data else None
     package = with_decoder(build_package(mblt, statistics, settings, tuning, threads), mblt)
     limits = {} if min_sqnr_db is None else {"min_sqnr_db": min_sqnr_db}
     if limits and not data:

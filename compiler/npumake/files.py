@@ -6,7 +6,7 @@ import json
 import mmap
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -61,7 +61,7 @@ def read_bytes(path: Path) -> bytes:
     try:
         data = path.read_bytes()
     except OSError as error:
-        raise _unreadable(path, error) from error
+        raise NpumakeError(f"{path}: cannot be read: {error.strerror}\n  check the path") from error
     if data.startswith(LFS_POINTER):
         raise NpumakeError(f"{path}: is a Git LFS pointer, not the file itself\n  fetch it:  git lfs pull")
     return data
@@ -69,17 +69,11 @@ def read_bytes(path: Path) -> bytes:
 
 def mapped(path: Path) -> memoryview:
     """A file's bytes, which are read only as they are used. They must be copied if they are to outlive the file."""
-    if not path.is_file() or path.stat().st_size < _SMALL_FILE_BYTES:
-        return memoryview(read_bytes(path))
-    try:
-        with path.open("rb") as file:
-            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    except OSError as error:
-        raise _unreadable(path, error) from error
-
-
-def _unreadable(path: Path, error: OSError) -> NpumakeError:
-    return NpumakeError(f"{path}: cannot be read: {error.strerror}\n  check the path")
+    with suppress(OSError):  # Not every file system can map a file. Reading it works there, or says what is wrong.
+        if path.stat().st_size >= _SMALL_FILE_BYTES:
+            with path.open("rb") as file:
+                return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    return memoryview(read_bytes(path))
 
 
 def refuse_lfs_pointer(path: Path) -> None:

@@ -56,7 +56,7 @@ class Window:
         return (outputs - 1) * self.stride[axis] + (self.kernel[axis] - 1) * self.dilation[axis] + 1
 
 
-def squared(values: Array, times: int, out: Array | None = None) -> Array:
+def repeated_square(values: Array, times: int, out: Array | None = None) -> Array:
     """The values to the power of 2**times, which `**` takes many times as long for."""
     power: Array = np.square(values, out=out)
     for _ in range(times - 1):

@@ -1,5 +1,9 @@
 """What makes a compile quicker changes neither its package nor its errors."""
 
+import threading
+from concurrent.futures import CancelledError
+from contextlib import suppress
+
 import numpy as np
 import onnx
 import pytest
@@ -8,7 +12,7 @@ import npumake
 from harness import Built
 from nets import Net, small_cnn
 from npumake import api
-from npumake.data.parallel import at_once, side_tasks
+from npumake.data.parallel import SideTasks, at_once
 from npumake.errors import NpumakeError
 from npumake.graph.passes import norms
 from npumake.quantize import weights
@@ -63,12 +67,24 @@ def test_a_side_tasks_error_comes_before_a_later_one():
         raise NpumakeError(message)
 
     def both():
-        with side_tasks(2) as start:
-            start(lambda: fail("first"))
+        with SideTasks(2) as tasks:
+            tasks.submit(lambda: fail("first"))
             fail("second")
 
     with pytest.raises(NpumakeError, match="first"):
         both()
+
+
+def test_an_interrupt_neither_waits_for_side_tasks_nor_starts_them():
+    release, started = threading.Event(), []
+    with suppress(KeyboardInterrupt), SideTasks(2) as tasks:
+        tasks.submit(release.wait)
+        tasks.submit(lambda: started.append(True))
+        raise KeyboardInterrupt
+    release.set()
+    with pytest.raises(CancelledError):
+        tasks.wait()
+    assert not started
 
 
 def test_float_results_that_were_computed_ahead_give_the_same_check(tmp_path):

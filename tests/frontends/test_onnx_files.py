@@ -67,3 +67,9 @@ def test_weights_of_the_wrong_length_are_named(tmp_path):
     onnx.save(model, tmp_path / "m.onnx")
     with pytest.raises(NpumakeError, match=f'"{largest.name}" do not fit its shape'):
         load_graph(tmp_path / "m.onnx")
+
+
+def test_a_name_that_is_not_text_is_refused(tmp_path):
+    (tmp_path / "m.onnx").write_bytes(small_cnn().SerializeToString().replace(b"c4", b"\xa34"))
+    with pytest.raises(NpumakeError, match=r"the name of the weight .* is damaged"):
+        load_graph(tmp_path / "m.onnx")

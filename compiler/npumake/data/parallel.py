@@ -3,15 +3,14 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from contextvars import copy_context
-from typing import TypeVar
+from typing import Self, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-Start = Callable[[Callable[[], None]], None]
-"""Has a task done, at once or beside what the caller does next."""
+Submit = Callable[[Callable[[], None]], None]
+"""A function that runs a task, either at once or beside what its caller does next."""
 
 
 def ordered_map(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
@@ -33,25 +32,34 @@ def at_once(task: Callable[[], None]) -> None:
     task()
 
 
-@contextmanager
-def side_tasks(threads: int) -> Iterator[Start]:
-    """Runs tasks on a second thread, if there may be one, and waits for them at the end of the block.
+class SideTasks:
+    """Runs tasks on a second thread, if there may be one, and waits for them at the end of its `with` block.
 
-    A task's error takes the place of the block's own, as if the task had run when it was started.
+    A task's error takes the place of the block's own, as if the task had run when it was submitted.
     """
-    if threads == 1:
-        yield at_once
-        return
-    started: list[Future[None]] = []
-    with ThreadPoolExecutor(1) as pool:
+
+    def __init__(self, threads: int) -> None:
+        self._pool = ThreadPoolExecutor(1) if threads > 1 else None
+        self._submitted: list[Future[None]] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         try:
-            yield lambda task: started.append(pool.submit(copy_context().run, task))
-        except Exception:
-            _wait_for(started)
-            raise
-        _wait_for(started)
+            if error is None or isinstance(error, Exception):  # An interrupt waits for nothing.
+                self.wait()
+        finally:
+            if self._pool:
+                self._pool.shutdown(wait=False, cancel_futures=True)
 
+    def submit(self, task: Callable[[], None]) -> None:
+        if self._pool:
+            self._submitted.append(self._pool.submit(copy_context().run, task))
+        else:
+            task()
 
-def _wait_for(tasks: Iterable[Future[None]]) -> None:
-    for task in tasks:
-        task.result()
+    def wait(self) -> None:
+        """Wait for the tasks so far, and raise the first one's error."""
+        while self._submitted:
+            self._submitted.pop(0).result()

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from npumake.config.data import Evaluation
 from npumake.config.settings import Settings
-from npumake.data.parallel import Start, ordered_map
+from npumake.data.parallel import Submit, ordered_map
 from npumake.data.samples import Reader, Sample, naming
 from npumake.errors import NpumakeError, warn
 from npumake.evaluate.coverage import calibrated_ports, coverage, warn_of_coverage
@@ -141,7 +141,7 @@ def compare(
     )
 
 
-def float_model_ahead(mblt: Mblt, settings: Settings, evaluation: Evaluation, start: Start) -> FloatModel | None:
+def float_model_ahead(mblt: Mblt, settings: Settings, evaluation: Evaluation, submit: Submit) -> FloatModel | None:
     """Start the float side of a trial, which needs no package. Only samples of one plain call each are run ahead."""
     if Decoder.of(mblt.graph.metadata) or feedback_of(mblt.graph):
         return None
@@ -150,7 +150,7 @@ def float_model_ahead(mblt: Mblt, settings: Settings, evaluation: Evaluation, st
     if any(sample.steps > 1 for sample in samples):
         return None
     model = FloatModel(mblt.graph, measured_tensors(mblt))
-    start(partial(model.run_ahead, [reader.prepare(sample).tensors for sample in samples]))
+    submit(partial(model.run_ahead, [reader.prepare(sample).tensors for sample in samples]))
     return model
 
 

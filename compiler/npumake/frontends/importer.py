@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from npumake.data.parallel import Start, at_once
+from npumake.data.parallel import Submit, at_once
 from npumake.errors import ConfigError, NpumakeError, listing, warn
 from npumake.files import canonical_json, refuse_lfs_pointer
 from npumake.frontends import limits, onnx_model
@@ -42,8 +42,8 @@ for _library in ("onnx_ir", "onnxscript"):
     logging.getLogger(_library).setLevel(logging.ERROR)  # They warn of each node that they do not fold.
 
 
-def import_source(source: Source, threads: int, start: Start = at_once) -> Graph:
-    """`start` runs the comparison of the result with the plain ONNX model, which a caller need not wait for."""
+def import_source(source: Source, threads: int, submit: Submit = at_once) -> Graph:
+    """`submit` runs the comparison of the result with the plain ONNX model, which a caller need not wait for."""
     is_held = isinstance(source, InMemory) and hasattr(source.module, "save_pretrained")
     if source.passage_length and not (
         source.backend == "onnx" or is_held or (source.path / TRANSFORMERS_CONFIG).is_file()
@@ -95,7 +95,7 @@ def import_source(source: Source, threads: int, start: Start = at_once) -> Graph
             check_import(plain, graph, least_db, threads, examples)
 
     if not is_decoder:
-        start(check)
+        submit(check)
     if converted.reference:
         with _naming(source):
             check_reference(converted.reference, plain, graph, fixed, least_db, threads)

@@ -56,6 +56,8 @@ def split_weights(proto: onnx.ModelProto, path: Path, raw_data: RawData | None =
     """Separate a model's weights from its `proto`, reading external data from beside `path`."""
     weights = {}
     for number, tensor in enumerate(proto.graph.initializer):
+        if isinstance(tensor.name, bytes):  # protobuf gives these where the text is not UTF-8.
+            raise NpumakeError(f"{path}: the name of the weight {tensor.name!r} is damaged\n  export or copy it again")
         data = (raw_data or {}).get(number)
         if is_weight(_dtype(tensor, path), math.prod(tensor.dims)):
             weights[tensor.name] = _value(tensor, data, path)
@@ -163,7 +165,7 @@ def _value(tensor: onnx.TensorProto, raw_data: memoryview | None, path: Path) ->
     try:
         if external_data_helper.uses_external_data(tensor):
             return _external_bytes(tensor, path).view(_dtype(tensor, path)).reshape(tensor.dims)
-        if raw_data is None:
+        if raw_data is None or tensor.HasField("segment"):
             return numpy_helper.to_array(tensor)
         value = np.frombuffer(raw_data, _dtype(tensor, path)).reshape(tensor.dims).copy()
         value.flags.writeable = False

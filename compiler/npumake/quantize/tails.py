@@ -19,7 +19,7 @@ LEAST_LEAPING = 0.1
 
 
 def median(values: Array) -> Array:
-    """Along the first axis. NumPy's own takes several times as long on so few values."""
+    """The median along the first axis. NumPy's own takes several times as long on so few values."""
     ordered = np.sort(values, axis=0)
     return np.asarray((ordered[(len(values) - 1) // 2] + ordered[len(values) // 2]) / 2)
 

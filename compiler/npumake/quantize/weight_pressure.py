@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from npumake.lowering.network.layers import Layer, over_taps
-from npumake.numerics import Array, squared
+from npumake.numerics import Array, repeated_square
 from npumake.quantize.slots import Slots
 from npumake.quantize.ties import components
 from npumake.quantize.weights import row_blocks
@@ -43,7 +43,7 @@ class WeightReader:
             folded = np.multiply(over_taps(weights[rows]), relative, out=self._shares[rows])
             largest[rows] = folded.max(1)
             folded /= np.maximum(largest[rows], 1e-30)[:, None]
-            squared(np.maximum(folded, np.float32(1e-3), out=folded), 3, out=folded)
+            repeated_square(np.maximum(folded, np.float32(1e-3), out=folded), 3, out=folded)
         self._outputs = importance * (largest.astype(np.float64) * widths.max()) ** 2 / 12
         self._inputs = math.prod(weights.shape[1:3]) * slots.variance[x].mean(0) / widths**2
         self._slopes_at: dict[tuple[bytes, int], tuple[Array, Array] | None] = {}
@@ -56,7 +56,7 @@ class WeightReader:
         return self._slopes_at[known]
 
     def _slopes(self, ratio: Array, bits: int) -> tuple[Array, Array] | None:
-        norms = np.einsum("oi,i->o", self._shares, squared(ratio, 3).astype(np.float32)).astype(np.float64)
+        norms = np.einsum("oi,i->o", self._shares, repeated_square(ratio, 3).astype(np.float32)).astype(np.float64)
         norms = np.maximum(norms, 1e-30)
         steps = self._outputs * np.sqrt(np.sqrt(norms)) / 4 ** (max(bits, FEWEST_WEIGHT_BITS) - 1)
         signal, slopes = (self._inputs / ratio**2).sum(), steps / norms / 4
@@ -86,7 +86,7 @@ class ReaderCluster:
         """Chooses again and again, under the pressure that the last choice gives."""
         noise, ratio, choice = self._candidates(self.groups, is_wide)
         base, ratios = np.ascontiguousarray(noise.T), np.ascontiguousarray(ratio.T)
-        steep, inverse, (costs, term) = squared(ratios, 3), 1 / ratios**2, np.empty((2, *base.shape))
+        steep, inverse, (costs, term) = repeated_square(ratios, 3), 1 / ratios**2, np.empty((2, *base.shape))
         for _ in range(ROUNDS):
             pressure = np.zeros((2, len(choice)))
             for reader, places, bits in zip(self.readers, self._places, weight_bits, strict=True):

@@ -12,6 +12,7 @@ NEIGHBOUR_CORRELATION = 0.6
 """How alike neighbouring pixels are taken to be."""
 MAX_DIFFUSED_TAPS = 81
 BLOCK_VALUES = 1 << 17
+"""So many float32 values take 512 KiB, which a core's own cache holds."""
 CLIPPINGS = np.linspace(1, 0.8, 5, dtype=np.float32)
 """With 4 bits, the shares of its largest weight at which a channel's range may end. Least squares would cut deeper,
 but the largest weights matter more than their squares say."""

@@ -137,7 +137,7 @@ class Filters:
 
     @cached_property
     def furthest(self) -> Array:
-        """[output, input]: as far from 0 as the furthest of all the node's taps. A single tap is not copied."""
+        """[output, input]: the largest magnitude among all the node's taps, or a single tap's signed weights."""
         weights = self.whole[self.outputs]
         return over_taps(weights) if weights[0, :, :, 0].size > 1 else weights[:, 0, 0]
 

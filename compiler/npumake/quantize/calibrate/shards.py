@@ -51,7 +51,7 @@ class _Shard:
     samples: list[str] = field(default_factory=list)
     waiting: list[SampleStatistics] = field(default_factory=list)
     tally: Tally | None = None
-    """Of those that wait no longer."""
+    """The tally of its samples that are no longer waiting."""
 
 
 class Sharder:

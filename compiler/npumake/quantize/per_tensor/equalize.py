@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from npumake.graph.model import Node
-from npumake.numerics import Array, squared
+from npumake.numerics import Array, repeated_square
 from npumake.quantize.per_tensor.body import FloatBody
 from npumake.quantize.per_tensor.channels import Channels
 from npumake.quantize.per_tensor.filters import LARGEST, filters_of, largest_over_taps
@@ -63,7 +63,7 @@ class WeightNoise:
         if self.depends_on_factors:
             self._unit = np.maximum(self._largest.max(2), 1e-30).astype(np.float64)
             shares = self._largest / self._unit[..., None]
-            self._powers = squared(np.maximum(shares, 1e-6, out=shares), WEIGHT_SQUARINGS, out=shares)
+            self._powers = repeated_square(np.maximum(shares, 1e-6, out=shares), WEIGHT_SQUARINGS, out=shares)
 
     def at(self, factors: Array) -> float:
         read, written = factors[self.reads], factors[self.writes]
@@ -75,9 +75,9 @@ class WeightNoise:
     def press(self, factors: Array, up: Array, down: Array) -> None:
         """Add how fast the noise rises, and how fast it falls, with the logarithm of each slot's factor."""
         read, written = factors[self.reads], factors[self.writes]
-        signal, inverse = self._variance * read**2, squared(1 / read, WEIGHT_SQUARINGS)
+        signal, inverse = self._variance * read**2, repeated_square(1 / read, WEIGHT_SQUARINGS)
         rows = np.einsum("goi,gi->go", self._powers, inverse)
-        norms = rows * squared(self._unit * written, WEIGHT_SQUARINGS)
+        norms = rows * repeated_square(self._unit * written, WEIGHT_SQUARINGS)
         shared = np.full_like(norms, norms.sum()) if self._is_shared else norms
         noise = self._gain * shared ** (2 / WEIGHT_NORM) / written**2 * signal.sum(1, keepdims=True)
         by_row = noise.sum() * norms / (shared + 1e-300) if self._is_shared else noise
@@ -111,7 +111,7 @@ def equalized(
         factors, (up, down) = np.exp(logarithms)[classes], np.zeros((2, len(classes)))
         own = factors[slots]
         furthest = np.maximum.reduceat(reach := extent * own, starts, axis=1) + 1e-100
-        shares = squared(np.maximum(reach / furthest.repeat(sizes, axis=1), 1e-9), RANGE_SQUARINGS)
+        shares = repeated_square(np.maximum(reach / furthest.repeat(sizes, axis=1), 1e-9), RANGE_SQUARINGS)
         totals = np.add.reduceat(shares, starts, axis=1)
         width = furthest.sum(0)
         down[slots] = noise = gain * (width.repeat(sizes) / own) ** 2

@@ -14,7 +14,7 @@ _MAGNITUDE = np.int32((1 << 31) - 1)
 _TINY = np.float32(1e-30)
 
 
-def _error(steps: Any) -> Any:
+def _rounding_error(steps: Any) -> Any:
     return np.rint(steps) - steps
 
 
@@ -24,8 +24,8 @@ def _add_row(values: Array, gradient: Array, peak: np.float32, sums: Any, channe
     for n in range(len(values)):
         squares += gradient[n] * gradient[n]
         total += gradient[n]
-        coarse += gradient[n] * error(values[n] * to_coarse)
-        fine += gradient[n] * error(values[n] * to_fine)
+        coarse += gradient[n] * rounding_error(values[n] * to_coarse)
+        fine += gradient[n] * rounding_error(values[n] * to_fine)
     sums[0][channel] += squares
     sums[1][channel] += total
     sums[2][channel] += coarse
@@ -45,7 +45,7 @@ def _along_rows(bits: Array, values: Array, gradient: Array, after: int, peaks: 
 
 
 def _across_rows(bits: Array, values: Array, gradient: Array, peaks: Any, sums: Any) -> None:
-    """For channels that come last."""
+    """Find the peaks and sums of a tensor whose channels come last."""
     (largest, magnitudes), channels, (squares, total, coarse, fine) = peaks, len(peaks[0]), sums
     for start in range(0, len(values), channels):
         some_bits = bits[start : start + channels]
@@ -57,13 +57,13 @@ def _across_rows(bits: Array, values: Array, gradient: Array, peaks: Any, sums: 
             squares[c] += slopes[c] * slopes[c]
             total[c] += slopes[c]
         for c in range(channels):
-            coarse[c] += slopes[c] * error(some[c] * (COARSE_STEPS / (magnitudes[c] + _TINY)))
+            coarse[c] += slopes[c] * rounding_error(some[c] * (COARSE_STEPS / (magnitudes[c] + _TINY)))
         for c in range(channels):
-            fine[c] += slopes[c] * error(some[c] * (FINE_STEPS / (magnitudes[c] + _TINY)))
+            fine[c] += slopes[c] * rounding_error(some[c] * (FINE_STEPS / (magnitudes[c] + _TINY)))
 
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-error = numba.njit(inline="always")(_error)
+rounding_error = numba.njit(inline="always")(_rounding_error)
 add_row = numba.njit(fastmath={"reassoc", "nsz"}, **_OPTIONS)(_add_row)
 along_rows, across_rows = (numba.njit(**_OPTIONS)(each) for each in (_along_rows, _across_rows))
 

@@ -82,16 +82,14 @@ class Speller:
         return self.constant(np.zeros((), np.float32), self.grid(beside))
 
     def respelled(self, recipes: Mapping[str, "Respelling"]) -> PerTensorGraph:
-        graph, is_changed = self._model.graph, False
+        graph = self._model.graph
         for record, old in list(zip(self.body.graph.nodes, graph, strict=True)):
             self._name, self._made, self.bits = record.name, [], self.body.bits(record)
             if (recipe := recipes.get(record.op)) and (result := recipe(self, record)):
                 self._made[-1].name = record.name
                 self._sources |= {str(node.name): self._sources[record.name] for node in self._made}
                 ir.convenience.replace_nodes_and_values(graph, old, [old], self._made, old.outputs, [result])
-                self._values[record.output.name], is_changed = result, True
-        if not is_changed:
-            return self.body
+                self._values[record.output.name] = result
         common.RemoveUnusedNodesPass()(self._model)
         common.ShapeInferencePass(check_type=False, strict_mode=False)(self._model)
         changed = freeze(self._model)

@@ -34,6 +34,7 @@ from npumake.toolchains.native.sim.kernels.layout import (
 OFFSET, MULTIPLIER, ADDEND_MULTIPLIER, SLOPE, LOW, HIGH, ZERO_POINT, SHIFT = range(FIELDS)
 FIRST, AFTER_TABLE, ALIGN = range(STAGES)
 ORDINARY, HIGH_LIMIT, HIGH_UP, HIGH_DOWN, LOW_DOWN, LEAST, MOST, ZERO = range(NARROWING_FIELDS)
+"""The fields of `Room.narrowing`. Here HIGH and LOW are the words of a 64-bit sum, and UP and DOWN shift them."""
 _LEAST_SHIFT, _LARGEST_LIMIT = 3, 1 << 30
 """Of an ordinary record. A value whose high word is clipped then comes to 3 * 2**29 in size, which passes any limit."""
 _BEYOND, _PAIRS = BATCH * LANES, 2 * BATCH * LANES
