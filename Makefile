@@ -12,7 +12,7 @@ demo: install
 	$(BIN)/npumake build
 
 test: install
-	$(BIN)/pytest -n auto -m "not slow"
+	$(BIN)/pytest -n auto --dist worksteal -m "not slow"
 
 test-all: .venv/installed-all install
 	$(BIN)/pytest -n auto $(PYTEST_ARGS)
