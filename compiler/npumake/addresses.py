@@ -5,6 +5,9 @@ from typing import Any
 from numba import extending, types
 from numba.np.arrayobj import populate_array
 
+INNER_FUNCTION: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+"""numba's options for a function that only compiled code calls, and that allocates nothing."""
+
 
 def _array_at(_: Any, address: Any, count: Any, kind: Any) -> Any:
     """The flat array of `count` values of a NumPy type."""

@@ -5,7 +5,7 @@ import hashlib
 import json
 import mmap
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -102,6 +102,14 @@ def canonical_json(document: object) -> bytes:
 
 def digest_json(document: object) -> str:
     return hashlib.sha256(canonical_json(document)).hexdigest()
+
+
+def digest_chunks(chunks: Iterable[bytes | memoryview]) -> bytes:
+    """The SHA-256 of bytes that lie in several pieces."""
+    checksum = hashlib.sha256()
+    for chunk in chunks:
+        checksum.update(chunk)
+    return checksum.digest()
 
 
 def digest_file(path: Path | str) -> str:

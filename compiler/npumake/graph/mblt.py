@@ -1,6 +1,5 @@
 """The MBLT: an ONNX model whose metadata say where each node runs, and why."""
 
-import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -13,7 +12,7 @@ import onnx
 
 from npumake.config.target import Target, target_from
 from npumake.errors import NpumakeError
-from npumake.files import canonical_json, digest_file, mapped, replacing
+from npumake.files import canonical_json, digest_chunks, digest_file, mapped, replacing
 from npumake.graph.entry_points import (
     DeclaredState,
     Device,
@@ -29,7 +28,6 @@ from npumake.graph.storage import parse_model, proto_to_save, serialized, split_
 from npumake.graph.wire import Chunks
 
 VERSION = 2
-_START_BYTES = 32
 PRODUCER = "npumake-mblt"
 
 
@@ -241,7 +239,7 @@ def save_mblt(mblt: Mblt, path: Path) -> None:
 
 def load_mblt(path: Path) -> Mblt:
     data = mapped(path)
-    if not is_mblt(bytes(data[:_START_BYTES])):
+    if not is_mblt(data):
         raise NpumakeError(f"{path}: is not an npumake MBLT file\n  make one from the model:  npumake parse")
     damaged = NpumakeError(f"{path}: this MBLT file is truncated or damaged\n  copy or build it again")
     try:
@@ -282,14 +280,11 @@ def _read(graph: Graph, header: Mapping[str, Any]) -> Mblt:
     return Mblt(graph, target, header["settings"], entry_points, placements, state, provenance, accounts)
 
 
-def is_mblt(start: bytes) -> bool:
-    return PRODUCER.encode() in start[:_START_BYTES]
+def is_mblt(start: bytes | memoryview) -> bool:
+    return PRODUCER.encode() in bytes(start[:32])
 
 
 def _trailer(chunks: Chunks) -> bytes:
     """The checksum, as one more metadata entry: protobuf merges a message appended to another."""
-    checksum = hashlib.sha256()
-    for chunk in chunks:
-        checksum.update(chunk)
-    entry = onnx.StringStringEntryProto(key="npumake.sha256", value=checksum.hexdigest())
+    entry = onnx.StringStringEntryProto(key="npumake.sha256", value=digest_chunks(chunks).hex())
     return bytes(onnx.ModelProto(metadata_props=[entry]).SerializeToString())

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from npumake.errors import NpumakeError
-from npumake.files import canonical_json, read_bytes, replacing
+from npumake.files import canonical_json, digest_chunks, read_bytes, replacing
 from npumake.numerics import Array
 
 MAGIC = b"NPUMAKE-MXQ\n"
@@ -39,11 +39,9 @@ class Payload:
 def write_container(path: Path, header: dict[str, Any], payload: Payload) -> None:
     text = canonical_json(header)
     chunks = [text.ljust(len(text) + -len(text) % ALIGNMENT), *payload.chunks]
-    checksum = hashlib.sha256()
-    for chunk in chunks:
-        checksum.update(chunk)
+    checksum = digest_chunks(chunks)
     with replacing(path) as file:
-        file.write(PREFIX.pack(MAGIC, VERSION, PREFIX.size + sum(map(len, chunks)), len(chunks[0]), checksum.digest()))
+        file.write(PREFIX.pack(MAGIC, VERSION, PREFIX.size + sum(map(len, chunks)), len(chunks[0]), checksum))
         file.writelines(chunks)
 
 

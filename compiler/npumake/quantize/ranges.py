@@ -24,6 +24,7 @@ from npumake.quantize.weights import row_blocks
 
 RATIOS = np.exp2(np.concatenate([np.arange(-32, -8, 4), np.arange(-8, 16), np.arange(16, 65, 3)]) / 8)
 """The widths tried, as multiples of what was seen. A fixed set keeps the choice the same on every CPU."""
+_EVERY_CANDIDATE = np.arange(len(RATIOS))[:, None]
 SIDE_HEADROOM = 2
 """How far a 16-bit range goes on each side, at the least, as a multiple of what was seen there."""
 LEAST_WIDTH = 1e-24
@@ -113,14 +114,15 @@ class RangeSearch:
     @cached_property
     def _choices_alone(self) -> list[Array]:
         """Each group's best candidate at 16 bits and at 8, were no weights to read it."""
-        blocks = [np.arange(len(self._base))[rows] for rows in row_blocks(self._wide.clipping.T)]
+        groups = np.arange(len(self._base))
+        blocks = [groups[rows] for rows in row_blocks(self._wide.clipping.T)]
         return [
-            np.concatenate([self._candidates_of(each, np.full(len(each), is_wide))[0].argmin(0) for each in blocks])
+            np.concatenate([self._at(_EVERY_CANDIDATE, each, np.array(is_wide))[1].argmin(0) for each in blocks])
             for is_wide in (True, False)
         ]
 
     def _candidates_of(self, groups: Array, is_wide: Array) -> tuple[Array, Array, Array]:
-        reach, noise = self._at(np.arange(len(RATIOS))[:, None], groups, is_wide)
+        reach, noise = self._at(_EVERY_CANDIDATE, groups, is_wide)
         ratio = np.maximum((reach[0] + reach[1]) / self._base[groups], RATIOS[0] / 16)
         return noise, ratio, np.searchsorted(RATIOS, np.where(is_wide, self._headroom, 1))
 
@@ -132,8 +134,7 @@ class RangeSearch:
             limited_reach, limited_clipping = self._narrow.take(places)
             reach, clipping = np.where(is_wide, reach, limited_reach), np.where(is_wide, clipping, limited_clipping)
         noise = self._rounding[groups] / (12 * 4.0 ** np.where(is_wide, 16, 8)) * (reach[0] + reach[1]) ** 2 + clipping
-        noise[(RATIOS[choices] < self._headroom) & is_wide] = np.inf
-        return reach, noise
+        return reach, np.where((RATIOS[choices] < self._headroom) & is_wide, np.inf, noise)
 
     def _with_clipping(self, candidates: Array) -> _Candidates:
         group = self._group

@@ -90,10 +90,9 @@ class ReaderCluster:
         for _ in range(ROUNDS):
             pressure = np.zeros((2, len(choice)))
             for reader, places, bits in zip(self.readers, self._places, weight_bits, strict=True):
-                for row, slopes in zip(
-                    pressure, reader.slopes(ratios[places, choice[places]], bits) or (), strict=False
-                ):
-                    np.add.at(row, places, slopes)
+                if slopes := reader.slopes(ratios[places, choice[places]], bits):
+                    np.add.at(pressure[0], places, slopes[0])
+                    np.add.at(pressure[1], places, slopes[1])
             np.add(base, np.multiply(pressure[0, :, None], steep, out=costs), out=costs)
             costs += np.multiply(pressure[1, :, None], inverse, out=term)
             if np.array_equal(best := costs.argmin(1), choice):

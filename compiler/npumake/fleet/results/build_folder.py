@@ -34,8 +34,6 @@ class BuildFolder:
         if self.state.files is None:
             self.state.files = _recovered(self.state, store)
         self._files = self.state.files
-        self._seen: dict[tuple[str, str], list[int]] = {}
-        """The signature of each file that was looked at under the lock, so that a current one is looked at once."""
 
     @classmethod
     @contextmanager
@@ -54,11 +52,7 @@ class BuildFolder:
 
     def is_current(self, model: str, path: str, digest: str) -> bool:
         digests, signature = self._files.get(model, {}).get(path, ([""], []))
-        if digests[0] != digest:
-            return False
-        if self._seen.get((model, path)) != signature:
-            self._seen[model, path] = _signature(f"{BUILD}/{model}/{path}")
-        return self._seen[model, path] == signature
+        return digests[0] == digest and _signature(f"{BUILD}/{model}/{path}") == signature
 
     def remove(self, model: str, path: str) -> None:
         """Delete a file that npumake wrote, unless the user has changed it since."""

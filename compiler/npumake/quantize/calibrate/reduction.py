@@ -8,10 +8,9 @@ from typing import Any
 import numba
 import numpy as np
 
-from npumake.addresses import array_at
+from npumake.addresses import INNER_FUNCTION, array_at
 from npumake.numerics import Array
 
-_OPTIONS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
 _LOWEST, _HIGHEST = np.int32(-(1 << 31)), np.int32((1 << 31) - 1)
 SQUARABLE = 1e12
 """Up to here, sums of squares stay within float32."""
@@ -50,8 +49,8 @@ def _across_rows(bits: Array, values: Array, channels: int, extremes: Any, momen
 
 
 ordered = numba.njit(inline="always")(_ordered)
-along_rows = numba.njit(fastmath={"reassoc", "nsz"}, **_OPTIONS)(_along_rows)
-across_rows = numba.njit(**_OPTIONS)(_across_rows)
+along_rows = numba.njit(fastmath={"reassoc", "nsz"}, **INNER_FUNCTION)(_along_rows)
+across_rows = numba.njit(**INNER_FUNCTION)(_across_rows)
 
 
 def reduce(tensor: int, before: int, channels: int, after: int, results: int, stride: int) -> int:

@@ -5,7 +5,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from npumake.addresses import array_at
+from npumake.addresses import INNER_FUNCTION, array_at
 from npumake.numerics import Array
 
 COARSE_STEPS, FINE_STEPS = np.float32(23.3), np.float32(59.7)
@@ -62,7 +62,7 @@ def _across_rows(bits: Array, values: Array, gradient: Array, peaks: Any, sums: 
             fine[c] += slopes[c] * rounding_error(some[c] * (FINE_STEPS / (magnitudes[c] + _TINY)))
 
 
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+_OPTIONS = INNER_FUNCTION | {"error_model": "numpy"}
 rounding_error = numba.njit(inline="always")(_rounding_error)
 add_row = numba.njit(fastmath={"reassoc", "nsz"}, **_OPTIONS)(_add_row)
 along_rows, across_rows = (numba.njit(**_OPTIONS)(each) for each in (_along_rows, _across_rows))

@@ -13,7 +13,7 @@ from npumake.config.target import NativeTarget
 from npumake.lowering.network.view import along
 from npumake.toolchains.native.codegen.dram import Layout
 from npumake.toolchains.native.codegen.instructions import Task, Transfer
-from npumake.toolchains.native.isa.table import OPCODES, Engine, Instruction, Wait
+from npumake.toolchains.native.isa.table import ENGINES, OPCODES, Engine, Instruction, Wait
 from npumake.toolchains.native.sim import costs
 from npumake.toolchains.native.sim.dependencies import Accesses, Ordering
 
@@ -23,8 +23,8 @@ PIECE_CYCLES = 3200
 GAP_STEPS = 1
 """The channel idles while an engine sets up its next transfer, unless another's is due within so many more steps."""
 
-_CONSTANTS = len(Engine)
-_STREAMS = len(Engine) + 1
+_CONSTANTS = ENGINES
+_STREAMS = ENGINES + 1
 """Each engine keeps its order, but that loads of constants may pass those of activations."""
 
 
@@ -52,7 +52,7 @@ def sequence(tasks: Sequence[Task], dram: Layout, target: NativeTarget) -> Seque
     cores = 1 + max((task.part.core for task in tasks), default=0)
     steps = [step for task in tasks for step in _steps(task, dram, target, PIECE_CYCLES // cores)]
     order = list(_played(_streams(steps, cores, dram, target), target, paced=cores > 1))
-    ordering, code = Ordering(cores * len(Engine)), []
+    ordering, code = Ordering(cores * ENGINES), []
     for step in order:
         instruction, queue = step.instruction, step.instruction.queue
         for on, retired in ordering.settle(queue, [(each.instruction.queue, each.count) for each in step.after]):

@@ -10,7 +10,7 @@ from npumake.config.target import NativeTarget
 from npumake.numerics import Array
 from npumake.toolchains.native.isa.binary import Binary
 from npumake.toolchains.native.isa.codec import decode
-from npumake.toolchains.native.isa.table import Engine, Instruction, Region, queue_name
+from npumake.toolchains.native.isa.table import ENGINES, Instruction, Region, queue_name
 from npumake.toolchains.native.sim.dependencies import Accesses, Ordering
 
 
@@ -27,7 +27,7 @@ def find_hazards(binary: Binary, target: NativeTarget) -> list[Hazard]:
     """Races between engines or cores, reads of unwritten memory, accesses out of bounds, and waits that never end."""
     instructions, written, hazards = decode(binary.code), _Written(binary, target), list[Hazard]()
     cores = min(1 + max((each.core for each in instructions), default=0), target.cores)
-    ordering = Ordering(queues := cores * len(Engine))
+    ordering = Ordering(queues := cores * ENGINES)
     accesses = Accesses(len(binary.constants), max(binary.dram_bytes, target.sram_bytes))
     for index, instruction in enumerate(instructions):
         queue, name = instruction.queue, instruction.opcode.name

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from npumake.config.schemes import Scheme
 from npumake.config.target import NativeTarget
 from npumake.toolchains.native.isa.binary import Binary
-from npumake.toolchains.native.isa.table import Engine, Instruction
+from npumake.toolchains.native.isa.table import ENGINES, Engine, Instruction
 from npumake.toolchains.native.sim import costs
 
 
@@ -79,7 +79,7 @@ def as_run(code: Sequence[Instruction], scheme: Scheme) -> list[Instruction]:
     """The instructions of a whole run. For a batch, each input's core runs the code, with DRAM of its own."""
 
     def moved(each: Instruction, core: int) -> Instruction:
-        return replace(each, core=core, wait=each.wait and each.wait._replace(on=each.wait.on + core * len(Engine)))
+        return replace(each, core=core, wait=each.wait and each.wait._replace(on=each.wait.on + core * ENGINES))
 
     return [*code, *(moved(each, core) for core in range(1, scheme.batch) for each in code)]
 

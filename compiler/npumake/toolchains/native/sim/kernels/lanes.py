@@ -13,6 +13,7 @@ from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils, codegen
 
+from npumake.addresses import INNER_FUNCTION
 from npumake.numerics import Array
 from npumake.toolchains.native.sim.kernels.layout import LANES
 
@@ -23,17 +24,16 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Lanes = Any
 I32 = ir.IntType(32)
 _PAGE = 4096
-_INTERNAL = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
 
 
 def compiled(function: Function) -> Function:
     """Compiles a function that only other compiled code calls. It allocates nothing, so needs no reference counts."""
-    return cast(Function, numba.njit(**_INTERNAL)(function))
+    return cast(Function, numba.njit(**INNER_FUNCTION)(function))
 
 
 def inlined(function: Function) -> Function:
     """Compiles a function that an inner loop calls, to be inlined there."""
-    return cast(Function, numba.njit(forceinline=True, **_INTERNAL)(function))
+    return cast(Function, numba.njit(forceinline=True, **INNER_FUNCTION)(function))
 
 
 def intrinsic(typing: Callable[..., Any]) -> Callable[..., Any]:
